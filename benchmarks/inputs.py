@@ -1,0 +1,26 @@
+"""A cohort's development patients as fold jobs need them, on real tokens."""
+
+from pathlib import Path
+
+from raamil.audit import audit
+from raamil.cohort import Source
+from raamil.encoder import Encoder
+from raamil.encoding import cache_for, encode_missing
+from raamil.folds import DevelopmentBag, FoldJob
+from raamil.settings import TrainingSettings
+from raamil.split import draw_split
+
+
+def first_job(data: Path, encoder: Encoder) -> FoldJob:
+    """Fold 0 with the default settings. Vary it with ``dataclasses.replace``."""
+    cohort = audit(Source(data))
+    if cohort.errors:
+        raise SystemExit("\n".join(cohort.errors))
+    encode_missing(encoder, [image for patient in cohort.patients for image in patient.images])
+    places = draw_split(cohort, 0).places
+    bags = tuple(
+        DevelopmentBag(patient.keys, cohort.classes.index(patient.label), fold)
+        for patient in cohort.patients
+        if (fold := places[patient.id]) is not None
+    )
+    return FoldJob(cache_for(encoder), bags, len(cohort.classes), 0, TrainingSettings(), 0)

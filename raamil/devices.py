@@ -1,0 +1,28 @@
+"""Choosing where torch computes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from raamil.errors import InputError
+
+
+def choose_device(name: str, worker: int = 0) -> torch.device:
+    """``auto`` is CUDA where there is a GPU, and otherwise the CPU. Workers take the GPUs in turn."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name != "cpu" and not (torch.cuda if name == "cuda" else torch.backends.mps).is_available():
+        raise InputError(f"--device {name}: torch finds no such device on this machine. Use --device cpu.")
+    return torch.device("cuda", worker % torch.cuda.device_count()) if name == "cuda" else torch.device(name)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Results on one thread do not depend on how many cores the machine has."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,116 @@
+"""The prediction-averaging ensemble (section 2.2.5 of the paper): image files to probabilities."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from raamil.encoder import Encoder
+from raamil.errors import InputError, check_format
+from raamil.images import read_image
+from raamil.neighbours import neighbour_distances
+from raamil.network import MILNetwork
+from raamil.settings import TrainingSettings
+
+FORMAT = 1
+CHUNK = 8
+"""Images that pass through the networks at once."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One patient's result."""
+
+    label: str
+    probabilities: dict[str, float]
+    """The mean over the folds, in the order of the ensemble's classes."""
+    agreement: float
+    """The share of folds that vote for ``label``."""
+    attention: np.ndarray
+    """(images, rows, columns): the folds' mean attention, which sums to 1 over the bag."""
+
+
+class Ensemble:
+    """A frozen encoder and one trained network for each fold. Safe to call from several threads."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        settings: TrainingSettings,
+        classes: Sequence[str],
+        checkpoints: Sequence[bytes],
+    ) -> None:
+        self.classes = tuple(classes)
+        self.encoder, self._settings, self._checkpoints = encoder, settings, tuple(checkpoints)
+        self._networks = []
+        for checkpoint in checkpoints:
+            network = MILNetwork(settings, width=encoder.width, grid=encoder.grid, classes=len(classes))
+            network.load_state_dict(safetensors.torch.load(checkpoint))
+            self._networks.append(network.eval().to(encoder.device))
+
+    @classmethod
+    def load(cls, folder: str | Path, device: str | torch.device = "cpu") -> "Ensemble":
+        """Open an exported model's folder, or one that ``save`` wrote."""
+        folder = Path(folder)
+        folder = next((path.parent for path in folder.glob("artifacts/*/ensemble.json")), folder)
+        if not (folder / "ensemble.json").is_file():
+            raise InputError(f"{folder} holds no raamil model. Give a folder that search.export wrote.")
+        stored = json.loads((folder / "ensemble.json").read_text())
+        check_format(stored["format"], FORMAT, folder / "ensemble.json")
+        checkpoints = [(folder / f"fold-{fold}.safetensors").read_bytes() for fold in range(stored["folds"])]
+        encoder = Encoder.load(folder).to(torch.device(device))
+        return cls(encoder, TrainingSettings(**stored["settings"]), stored["classes"], checkpoints)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.encoder.save(folder)
+        for fold, checkpoint in enumerate(self._checkpoints):
+            (folder / f"fold-{fold}.safetensors").write_bytes(checkpoint)
+        stored = {
+            "classes": self.classes,
+            "settings": asdict(self._settings),
+            "folds": len(self._checkpoints),
+        }
+        (folder / "ensemble.json").write_text(json.dumps({"format": FORMAT, **stored}, indent=1))
+
+    def predict(self, images: Iterable[str | Path | BinaryIO]) -> Prediction:
+        """Predict for one patient, from their image files."""
+        files = (Path(image) if isinstance(image, str) else image for image in images)
+        return self.from_tokens([self.encoder.encode(read_image(file)) for file in files])
+
+    @torch.no_grad()
+    def from_tokens(self, tokens: Sequence[Tensor], chunk: int = CHUNK) -> Prediction:
+        """Pool chunk by chunk, then weigh the chunks by their share of the attention: the same softmax."""
+        if len(tokens) == 0:
+            raise InputError("A patient needs at least one image.")
+        encoder, settings = self.encoder, self._settings
+        parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self._networks]
+        for start in range(0, len(tokens), chunk):
+            z = torch.stack(list(tokens[start : start + chunk])).to(encoder.device).float()
+            distances = (
+                neighbour_distances(z, encoder.grid, settings.kernel_size)
+                if settings.model == "raa"
+                else None
+            )
+            for network, pooled in zip(self._networks, parts, strict=True):
+                pooled.append(network.pool(z, distances))
+        votes, attention = [], []
+        for network, pooled in zip(self._networks, parts, strict=True):
+            shares = torch.stack([logits.logsumexp(0) for _, logits in pooled]).softmax(0)
+            embedding = shares @ torch.stack([embedding for embedding, _ in pooled])
+            votes.append(network.classifier(embedding).cpu().double().softmax(-1))
+            attention.append(torch.cat([logits for _, logits in pooled]).softmax(0).cpu())
+        folds = torch.stack(votes).numpy()
+        mean = folds.mean(axis=0)
+        return Prediction(
+            label=self.classes[mean.argmax()],
+            probabilities=dict(zip(self.classes, mean.tolist(), strict=True)),
+            agreement=float((folds.argmax(axis=1) == mean.argmax()).mean()),
+            attention=torch.stack(attention).mean(0).reshape(len(tokens), *encoder.grid).numpy(),
+        )

@@ -1,0 +1,27 @@
+"""Errors whose message is written for the user."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user's input is wrong. The message names the file, the cause and the fix."""
+
+
+class MachineError(RuntimeError):
+    """The machine, a store or a worker failed. Nothing is wrong with the input."""
+
+
+def check_format(found: object, supported: int, what: object) -> None:
+    """Refuse stored data whose format this release does not know."""
+    if found != supported:
+        raise InputError(
+            f"{what} has format version {found}, and this raamil reads version {supported}. "
+            "Upgrade raamil to open it."
+        )
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """Join items for a message, cutting a long list short."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more

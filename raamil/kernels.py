@@ -1,0 +1,260 @@
+"""Numba loops for everything in a training step that lies between the matrix products.
+
+The equations are those of ``network.py``, and the tests hold both to one reference. Every array is
+C-contiguous float32 unless it is an index. Shapes: P images, T tokens an image, N = P * T, width D,
+K = k * k neighbours, attention width H.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
+
+Array = np.ndarray
+f32 = np.float32
+
+# Sums may be reordered so that they vectorise. NaN and infinity keep their meaning, since that is
+# how a diverging trial is noticed.
+_FLAGS: Any = {"reassoc", "contract", "arcp", "nsz"}
+_kernel = njit(cache=True, nogil=True, fastmath=_FLAGS, error_model="numpy")
+
+
+@intrinsic
+def _power_of_two(_context: Any, exponent: Any) -> Any:
+    def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        biased = builder.add(arguments[0], context.get_constant(types.int32, 127))
+        bits = builder.shl(biased, context.get_constant(types.int32, 23))
+        return builder.bitcast(bits, context.get_value_type(types.float32))
+
+    return types.float32(types.int32), build
+
+
+@njit(cache=True, fastmath={"contract"}, error_model="numpy")
+def _exp(x: Any) -> Any:
+    """exp to float32 rounding, as 2^n * exp(r). The C library's own would stop a loop from vectorising."""
+    x = f32(-80) if x < f32(-80) else x
+    x = f32(40) if x > f32(40) else x  # Callers multiply two of these, which must not overflow.
+    n = np.floor(x * f32(1.4426950408889634) + f32(0.5))
+    r = x - n * f32(0.693145751953125) - n * f32(1.4286068203094173e-06)  # ln 2, in two parts.
+    series = f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040))
+    series = f32(1 / 2) + r * (f32(1 / 6) + r * (f32(1 / 24) + r * series))
+    return (f32(1) + r * (f32(1) + r * series)) * _power_of_two(np.int32(n))  # type: ignore[call-arg]
+
+
+@_kernel
+def affinities(d: Array, on_grid: Array, w_in: Array, b_in: Array, w_out: Array, alpha: Array) -> None:
+    """alpha (P, T, K) = softmax of f(d) over the neighbours where ``on_grid`` (T, K) is 1."""
+    images, tokens, area = d.shape
+    present = on_grid.reshape(-1)
+    for p in range(images):
+        distance, flat, rows = d[p].reshape(-1), alpha[p].reshape(-1), alpha[p]
+        for n in range(len(flat)):
+            flat[n] = (present[n] - f32(1)) * f32(1e30)
+        for h in range(len(w_in)):
+            slope, shift, scale = w_in[h], b_in[h], w_out[h]
+            for n in range(len(flat)):
+                hidden = slope * distance[n] + shift
+                flat[n] += scale * (f32(0) if hidden < 0 else hidden)
+        for i in range(tokens):
+            top = rows[i, 0]
+            for j in range(1, area):
+                top = max(top, rows[i, j])
+            for j in range(area):
+                rows[i, j] -= top
+        for n in range(len(flat)):
+            flat[n] = _exp(flat[n]) * present[n]
+        for i in range(tokens):
+            total = f32(0)
+            for j in range(area):
+                total += rows[i, j]
+            for j in range(area):
+                rows[i, j] /= total
+
+
+@_kernel
+def affinities_backward(
+    d: Array, alpha: Array, d_alpha: Array, w_in: Array, b_in: Array, w_out: Array, grads: Array
+) -> None:
+    """Add the gradients of w_in, b_in and w_out to the three rows of ``grads``. Overwrites ``d_alpha``."""
+    images, tokens, area = d.shape
+    for p in range(images):
+        for i in range(tokens):
+            mean = f32(0)
+            for j in range(area):
+                mean += alpha[p, i, j] * d_alpha[p, i, j]
+            for j in range(area):
+                d_alpha[p, i, j] = alpha[p, i, j] * (d_alpha[p, i, j] - mean)
+        distance, d_affinity = d[p].reshape(-1), d_alpha[p].reshape(-1)
+        for h in range(len(w_in)):
+            slope, shift = w_in[h], b_in[h]
+            plain, weighted = f32(0), f32(0)
+            for n in range(len(distance)):
+                passed = d_affinity[n] * f32(slope * distance[n] + shift > 0)
+                plain += passed
+                weighted += passed * distance[n]
+            grads[0, h] += w_out[h] * weighted
+            grads[1, h] += w_out[h] * plain
+            grads[2, h] += slope * weighted + shift * plain
+
+
+@_kernel
+def refine(
+    z: Array,
+    alpha: Array,
+    visits: Array,
+    counts: Array,
+    gain: Array,
+    bias: Array,
+    gate: Any,
+    eps: Any,
+    normed: Array,
+    inverse_sd: Array,
+    out: Array,
+) -> None:
+    """out (P, T, D) = z + gate * (LN(sum_j alpha_ij z_j) - z), keeping what the backward pass needs.
+
+    ``visits[i, :counts[i]]`` lists token i's neighbours as (column of alpha, token), padded to a
+    multiple of four with column -1.
+    """
+    images, tokens, width = z.shape
+    mixed = np.empty(width, f32)
+    for p in range(images):
+        image = z[p]
+        for i in range(tokens):
+            mixed[:] = 0
+            for v in range(0, counts[i], 4):
+                c0, c1, c2, c3 = (
+                    visits[i, v, 0],
+                    visits[i, v + 1, 0],
+                    visits[i, v + 2, 0],
+                    visits[i, v + 3, 0],
+                )
+                a0 = alpha[p, i, c0]
+                a1 = alpha[p, i, c1] if c1 >= 0 else f32(0)
+                a2 = alpha[p, i, c2] if c2 >= 0 else f32(0)
+                a3 = alpha[p, i, c3] if c3 >= 0 else f32(0)
+                j0, j1, j2, j3 = (
+                    visits[i, v, 1],
+                    visits[i, v + 1, 1],
+                    visits[i, v + 2, 1],
+                    visits[i, v + 3, 1],
+                )
+                for c in range(width):
+                    mixed[c] += a0 * image[j0, c] + a1 * image[j1, c] + a2 * image[j2, c] + a3 * image[j3, c]
+            mean, variance = f32(0), f32(0)
+            for c in range(width):
+                mean += mixed[c]
+            mean /= f32(width)
+            for c in range(width):
+                variance += (mixed[c] - mean) * (mixed[c] - mean)
+            scale = f32(1) / np.sqrt(variance / f32(width) + eps)
+            inverse_sd[p, i] = scale
+            for c in range(width):
+                unit = (mixed[c] - mean) * scale
+                normed[p, i, c] = unit
+                out[p, i, c] = image[i, c] + gate * (unit * gain[c] + bias[c] - image[i, c])
+
+
+@_kernel
+def refine_backward(
+    z: Array,
+    normed: Array,
+    inverse_sd: Array,
+    d_out: Array,
+    weights: Array,
+    d_pooled: Array,
+    visits: Array,
+    counts: Array,
+    gain: Array,
+    gate: Any,
+    d_alpha: Array,
+    sums: Array,
+) -> None:
+    """Fill ``d_alpha``, and add the token sums of g * normed, g and g * z to the rows of ``sums``.
+
+    g is a refined token's whole gradient: ``d_out`` through the attention logit, and
+    ``weights * d_pooled`` through the pooled sum.
+    """
+    images, tokens, width = z.shape
+    d_mixed = np.empty(width, f32)
+    by_normed, by_one, by_z = sums[0], sums[1], sums[2]
+    for p in range(images):
+        image = z[p]
+        for i in range(tokens):
+            weight, unit = weights[p, i], normed[p, i]
+            for c in range(width):
+                d_mixed[c] = d_out[p, i, c] + weight * d_pooled[c]
+            for c in range(width):
+                by_normed[c] += d_mixed[c] * unit[c]
+                by_one[c] += d_mixed[c]
+                by_z[c] += d_mixed[c] * image[i, c]
+            mean, along = f32(0), f32(0)
+            for c in range(width):
+                mean += d_mixed[c] * gain[c]
+                along += d_mixed[c] * gain[c] * unit[c]
+            mean, along, scale = mean / f32(width), along / f32(width), gate * inverse_sd[p, i]
+            for c in range(width):
+                d_mixed[c] = scale * (d_mixed[c] * gain[c] - mean - unit[c] * along)
+            for v in range(0, counts[i], 4):
+                j0, j1, j2, j3 = (
+                    visits[i, v, 1],
+                    visits[i, v + 1, 1],
+                    visits[i, v + 2, 1],
+                    visits[i, v + 3, 1],
+                )
+                s0, s1, s2, s3 = f32(0), f32(0), f32(0), f32(0)
+                for c in range(width):
+                    s0 += d_mixed[c] * image[j0, c]
+                    s1 += d_mixed[c] * image[j1, c]
+                    s2 += d_mixed[c] * image[j2, c]
+                    s3 += d_mixed[c] * image[j3, c]
+                for step, total in enumerate((s0, s1, s2, s3)):
+                    if visits[i, v + step, 0] >= 0:
+                        d_alpha[p, i, visits[i, v + step, 0]] = total
+
+
+@_kernel
+def pool(x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array) -> None:
+    """Gated attention pooling of x (N, D). ``hidden`` (N, 2, H) turns from W_a x, W_b x into a, b."""
+    tokens, width = x.shape
+    for i in range(tokens):
+        a, b, logit = hidden[i, 0], hidden[i, 1], f32(0)
+        for h in range(len(w_c)):
+            a[h] = f32(2) / (f32(1) + _exp(f32(-2) * a[h])) - f32(1)
+        for h in range(len(w_c)):
+            b[h] = f32(1) / (f32(1) + _exp(-b[h]))
+        for h in range(len(w_c)):
+            logit += w_c[h] * a[h] * b[h]
+        weights[i] = logit
+    top = weights.max()
+    for i in range(tokens):
+        weights[i] = _exp(weights[i] - top)
+    total = 0.0
+    for i in range(tokens):
+        total += weights[i]
+    pooled[:] = 0
+    for i in range(tokens):
+        weight = f32(weights[i] / total)
+        weights[i] = weight
+        for c in range(width):
+            pooled[c] += weight * x[i, c]
+
+
+@_kernel
+def pool_backward(
+    x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array, d_pooled: Array, d_w_c: Array
+) -> None:
+    """Add to ``d_w_c``, and turn ``hidden`` from a, b into the gradients of W_a x, W_b x."""
+    tokens, width = x.shape
+    for i in range(tokens):
+        along = f32(0)
+        for c in range(width):
+            along += (x[i, c] - pooled[c]) * d_pooled[c]
+        d_logit = weights[i] * along
+        a, b = hidden[i, 0], hidden[i, 1]
+        for h in range(len(w_c)):
+            tanh, sigmoid = a[h], b[h]
+            d_w_c[h] += d_logit * tanh * sigmoid
+            a[h] = d_logit * w_c[h] * sigmoid * (f32(1) - tanh * tanh)
+            b[h] = d_logit * w_c[h] * tanh * sigmoid * (f32(1) - sigmoid)

@@ -1,0 +1,24 @@
+"""Class-weighted focal loss with label smoothing."""
+
+import torch
+from torch import Tensor
+
+
+def focal_loss(logits: Tensor, label: int, *, weight: float, gamma: float, smoothing: float) -> Tensor:
+    """One bag's loss: -w[y] * sum_c q[c] * (1 - p[c])^gamma * log p[c], with q the smoothed target.
+
+    ``weight`` is w[y]. It is not divided out as in torch's weighted mean, where it would cancel in
+    a step of one bag.
+    """
+    log_p = logits.log_softmax(-1)
+    # For gamma < 1 the power's gradient is infinite at p = 1; the floor keeps it finite.
+    focus = (-log_p.expm1()).clamp_min(1e-12).pow(gamma)
+    classes = len(logits)
+    target = torch.full_like(log_p, -weight * smoothing / classes)
+    target[label].fill_(-weight * (1 - smoothing + smoothing / classes))
+    return torch.dot(target, focus * log_p)
+
+
+def balanced_weights(labels: list[int], classes: int) -> list[float]:
+    """n / (classes * n_c), from the training patients. A class with none of them counts as having one."""
+    return [len(labels) / (classes * max(labels.count(label), 1)) for label in range(classes)]

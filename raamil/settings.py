@@ -1,0 +1,67 @@
+"""Every training setting, declared once: its TOML key, flag and MLflow param all come from here."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from raamil.errors import InputError
+
+MODELS = ("raa", "vanilla")
+
+
+def _setting(default: Any, meaning: str, rule: str, holds: Callable[[Any], bool]) -> Any:
+    return field(default=default, metadata={"meaning": meaning, "rule": rule, "holds": holds})
+
+
+def _count(default: int, meaning: str) -> Any:
+    return _setting(default, meaning, "a whole number, 1 or more", lambda value: value >= 1)
+
+
+def _share(default: float, meaning: str) -> Any:
+    return _setting(default, meaning, "a number from 0 to below 1", lambda value: 0 <= value < 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """What one fold is trained with. The defaults are a study's first trial."""
+
+    model: str = _setting("raa", "RAA-MIL or vanilla MIL", "raa or vanilla", lambda value: value in MODELS)
+    kernel_size: int = _setting(
+        3, "side of the RAA neighbourhood", "an odd whole number from 1 to 31", range(1, 32, 2).__contains__
+    )
+    focal_gamma: float = _setting(2.0, "focal exponent", "a number, 0 or more", lambda value: value >= 0)
+    label_smoothing: float = _share(0.05, "share of the target spread over all classes")
+    learning_rate: float = _setting(2e-4, "AdamW's step size", "a number above 0", lambda value: value > 0)
+    weight_decay: float = _setting(0.01, "AdamW's decay", "a number, 0 or more", lambda value: value >= 0)
+    dropout: float = _share(0.25, "dropout in the classifier")
+    affinity_width: int = _count(16, "hidden width of the affinity MLP")
+    attention_width: int = _count(128, "width of the gated attention")
+    classifier_width: int = _count(128, "hidden width of the classifier")
+    max_epochs: int = _count(30, "most epochs that a fold trains for")
+    patience: int = _count(8, "epochs without a better one before a fold stops")
+    lr_patience: int = _count(3, "epochs without a higher F1 before the learning rate falls")
+    lr_factor: float = _setting(
+        0.5, "what the learning rate is then multiplied by", "a number between 0 and 1", lambda v: 0 < v < 1
+    )
+
+    def __post_init__(self) -> None:
+        for name in SETTINGS:
+            object.__setattr__(self, name, checked(name, getattr(self, name)))
+
+
+SETTINGS = {setting.name: setting for setting in fields(TrainingSettings)}
+
+
+def checked(name: str, value: Any) -> Any:
+    """``value`` in the setting's own type, or an error that states the setting's rule."""
+    setting = SETTINGS[name]
+    kind = type(setting.default)
+    if kind is str:
+        fits = isinstance(value, str)
+    else:
+        number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        fits = number and kind(value) == value
+    if not (fits and setting.metadata["holds"](kind(value))):
+        raise InputError(f"{name} must be {setting.metadata['rule']}, not {value!r}.")
+    return kind(value)
