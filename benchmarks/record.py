@@ -50,14 +50,8 @@ def main() -> None:
             for index, values in enumerate(pair):
                 folds = results[index * FOLDS : (index + 1) * FOLDS]
                 objective = float(np.mean([max(fold["f1"]) for fold in folds]))
-                trials.append(
-                    create_trial(params=values, distributions=distributions(space), value=objective)
-                )
-                print(
-                    json.dumps({"values": values, "folds": folds}, separators=(",", ":")),
-                    file=out,
-                    flush=True,
-                )
+                trials.append(create_trial(params=values, distributions=distributions(space), value=objective))
+                print(json.dumps({"values": values, "folds": folds}, separators=(",", ":")), file=out, flush=True)
 
 
 if __name__ == "__main__":

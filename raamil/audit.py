@@ -45,9 +45,7 @@ def inspected(cohort: Cohort, progress: Progress | None = None) -> Cohort:
 
     everything = [image for patient in patients for image in patient.images]
     if blank := [image.path for image in everything if image.blank]:
-        warnings.append(
-            f"Blank images, which are used as they are: {listed(blank)}. Remove any that are mistakes."
-        )
+        warnings.append(f"Blank images, which are used as they are: {listed(blank)}. Remove any that are mistakes.")
     if dark := [image.path for image in everything if max(image.colour) < 16 and not image.blank]:
         warnings.append(
             f"Nearly black images: {listed(dark)}. If they hold 12-bit values in 16-bit files, save them "

@@ -45,9 +45,7 @@ def _empty(*shape: int) -> np.ndarray:
 class _Refinement:
     """One bag's pass through region-affinity attention."""
 
-    def __init__(
-        self, raa: RegionAffinityAttention, z: np.ndarray, d: np.ndarray, *values: np.ndarray
-    ) -> None:
+    def __init__(self, raa: RegionAffinityAttention, z: np.ndarray, d: np.ndarray, *values: np.ndarray) -> None:
         *self.mlp, self.gain, self.bias, gate = values
         self.z, self.d, self.gate = z, d, gate[0]
         on_grid, *self.visits = _tables(raa.grid, raa.kernel_size)

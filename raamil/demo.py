@@ -52,9 +52,7 @@ def draw_cohort(folder: Path) -> None:
             cells = field.fill(int(rng.integers(2, 4)) if index in marked else 0, atypia, inflamed)
             write_atomically(folder / "images" / name / f"{index}.png", field.photograph(stain))
             telling += [(name, f"{index}.png", *np.round(cell, 1)) for cell in cells]
-    write_atomically(
-        folder / "telling_cells.csv", csv_bytes(["patient_id", "image", "x", "y", "radius"], telling)
-    )
+    write_atomically(folder / "telling_cells.csv", csv_bytes(["patient_id", "image", "x", "y", "radius"], telling))
     write_atomically(folder / "labels.csv", csv_bytes(["patient_id", "label"], patients))
 
 
@@ -98,12 +96,7 @@ class _Field:
     def _blob(
         self, centre: np.ndarray, radius: float, colour: np.ndarray, alpha: int, rough: float, corners: int
     ) -> None:
-        angles = (
-            (np.arange(corners) + self.rng.uniform(-0.3, 0.3, corners) + self.rng.uniform())
-            * 2
-            * np.pi
-            / corners
-        )
+        angles = (np.arange(corners) + self.rng.uniform(-0.3, 0.3, corners) + self.rng.uniform()) * 2 * np.pi / corners
         radii = radius * self.rng.normal(1, rough, corners)
         outline = 2 * (centre + radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1))
         fill, edge = (tuple(int(value) for value in np.clip(colour * shade, 0, 255)) for shade in (1, 0.8))

@@ -67,18 +67,14 @@ class Encoder:
         """(tokens, D) in float16. Images go one at a time, so that none depends on its batch."""
         tokens = self._features(self.pixels(image)).flatten(0, 1).half().cpu()
         if not tokens.isfinite().all():
-            raise InputError(
-                f"The encoder {self.spec.name} gives tokens that float16 cannot hold. Use another."
-            )
+            raise InputError(f"The encoder {self.spec.name} gives tokens that float16 cannot hold. Use another.")
         return tokens
 
     @torch.no_grad()
     def _features(self, pixels: Tensor) -> Tensor:
         features = self.model.forward_features(pixels.to(self.device))[0]
         if features.ndim == 3:
-            return (
-                features if getattr(self.model, "output_fmt", None) == "NHWC" else features.permute(1, 2, 0)
-            )
+            return features if getattr(self.model, "output_fmt", None) == "NHWC" else features.permute(1, 2, 0)
         patches = features[getattr(self.model, "num_prefix_tokens", 0) :]
         height, width = self.spec.size
         rows = round((len(patches) * height / width) ** 0.5)

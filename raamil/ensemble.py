@@ -40,14 +40,10 @@ class Ensemble:
     """A frozen encoder and one trained network for each fold. Safe to call from several threads."""
 
     def __init__(
-        self,
-        encoder: Encoder,
-        settings: TrainingSettings,
-        classes: Sequence[str],
-        checkpoints: Sequence[bytes],
+        self, encoder: Encoder, settings: TrainingSettings, classes: Sequence[str], checkpoints: Sequence[bytes]
     ) -> None:
         self.classes = tuple(classes)
-        self.encoder, self._settings, self._checkpoints = encoder, settings, tuple(checkpoints)
+        self.encoder, self.settings, self._checkpoints = encoder, settings, tuple(checkpoints)
         self._networks = []
         for checkpoint in checkpoints:
             network = MILNetwork(settings, width=encoder.width, grid=encoder.grid, classes=len(classes))
@@ -72,11 +68,7 @@ class Ensemble:
         self.encoder.save(folder)
         for fold, checkpoint in enumerate(self._checkpoints):
             (folder / f"fold-{fold}.safetensors").write_bytes(checkpoint)
-        stored = {
-            "classes": self.classes,
-            "settings": asdict(self._settings),
-            "folds": len(self._checkpoints),
-        }
+        stored = {"classes": self.classes, "settings": asdict(self.settings), "folds": len(self._checkpoints)}
         (folder / "ensemble.json").write_text(json.dumps({"format": FORMAT, **stored}, indent=1))
 
     def predict(self, images: Iterable[str | Path | BinaryIO]) -> Prediction:
@@ -89,15 +81,11 @@ class Ensemble:
         """Pool chunk by chunk, then weigh the chunks by their share of the attention: the same softmax."""
         if len(tokens) == 0:
             raise InputError("A patient needs at least one image.")
-        encoder, settings = self.encoder, self._settings
+        encoder, settings = self.encoder, self.settings
         parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self._networks]
         for start in range(0, len(tokens), chunk):
             z = torch.stack(list(tokens[start : start + chunk])).to(encoder.device).float()
-            distances = (
-                neighbour_distances(z, encoder.grid, settings.kernel_size)
-                if settings.model == "raa"
-                else None
-            )
+            distances = neighbour_distances(z, encoder.grid, settings.kernel_size) if settings.model == "raa" else None
             for network, pooled in zip(self._networks, parts, strict=True):
                 pooled.append(network.pool(z, distances))
         votes, attention = [], []

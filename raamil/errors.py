@@ -11,12 +11,15 @@ class MachineError(RuntimeError):
     """The machine, a store or a worker failed. Nothing is wrong with the input."""
 
 
+class SearchFailed(RuntimeError):
+    """The search ran, and no trial finished."""
+
+
 def check_format(found: object, supported: int, what: object) -> None:
     """Refuse stored data whose format this release does not know."""
     if found != supported:
         raise InputError(
-            f"{what} has format version {found}, and this raamil reads version {supported}. "
-            "Upgrade raamil to open it."
+            f"{what} has format version {found}, and this raamil reads version {supported}. Upgrade raamil to open it."
         )
 
 

@@ -23,9 +23,7 @@ def entries(folder: Path) -> list[Path]:
         found = sorted(folder.iterdir())
     except OSError as error:
         raise InputError(f"{folder} cannot be listed ({error.strerror}). Check the path.") from None
-    return [
-        path for path in found if not path.name.startswith((".", "~$")) and path.name.lower() not in _LITTER
-    ]
+    return [path for path in found if not path.name.startswith((".", "~$")) and path.name.lower() not in _LITTER]
 
 
 def is_picture(path: Path) -> bool:

@@ -53,15 +53,10 @@ def _decode(file: BinaryIO, name: str) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise InputError(f"{name} is {image.width} x {image.height}, {_TOO_LARGE}")
     tags = dict(image.tag_v2) if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
-    if (
-        str(tags.get(TiffImagePlugin.IMAGEDESCRIPTION)).startswith("Aperio Image Library")
-        and _pages(image) > 1
-    ):
+    if str(tags.get(TiffImagePlugin.IMAGEDESCRIPTION)).startswith("Aperio Image Library") and _pages(image) > 1:
         raise InputError(f"{name} is a whole-slide file, and raamil reads single fields. {_EXPORT_FIELDS}")
     if _is_stack(image):
-        raise InputError(
-            f"{name} holds {_pages(image)} planes. Save each plane that you want as its own file."
-        )
+        raise InputError(f"{name} holds {_pages(image)} planes. Save each plane that you want as its own file.")
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F" or image.mode.startswith("I"):

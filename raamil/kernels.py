@@ -124,22 +124,12 @@ def refine(
         for i in range(tokens):
             mixed[:] = 0
             for v in range(0, counts[i], 4):
-                c0, c1, c2, c3 = (
-                    visits[i, v, 0],
-                    visits[i, v + 1, 0],
-                    visits[i, v + 2, 0],
-                    visits[i, v + 3, 0],
-                )
+                c0, c1, c2, c3 = (visits[i, v, 0], visits[i, v + 1, 0], visits[i, v + 2, 0], visits[i, v + 3, 0])
                 a0 = alpha[p, i, c0]
                 a1 = alpha[p, i, c1] if c1 >= 0 else f32(0)
                 a2 = alpha[p, i, c2] if c2 >= 0 else f32(0)
                 a3 = alpha[p, i, c3] if c3 >= 0 else f32(0)
-                j0, j1, j2, j3 = (
-                    visits[i, v, 1],
-                    visits[i, v + 1, 1],
-                    visits[i, v + 2, 1],
-                    visits[i, v + 3, 1],
-                )
+                j0, j1, j2, j3 = (visits[i, v, 1], visits[i, v + 1, 1], visits[i, v + 2, 1], visits[i, v + 3, 1])
                 for c in range(width):
                     mixed[c] += a0 * image[j0, c] + a1 * image[j1, c] + a2 * image[j2, c] + a3 * image[j3, c]
             mean, variance = f32(0), f32(0)
@@ -197,12 +187,7 @@ def refine_backward(
             for c in range(width):
                 d_mixed[c] = scale * (d_mixed[c] * gain[c] - mean - unit[c] * along)
             for v in range(0, counts[i], 4):
-                j0, j1, j2, j3 = (
-                    visits[i, v, 1],
-                    visits[i, v + 1, 1],
-                    visits[i, v + 2, 1],
-                    visits[i, v + 3, 1],
-                )
+                j0, j1, j2, j3 = (visits[i, v, 1], visits[i, v + 1, 1], visits[i, v + 2, 1], visits[i, v + 3, 1])
                 s0, s1, s2, s3 = f32(0), f32(0), f32(0), f32(0)
                 for c in range(width):
                     s0 += d_mixed[c] * image[j0, c]

@@ -50,9 +50,7 @@ def read_label_table(
     spellings = {role: names.split() for role, names in _SPELLINGS.items()}
     for role, chosen in (("patient", id_column), ("label", label_column)):
         if chosen is not None:
-            spellings = {
-                other: [n for n in names if n != _plain(chosen)] for other, names in spellings.items()
-            }
+            spellings = {other: [n for n in names if n != _plain(chosen)] for other, names in spellings.items()}
             spellings[role] = [_plain(chosen)]
 
     sheets = list(read_sheets(path))
@@ -87,9 +85,7 @@ def _columns(header: list[str], spellings: dict[str, list[str]]) -> dict[str, li
     return {role: indices for role, indices in found.items() if indices}
 
 
-def _headers(
-    sheets: list[Sheet], spellings: dict[str, list[str]], with_label: bool
-) -> list[tuple[Sheet, int]]:
+def _headers(sheets: list[Sheet], spellings: dict[str, list[str]], with_label: bool) -> list[tuple[Sheet, int]]:
     found = []
     for sheet in sheets:
         for index, (_, cells) in enumerate(sheet.rows[:50]):
@@ -102,9 +98,7 @@ def _headers(
 
 def _read_rows(table: LabelTable, sheet: Sheet, start: int, spellings: dict[str, list[str]]) -> None:
     header = sheet.rows[start][1]
-    body = [
-        (number, cells + [""] * len(header)) for number, cells in sheet.rows[start + 1 :] if cells != header
-    ]
+    body = [(number, cells + [""] * len(header)) for number, cells in sheet.rows[start + 1 :] if cells != header]
     columns = _columns(header, spellings)
     if "patient" not in columns:
         columns["patient"] = columns.pop("slide")

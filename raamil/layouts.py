@@ -18,9 +18,7 @@ _MISSING = {"na", "n/a", "#n/a", "nan", "null", "?", "-", "unknown", "#ref!", "#
 def list_cohort(source: Source) -> Cohort:
     """Labelled patients, from a table or from ``<label>/<patient>/`` folders."""
     table = _find_table(source, need_labels=True)
-    listing = (
-        _from_class_folders(source) if table is None else table_layouts.join(source, table, need_labels=True)
-    )
+    listing = _from_class_folders(source) if table is None else table_layouts.join(source, table, need_labels=True)
     return _tidied(listing, source)
 
 
@@ -46,9 +44,7 @@ def list_patients(source: Source, classes: Sequence[str], *, one_patient: bool =
             warnings.append(f"{root} holds both images and folders. All were read as one patient's.")
         groups = {folders.name_of(data.resolve()): folders.pictures_below(data)}
     elif loose:
-        warnings.append(
-            f"{root}: {listed(path.name for path in loose)} lie in no patient's folder, and are left out."
-        )
+        warnings.append(f"{root}: {listed(path.name for path in loose)} lie in no patient's folder, and are left out.")
     patients = tuple(_patient(name, "", paths, root) for name, paths in sorted(groups.items()))
     return Cohort(patients, tuple(faults), tuple(warnings))
 
@@ -106,18 +102,14 @@ def _from_class_folders(source: Source) -> Cohort:
     patients = []
     for name, places in homes.items():
         folder = places[0][0]
-        patient = _patient(
-            name, folders.name_of(folder), [path for _, paths in places for path in paths], folder
-        )
+        patient = _patient(name, folders.name_of(folder), [path for _, paths in places for path in paths], folder)
         if len({class_key(place.name) for place, _ in places}) > 1:
             both = " and ".join(place.name for place, _ in places)
             problem = f'{root}: patient "{name}" is under both {both}. Give each patient one class and their own id.'
             patient = replace(patient, label="", problems=(problem,))
         patients.append(patient)
     warnings = [f"{root}: {listed(loose)} lie in no patient's folder, and are left out."] if loose else []
-    if unread := [
-        path.name for path in folders.entries(source.data) if path.suffix.lower() in _TABLE_SUFFIXES[:-1]
-    ]:
+    if unread := [path.name for path in folders.entries(source.data) if path.suffix.lower() in _TABLE_SUFFIXES[:-1]]:
         warnings.append(f"{source.data}: the labels come from the folders' names, not from {listed(unread)}.")
     return Cohort(tuple(patients), tuple(faults), tuple(warnings))
 
@@ -138,20 +130,13 @@ def _tidied(cohort: Cohort, source: Source) -> Cohort:
             spellings[class_key(getattr(patient, column))][getattr(patient, column)] += 1
         for key, counts in spellings.items():
             commonest = max(sorted(counts), key=counts.__getitem__)
-            name = chosen[column, key] = (
-                key if key.lstrip("-").isdigit() and " " not in commonest else commonest
-            )
+            name = chosen[column, key] = key if key.lstrip("-").isdigit() and " " not in commonest else commonest
             if len(counts) > 1:
                 quoted = listed(f'"{text}"' for text in sorted(counts))
-                warnings.append(
-                    f'{where}: {quoted} differ only in case or spacing, and are one {column}, "{name}".'
-                )
+                warnings.append(f'{where}: {quoted} differ only in case or spacing, and are one {column}, "{name}".')
             if column == "label" and key in _MISSING:
-                warnings.append(
-                    f'{where}: "{name}" counts as a class. If it means no diagnosis, remove its rows.'
-                )
+                warnings.append(f'{where}: "{name}" counts as a class. If it means no diagnosis, remove its rows.')
     respelled = (
-        replace(p, label=chosen["label", class_key(p.label)], site=chosen["site", class_key(p.site)])
-        for p in patients
+        replace(p, label=chosen["label", class_key(p.label)], site=chosen["site", class_key(p.site)]) for p in patients
     )
     return replace(cohort, patients=tuple(respelled), warnings=tuple(warnings))

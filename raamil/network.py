@@ -38,10 +38,7 @@ class RegionAffinityAttention(nn.Module):
         images, count, _ = tokens.shape
         first = torch.arange(0, images * count, count, device=tokens.device)[:, None, None]
         mixed = functional.embedding_bag(
-            (self.index + first).flatten(0, 1),
-            tokens.flatten(0, 1),
-            per_sample_weights=alpha.flatten(0, 1),
-            mode="sum",
+            (self.index + first).flatten(0, 1), tokens.flatten(0, 1), per_sample_weights=alpha.flatten(0, 1), mode="sum"
         )
         return tokens + self.gate * (self.norm(mixed.view_as(tokens)) - tokens)
 
@@ -76,10 +73,7 @@ class MILNetwork(nn.Module):
         self.raa: RegionAffinityAttention | None = None
         if settings.model == "raa":
             self.raa = RegionAffinityAttention(
-                width=width,
-                grid=grid,
-                kernel_size=settings.kernel_size,
-                affinity_width=settings.affinity_width,
+                width=width, grid=grid, kernel_size=settings.kernel_size, affinity_width=settings.affinity_width
             )
 
     def pool(self, tokens: Tensor, distances: Tensor | None = None) -> tuple[Tensor, Tensor]:

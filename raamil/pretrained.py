@@ -113,11 +113,7 @@ def _read_weights(path: Path) -> Weights:
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
-        state = (
-            safetensors.torch.load_file(path)
-            if is_safetensors
-            else torch.load(path, "cpu", weights_only=True)
-        )
+        state = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise InputError(
             f"{path} is not a file of plain tensors, and raamil runs no code from a weights file. "
@@ -135,9 +131,7 @@ def _read_weights(path: Path) -> Weights:
 def _filled(model: nn.Module, state: Weights, origin: object, name: str) -> nn.Module:
     """Load every weight that the model has. Of those left over, only a classifier's may go unused."""
     wanted = model.state_dict()
-    misfits = [
-        key for key, tensor in wanted.items() if getattr(state.get(key), "shape", None) != tensor.shape
-    ]
+    misfits = [key for key, tensor in wanted.items() if getattr(state.get(key), "shape", None) != tensor.shape]
     parts = {key.split(".")[0] for key in wanted} - {"head"} | {"reg_token", "dist_token"}
     misfits += [key for key in state if key not in wanted and key.split(".")[0] in parts]
     if misfits:

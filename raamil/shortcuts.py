@@ -31,9 +31,7 @@ def shortcut_warnings(patients: Sequence[Patient]) -> list[str]:
         score = _nearest_mean_accuracy(features, truth)
         if score < chance + (1 - chance) / 4:
             continue
-        as_good = sum(
-            _nearest_mean_accuracy(features, rng.permutation(truth)) >= score for _ in range(_SHUFFLES)
-        )
+        as_good = sum(_nearest_mean_accuracy(features, rng.permutation(truth)) >= score for _ in range(_SHUFFLES))
         if (as_good + 1) / (_SHUFFLES + 1) <= 0.01:
             warnings.append(
                 f"The label can be guessed from {name} alone (balanced accuracy {score:.2f}, where chance is "

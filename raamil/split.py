@@ -92,9 +92,7 @@ def _check(cohort: Cohort, places: Places) -> tuple[list[str], list[str]]:
         return [], []
     errors, warnings = [], []
     if len(cohort.classes) < 2:
-        errors.append(
-            f'Every patient is "{cohort.classes[0]}". A cohort needs two classes; check --label-column.'
-        )
+        errors.append(f'Every patient is "{cohort.classes[0]}". A cohort needs two classes; check --label-column.')
     sizes = Counter(patient.label for patient in cohort.patients)
     for label in cohort.classes:
         own = [places[patient.id] for patient in cohort.patients if patient.label == label]
@@ -113,11 +111,7 @@ def _check(cohort: Cohort, places: Places) -> tuple[list[str], list[str]]:
         elif len(in_folds) < FOLDS or None not in own:
             part = "some folds" if None in own else "the hold-out"
             warnings.append(f'The class "{label}" is missing from {part}, where its figures are undefined.')
-    empty = [
-        "the hold-out" if p is None else f"fold {p}"
-        for p in (None, *range(FOLDS))
-        if p not in places.values()
-    ]
+    empty = ["the hold-out" if p is None else f"fold {p}" for p in (None, *range(FOLDS)) if p not in places.values()]
     if empty and not errors:
         errors.append(
             f"No patient is in {' or '.join(empty)}. Fill it in the split and fold columns, remove those "

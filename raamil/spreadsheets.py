@@ -74,9 +74,7 @@ def _separated(text: str, separator: str, note: str | None) -> Sheet:
     # refuses spaces after a closing quote, which are harmless.
     if separator not in " \t":
         text = re.sub(rf'(?<=[^"{re.escape(separator)}\s])" +(?={re.escape(separator)}|\r|\n|$)', '"', text)
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     rows, fault = [], None
     while True:
         number = reader.line_num + 1
@@ -95,9 +93,7 @@ def _workbook(path: Path, content: bytes) -> Iterator[Sheet]:
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions that go unread.
             workbook = load_workbook(io.BytesIO(content), data_only=True)
     except Exception as error:  # Zip, XML and openpyxl's own errors all mean the same here.
-        raise InputError(
-            f"{path} is not a readable XLSX workbook ({error}). Save it again, or as CSV."
-        ) from None
+        raise InputError(f"{path} is not a readable XLSX workbook ({error}). Save it again, or as CSV.") from None
     for sheet in sorted(workbook.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
         rows = [[_cell(value) for value in row] for row in sheet.iter_rows(values_only=True)]
         for merged in sheet.merged_cells.ranges:  # A cell merged down several rows speaks for them all.

@@ -11,9 +11,7 @@ from raamil.errors import listed
 from raamil.label_table import LabelTable, Row
 
 _SIDES = {
-    **dict.fromkeys(
-        ["development", "dev", "train", "training", "val", "valid", "validation", "cv"], DEVELOPMENT
-    ),
+    **dict.fromkeys(["development", "dev", "train", "training", "val", "valid", "validation", "cv"], DEVELOPMENT),
     **dict.fromkeys(["holdout", "hold-out", "hold_out", "heldout", "held-out", "test", "testing"], HOLDOUT),
 }
 
@@ -54,22 +52,16 @@ def join(source: Source, table: LabelTable, *, need_labels: bool) -> Cohort:
     spare = set(left)
     rowless = {name: paths for name, paths in groups.items() if paths and spare.issuperset(paths)}
     spare.difference_update(*rowless.values())
-    first_fold = (
-        1 if {class_key(row.fold) for row in rows} - {""} == {str(n + 1) for n in range(FOLDS)} else 0
-    )
+    first_fold = 1 if {class_key(row.fold) for row in rows} - {""} == {str(n + 1) for n in range(FOLDS)} else 0
     if first_fold:
         warnings.append(f"{table.path}: folds 1 to {FOLDS} were read as folds 0 to {FOLDS - 1}.")
     patients = [_patient(table, name, draft, first_fold, need_labels) for name, draft in drafts.items()]
     if not need_labels:
-        patients += [
-            Patient(name, paths=tuple(paths)) for name, paths in rowless.items() if name not in drafts
-        ]
+        patients += [Patient(name, paths=tuple(paths)) for name, paths in rowless.items() if name not in drafts]
     elif rowless:
         warnings.append(f"{root}: no row of {table.path.name} names {listed(rowless)}, so they are left out.")
     if spare:
-        warnings.append(
-            f"{root}: no row of {table.path.name} covers {listed(sorted(spare))}, so they are left out."
-        )
+        warnings.append(f"{root}: no row of {table.path.name} covers {listed(sorted(spare))}, so they are left out.")
     return Cohort(tuple(patients), tuple(errors), tuple(warnings))
 
 
@@ -145,9 +137,7 @@ def _patient(table: LabelTable, name: str, draft: _Draft, first_fold: int, need_
                 f"Keep one {column} for each patient."
             )
     if need_labels and (blank := [row for row in draft.rows if not row.label]):
-        problems.append(
-            f'{table.at(*blank)}: patient "{name}" has a blank label. Fill it in, or remove the row.'
-        )
+        problems.append(f'{table.at(*blank)}: patient "{name}" has a blank label. Fill it in, or remove the row.')
 
     where = f'{table.at(*draft.rows)}: patient "{name}"'
     side = _SIDES.get(class_key(values["split"]))

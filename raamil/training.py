@@ -31,9 +31,7 @@ class Trainer:
         self.kernel_size = settings.kernel_size if settings.model == "raa" else None
         cache.prepare(job.keys, self.kernel_size)
 
-        self.network = MILNetwork(settings, width=cache.width, grid=cache.grid, classes=job.classes).to(
-            device
-        )
+        self.network = MILNetwork(settings, width=cache.width, grid=cache.grid, classes=job.classes).to(device)
         parameters = list(self.network.parameters())
         self.optimiser = torch.optim.AdamW(
             [
@@ -134,9 +132,7 @@ def train_fold(job: FoldJob, device: torch.device) -> FoldResult | Diverged:
             elif epoch - best >= settings.patience:
                 break
             scheduler.step(history[-1].val_weighted_f1)
-    return FoldResult(
-        tuple(history), best, weights, np.stack(probabilities), np.stack(losses), started, time.time()
-    )
+    return FoldResult(tuple(history), best, weights, np.stack(probabilities), np.stack(losses), started, time.time())
 
 
 @contextmanager

@@ -61,9 +61,7 @@ def read_config(path: Path) -> Space:
     try:
         document = tomllib.loads(decode(path.read_bytes())[0].replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be read ({error.strerror}). Check the path after --config."
-        ) from None
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path after --config.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
     table = document.pop("space", None)

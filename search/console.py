@@ -1,0 +1,64 @@
+"""Progress on standard error. Users' text is printed as it is, never as markup."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from search.redaction import redacted
+
+_errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _errors.print(redacted(message).encode(errors="backslashreplace").decode())
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, title in enumerate(header):
+        grid.add_column(Text(title), justify="right" if index else "left")
+    for row in rows:
+        grid.add_row(*(Text(str(cell)) for cell in row))
+    plain = Console(width=200, color_system=None)
+    with plain.capture() as capture:
+        plain.print(grid)
+    return capture.get().rstrip()
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal; in a log, a line at the start and then every half minute."""
+    columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    bar = Progress(*columns, console=_errors, refresh_per_second=2, redirect_stdout=False)
+    task, last_line = bar.add_task(title, total=None), -float("inf")
+
+    def update(done: int, total: int) -> None:
+        nonlocal last_line
+        if _errors.is_terminal:
+            bar.update(task, completed=done, total=total)
+            bar.start()
+        elif time.monotonic() - last_line > 30:
+            last_line = time.monotonic()
+            say(f"{title}: {done} of {total}")
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()

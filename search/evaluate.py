@@ -1,0 +1,64 @@
+"""Score a study's champion on its hold-out, or on an external cohort, as one numbered look."""
+
+import argparse
+
+from raamil.errors import InputError
+from search import cli
+
+__all__: list[str] = []
+
+
+def main() -> None:
+    parser = cli.Parser("evaluate", __doc__)
+    parser.add_argument("--study", required=True, metavar="NAME")
+    parser.add_argument("--again", action="store_true", help="score patients who were scored before")
+    parser.add_argument("--data", type=cli.path, metavar="DIR", help="an external cohort, in place of the hold-out")
+    parser.add_device_flag()
+    parser.add_cohort_flags()
+    flags = parser.parse_args()
+    if flags.data is None and any(getattr(flags, flag) for flag in cli.SOURCE_FLAGS):
+        raise InputError("The flags for reading a cohort are for an external one. Give --data too.")
+
+    from search.locks import study_lock
+
+    with study_lock(flags.study):
+        print(_evaluate(flags))
+
+
+def _evaluate(flags: argparse.Namespace) -> str:
+    from raamil.cohort import Source
+    from raamil.demo import demo_cohort
+    from search import console
+    from search.holdout import Record, refuse_repeat
+    from search.intake import read_cohort
+    from search.looks import external_patients, holdout_patients, take_look
+    from search.outcome import describe_outcome
+    from search.registry import require_champion
+    from search.reporting.page import publish_report
+    from search.study import open_study
+
+    study = open_study(flags.study)
+    require_champion(study)
+    notes: dict[str, object] = {}
+    if flags.data is None:
+        level = "holdout"
+        patients = holdout_patients(study.plan, read_cohort(study.request.source or Source(demo_cohort())))
+    else:
+        level, source = "external", cli.source_of(flags)
+        cohort = read_cohort(source)
+        for warning in cohort.warnings:
+            console.warn(warning)
+        patients, left_out = external_patients(study.plan, cohort, source)
+        notes = {"cohort": source.data.resolve().name, "left_out": left_out, "warnings": cohort.warnings}
+
+    record, marks = Record.read(study.tracker), [patient.marks for patient in patients]
+    if not (flags.again or record.unfinished(study.plan, level, marks)):
+        refuse_repeat(record, marks)
+    with study.at_work():
+        take_look(study, level, patients, again=flags.again, device=flags.device, notes=notes)
+        findings = publish_report(study)
+    return describe_outcome(findings)
+
+
+if __name__ == "__main__":
+    cli.run_command(main)

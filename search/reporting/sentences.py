@@ -1,0 +1,100 @@
+"""The plain sentences that a report opens with. Each claim is made only where its test is passed."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from raamil.metrics import Estimate
+from search.reporting.findings import Findings, Result
+from search.space import Space, describe, searched
+from search.summary import interval
+
+SIGNIFICANCE = 0.05
+_BASELINES = {"vanilla": "vanilla MIL", "logistic": "logistic regression", "majority": "the majority class"}
+
+
+def opening(findings: Findings) -> list[str]:
+    plan, summary = findings.study.plan, findings.champion.summary
+    sentences = []
+    if plan.synthetic:
+        sentences.append(
+            "These figures come from a synthetic cohort of drawn cells, and say nothing about real smears."
+        )
+    if findings.holdout is not None:
+        sentences += look_sentences(findings.holdout)
+    else:
+        sentences.append(_not_evaluated(findings))
+    best, count = summary.rows[0], summary.complete_trials
+    which = "The one complete trial" if count == 1 else f"The best of {count} complete trials"
+    sentences.append(
+        f"{which} had a cross-validated weighted F1 of {best.weighted_f1:.3f}. Corrected for choosing the best "
+        f"epoch and trial, that is {interval(best.corrected)}."
+    )
+    return sentences
+
+
+def _not_evaluated(findings: Findings) -> str:
+    version, wanted = (findings.champion.version, (findings.study.plan.id, findings.champion.summary.trial, "holdout"))
+    for look in reversed(findings.other_looks):
+        if (look.study_id, look.trial, look.level) == wanted:
+            fate = "has since been deleted for good" if look.figures else "was interrupted"
+            return f"Version {version} had look {look.number} at the hold-out, which {fate}. No skill is claimed here."
+    return (
+        f"The champion, version {version}, is not evaluated on the hold-out, so nothing is claimed about its skill "
+        "or how it compares with the baselines."
+    )
+
+
+def look_sentences(result: Result) -> list[str]:
+    look, overall = result.stored.look, result.figures.overall
+    who = f"{len(look.scored_before)} {'hold-out' if look.level == 'holdout' else 'external'} patients"
+    sentences = [
+        f"On {who}, version {look.version} of the model has a weighted F1 of {interval(overall['weighted_f1'])} "
+        f"and an accuracy of {interval(overall['accuracy'])}.",
+        skill_sentence(result.p_value),
+        *comparison_sentences({name: gaps["weighted_f1"] for name, gaps in result.differences.items()}),
+    ]
+    if repeats := sum(look.scored_before):
+        sentences.append(
+            f"This is look {look.number}: {repeats} of these patients were scored before, so it is not a fresh test."
+        )
+    if trained := sum(look.trained_before):
+        sentences.append(f"An earlier study trained on {trained} of these patients.")
+    return sentences
+
+
+def skill_sentence(p_value: float) -> str:
+    test = f"permutation test of its own predictions, p {'< 0.001' if p_value < 0.001 else f'= {p_value:.3f}'}"
+    if p_value < SIGNIFICANCE:
+        return f"That is better than chance ({test})."
+    return f"No skill is shown: guessing could do as well ({test})."
+
+
+def comparison_sentences(differences: Mapping[str, Estimate]) -> list[str]:
+    """A win or a loss needs a paired interval that excludes zero."""
+    verdicts: dict[str, list[str]] = {"beat": [], "was worse than": [], "cannot be told apart from": []}
+    for name, gap in differences.items():
+        verdict = "beat" if gap.low > 0 else "was worse than" if gap.high < 0 else "cannot be told apart from"
+        caveat = "; guessing can do that too" if (name, verdict) == ("majority", "beat") else ""
+        verdicts[verdict].append(
+            f"{_BASELINES[name]} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f}{caveat})"
+        )
+    return [f"On weighted F1 it {verdict} {' and '.join(names)}." for verdict, names in verdicts.items() if names]
+
+
+def edge_warnings(space: Space, values: Mapping[str, Any]) -> list[str]:
+    """Where the best value is an end choice, or lies in the outer twentieth of its range."""
+    warnings = []
+    for name, entry in searched(space).items():
+        value = values[name]
+        if isinstance(entry, list):
+            position = entry.index(value) / (len(entry) - 1)
+        else:
+            low, here, high = (math.log(x) if entry["log"] else x for x in (entry["low"], value, entry["high"]))
+            position = (here - low) / (high - low)
+        if not 0.05 < position < 0.95:
+            warnings.append(
+                f"The best {name}, {value:.3g}, lies at the {'lower' if position < 0.5 else 'upper'} edge of its "
+                f"range ({describe(entry)}). If the setting can go further, a wider range may do better."
+            )
+    return warnings
