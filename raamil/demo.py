@@ -64,7 +64,7 @@ class _Field:
         self.image = Image.new("RGB", (2 * SIDE, 2 * SIDE), (238, 236, 238))
         self.pen = ImageDraw.Draw(self.image, "RGBA")
 
-    def fill(self, telling: int, atypia: float, inflamed: bool) -> list[tuple[float, float, float]]:
+    def fill(self, telling: int, atypia: float, inflamed: bool) -> list[tuple[float, ...]]:
         """Draw the cells and the debris, and return each telling cell's centre and radius."""
         rng = self.rng
         spots = (np.indices((4, 4)).reshape(2, -1).T + rng.uniform(0.3, 0.7, (16, 2))) * SIDE / 4

@@ -17,7 +17,7 @@ f32 = np.float32
 # Sums may be reordered so that they vectorise. NaN and infinity keep their meaning, since that is
 # how a diverging trial is noticed.
 _FLAGS: Any = {"reassoc", "contract", "arcp", "nsz"}
-_kernel = njit(cache=True, nogil=True, fastmath=_FLAGS, error_model="numpy")
+_kernel: Any = njit(cache=True, nogil=True, fastmath=_FLAGS, error_model="numpy")
 
 
 @intrinsic

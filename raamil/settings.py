@@ -56,7 +56,7 @@ SETTINGS = {setting.name: setting for setting in fields(TrainingSettings)}
 def checked(name: str, value: Any) -> Any:
     """``value`` in the setting's own type, or an error that states the setting's rule."""
     setting = SETTINGS[name]
-    kind = type(setting.default)
+    kind: Any = type(setting.default)
     if kind is str:
         fits = isinstance(value, str)
     else:

@@ -94,7 +94,7 @@ def _from_groups(
     names = folders.NameMatcher(groups)
     written = {getattr(row, column) for row in rows}
     drafts: dict[str, _Draft] = defaultdict(_Draft)
-    respelled = {}
+    respelled: dict[str, str] = {}
     for row in rows:
         text = getattr(row, column)
         fits = names.fits(text)

@@ -88,7 +88,7 @@ def predict_folder(flags: argparse.Namespace) -> int:
 
 def _load(uri: str, device: str) -> tuple[Ensemble, dict]:
     def read(folder: Path) -> tuple[Ensemble, dict]:
-        return Ensemble.load(folder, choose_device(device)), Model.load(folder).metadata
+        return Ensemble.load(folder, choose_device(device)), Model.load(folder).metadata or {}
 
     if Path(uri).is_dir() or ":" not in uri:
         return read(Path(uri))

@@ -50,6 +50,7 @@ class DaskCluster:
 
     def submit(self, task: Task) -> None:
         worker = self._free()[0]
+        future: Any
         try:
             if worker not in self._stocked:
                 self._stock(worker, task.job)

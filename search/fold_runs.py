@@ -141,7 +141,7 @@ def log_cross_validation(study: Study, run: Run, by_fold: Sequence[np.ndarray]) 
     study.tracker.put(run, {PREDICTIONS: table.to_csv(), **confusion_files(confusion, plan.classes, plan.synthetic)})
 
     each_fold = (folds == np.arange(len(by_fold))[:, None]) * 1.0
-    metrics = {}
+    metrics: dict[str, float] = {}
     for name, score in (("cv_weighted_f1", scores.weighted_f1), ("cv_accuracy", scores.accuracy)):
         values = score(table.truth, table.probabilities.argmax(axis=1), each_fold)
         metrics |= {name: values.mean(), f"{name}_std": values.std()}

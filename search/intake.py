@@ -41,7 +41,7 @@ def read_cohort(source: Source) -> Cohort:
 
 
 def with_split(cohort: Cohort, seed: int, record: "Record | None") -> Intake:
-    split = draw_split(cohort, seed, record and record.remembered(cohort.patients, seed))
+    split = draw_split(cohort, seed, record.remembered(cohort.patients, seed) if record else None)
     faults, warnings = (*cohort.faults, *split.errors), (*cohort.warnings, *split.warnings)
     return Intake(replace(cohort, faults=faults, warnings=warnings), split.places)
 

@@ -107,7 +107,7 @@ def read_look(study: Study, look: Look) -> StoredLook | None:
 
 def _metrics(figures: Figures, classes: Sequence[str]) -> dict[str, float]:
     """Undefined figures are left out. A class that MLflow cannot name goes by its number."""
-    metrics = {}
+    metrics: dict[str, float] = {}
     for name, estimate in figures.overall.items():
         if estimate.defined:
             metrics |= {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}

@@ -32,14 +32,14 @@ def set_up(name: str, flags: argparse.Namespace) -> tuple[Study, OptunaStudy, Co
     changes = read_config(flags.config) if flags.config else {}
     changes |= {key: value for key in ("model", "max_epochs", "patience") if (value := getattr(flags, key))}
     tracker = Tracker() if store_exists() else None
-    study = tracker and find_study(tracker, name)
+    study = find_study(tracker, name) if tracker else None
     request = _request(flags, study.request if study else None)
 
     if request.source is None:
         console.say("No --data was given, so this study uses a synthetic demo cohort of drawn cells.")
     source = request.source or Source(demo.demo_cohort())
-    split_seed = _first(flags.split_seed, study and study.plan.split_seed, 0)
-    cohort, record = read_cohort(source), tracker and Record.read(tracker)
+    split_seed = study.plan.split_seed if study else flags.split_seed or 0
+    cohort, record = read_cohort(source), Record.read(tracker) if tracker else None
     intake = with_split(cohort, split_seed, record)
     for warning in (*intake.cohort.warnings, *fresh_test_hint(cohort, source, record)):
         console.warn(warning)
@@ -59,13 +59,9 @@ def set_up(name: str, flags: argparse.Namespace) -> tuple[Study, OptunaStudy, Co
     return study, trials, cohort, encoder
 
 
-def _first(*values: int | None) -> int:
-    return next(value for value in values if value is not None)
-
-
 def _request(flags: argparse.Namespace, stored: Request | None) -> Request:
     given = {flag: value for flag in SOURCE_FLAGS if (value := getattr(flags, flag)) is not None}
-    source = stored and stored.source
+    source = stored.source if stored else None
     if source is not None:
         if flags.data and source.labels and source.labels.is_relative_to(source.data):
             given.setdefault("labels", flags.data / source.labels.relative_to(source.data))

@@ -61,8 +61,10 @@ def summarise(study: Study, trials: Sequence[Trial], baselines: Mapping[str, tup
 
     def row(model: str, run: Run, candidates: Sequence[Sequence[Validation]]) -> CrossValidated:
         metrics = study.tracker.client.get_run(run.info.run_id).data.metrics
-        figures = (metrics[f"cv_{name}{part}"] for name in ("accuracy", "weighted_f1") for part in ("", "_std"))
-        return CrossValidated(model, *figures, corrected=corrected_weighted_f1(candidates))  # type: ignore[misc]
+        figures = {
+            name: metrics[f"cv_{name}"] for name in ("accuracy", "accuracy_std", "weighted_f1", "weighted_f1_std")
+        }
+        return CrossValidated(model, **figures, corrected=corrected_weighted_f1(candidates))
 
     winner = trials[0]
     # In the order of their numbers: in order of rank, a tie would go to the trial that is best on everyone.

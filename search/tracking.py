@@ -58,7 +58,7 @@ class Tracker:
 
     def runs(self, experiment: str, level: str) -> list[Run]:
         """The runs of one level, oldest first. Deleting a run hides it in the UI, and undoes nothing."""
-        found, token = [], None
+        found, token = list[Run](), None
         while True:
             page = self.client.search_runs([experiment], f"tags.level = '{level}'", ViewType.ALL, page_token=token)
             found += page

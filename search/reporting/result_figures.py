@@ -76,7 +76,7 @@ def confidence(table: PredictionTable, synthetic: bool) -> bytes:
     certainty, right = certainty[order], (table.probabilities.argmax(axis=1) == table.truth)[order]
 
     calibration.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
-    for group in np.array_split(np.arange(len(right)), int(np.clip(len(right) // 8, 1, 10))):
+    for group in np.array_split(np.arange(len(right)), int(np.clip(len(right) // 8, min(len(right), 3), 10))):
         share = wilson(right[group].mean(), len(group))
         spread = [[share.value - share.low], [share.high - share.value]]
         calibration.errorbar(certainty[group].mean(), share.value, spread, fmt="o", color=COLOURS[0], ms=4, lw=0.9)

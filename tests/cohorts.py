@@ -1,0 +1,66 @@
+"""Small generated cohorts, and a tiny local encoder to go with them."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+# Names that break a careless metric name, formula, page or font.
+AWKWARD = ("=1+1", 'OPMD (mild), grade 1 <b>$x$ "q"', "扁平上皮癌")
+
+
+def picture(seed, kind=0, size=(32, 32)):
+    """Noise, with a square whose colour tells the class more often than not."""
+    rng = np.random.default_rng(seed)
+    pixels = rng.integers(90, 170, (size[1], size[0], 3))
+    top, left = rng.integers(0, 3, 2) * 8
+    pixels[top : top + 8, left : left + 8, kind % 3 if rng.uniform() < 0.8 else rng.integers(3)] = 255
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+    return path
+
+
+def write_table(path, header, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def read_table(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def add_patients(folder, numbers, classes=("A", "B", "C"), images=2):
+    """Add patients in the standard layout. A patient's pixels depend on their number alone."""
+    table = folder / "labels.csv"
+    rows = [list(row.values()) for row in read_table(table)] if table.exists() else []
+    for number in numbers:
+        kind = number % len(classes)
+        for index in range(images):
+            save(picture([number, index], kind), folder / "images" / f"pat{number:03d}" / f"{index}.png")
+        rows.append([f"pat{number:03d}", classes[kind], ("north", "south")[number // len(classes) % 2]])
+    write_table(table, ["patient_id", "label", "site"], rows)
+    return folder
+
+
+def tiny_encoder(folder):
+    """A one-block ViT with random weights, as a timm folder: 32 px to a grid of 4 x 4 x 16."""
+    arguments = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2}
+    torch.manual_seed(0)
+    model = timm.create_model("vit_tiny_patch16_224", num_classes=0, **arguments)
+    preprocessing = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3, "license": "cc0-1.0"}
+    config = {"architecture": "vit_tiny_patch16_224", "num_classes": 0, "model_args": arguments}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": preprocessing}))
+    save_file(model.state_dict(), folder / "model.safetensors")
+    return f"local-dir:{folder}"

@@ -1,0 +1,62 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+import search  # noqa: F401  (turns telemetry off before anything imports MLflow)
+from tests import cohorts
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """Builds a folder once for all the test processes."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def once(name, build):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                shutil.rmtree(root / name, ignore_errors=True)
+                (root / name).mkdir()
+                build(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return once
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAAMIL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny(shared):
+    """The tiny encoder's name."""
+    return f"local-dir:{shared('tiny', cohorts.tiny_encoder)}"
+
+
+@pytest.fixture(scope="session")
+def need():
+    """Skips a test whose outside requirement is missing; with RAAMIL_TEST_ALL set, fails it."""
+
+    def check(found, what):
+        if not found:
+            (pytest.fail if os.environ.get("RAAMIL_TEST_ALL") else pytest.skip)(f"needs {what}")
+        return found
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def real_cohorts(need):
+    return Path(need(os.environ.get("RAAMIL_TEST_COHORTS"), "RAAMIL_TEST_COHORTS: see docs/architecture.md"))

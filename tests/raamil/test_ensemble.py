@@ -1,0 +1,123 @@
+import json
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+
+import raamil
+from raamil import Ensemble, InputError, MILNetwork, TrainingSettings, demo
+from raamil.audit import audit
+from raamil.cohort import Source
+from raamil.encoding import cache_for, encode_missing
+from raamil.folds import DevelopmentBag, FoldJob
+from raamil.heatmaps import write_heatmaps
+from raamil.images import read_image
+from raamil.pretrained import load_encoder
+from raamil.split import draw_split
+from raamil.tokens import TokenCache
+from raamil.training import train_fold
+from tests.cohorts import picture, read_table, save
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def untrained(tiny):
+    torch.manual_seed(0)
+    networks = [MILNetwork(TrainingSettings(), width=16, grid=(4, 4), classes=3).eval() for _ in range(5)]
+    for network in networks:
+        network.raa.gate.data.fill_(0.4)
+        network.attention.w_c.weight.data *= 20
+    checkpoints = [safetensors.torch.save(network.state_dict()) for network in networks]
+    return Ensemble(load_encoder(tiny), TrainingSettings(), "ABC", checkpoints), networks
+
+
+def test_the_public_names():
+    assert all(getattr(raamil, name).__name__ == name for name in raamil.__all__)
+
+
+def test_a_bag_of_500_gives_the_unchunked_mean_of_the_folds(untrained):
+    ensemble, networks = untrained
+    tokens = torch.randn(500, 16, 16).half()
+    result = ensemble.from_tokens(list(tokens))
+    with torch.no_grad():
+        folds = torch.stack([network(tokens.float()).softmax(0) for network in networks])
+        attention = torch.stack([network.pool(tokens.float())[1].softmax(0) for network in networks]).mean(0)
+    np.testing.assert_allclose(list(result.probabilities.values()), folds.mean(0), atol=1e-6)
+    np.testing.assert_allclose(result.attention.ravel(), attention, rtol=1e-4)
+    assert result.label == "ABC"[folds.mean(0).argmax()]
+    assert result.agreement == pytest.approx((folds.argmax(1) == folds.mean(0).argmax()).float().mean())
+
+
+def test_it_survives_saving_and_refuses_a_later_format(untrained, tmp_path):
+    ensemble, image = untrained[0], save(picture(0), tmp_path / "a.png")
+    ensemble.save(tmp_path / "model")
+    assert (
+        Ensemble.load(tmp_path / "model").predict([str(image)]).probabilities == ensemble.predict([image]).probabilities
+    )
+    with pytest.raises(InputError, match="at least one image"):
+        ensemble.predict([])
+    (tmp_path / "model/ensemble.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match="Upgrade"):
+        Ensemble.load(tmp_path / "model")
+
+
+def test_the_peak_lies_on_the_mark_of_a_non_square_rotated_image(tiny, tmp_path):
+    def field(seed, corner=None):
+        pixels = np.random.default_rng(seed).integers(120, 136, (80, 160, 3), dtype=np.uint8)
+        if corner is not None:
+            pixels[corner[0] * 20 :, corner[1] * 40 :][:20, :40] = (255, 0, 0)
+        return Image.fromarray(pixels)
+
+    encoder, cache, bags = load_encoder(tiny), TokenCache(tmp_path, "tiny", (4, 4), 16), []
+    for number in range(40):
+        cache.store(f"{number:02}", encoder.encode(field(number, divmod(number // 2 % 16, 4) if number % 2 else None)))
+        bags.append(DevelopmentBag((f"{number:02}",), number % 2, number % 5))
+    settings = TrainingSettings(learning_rate=3e-3, max_epochs=6)
+    checkpoints = [train_fold(FoldJob(cache, tuple(bags), 2, fold, settings, 0), CPU).weights for fold in range(5)]
+
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    path = save(field(99, (0, 3)).transpose(Image.Transpose.ROTATE_90), tmp_path / "a.jpg", exif=exif, quality=95)
+    result = Ensemble(encoder, settings, ["plain", "marked"], checkpoints).predict([path])
+    write_heatmaps(tmp_path / "maps", [path], result.attention)
+
+    drawn = np.asarray(Image.open(tmp_path / "maps/001-a.png").convert("L"))
+    row, column = np.unravel_index(drawn.argmax(), drawn.shape)
+    assert (result.label, drawn.shape, row // 20, column // 40) == ("marked", (80, 160), 0, 3)
+    region = read_table(tmp_path / "maps/regions.csv")[0]
+    box = tuple(int(region[side]) for side in ("left", "top", "right", "bottom"))
+    assert box == (80, 0, 160, 40)
+    assert np.array_equal(Image.open(tmp_path / "maps/region-1.png"), read_image(path).crop(box))
+
+
+def test_on_the_demo_attention_finds_the_telling_cells():
+    folder, encoder = demo.demo_cohort(), load_encoder("dinov2-small")
+    cohort, cache = audit(Source(folder)), cache_for(encoder)
+    assert (len(cohort.patients), cohort.errors, cohort.warnings) == (75, [], ())
+    encode_missing(encoder, [image for patient in cohort.patients for image in patient.images])
+    places = draw_split(cohort, 0).places
+    bags = tuple(
+        DevelopmentBag(p.keys, cohort.classes.index(p.label), places[p.id])
+        for p in cohort.patients
+        if places[p.id] is not None
+    )
+    settings = TrainingSettings(max_epochs=demo.MAX_EPOCHS)
+    checkpoints = [train_fold(FoldJob(cache, bags, 4, fold, settings, 0), CPU).weights for fold in range(2)]
+    ensemble, cells = Ensemble(encoder, settings, cohort.classes, checkpoints), read_table(folder / "telling_cells.csv")
+
+    y, x = np.indices((demo.SIDE, demo.SIDE))
+    attention, area = [], []
+    for patient in (p for p in cohort.patients if places[p.id] is None and p.label != "Healthy"):
+        telling = np.zeros((3, *x.shape), bool)
+        for cell in (cell for cell in cells if cell["patient_id"] == patient.id):
+            telling[int(cell["image"][0])] |= np.hypot(x - float(cell["x"]), y - float(cell["y"])) < float(
+                cell["radius"]
+            )
+        assert 0 < telling.any(axis=(1, 2)).sum() < 3
+        grids = ensemble.from_tokens(list(cache.tokens([image.key for image in patient.images]))).attention
+        attention.append((grids * telling.reshape(3, 14, 28, 14, 28).mean(axis=(2, 4))).sum())
+        area.append(telling.mean())
+    assert np.mean(attention) >= 3 * np.mean(area)
