@@ -25,7 +25,8 @@ def ui(study: Study) -> str:
 
 def _page(study: Study, path: str, **query: str) -> str:
     # Without the workflow type, a new browser opens on MLflow's empty GenAI page.
-    return f"{ui(study)}/#/{path}?{urlencode({'workflowType': 'machine_learning', **query}, quote_via=quote)}"
+    # It goes last, since the comparison page finds its runs only as the first parameter.
+    return f"{ui(study)}/#/{path}?{urlencode({**query, 'workflowType': 'machine_learning'}, quote_via=quote)}"
 
 
 def run_link(study: Study, run: Run, tab: str = "") -> str:

@@ -14,7 +14,7 @@ def redacted(text: str) -> str:
 
 
 def redact_logs() -> None:
-    """Apply the same to whatever the libraries log."""
+    """Apply the same to whatever the libraries log, and drop their tracebacks: a command explains its own failure."""
     make_record = logging.getLogRecordFactory()
 
     def make_safe_record(*arguments: Any, **keywords: Any) -> logging.LogRecord:
@@ -25,8 +25,7 @@ def redact_logs() -> None:
             return record
         if (safe := redacted(message)) != message:
             record.msg, record.args = safe, ()
-        if record.exc_info and record.exc_info[0] is not None:
-            record.exc_text = redacted(logging.Formatter().formatException(record.exc_info))
+        record.exc_info = None
         return record
 
     logging.setLogRecordFactory(make_safe_record)

@@ -51,11 +51,12 @@ def mean_of_the_fold_checkpoints(store, encoder, paths):
 @pytest.fixture
 def cut_off(tmp_path, pytestconfig):
     """An environment in which neither the checkout nor the model hub's cache can be read."""
+    checkout = tuple(f"{pytestconfig.rootpath}/{package}/" for package in ("raamil", "search"))
     (tmp_path / "guard").mkdir()
     (tmp_path / "guard/sitecustomize.py").write_text(
         "import sys\n"
         "def guard(event, arguments):\n"
-        f"    if event == 'open' and str(arguments[0]).startswith({tuple(f'{pytestconfig.rootpath}/{p}/' for p in ('raamil', 'search'))}):\n"
+        f"    if event == 'open' and str(arguments[0]).startswith({checkout}):\n"
         "        raise RuntimeError('the checkout is out of reach')\n"
         "sys.addaudithook(guard)\n"
     )
