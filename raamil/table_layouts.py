@@ -14,6 +14,7 @@ _SIDES = {
     **dict.fromkeys(["development", "dev", "train", "training", "val", "valid", "validation", "cv"], DEVELOPMENT),
     **dict.fromkeys(["holdout", "hold-out", "hold_out", "heldout", "held-out", "test", "testing"], HOLDOUT),
 }
+_TOTALS = {"total", "totals", "grand total", "sum", "count"}
 
 
 @dataclass
@@ -38,6 +39,8 @@ def join(source: Source, table: LabelTable, *, need_labels: bool) -> Cohort:
     rows = [row for row in table.rows if row.patient]
 
     names = folders.NameMatcher(groups)
+    if rows and rows[-1].patient.casefold().strip(":") in _TOTALS and not names.fits(rows[-1].patient):
+        warnings.append(f"{table.at(rows.pop())} was taken for a row of totals, and passed over.")
     by_patient = sum(bool(names.fits(name)) for name in {row.patient for row in rows})
     by_slide = sum(bool(names.fits(name)) for name in {row.slide for row in rows} if name)
     bases = [source.data, root, table.path.parent]

@@ -59,7 +59,8 @@ def describe(entry: Any) -> str:
 def read_config(path: Path) -> Space:
     """The ``[space]`` table of a TOML file. Every mistake in it is reported at once."""
     try:
-        document = tomllib.loads(decode(path.read_bytes())[0].replace("\r\n", "\n").replace("\r", "\n"))
+        text = decode(path.read_bytes())[0].replace("\u00a0", " ")  # As pasted from a web page.
+        document = tomllib.loads("\n".join(text.splitlines()) + "\n")
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path after --config.") from None
     except tomllib.TOMLDecodeError as error:

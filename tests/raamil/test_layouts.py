@@ -67,7 +67,9 @@ def messy(folder):
         (folder / "Images/pat000" / litter).write_bytes(b"litter")
     (folder / "Images/pat001/loop").symlink_to(folder / "Images")
     rows = [f" {name} ;{label.lower() if number < 2 else label} " for name, label, number in reversed(PATIENTS)]
-    (folder / "Labels.CSV").write_bytes("\r\n".join(["Our cases", "", "Patient ID;Diagnosis", *rows]).encode("utf-16"))
+    (folder / "Labels.CSV").write_bytes(
+        "\r\n".join(["Our cases", "", "Patient ID;Diagnosis", *rows, "Total;14"]).encode("utf-16")
+    )
     return Source(folder)
 
 

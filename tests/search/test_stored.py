@@ -1,0 +1,44 @@
+"""What an earlier release stored must open, whole. The archives are never made again.
+
+Each holds a working folder: the test cohort, the tiny encoder, its cache, a finished study of ten
+trials with one look, and ``expected.csv``, which ``search.predict`` wrote at the time.
+"""
+
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.cohorts import read_table
+from tests.processes import run
+from tests.stores import Store
+
+MODEL = "models:/raamil-cohort/1"
+LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict(m.input_example).iloc[0].patient_id)"
+
+
+@pytest.mark.parametrize("name", ["format-1"])
+def test_a_stored_study_opens_predicts_and_goes_on(name, tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "stored" / f"{name}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    cache = {"RAAMIL_CACHE": str(tmp_path / "cache")}
+    assert "Hold-out, look 1, version 1, 8 patients" in run(tmp_path, "run", "--study", "cohort", **cache).out
+    store = Store(tmp_path)
+    store.assert_finished(10)
+    assert "--again" in run(tmp_path, "evaluate", "--study", "cohort", code=2).err
+
+    run(tmp_path, "predict", MODEL, "cohort", "--out", "now.csv")
+    for then, now in zip(read_table(tmp_path / "expected.csv"), read_table(tmp_path / "now.csv"), strict=True):
+        for column, value in then.items():
+            if column.startswith("p_"):
+                assert float(now[column]) == pytest.approx(float(value), abs=1e-3)
+        assert (now["patient_id"], now["trained_on"]) == (then["patient_id"], then["trained_on"])
+    assert subprocess.check_output([sys.executable, "-c", LOAD], cwd=tmp_path, text=True) == "synthetic-example\n"
+
+    assert "Encoded 0 images" in run(tmp_path, "run", "--study", "cohort", "--trials", 11, "--workers", 1, **cache).err
+    assert (len(store.runs("trial")), store.looks()) == (11, ["1"])
+    run(tmp_path, "evaluate", "--study", "cohort", "--again")
+    assert store.looks() == ["1", "2"]
+    assert len(store.table(store.runs("holdout")[1], "baselines/vanilla.csv")) == 8
