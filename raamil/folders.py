@@ -1,11 +1,13 @@
 """Finding the image files on disk, and grouping them under the names that a table may use."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
 
 from raamil.errors import InputError, listed
 from raamil.images import SUFFIXES, UNSUPPORTED_SUFFIXES, WHOLE_SLIDE_SUFFIXES
@@ -27,7 +29,10 @@ def entries(folder: Path) -> list[Path]:
 
 
 def is_picture(path: Path) -> bool:
-    return path.suffix.lower() in _PICTURES and not path.is_dir()
+    """A link to nowhere counts too: it may be a slide on a drive that is not mounted."""
+    if path.suffix.lower() in _PICTURES:
+        return not path.is_dir()
+    return path.is_symlink() and not path.exists()
 
 
 def pictures_below(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
@@ -58,6 +63,14 @@ def by_folder(root: Path) -> Groups:
     return {name_of(path): pictures_below(path) for path in entries(root) if path.is_dir()}
 
 
+def one_level_down(root: Path) -> Groups:
+    groups: Groups = defaultdict(list)
+    for parent in filter(Path.is_dir, entries(root)):
+        for name, paths in by_folder(image_root(parent)).items():
+            groups[name] += paths
+    return dict(groups)
+
+
 def by_pattern(root: Path, pattern: str) -> tuple[Groups, list[str]]:
     """Group by the regex's ``patient`` group, first group or whole match in each file's name."""
     try:
@@ -76,6 +89,36 @@ def by_pattern(root: Path, pattern: str) -> tuple[Groups, list[str]]:
     advice = "Change the pattern, or move those files away."
     errors = [f"{root}: --id-pattern '{pattern}' finds no patient in {listed(unmatched)}. {advice}"]
     return dict(groups), errors if unmatched else []
+
+
+class PathFinder:
+    """Finds the file or folder that a table's path means, even if it was written on another computer."""
+
+    def __init__(self, root: Path, bases: list[Path]) -> None:
+        self.root, self._bases = root, bases
+
+    @cached_property
+    def _loose(self) -> dict[str, list[Path]]:
+        """The pictures, by their paths in lower case, with and without the suffix."""
+        found = defaultdict(list)
+        for path in pictures_below(self.root):
+            for form in (path, path.with_suffix("")):
+                found[os.path.normpath(form).casefold()].append(path)
+        return found
+
+    def find(self, text: str, *owners: str) -> Path | None:
+        """``owners`` are folders below the root to look in first."""
+        written = PureWindowsPath(text)  # It takes both kinds of slash.
+        tails = [written.as_posix()]
+        if written.anchor:  # The cohort may have moved since: try ever shorter ends of the path.
+            tails += ["/".join(written.parts[start:]) for start in range(1, len(written.parts))]
+        for tail in tails:
+            for base in [*(self.root / owner for owner in owners if owner), *self._bases]:
+                if os.path.exists(base / tail):  # noqa: PTH110  (Path.exists raises on too long a name)
+                    return base / tail
+                if len(alike := self._loose.get(os.path.normpath(base / tail).casefold(), [])) == 1:
+                    return alike[0]
+        return None
 
 
 class NameMatcher:

@@ -58,12 +58,21 @@ def _decode(file: BinaryIO, name: str) -> Image.Image:
     if _is_stack(image):
         raise InputError(f"{name} holds {_pages(image)} planes. Save each plane that you want as its own file.")
     image.load()
+    if image.format == "JPEG" and _ends_in_zeros(file):
+        raise OSError("it was only partly copied")
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_8_bit(image, tags, name)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _ends_in_zeros(file: BinaryIO) -> bool:
+    """An interrupted copy can leave a full-size JPEG with no end marker, which decodes without complaint."""
+    file.seek(0)
+    content = file.read()
+    return content.endswith(bytes(16)) and content.rfind(b"\xff\xd9") < content.rfind(b"\xff\xda")
 
 
 def _pages(image: Image.Image) -> int:

@@ -1,5 +1,6 @@
 """Finding the header and the columns of a label table."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,15 +9,16 @@ from raamil.spreadsheets import Sheet, read_sheets
 
 # Headers are compared in lower case, without spaces or punctuation. An earlier spelling wins.
 _SPELLINGS = {
-    "patient": "patientid patient caseid case subjectid subject participantid participant patientno "
-    "patientnumber caseno casenumber patid ptid pid id sampleid sample",
+    "patient": "patientid patient patientcode patientname caseid case subjectid subject participantid "
+    "participant patientno patientnumber caseno casenumber patid ptid pid id sampleid sample",
     "label": "label labels diagnosis class classlabel finaldiagnosis dx category target groundtruth",
     "slide": "slideid slide slidename",
     "path": "path imagepath filepath imgpath relativepath file filename imagefile imagename image img",
     "site": "site siteid centre center hospital institution",
-    "split": "split partition subset",
-    "fold": "fold cvfold kfold",
+    "split": "split datasplit partition subset splittraintest traintest",
+    "fold": "fold cvfold kfold foldid foldno foldnumber",
 }
+_Body = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class LabelTable:
     rows: list[Row] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    holds_predictions: bool = False
+    """Whether it is raamil's own output, which is never taken for the truth unasked."""
 
     def at(self, *rows: Row) -> str:
         """Where rows are, as a message begins."""
@@ -60,7 +64,7 @@ def read_label_table(
     if not found:
         raise InputError(_no_header(path, sheets, id_column, label_column))
     sheet, start = found[0]
-    table = LabelTable(path)
+    table = LabelTable(path, holds_predictions=sheet.rows[start][1][:3] == ["patient_id", "label", "prediction"])
     if others := [other.name for other, _ in found[1:] if other.name]:
         table.warnings.append(f'{path}: only the sheet "{sheet.name}" was read, and not {listed(others)}.')
     if sheet.note:
@@ -106,6 +110,8 @@ def _read_rows(table: LabelTable, sheet: Sheet, start: int, spellings: dict[str,
             f"{table.path} has no patient column, so each slide counts as a patient. If someone has two "
             "slides, add a patient_id column, or they may land on both sides of the split."
         )
+    _use_sample_ids(columns, body)
+    _warn_of_unused_columns(table, header, body, columns)
     for role, flag in (("patient", "--id-column"), ("label", "--label-column")):
         first, *others = columns.get(role, [0])
         for other in others:
@@ -126,6 +132,37 @@ def _read_rows(table: LabelTable, sheet: Sheet, start: int, spellings: dict[str,
             table.rows.append(Row(number, **{role: cells[found[0]] for role, found in columns.items()}))
     if not body:
         table.errors.append(f"{table.path} has a header and no rows. Add a row for each patient.")
+
+
+def _finer(body: _Body, column: int, than: int) -> bool:
+    """Whether a column's values divide another's into more groups, as samples do patients."""
+    fine, coarse = {cells[column] for _, cells in body}, {cells[than] for _, cells in body}
+    return len({(cells[column], cells[than]) for _, cells in body}) == len(fine) > len(coarse) > 1
+
+
+def _use_sample_ids(columns: dict[str, list[int]], body: _Body) -> None:
+    """A second id column with several values for one patient does the work of a slide column."""
+    first, *others = columns["patient"]
+    if "slide" not in columns and (samples := [other for other in others if _finer(body, other, than=first)]):
+        columns["slide"] = samples[:1]
+        columns["patient"].remove(samples[0])
+
+
+def _warn_of_unused_columns(table: LabelTable, header: list[str], body: _Body, columns: dict[str, list[int]]) -> None:
+    for index, name in enumerate(header):
+        if any(index == found[0] for found in columns.values()):
+            continue
+        values, where = {cells[index].casefold() for _, cells in body} - {""}, f'{table.path}: the column "{name}"'
+        if _plain(name) in _SPELLINGS["patient"].split() and _finer(body, columns["patient"][0], than=index):
+            table.warnings.append(
+                f"{where} groups the ids that were read, so one person may be on both sides of the split."
+            )
+        elif re.search("split|fold", _plain(name)) or {"train", "test"} <= values:
+            table.warnings.append(f'{where} is not used. For it to be honoured, name it "split" or "fold".')
+        elif values and not name and index - 1 in columns.get("label", [])[:1]:
+            table.warnings.append(
+                f"{table.path} has unnamed cells beside the labels. If they belong to them, quote the labels."
+            )
 
 
 def _no_header(path: Path, sheets: list[Sheet], id_column: str | None, label_column: str | None) -> str:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,9 +16,14 @@ _MISSING = {"na", "n/a", "#n/a", "nan", "null", "?", "-", "unknown", "#ref!", "#
 
 def list_cohort(source: Source) -> Cohort:
     """Labelled patients, from a table or from ``<label>/<patient>/`` folders."""
-    table = _find_table(source, need_labels=True)
-    listing = _from_class_folders(source) if table is None else table_layouts.join(source, table, need_labels=True)
-    return _tidied(listing, source)
+    table, unread = _find_table(source, need_labels=True)
+    if table is not None:
+        return _tidied(table_layouts.join(source, table, need_labels=True), source)
+    cohort = _from_class_folders(source)
+    notes = tuple(f"This was not used as the label table: {reason}" for reason in unread)
+    if sides := [name for name in cohort.classes if class_key(name) in table_layouts.SIDES]:
+        notes += (f"{source.data}: the folders {listed(sides)} count as classes. For a split, use a label table.",)
+    return _tidied(replace(cohort, warnings=(*notes, *cohort.warnings)), source)
 
 
 def list_patients(source: Source, classes: Sequence[str], *, one_patient: bool = False) -> Cohort:
@@ -27,53 +31,63 @@ def list_patients(source: Source, classes: Sequence[str], *, one_patient: bool =
     data = source.data
     if data.is_file():
         return Cohort((Patient(data.stem, paths=(data,)),))
-    root = folders.image_root(data)
-    if not one_patient and (table := _find_table(source, need_labels=False)):
-        return _tidied(table_layouts.join(source, table, need_labels=False), source)
+    if not one_patient and (table := _find_table(source, need_labels=False)[0]):
+        cohort = table_layouts.join(source, table, need_labels=False)
+        named = source.labels or table.path.stem.lower() == "labels"
+        if named or any(patient.label and patient.paths for patient in cohort.patients):  # Else it is a sidecar.
+            return _tidied(cohort, source)
 
+    root = folders.image_root(data)
     groups, faults, warnings = folders.by_folder(root), list[str](), []
     loose = [path for path in folders.entries(root) if folders.is_picture(path)]
-    if groups and not one_patient and {class_key(name) for name in groups} <= set(map(class_key, classes)):
+    known = set(map(class_key, classes))
+    if not one_patient and 0 < len(groups) <= 2 * sum(class_key(name) in known for name in groups):
         by_class = _from_class_folders(source)
         if by_class.patients:
             return _tidied(by_class, source)
+        warnings.append(f"{root}: the folders are named after classes, but each was read as one patient.")
     if source.id_pattern and not one_patient:
         groups, faults = folders.by_pattern(root, source.id_pattern)
     elif one_patient or len(loose) >= len(groups):
-        if groups and not one_patient:
-            warnings.append(f"{root} holds both images and folders. All were read as one patient's.")
+        if folders.by_folder(data).keys() - {root.name} and not one_patient:
+            warnings.append(f"{data} holds both images and folders. All were read as one patient's.")
         groups = {folders.name_of(data.resolve()): folders.pictures_below(data)}
     elif loose:
         warnings.append(f"{root}: {listed(path.name for path in loose)} lie in no patient's folder, and are left out.")
+    if deep := [name for name, paths in groups.items() if len({path.parent for path in paths}) > 1]:
+        warnings.append(f"{listed(deep)}: the images of several folders were pooled as one patient's.")
     patients = tuple(_patient(name, "", paths, root) for name, paths in sorted(groups.items()))
     return Cohort(patients, tuple(faults), tuple(warnings))
 
 
-def _find_table(source: Source, *, need_labels: bool) -> LabelTable | None:
-    """``--labels``, else a file named ``labels``, else the folder's only table of labels."""
+def _find_table(source: Source, *, need_labels: bool) -> tuple[LabelTable | None, list[str]]:
+    """``--labels``, else a file named ``labels``, else the only table of labels; and why others are none."""
 
     def read(path: Path, need_labels: bool) -> LabelTable:
         return read_label_table(
             path, id_column=source.id_column, label_column=source.label_column, need_labels=need_labels
         )
 
-    files = [path for path in folders.entries(source.data) if path.suffix.lower() in _TABLE_SUFFIXES]
+    places = dict.fromkeys([source.data, folders.image_root(source.data)])
+    files = [path for place in places for path in folders.entries(place) if path.suffix.lower() in _TABLE_SUFFIXES]
     if source.labels is not None:
-        return read(source.labels, need_labels)
-    if named := [path for path in files if path.stem.lower() == "labels"]:
+        return read(source.labels, need_labels), []
+    if named := [path for path in files if path.stem.lower() == "labels" and path.suffix.lower() != ".txt"]:
         table = read(named[0], need_labels)
         if others := [path.name for path in named[1:]]:
             table.warnings.append(f"{named[0]} was read, and not {listed(others)}. --labels chooses another.")
-        return table
-    tables = []
+        return table, []
+    tables, unread = [], []
     for path in files:
-        with suppress(InputError):  # A README or a sidecar.
+        try:
             tables.append(read(path, True))
-    if len(tables) > 1:
+        except InputError as error:
+            unread += [str(error)] if path.suffix.lower() != ".txt" else []  # That one is likely a README.
+    tables = [table for table in tables if not table.holds_predictions]
+    if len(tables) > 1 and need_labels:
         names = listed(table.path.name for table in tables)
         raise InputError(f"{source.data} holds several label tables: {names}. Choose one with --labels.")
-    # A table of our own predictions has these columns too, and is no source of truth.
-    return tables[0] if tables and not tables[0].path.name.startswith("predictions") else None
+    return (tables[0] if len(tables) == 1 else None), unread[:3]
 
 
 def _from_class_folders(source: Source) -> Cohort:
@@ -88,8 +102,8 @@ def _from_class_folders(source: Source) -> Cohort:
             groups, unmatched = folders.by_pattern(entry, source.id_pattern)
             faults += unmatched
         else:
-            groups = folders.by_folder(entry)
-            loose += filter(folders.is_picture, folders.entries(entry))
+            groups = folders.by_folder(folders.image_root(entry))
+            loose += filter(folders.is_picture, folders.entries(folders.image_root(entry)))
         for name, paths in groups.items():
             homes[name].append((entry, paths))
     if not homes:
@@ -109,8 +123,6 @@ def _from_class_folders(source: Source) -> Cohort:
             patient = replace(patient, label="", problems=(problem,))
         patients.append(patient)
     warnings = [f"{root}: {listed(loose)} lie in no patient's folder, and are left out."] if loose else []
-    if unread := [path.name for path in folders.entries(source.data) if path.suffix.lower() in _TABLE_SUFFIXES[:-1]]:
-        warnings.append(f"{source.data}: the labels come from the folders' names, not from {listed(unread)}.")
     return Cohort(tuple(patients), tuple(faults), tuple(warnings))
 
 
@@ -136,6 +148,11 @@ def _tidied(cohort: Cohort, source: Source) -> Cohort:
                 warnings.append(f'{where}: {quoted} differ only in case or spacing, and are one {column}, "{name}".')
             if column == "label" and key in _MISSING:
                 warnings.append(f'{where}: "{name}" counts as a class. If it means no diagnosis, remove its rows.')
+    alike = defaultdict(list)
+    for patient in patients:
+        alike[class_key(patient.id)].append(f'"{patient.id}"')
+    if twins := [" and ".join(names) for names in alike.values() if len(names) > 1]:
+        warnings.append(f"{where}: {listed(twins)} count as different patients. Spell one person's id one way.")
     respelled = (
         replace(p, label=chosen["label", class_key(p.label)], site=chosen["site", class_key(p.site)]) for p in patients
     )

@@ -45,7 +45,7 @@ class Figures:
     """True classes down, predicted classes across."""
 
 
-def wilson(share: float, count: int) -> Estimate:
+def wilson(share: float, count: float) -> Estimate:
     """Wilson's score interval for a proportion, which keeps its width at 0 and at 1."""
     if count == 0 or math.isnan(share):
         return Estimate()
@@ -74,7 +74,7 @@ def evaluate(truth: np.ndarray, probabilities: np.ndarray) -> Figures:
     count, confusion = len(truth), confusion_matrix(truth, probabilities)
     overall, roc, pr = _resampled(truth, probabilities)
 
-    def estimate(values: np.ndarray, patients: int) -> Estimate:
+    def estimate(values: np.ndarray, patients: float) -> Estimate:
         return widened(wilson(float(values[0]), patients), values[1:])
 
     def proportion(hits: int, patients: int) -> Estimate:
@@ -93,7 +93,10 @@ def evaluate(truth: np.ndarray, probabilities: np.ndarray) -> Figures:
                 pr_auc=estimate(pr[label], support),
             )
         )
-    estimates = {name: estimate(values, count) for name, values in overall.items()}
+    # A ROC-AUC is only as sure as its smaller side, and a weighted mean of them as this many patients.
+    sizes = confusion.sum(axis=1)
+    effective = {"roc_auc": 1 / ((sizes / count) ** 2 / np.minimum(sizes, count - sizes).clip(1)).sum()}
+    estimates = {name: estimate(values, effective.get(name, count)) for name, values in overall.items()}
     return Figures(estimates | {"accuracy": proportion(confusion.trace(), count)}, tuple(classes), confusion)
 
 

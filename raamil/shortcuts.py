@@ -8,6 +8,8 @@ import numpy as np
 from raamil.cohort import Patient
 
 _SHUFFLES = 199
+_SITES = 50
+"""The rarer sites count as one, so that the check stays linear in the patients."""
 
 
 def shortcut_warnings(patients: Sequence[Patient]) -> list[str]:
@@ -17,7 +19,7 @@ def shortcut_warnings(patients: Sequence[Patient]) -> list[str]:
     classes, truth = np.unique([patient.label for patient in patients], return_inverse=True)
     if len(classes) < 2:
         return []
-    sites = sorted({patient.site for patient in patients})
+    sites = [site for site, _ in Counter(patient.site for patient in patients).most_common(_SITES)]
     clues = {
         "site": [[patient.site == site for site in sites] for patient in patients],
         "bag size": [[np.log(len(patient.images))] for patient in patients],

@@ -26,6 +26,9 @@ def draw_split(cohort: Cohort, seed: int, remembered: Places | None = None) -> S
 
     Patients are dealt in the order of a hash of the seed and their id, so row order decides nothing.
     """
+    if len(cohort.classes) > max(20, len(cohort.patients) / FOLDS):
+        many = f"{len(cohort.classes)} classes are too many for {len(cohort.patients)} patients. Check --label-column."
+        return Split({patient.id: 0 for patient in cohort.patients}, (many,), ())
     patients = sorted((p for p in cohort.patients if p.label), key=lambda p: fingerprint([seed, p.id]))
     sides, folds, warnings = _given(patients, remembered or {})
     _deal_sides(patients, sides)
@@ -51,6 +54,8 @@ def _given(patients: list[Patient], remembered: Places) -> tuple[dict[str, str],
         warnings.append(
             f"With no split column, the {len(patients) - len(own_folds)} patients in no fold are the hold-out."
         )
+    elif own_folds:
+        warnings.append("With no split column and everyone in a fold, a fifth leave their folds for the hold-out.")
     if moved := sum(sides.get(name, side) != side for name, side in own_sides.items()):
         warnings.append(f"The table moves {moved} patients from the side that they had in an earlier study.")
     return sides | own_sides, folds | own_folds, warnings

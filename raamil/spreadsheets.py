@@ -44,7 +44,7 @@ def read_sheets(path: Path) -> Iterator[Sheet]:
         yield from _workbook(path, content)
         return
     text, note = decode(content)
-    for separator in ",;\t|: ":
+    for separator in [mark for mark in ",;\t|:" if mark in text] or " ":
         yield _separated(text.rstrip("\x1a\x00"), separator, note)
 
 
@@ -64,7 +64,8 @@ def decode(content: bytes) -> tuple[str, str | None]:
     # Detection is poor on short Western text, so it is kept for whole words of foreign bytes.
     if re.search(rb"[\x80-\xff]{3}", content):
         guess = from_bytes(content, cp_isolation=_WINDOWS_ENCODINGS).best()
-        encoding = encoding if guess is None else guess.encoding
+        cyrillic = not re.search(rb"[\x80-\xa7\xa9-\xb7\xb9-\xbf]", content)
+        encoding = guess.encoding if guess else "cp1251" if cyrillic else encoding
     note = f"is not UTF-8, and was read as {encoding}. If names look wrong, save it as CSV UTF-8."
     return content.decode(encoding, "replace"), note
 
@@ -91,15 +92,25 @@ def _workbook(path: Path, content: bytes) -> Iterator[Sheet]:
 
     try:
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions that go unread.
-            workbook = load_workbook(io.BytesIO(content), data_only=True)
+            workbook, typed = (load_workbook(io.BytesIO(content), data_only=only) for only in (True, False))
     except Exception as error:  # Zip, XML and openpyxl's own errors all mean the same here.
         raise InputError(f"{path} is not a readable XLSX workbook ({error}). Save it again, or as CSV.") from None
     for sheet in sorted(workbook.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
-        rows = [[_cell(value) for value in row] for row in sheet.iter_rows(values_only=True)]
+        # The stored cells alone: iterating over rows would make a million of them for one formatted far below.
+        # A formula that no spreadsheet has worked out yet stays the text that it is.
+        cells = {}
+        for place, written in typed[sheet.title]._cells.items():
+            result = sheet.cell(*place)
+            if text := _cell(written.value if result.value is None and result.data_type == "n" else result.value):
+                cells[place] = text
+        last_row, last_column = (max((place[axis] for place in cells), default=0) for axis in (0, 1))
         for merged in sheet.merged_cells.ranges:  # A cell merged down several rows speaks for them all.
-            for row in rows[merged.min_row : merged.max_row]:
-                row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
-        yield Sheet(sheet.title, [(number, row) for number, row in enumerate(rows, 1) if any(row)])
+            if text := cells.get((merged.min_row, merged.min_col), ""):
+                cells |= {
+                    (row, merged.min_col): text for row in range(merged.min_row, min(merged.max_row, last_row) + 1)
+                }
+        numbers = sorted({row for row, _ in cells})
+        yield Sheet(sheet.title, [(n, [cells.get((n, c), "") for c in range(1, last_column + 1)]) for n in numbers])
 
 
 def _cell(value: object) -> str:

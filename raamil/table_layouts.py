@@ -2,15 +2,16 @@
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from raamil import folders
 from raamil.cohort import DEVELOPMENT, FOLDS, HOLDOUT, Cohort, Patient, Source, class_key
 from raamil.errors import listed
+from raamil.images import SUFFIXES
 from raamil.label_table import LabelTable, Row
 
-_SIDES = {
+SIDES = {
     **dict.fromkeys(["development", "dev", "train", "training", "val", "valid", "validation", "cv"], DEVELOPMENT),
     **dict.fromkeys(["holdout", "hold-out", "hold_out", "heldout", "held-out", "test", "testing"], HOLDOUT),
 }
@@ -36,26 +37,21 @@ def join(source: Source, table: LabelTable, *, need_labels: bool) -> Cohort:
     for row in table.rows:
         if not row.patient and (row.label or row.slide or row.path):
             errors.append(f"{table.at(row)}: the patient id is blank. Fill it in, or remove the row.")
-    rows = [row for row in table.rows if row.patient]
+    rows = [row if need_labels else replace(row, split="", fold="") for row in table.rows if row.patient]
 
     names = folders.NameMatcher(groups)
     if rows and rows[-1].patient.casefold().strip(":") in _TOTALS and not names.fits(rows[-1].patient):
         warnings.append(f"{table.at(rows.pop())} was taken for a row of totals, and passed over.")
-    by_patient = sum(bool(names.fits(name)) for name in {row.patient for row in rows})
-    by_slide = sum(bool(names.fits(name)) for name in {row.slide for row in rows} if name)
-    bases = [source.data, root, table.path.parent]
-    if any(row.path and (not (by_patient or by_slide) or _locate(row, root, bases)) for row in rows):
-        drafts = _from_paths(table, rows, root, bases)
-    else:
-        column = "slide" if by_slide >= max(by_patient, 1) else "patient"
-        drafts = _from_groups(table, rows, groups, column, root, warnings)
+    if groups and not source.id_pattern and not (_matches(rows, "patient", names) or _matches(rows, "slide", names)):
+        groups = folders.one_level_down(root) or groups  # Such as <label>/<patient>/, or train/<patient>/.
+    drafts = _drafts(source, table, rows, groups, errors, warnings)
 
     used = {os.path.normpath(path.absolute()) for draft in drafts.values() for path in draft.paths}
     left = [path for path in folders.pictures_below(root) if os.path.normpath(path.absolute()) not in used]
     spare = set(left)
     rowless = {name: paths for name, paths in groups.items() if paths and spare.issuperset(paths)}
     spare.difference_update(*rowless.values())
-    first_fold = 1 if {class_key(row.fold) for row in rows} - {""} == {str(n + 1) for n in range(FOLDS)} else 0
+    first_fold = 1 if {_fold_key(row.fold) for row in rows} - {""} == {str(n + 1) for n in range(FOLDS)} else 0
     if first_fold:
         warnings.append(f"{table.path}: folds 1 to {FOLDS} were read as folds 0 to {FOLDS - 1}.")
     patients = [_patient(table, name, draft, first_fold, need_labels) for name, draft in drafts.items()]
@@ -68,23 +64,41 @@ def join(source: Source, table: LabelTable, *, need_labels: bool) -> Cohort:
     return Cohort(tuple(patients), tuple(errors), tuple(warnings))
 
 
-def _locate(row: Row, root: Path, bases: list[Path]) -> Path | None:
-    written = row.path.replace("\\", "/")
-    places = (base / written for base in [root / row.patient, root / row.slide, *bases])
-    # os.path answers False for a name that is too long, where Path.exists raises.
-    return next((place for place in places if os.path.exists(place)), None)  # noqa: PTH110
+def _matches(rows: list[Row], column: str, names: folders.NameMatcher) -> int:
+    return sum(bool(names.fits(name)) for name in {getattr(row, column) for row in rows} if name)
 
 
-def _from_paths(table: LabelTable, rows: list[Row], root: Path, bases: list[Path]) -> dict[str, _Draft]:
+def _drafts(
+    source: Source, table: LabelTable, rows: list[Row], groups: folders.Groups, errors: list[str], warnings: list[str]
+) -> dict[str, _Draft]:
+    """Find each row's images through its path, else its slide, else its patient."""
+    root, names = folders.image_root(source.data), folders.NameMatcher(groups)
+    finder = folders.PathFinder(root, [source.data, root, table.path.parent])
+    if any(
+        row.path and (Path(row.path).suffix.lower() in SUFFIXES or finder.find(row.path, row.patient)) for row in rows
+    ):
+        return _from_paths(table, rows, finder)
+    if any(row.slide and os.path.isdir(root / row.patient / row.slide) for row in rows):  # noqa: PTH112
+        return _from_paths(table, [replace(row, path=f"{row.patient}/{row.slide or '?'}") for row in rows], finder)
+    by_patient, by_slide = _matches(rows, "patient", names), _matches(rows, "slide", names)
+    if by_slide == by_patient > 0 and any(row.slide != row.patient for row in rows):
+        errors.append(
+            f"{table.path}: the names in {root} fit both the patient and the slide column, which differ. "
+            "Remove the column that they do not stand for."
+        )
+    return _from_groups(table, rows, groups, "slide" if by_slide > by_patient else "patient", root, warnings)
+
+
+def _from_paths(table: LabelTable, rows: list[Row], finder: folders.PathFinder) -> dict[str, _Draft]:
     drafts: dict[str, _Draft] = defaultdict(_Draft)
     for row in rows:
         draft = drafts[row.patient]
         draft.rows.append(row)
-        place = _locate(row, root, bases) if row.path else None
+        place = finder.find(row.path, row.patient, row.slide) if row.path else None
         if place is None:
             draft.problems.append(
-                f'{table.at(row)}: the image "{row.path}" of patient "{row.patient}" is missing. '
-                f"Give its path from {bases[0]}, or remove the row."
+                f'{table.at(row)}: "{row.path}" of patient "{row.patient}" is not in {finder.root}. '
+                "Correct it, or remove the row."
             )
         else:
             draft.paths.update(dict.fromkeys(folders.pictures_below(place) if place.is_dir() else [place]))
@@ -114,7 +128,7 @@ def _from_groups(
                 "Format the column as text, and write the id in full."
             )
         else:
-            advice = "Add them" if groups else "Give --id-pattern if they are all in that one folder"
+            advice = "Add them" if groups else "Group them in folders or with an --id-pattern that fits"
             owner = "" if column == "patient" else f' of patient "{row.patient}"'
             draft.problems.append(
                 f'{table.at(row)}: {column} "{text}"{owner} has no images in {root}. {advice}, or remove the row.'
@@ -125,13 +139,18 @@ def _from_groups(
     return drafts
 
 
+def _fold_key(text: str) -> str:
+    key = class_key(text).removeprefix("fold").lstrip("_")
+    return "" if key in ("-1", "-", "na", "n/a", "#n/a", "nan", "none") else key
+
+
 def _patient(table: LabelTable, name: str, draft: _Draft, first_fold: int, need_labels: bool) -> Patient:
     problems, values = draft.problems, {}
-    for column in ("label", "site", "split", "fold"):
+    for column in ("label", "split", "fold"):
         distinct: dict[str, Row] = {}
         for row in draft.rows:
             if key := class_key(getattr(row, column)):
-                distinct.setdefault(_SIDES.get(key, key) if column == "split" else key, row)
+                distinct.setdefault(SIDES.get(key, key) if column == "split" else key, row)
         found = [getattr(row, column) for row in distinct.values()]
         values[column] = found[0] if len(found) == 1 else ""
         if len(found) > 1:
@@ -143,15 +162,16 @@ def _patient(table: LabelTable, name: str, draft: _Draft, first_fold: int, need_
         problems.append(f'{table.at(*blank)}: patient "{name}" has a blank label. Fill it in, or remove the row.')
 
     where = f'{table.at(*draft.rows)}: patient "{name}"'
-    side = _SIDES.get(class_key(values["split"]))
-    fold = {str(n + first_fold): n for n in range(FOLDS)}.get(class_key(values["fold"]))
+    side = SIDES.get(class_key(values["split"]))
+    fold = {str(n + first_fold): n for n in range(FOLDS)}.get(_fold_key(values["fold"]))
     if values["split"] and side is None:
         problems.append(f'{where} has the split "{values["split"]}". Write {DEVELOPMENT} or {HOLDOUT}.')
-    if fold is None and class_key(values["fold"]) not in ("", "-1", "na", "nan"):
+    if fold is None and _fold_key(values["fold"]):
         problems.append(f'{where} has the fold "{values["fold"]}". Number the folds 0 to {FOLDS - 1}.')
     if fold is not None and side == HOLDOUT:
         problems.append(f"{where} is in the hold-out and in a fold. Leave a hold-out patient's fold blank.")
     if not draft.paths and not problems:
         problems.append(f"{where} has no images. Add them, or remove the row.")
     label = " ".join(values["label"].split())
-    return Patient(name, label, values["site"], side, fold, tuple(draft.paths), problems=tuple(problems))
+    site = " + ".join(sorted({class_key(row.site): row.site for row in draft.rows if row.site}.values()))
+    return Patient(name, label, site, side, fold, tuple(draft.paths), problems=tuple(problems))

@@ -1,6 +1,7 @@
 """The baselines, trained on the study's own folds before the hold-out is opened."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -15,11 +16,11 @@ from raamil.folds import Diverged, FoldJob
 from raamil.optimism import Validation
 from search import console
 from search.executors import FoldQueue, Outcome
-from search.fold_runs import EPOCHS, WEIGHTS, Jobs, finished_folds, log_cross_validation, log_fold
+from search.fold_runs import WEIGHTS, Jobs, finished_folds, log_cross_validation, log_fold
 from search.study import Study
-from search.tracking import checksum
+from search.summary import Summary
+from search.tracking import DamagedArtifact, checksum
 from search.trials import Trial
-from search.winner import restored
 
 _LINEAR = {"logistic": fit_logistic, "majority": fit_majority}
 _ABLATES = "ablation_of_trial"
@@ -39,10 +40,10 @@ def train_baselines(
     truth, folds = np.array([bag.label for bag in jobs.bags]), np.array([bag.fold for bag in jobs.bags])
     for name, fit in _LINEAR.items():
         run = _find(study, name, winner.number) or study.start("baseline", name, {"model": name})
-        finished = run.info.status == "FINISHED"
-        model = _linear(study, run) if finished else fit(features, truth, folds)
+        stored = _linear(study, run)
+        model = stored or fit(features, truth, folds)
         by_fold = [everyone[folds == fold] for fold, everyone in enumerate(model.by_fold(features))]
-        if not finished:
+        if stored is None:
             study.tracker.reopen(run)
             study.tracker.put(run, {WEIGHTS: model.to_bytes()})
             study.tracker.log(run, tags={f"sha256.{WEIGHTS}": checksum(model.to_bytes())})
@@ -61,18 +62,14 @@ def _train_vanilla(study: Study, winner: Trial, jobs: Jobs, queue: FoldQueue) ->
     run = run or study.start("baseline", "vanilla", {"model": "vanilla", _ABLATES: winner.number})
     if run.info.status == "FAILED":
         return None
-    folds = finished_folds(study)[run.info.run_id]
-    if run.info.status == "FINISHED":
-        for fold in folds.values():
-            if not fold.intact(WEIGHTS, EPOCHS):
-                restored(fold, settings, jobs, queue)
+    folds = {number: fold for number, fold in finished_folds(study)[run.info.run_id].items() if fold.keep_if_intact()}
+    if run.info.status == "FINISHED" and len(folds) == FOLDS:
         return run, [folds[fold].validation() for fold in range(FOLDS)]
 
     console.say(f"Training vanilla MIL with the settings of trial {winner.number}.")
     params, failures = asdict(settings) | {"seed": study.plan.seed}, list[str]()
     tracker.reopen(run)
     tracker.log(run, params=params)
-    folds = {number: fold for number, fold in folds.items() if fold.keep_if_intact()}
 
     def on_fold(job: FoldJob, outcome: Outcome) -> None:
         if isinstance(outcome, Diverged):
@@ -95,21 +92,35 @@ def _train_vanilla(study: Study, winner: Trial, jobs: Jobs, queue: FoldQueue) ->
     return run, [folds[fold].validation() for fold in range(FOLDS)]
 
 
-def baseline_predictors(study: Study, trial: int, champion: Ensemble) -> dict[str, Predictor]:
-    """The baselines that were fixed with this trial's model. Like it, each averages its five folds."""
+def _stored(study: Study, name: str, trial: int) -> LinearBaseline | list[bytes] | None:
+    """A finished baseline's weights, or ``None`` if any are missing or damaged."""
+    run = _find(study, name, trial)
+    if run is None or run.info.status != "FINISHED":
+        return None
+    if name in _LINEAR:
+        return _linear(study, run)
+    folds = finished_folds(study)[run.info.run_id]
+    with suppress(KeyError, DamagedArtifact):
+        return [folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
+    return None
+
+
+def baselines_intact(study: Study, summary: Summary) -> bool:
+    return all(_stored(study, row.model, summary.trial) for row in summary.rows[1:])
+
+
+def baseline_predictors(study: Study, summary: Summary, champion: Ensemble) -> dict[str, Predictor]:
+    """The baselines that were fixed with this model. Like it, each averages its five folds."""
     predictors: dict[str, Predictor] = {}
-    for name in ("vanilla", *_LINEAR):
-        run = _find(study, name, trial)
-        if run is None or run.info.status != "FINISHED":
-            continue
-        if name in _LINEAR:
-            predictors[name] = partial(_predict_linear, _linear(study, run))
-        elif len(folds := finished_folds(study)[run.info.run_id]) == FOLDS:
-            checkpoints = [folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
-            settings = replace(champion.settings, model="vanilla")
-            predictors[name] = partial(
-                _predict_mil, Ensemble(champion.encoder, settings, champion.classes, checkpoints)
-            )
+    for name in (row.model for row in summary.rows[1:]):
+        weights = _stored(study, name, summary.trial)
+        if weights is None:
+            raise DamagedArtifact(f"The {name} baseline's weights are missing or damaged. search.run restores them.")
+        if isinstance(weights, LinearBaseline):
+            predictors[name] = partial(_predict_linear, weights)
+        else:
+            vanilla = Ensemble(champion.encoder, replace(champion.settings, model="vanilla"), champion.classes, weights)
+            predictors[name] = partial(_predict_mil, vanilla)
     return predictors
 
 
@@ -121,8 +132,11 @@ def _predict_mil(model: Ensemble, tokens: Sequence[Tensor]) -> np.ndarray:
     return np.array(list(model.from_tokens(tokens).probabilities.values()))
 
 
-def _linear(study: Study, run: Run) -> LinearBaseline:
-    return LinearBaseline.from_bytes(study.tracker.get(run, WEIGHTS, run.data.tags[f"sha256.{WEIGHTS}"]))
+def _linear(study: Study, run: Run) -> LinearBaseline | None:
+    if run.info.status == "FINISHED":
+        with suppress(DamagedArtifact):
+            return LinearBaseline.from_bytes(study.tracker.get(run, WEIGHTS, run.data.tags[f"sha256.{WEIGHTS}"]))
+    return None
 
 
 def _find(study: Study, name: str, trial: int) -> Run | None:

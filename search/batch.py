@@ -1,7 +1,6 @@
 """Predicting for a folder of patients, within the hold-out's rules."""
 
 import argparse
-import shlex
 import sys
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from raamil.predictions import PredictionTable
 from search import console
 from search.cli import source_of
 from search.holdout import Record
+from search.intake import outside_closed_holdouts
 from search.registry import downloaded
 from search.tracking import Tracker
 from search.workspace import file_name, local_database, store_exists
@@ -51,7 +51,8 @@ def predict_folder(flags: argparse.Namespace) -> int:
     for warning in cohort.warnings:
         console.warn(warning)
     console.say(f"Patients found in {flags.data}: {len(cohort.patients)} ({listed(p.id for p in cohort.patients)}).")
-    patients = _outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
+    console.say("If that is not how they are grouped, see --one-patient, --id-pattern and --labels.")
+    patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
 
     errors, done = cohort.errors, list[tuple[Patient, Prediction]]()
     with console.progress("Predicting patients") as progress:
@@ -101,17 +102,6 @@ def _load(uri: str, device: str) -> tuple[Ensemble, dict]:
         if error.error_code == "INTERNAL_ERROR" and "Not a proper" not in error.message:
             raise
         raise InputError(f"{uri} was not found ({error.message}). Write it as models:/raamil-STUDY@champion.") from None
-
-
-def _outside_closed_holdouts(patients: list[Patient], record: Record, study_id: str) -> list[Patient]:
-    closed = {patient.id: record.closed_in(patient.marks, study_id) for patient in patients}
-    for study in sorted(set(filter(None, closed.values()))):
-        names = [name for name, holder in closed.items() if holder == study]
-        console.say(
-            f'Skipped {len(names)} patients in the hold-out of "{study}", which is still closed: {", ".join(names)}. '
-            f"To open it: python -m search.evaluate --study {shlex.quote(study)}"
-        )
-    return [patient for patient in patients if closed[patient.id] is None]
 
 
 def _predict(ensemble: Ensemble, patient: Patient, heatmaps: Path | None) -> Prediction:

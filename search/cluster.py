@@ -7,6 +7,7 @@ tokens with it.
 
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from raamil.files import write_atomically
 from raamil.folds import FoldJob
 from raamil.tokens import TokenCache
 from search import console
-from search.executors import Lost, Outcome, Task, run_job
+from search.executors import ATTEMPTS, Lost, Outcome, Task, run_job
 
 try:
     import distributed
@@ -41,9 +42,12 @@ class DaskCluster:
         self._running: dict[str, tuple[Task, Any]] = {}
         self._stocked: set[str] = set()
         self._workers: list[str] = []
+        self._failures = Counter[str]()
 
     def _free(self) -> list[str]:
-        return [worker for worker in self._workers if worker not in self._running]
+        # A broken node fails fast and is free again at once, so it would use up every attempt.
+        sound = [worker for worker in self._workers if self._failures[worker] < ATTEMPTS - 1]
+        return [worker for worker in sound or self._workers if worker not in self._running]
 
     def has_room(self) -> bool:
         return bool(self._free())
@@ -85,6 +89,7 @@ class DaskCluster:
             if (outcome := self._outcome(worker, future)) is not None:
                 ended.append((task, outcome))
                 del self._running[worker]
+                self._failures[worker] = self._failures[worker] + 1 if isinstance(outcome, Lost) else 0
                 if isinstance(outcome, Lost):
                     self._stocked.discard(worker)  # Its copy of the tokens is checked before its next job.
         return ended

@@ -13,10 +13,10 @@ from raamil.folds import Diverged, FoldJob
 from search import console
 from search.executors import FoldQueue, Outcome
 from search.fold_runs import Jobs, log_cross_validation, log_fold
-from search.optuna_store import TRIALS_STARTED, OptunaStudy
+from search.optuna_store import OptunaStudy
 from search.pruning import PruningRule
 from search.sampling import distributions, propose
-from search.study import Study
+from search.study import TRIALS_STARTED, Study
 from search.trials import Trial, ranked, start_trial, stored_trials, trial_params
 
 _RULE = PruningRule()

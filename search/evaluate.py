@@ -29,7 +29,7 @@ def _evaluate(flags: argparse.Namespace) -> str:
     from raamil.cohort import Source
     from raamil.demo import demo_cohort
     from search import console
-    from search.holdout import Record, refuse_repeat
+    from search.holdout import Record, finish_look, refuse_repeat
     from search.intake import read_cohort
     from search.looks import external_patients, holdout_patients, take_look
     from search.outcome import describe_outcome
@@ -39,6 +39,14 @@ def _evaluate(flags: argparse.Namespace) -> str:
 
     study = open_study(flags.study)
     require_champion(study)
+    if study.trials_judged < study.trials_started:
+        raise InputError(
+            f'The search of "{flags.study}" is running or was interrupted, and its champion is from before that. '
+            "Finish it with search.run first, so that the look is not spent on an outdated model."
+        )
+    if study.trials_judged < study.request.trials:
+        console.warn(f"The study has run only {study.trials_judged} of its {study.request.trials} trials.")
+    record = Record.read(study.tracker)
     notes: dict[str, object] = {}
     if flags.data is None:
         level = "holdout"
@@ -48,15 +56,16 @@ def _evaluate(flags: argparse.Namespace) -> str:
         cohort = read_cohort(source)
         for warning in cohort.warnings:
             console.warn(warning)
-        patients, left_out = external_patients(study.plan, cohort, source)
+        patients, left_out = external_patients(study.plan, cohort, source, record)
         notes = {"cohort": source.data.resolve().name, "left_out": left_out, "warnings": cohort.warnings}
 
-    record, marks = Record.read(study.tracker), [patient.marks for patient in patients]
+    marks = [patient.marks for patient in patients]
     if not (flags.again or record.unfinished(study.plan, level, marks)):
         refuse_repeat(record, marks)
     with study.at_work():
-        take_look(study, level, patients, again=flags.again, device=flags.device, notes=notes)
+        look = take_look(study, level, patients, again=flags.again, device=flags.device, notes=notes)
         findings = publish_report(study)
+    finish_look(study.tracker, look)
     return describe_outcome(findings)
 
 

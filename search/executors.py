@@ -67,7 +67,7 @@ class FoldQueue:
             else:
                 raise MachineError(
                     f"Fold {task.job.fold} was lost {ATTEMPTS} times: {outcome.reason}\n"
-                    "If memory ran out, use fewer --workers. No trial was used up."
+                    "If memory ran out, use fewer workers. No trial was used up."
                 )
 
     def _dispatch(self) -> None:

@@ -181,9 +181,13 @@ def claim_look(
     return claims[-1]
 
 
-def finish_look(tracker: Tracker, look: Look, figures: dict[str, float]) -> None:
-    """The headline figures go into the record too, where deleting a run cannot take them."""
-    append_entry(tracker, lambda _: {"finished": look.id, "figures": figures})
+def finish_look(tracker: Tracker, look: Look) -> None:
+    """Record the headline figures, where deleting a run cannot take them.
+
+    This comes after the look's report, so that a command stopped before then finishes this look
+    and takes no other.
+    """
+    append_entry(tracker, lambda _: {"finished": look.id, "figures": look.figures})
 
 
 def _flat(patients: Iterable[Marks]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Auditing a cohort and showing its split, for ``search.check`` and the start of ``search.run``."""
+"""Auditing a cohort, and telling the user how it stands with the hold-out record."""
 
 import shlex
 from collections import Counter
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from raamil.audit import audit
-from raamil.cohort import Cohort, Source
+from raamil.cohort import Cohort, Patient, Source
 from raamil.errors import InputError
 from raamil.split import Places, draw_split
 from search import console
@@ -58,7 +58,7 @@ def fresh_test_hint(cohort: Cohort, source: Source, record: "Record | None") -> 
     if record is None or not (studies := record.studies_of(patients)):
         return []
     new = [marks for marks in patients if not (record.scored(marks) or record.studies_of([marks]))]
-    command = shlex.join(["--study", studies[-1].study, *source_flags(source)])
+    command = shlex.join(["--study", studies[-1].study, *_source_flags(source)])
     hint = (
         f'{len(new)} patients are new since the study "{studies[-1].study}". Before any study trains on them, '
         f"they can be a fresh test of its model: python -m search.evaluate {command}"
@@ -66,6 +66,17 @@ def fresh_test_hint(cohort: Cohort, source: Source, record: "Record | None") -> 
     return [hint] if new else []
 
 
-def source_flags(source: Source) -> list[str]:
+def outside_closed_holdouts(patients: list[Patient], record: "Record", study_id: str) -> list[Patient]:
+    closed = {patient.id: record.closed_in(patient.marks, study_id) for patient in patients}
+    for study in sorted(set(filter(None, closed.values()))):
+        names = [name for name, holder in closed.items() if holder == study]
+        console.say(
+            f'Skipped {len(names)} patients in the hold-out of "{study}", which is still closed: {", ".join(names)}. '
+            f"To open it: python -m search.evaluate --study {shlex.quote(study)}"
+        )
+    return [patient for patient in patients if closed[patient.id] is None]
+
+
+def _source_flags(source: Source) -> list[str]:
     given = {name: value for name, value in vars(source).items() if value is not None}
     return [word for name, value in given.items() for word in (f"--{name.replace('_', '-')}", str(value))]

@@ -36,7 +36,8 @@ def append_entry(tracker: Tracker, decide: Callable[[list[Entry]], Entry]) -> No
             entries = _entries(tracker, run)
             content = json.dumps({"format": FORMAT, **decide(entries)}).encode()
             key, name = f"entry.{len(entries)}", checksum(content)
-            tracker.put(run, {f"{name}.json": content})
+            if name not in run.data.params.values():  # A file that the record names is never written again.
+                tracker.put(run, {f"{name}.json": content})
             try:
                 tracker.client.log_param(run.info.run_id, key, name)
                 return

@@ -11,8 +11,8 @@ from raamil.images import read_image
 from raamil.parallel import in_threads
 from search import console
 from search.baseline_runs import baseline_predictors
-from search.holdout import Record, claim_look, finish_look
-from search.intake import refuse_errors
+from search.holdout import Look, Record, claim_look
+from search.intake import outside_closed_holdouts, refuse_errors
 from search.look_runs import Scored, find_look_run, headline, log_look
 from search.plan import Plan
 from search.registry import downloaded, model_uri, require_champion
@@ -39,12 +39,12 @@ def holdout_patients(plan: Plan, cohort: Cohort) -> list[Patient]:
     return patients
 
 
-def external_patients(plan: Plan, cohort: Cohort, source: Source) -> tuple[list[Patient], list[str]]:
-    """The patients whom the study does not know, with the model's class names; and the ids of the rest."""
+def external_patients(plan: Plan, cohort: Cohort, source: Source, record: Record) -> tuple[list[Patient], list[str]]:
+    """The patients to score, with the model's class names; and the ids of those left out."""
     classes = {class_key(name): name for name in plan.classes}
     known = {mark for member in plan.members for mark in member.marks}
     left_out = [patient.id for patient in cohort.patients if not known.isdisjoint(patient.marks)]
-    new = [patient for patient in cohort.patients if known.isdisjoint(patient.marks)]
+    new = outside_closed_holdouts([p for p in cohort.patients if known.isdisjoint(p.marks)], record, plan.id)
     errors = cohort.errors + [
         f'{source.data}: the model has no class "{label}". Use {listed(plan.classes)}, or remove those patients.'
         for label in sorted({patient.label for patient in new if patient.label})
@@ -52,7 +52,7 @@ def external_patients(plan: Plan, cohort: Cohort, source: Source) -> tuple[list[
     ]
     refuse_errors(errors)
     if not new:
-        raise InputError(f'The study "{plan.name}" already knows every patient in {source.data}. Give new ones.')
+        raise InputError(f'The study "{plan.name}" has no new patient to score in {source.data}. Give some.')
     if left_out:
         console.say(f"Left out, since the study knows them: {', '.join(left_out)}")
     return [replace(patient, label=classes[class_key(patient.label)]) for patient in new], left_out
@@ -60,18 +60,19 @@ def external_patients(plan: Plan, cohort: Cohort, source: Source) -> tuple[list[
 
 def take_look(
     study: Study, level: str, patients: Sequence[Patient], *, again: bool, device: str, notes: dict[str, object]
-) -> None:
-    """Finish these patients' interrupted look, under its own number and version, or else claim a new one."""
+) -> Look:
+    """Score for these patients' interrupted look, or else for a new one. The caller gives it to ``finish_look``."""
     plan, tracker = study.plan, study.tracker
     patients = sorted(patients, key=lambda patient: patient.marks)  # The order of the record's lists.
-    marks, record, champion = ([patient.marks for patient in patients], Record.read(tracker), require_champion(study))
-    look = record.unfinished(plan, level, marks)
-    version, trial = (look.version, look.trial) if look else (champion.version, champion.summary.trial)
+    marks = [patient.marks for patient in patients]
+    look = Record.read(tracker).unfinished(plan, level, marks)
+    champion = require_champion(study, look.version if look else None)
+    version, trial = champion.version, champion.summary.trial
 
     # All that can fail without scoring comes before the claim, so that it does not spend a look.
     with downloaded(model_uri(plan.name, version)) as folder:
         ensemble = Ensemble.load(folder, choose_device(device))
-    baselines = baseline_predictors(study, trial, ensemble)
+    baselines = baseline_predictors(study, champion.summary, ensemble)
     look = look or claim_look(tracker, plan, level, marks, version=version, trial=trial, again=again)
 
     run = find_look_run(study, look)
@@ -86,4 +87,4 @@ def take_look(
         with one_thread(), console.progress("Scoring patients") as progress:
             scored = in_threads(score, patients, progress)
         run = log_look(study, look, scored, notes)
-    finish_look(tracker, look, headline(run))
+    return replace(look, figures=headline(run))

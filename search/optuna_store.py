@@ -16,7 +16,6 @@ from search.sqlite_stores import create_once
 from search.study import Study
 from search.workspace import home, sqlite_uri
 
-TRIALS_STARTED = "raamil.trials_started"
 _STORE, _OWNER = "raamil.optuna_store", "raamil.id"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
@@ -59,7 +58,7 @@ def open_optuna_study(study: Study, url: str | None) -> OptunaStudy:
     if url is not None and url.partition("://")[2] == study.tracker.uri.partition("://")[2]:
         raise InputError("--storage is MLflow's own database, which Optuna cannot share. Give it a second one.")
     storage, name, where = open_storage(url), study.plan.name, redacted(url or "optuna.db")
-    started = int(study.tag(TRIALS_STARTED) or 0)
+    started = study.trials_started
     if not started:
         with suppress(optuna.exceptions.DuplicatedStudyError):
             optuna.create_study(storage=storage, study_name=name, direction="maximize")

@@ -26,7 +26,9 @@ def describe_outcome(findings: Findings) -> str:
         lines += ["", f"{result.title}, version {result.stored.look.version}, {len(result.stored.table.ids)} patients"]
         lines += [f"  {FIGURE_NAMES[name]:<25}{interval(value)}" for name, value in result.figures.overall.items()]
     lines += ["", *opening(findings)]
-    if findings.holdout is None:
+    if study.trials_judged < study.request.trials:
+        lines += ["To run its remaining trials, repeat the search.run command."]
+    elif findings.holdout is None:
         again = " --again" * any(findings.record.scored(marks) for marks in plan.holdout_marks)
         lines += ["To evaluate it:", f"  python -m search.evaluate --study {shlex.quote(plan.name)}{again}"]
 

@@ -11,11 +11,11 @@ from raamil.encoder import Encoder
 from raamil.encoding import cache_for, encode_missing
 from raamil.parallel import usable_cores
 from search import console
-from search.baseline_runs import train_baselines
+from search.baseline_runs import baselines_intact, train_baselines
 from search.driver import Driver
 from search.executors import Executor, FoldQueue
 from search.fold_runs import Jobs, discard_unfinished_folds
-from search.holdout import AlreadyScored, Record
+from search.holdout import AlreadyScored, Look, Record, finish_look
 from search.local_pool import LocalPool
 from search.looks import holdout_patients, take_look
 from search.optuna_store import OptunaStudy
@@ -24,11 +24,9 @@ from search.registry import find_champion, promote
 from search.reporting.findings import gather
 from search.reporting.page import publish_report
 from search.startup import set_up
-from search.study import Study
+from search.study import PROMOTED_AT, Study
 from search.summary import summarise
 from search.winner import sound_trials
-
-_PROMOTED_AT = "raamil.promoted_at_trials"
 
 
 def run_study(name: str, flags: argparse.Namespace) -> str:
@@ -44,12 +42,11 @@ def run_study(name: str, flags: argparse.Namespace) -> str:
     else:
         console.say(f"This run will open the hold-out, once, when its {request.trials} trials are finished.")
 
-    promoted = (
-        _searched(study, trials) and study.tag(_PROMOTED_AT) == str(len(trials.trials())) and find_champion(study)
-    )
+    promoted = _searched(study, trials) and _promoted(study, len(trials.trials()))
     if promoted and closed and study.run.info.status == "FINISHED":
         return describe_outcome(gather(study))
 
+    look = None
     with study.at_work():
         if not promoted:
             _encode(study, cohort, encoder.to(choose_device(device)))
@@ -57,13 +54,20 @@ def run_study(name: str, flags: argparse.Namespace) -> str:
         if not _searched(study, trials):
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
         elif not closed:
-            _open_holdout(study, cohort, device)
+            look = _open_holdout(study, cohort, device)
         findings = publish_report(study)
+        if look:
+            finish_look(study.tracker, look)
     return describe_outcome(findings)
 
 
 def _searched(study: Study, trials: OptunaStudy) -> bool:
     return len(trials.trials()) >= study.request.trials and not trials.running()
+
+
+def _promoted(study: Study, trials: int) -> bool:
+    champion = find_champion(study)
+    return study.trials_judged == trials and champion is not None and baselines_intact(study, champion.summary)
 
 
 def _encode(study: Study, cohort: Cohort, encoder: Encoder) -> None:
@@ -93,7 +97,7 @@ def _search_and_promote(study: Study, trials: OptunaStudy, encoder: Encoder, fla
         "corrected_cv_weighted_f1_high": corrected.high,
     }
     study.tracker.log(study.run, metrics=figures)
-    study.set_tags({"best_trial": summary.trial, _PROMOTED_AT: len(trials.trials())})
+    study.set_tags({"best_trial": summary.trial, PROMOTED_AT: len(trials.trials())})
 
 
 def _executor(flags: argparse.Namespace) -> Executor:
@@ -107,8 +111,9 @@ def _executor(flags: argparse.Namespace) -> Executor:
     return LocalPool(workers, device)
 
 
-def _open_holdout(study: Study, cohort: Cohort, device: str) -> None:
+def _open_holdout(study: Study, cohort: Cohort, device: str) -> Look | None:
     try:
-        take_look(study, "holdout", holdout_patients(study.plan, cohort), again=False, device=device, notes={})
+        return take_look(study, "holdout", holdout_patients(study.plan, cohort), again=False, device=device, notes={})
     except AlreadyScored:
         console.say("Another study has meanwhile scored these patients, so this run leaves the hold-out alone.")
+        return None

@@ -50,18 +50,19 @@ def _versions(study: Study) -> list[ModelVersion]:
     return [version for version in found if version.tags.get(_OWNER) == study.plan.id]
 
 
-def find_champion(study: Study) -> Champion | None:
+def find_champion(study: Study, number: int | None = None) -> Champion | None:
+    """The version that has the alias, or with ``number``, one that had it."""
     if not (versions := _versions(study)):
         return None
-    number = study.tracker.client.get_registered_model(versions[0].name).aliases.get(ALIAS)
+    number = number or study.tracker.client.get_registered_model(versions[0].name).aliases.get(ALIAS)
     for version in versions:
         if str(version.version) == str(number) and _SUMMARY in version.tags:
-            return Champion(int(number), Summary.from_json(version.tags[_SUMMARY]), version.description or "")
+            return Champion(int(version.version), Summary.from_json(version.tags[_SUMMARY]), version.description or "")
     return None
 
 
-def require_champion(study: Study) -> Champion:
-    if champion := find_champion(study):
+def require_champion(study: Study, number: int | None = None) -> Champion:
+    if champion := find_champion(study, number):
         return champion
     raise InputError(f'The study "{study.plan.name}" has no champion yet. Finish it with search.run first.')
 

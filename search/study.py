@@ -21,6 +21,8 @@ from search.tracking import PARENT, Tracker, checksum
 from search.workspace import RECORD_EXPERIMENT, home, local_database, store_exists
 
 PACKAGES = ("torch", "timm", "numba", "numpy", "pillow", "scikit-learn", "optuna", "mlflow")
+DEFAULT_TRIALS = 50
+TRIALS_STARTED, PROMOTED_AT = "raamil.trials_started", "raamil.promoted_at_trials"
 _PLAN, _REQUEST = "raamil.plan_sha256", "raamil.request"
 
 
@@ -77,6 +79,15 @@ class Study:
 
     def tag(self, name: str) -> str | None:
         return self.run.data.tags.get(name)
+
+    @property
+    def trials_started(self) -> int:
+        return int(self.tag(TRIALS_STARTED) or 0)
+
+    @property
+    def trials_judged(self) -> int:
+        """How many trials the champion was chosen from."""
+        return int(self.tag(PROMOTED_AT) or 0)
 
     def set_tags(self, tags: Mapping[str, object]) -> None:
         self.tracker.undelete(self.run)

@@ -17,7 +17,7 @@ def sound_trials(study: Study, jobs: Jobs, queue: FoldQueue) -> list[Trial]:
     trials, sound = stored_trials(study), list[Trial]()
     for trial in ranked(trials):
         needed = (EPOCHS,) if sound else (EPOCHS, WEIGHTS)
-        if all(f.intact(*needed) or restored(f, trial.settings, jobs, queue) for f in trial.folds.values()):
+        if all(f.intact(*needed) or _restored(f, trial.settings, jobs, queue) for f in trial.folds.values()):
             sound.append(trial)
         else:
             console.warn(f"Trial {trial.number} has a damaged file that could not be restored, and is passed over.")
@@ -33,7 +33,7 @@ def sound_trials(study: Study, jobs: Jobs, queue: FoldQueue) -> list[Trial]:
     )
 
 
-def restored(fold: FoldRun, settings: TrainingSettings, jobs: Jobs, queue: FoldQueue) -> bool:
+def _restored(fold: FoldRun, settings: TrainingSettings, jobs: Jobs, queue: FoldQueue) -> bool:
     """Training repeats exactly on one machine, so a damaged file can often be had back, byte for byte."""
     console.warn(f'A file of "{fold.run.info.run_name}" is damaged. Training it again to restore the file.')
     outcomes: list[Outcome] = []

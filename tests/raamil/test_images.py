@@ -76,6 +76,15 @@ def test_a_truncated_file_is_named(tmp_path, name):
         read_image(path)
 
 
+def test_a_jpeg_whose_second_half_is_zeros_is_refused_but_padding_is_not(tmp_path):
+    whole = save(picture(0, size=(128, 128)), tmp_path / "a.jpg").read_bytes()
+    (tmp_path / "a.jpg").write_bytes(whole + bytes(999))
+    assert read_image(tmp_path / "a.jpg").size == (128, 128)
+    (tmp_path / "a.jpg").write_bytes(whole[: len(whole) // 2] + bytes(50_000))
+    with pytest.raises(InputError, match="partly copied"):
+        read_image(tmp_path / "a.jpg")
+
+
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [9_000, 12_000, 100_000])
 def test_a_huge_image_is_refused_from_its_header(tmp_path, side):

@@ -50,7 +50,7 @@ def test_tables_as_people_save_them(tmp_path, form):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "labels"), [("cp1251", ["норма", "дисплазия"]), ("cp932", ["正常な細胞", "扁平上皮がん"])]
+    ("encoding", "labels"), [("cp1251", ["норма", "рак"]), ("cp932", ["正常な細胞", "扁平上皮がん"])]
 )
 def test_other_windows_encodings_are_read_with_a_warning(tmp_path, encoding, labels):
     table = read(tmp_path, ("id,label\n" + "".join(f"P{n},{labels[n % 2]}\n" for n in range(20))).encode(encoding))
@@ -62,11 +62,19 @@ def test_a_workbook_with_notes_numbers_and_merged_cells(tmp_path):
     workbook = Workbook()
     workbook.active.append(["Read me first"])
     sheet = workbook.create_sheet("cases")
-    for row in [["Cohort"], [], [None, "Case ID", "Diagnosis"], [None, "007", 1.0], [None, 8, None], [None, 9.0, "NA"]]:
+    for row in [
+        ["Cohort"],
+        [],
+        [None, "Case ID", "Diagnosis"],
+        [None, "007", 1.0],
+        [None, 8, None],
+        [None, 9.0, "=1+1"],
+    ]:
         sheet.append(row)
     sheet.merge_cells("C4:C5")
+    sheet["B1048576"].number_format = "0.0"
     workbook.save(tmp_path / "labels.xlsx")
-    assert pairs(read_label_table(tmp_path / "labels.xlsx")) == [("007", "1"), ("8", "1"), ("9", "NA")]
+    assert pairs(read_label_table(tmp_path / "labels.xlsx")) == [("007", "1"), ("8", "1"), ("9", "=1+1")]
 
 
 def test_unusual_headers_need_their_flags(tmp_path):

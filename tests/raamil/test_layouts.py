@@ -73,7 +73,38 @@ def messy(folder):
     return Source(folder)
 
 
-LAYOUTS = [nested, no_images_level, class_folders, row_an_image, flat, flat_in_class_folders, clam, messy]
+def table_over_class_folders(folder):
+    class_folders(folder)
+    write_table(folder / "labels.csv", ["patient_id", "label"], LABELS)
+    return Source(folder)
+
+
+def paths_from_another_computer(folder):
+    rows = [(name, label, f"D:/old/{path.upper()}") for name, label, _, path in lay_out(folder, "{name}/{index}.png")]
+    write_table(folder / "labels.csv", ["patient", "label", "file"], rows)
+    return Source(folder)
+
+
+def samples(folder):
+    rows = [(name, f"{name}-{index}", label) for name, label, index, _ in lay_out(folder, "{name}-{index}/0.png")]
+    write_table(folder / "cases.csv", ["Patient Code", "Sample ID", "label"], rows)
+    write_table(folder / "results.csv", ["patient_id", "label", "prediction"], [("pat000", "B", "B")])
+    return Source(folder)
+
+
+LAYOUTS = [
+    table_over_class_folders,
+    paths_from_another_computer,
+    samples,
+    nested,
+    no_images_level,
+    class_folders,
+    row_an_image,
+    flat,
+    flat_in_class_folders,
+    clam,
+    messy,
+]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -116,6 +147,32 @@ def test_an_id_that_became_a_number_matches_the_one_folder_that_fits(tmp_path):
 )
 def test_an_id_is_never_guessed(tmp_path, folders, ids, message):
     assert message in small(tmp_path, folders, [(name, "A") for name in ids]).errors[0]
+
+
+def test_listed_files_and_slides_are_never_swapped_for_whatever_is_in_the_folder(tmp_path):
+    for column, lost in (("path", "/old/a/lost.png"), ("slide_id", "lost")):
+        rows = [("a", "A", lost), ("b", "A", "kept")]
+        cohort = small(tmp_path / column, ["a/excluded", "b/kept"], rows, ["id", "label", column])
+        assert ([len(p.paths) for p in cohort.patients], len(cohort.errors)) == ([0, 1], 1)
+
+
+def test_folders_that_fit_both_patients_and_slides_are_not_guessed(tmp_path):
+    cohort = small(tmp_path, "12", [(1, 2, "A"), (2, 1, "B")], ["patient_id", "slide", "label"])
+    assert "fit both" in cohort.errors[0]
+
+
+def test_what_may_put_one_person_on_both_sides_is_warned_of(tmp_path):
+    rows = [("a", "P1", "A", "train"), ("A", "P1", "A", "test"), ("c", "P2", "B", "test")]
+    small(tmp_path, ["a", "A", "c"], rows, ["accession", "patient_id", "label", "set"])
+    warnings = " ".join(audit(Source(tmp_path, id_column="accession")).warnings)
+    for text in ('"patient_id" groups the ids', '"set" is not used', '"A" and "a" count as different'):
+        assert text in warnings
+
+
+def test_a_link_to_nowhere_is_an_error(tmp_path):
+    source = nested(tmp_path)
+    (tmp_path / "images/pat000/slide 2").symlink_to(tmp_path / "unmounted")
+    assert "slide 2 cannot be read" in audit(source).errors[0]
 
 
 def test_a_missing_file_in_a_path_table_and_a_patient_in_two_classes_are_errors(tmp_path):

@@ -70,6 +70,11 @@ def test_no_interval_has_zero_width_and_an_absent_class_is_undefined():
     assert not evaluate(truth[:1], perfect[:1]).overall["roc_auc"].defined
 
 
+def test_the_roc_interval_is_only_as_sure_as_the_smaller_class():
+    truth = (np.arange(33) < 4) * 1
+    assert evaluate(truth, np.eye(2)[truth]).overall["roc_auc"].low < 0.6
+
+
 def test_one_patient_is_no_difference_and_fifteen_are():
     truth = np.arange(33) % 3
 

@@ -86,6 +86,7 @@ def test_a_timeout_promotes_and_damaged_checkpoints_are_never_promoted(reference
 
     # Stopped before it promotes its real winner. One checkpoint of that trial is then damaged.
     Command(empty, *words, "--no-holdout").until("Training vanilla").stop(signal.SIGKILL)
+    assert "outdated model" in run(empty, "evaluate", "--study", "cohort", code=2).err
     best = reference.champion().tags["trial"]
     (winner,) = [trial for trial in store.runs("trial") if trial.data.params["trial"] == best]
     fold = store.folds_of(winner.info.run_id)[2]
@@ -98,7 +99,13 @@ def test_a_timeout_promotes_and_damaged_checkpoints_are_never_promoted(reference
     assert store.path(winner, "model/artifacts/ensemble/fold-2.safetensors").read_bytes() == whole
     assert (store.champion().tags["trial"], store.looks()) == (best, [])
 
+    (logistic,) = [baseline for baseline in store.runs("baseline") if baseline.data.tags["model"] == "logistic"]
+    store.path(logistic, "model.safetensors").unlink()
+    assert "search.run restores" in run(empty, "evaluate", "--study", "cohort", code=1).err
+    run(empty, *words)
+    Command(empty, "evaluate", "--study", "cohort").until("Writing the report").stop(signal.SIGKILL)
     run(empty, "evaluate", "--study", "cohort")
+    assert store.looks() == ["1"]
     assert store.result()["holdout"] == reference.result()["holdout"]
 
 

@@ -57,6 +57,9 @@ def test_a_month_of_work_spends_the_holdout_once(empty, flags):
     assert "scored before" in run(empty, "run", *flags, "--study", "second", "--trials", 10).err
     second = Store(empty, "second")
     assert sides.items() < places("second").items()
+    assert (
+        'hold-out of "second", which is still closed' in run(empty, "predict", "models:/raamil-cohort/1", "cohort").err
+    )
     for study in ("cohort", "second"):
         assert "--again" in run(empty, "evaluate", "--study", study, code=2).err
     assert store.looks() == second.looks() == []

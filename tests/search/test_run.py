@@ -101,6 +101,7 @@ def test_the_same_command_again_changes_nothing_even_in_a_copy(reference, copied
     original = contents(reference.folder)
     assert "moved or copied" in run(copied.folder, "run", *flags, "--trials", TRIALS).err
     before = contents(copied.folder)
+    assert "total stays 10" in run(copied.folder, "run", *flags, "--trials", 2).err
     again = run(copied.folder, "run", "--study", "cohort")
     assert again.out in (reference.folder / "printed.txt").read_text()
     assert contents(copied.folder) == before
@@ -117,6 +118,7 @@ def test_holdout_pixels_and_the_number_of_workers_change_no_score(reference, emp
     splits = reference.path(reference.runs("study")[0], "splits.csv")
     changes = ["--labels", splits, "--split-seed", 7, "--trials", 4, "--workers", 2]
     assert "smoke test" in run(empty, "run", *flags, *changes).err
+    assert "--split-seed 7 --study cohort-2" in run(empty, "run", "--study", "cohort", "--patience", 2, code=2).err
     store = Store(empty)
     assert store.splits() == reference.splits()
     assert store.fold_results() == {key: value for key, value in reference.fold_results().items() if int(key[0]) < 4}
@@ -144,7 +146,7 @@ def test_other_settings_data_or_encoder_are_refused_with_a_free_name(copied, fla
     err = run(copied.folder, "run", "--study=cohort", "--seed", 3, "--max-epochs", 4, "--no-prune", code=2).err
     assert all(text in err for text in ("seed is 3, and was 0", "max_epochs is 4, and was 3", "pruning is False"))
     assert shlex.split(err.splitlines()[-1])[3:9] == ["--seed", "3", "--max-epochs", "4", "--no-prune", "--data"]
-    assert err.endswith("--study cohort-2\n")
+    assert err.endswith("--trials 10 --study cohort-2\n")
     assert "other weights" in run(copied.folder, "run", *flags, "--encoder", "resnet18.a1_in1k", code=2).err
     save(picture(999), copied.folder / "cohort/images/pat004/2.png")
     assert "other images: pat004" in run(copied.folder, "run", *flags, code=2).err
