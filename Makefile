@@ -9,7 +9,7 @@ demo: install  ## The 50-trial study on the synthetic cohort
 	$(BIN)/python -m search.run --trials 50
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest -n logical --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

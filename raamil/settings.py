@@ -39,7 +39,7 @@ class TrainingSettings:
     attention_width: int = _count(128, "width of the gated attention")
     classifier_width: int = _count(128, "hidden width of the classifier")
     max_epochs: int = _count(30, "most epochs that a fold trains for")
-    patience: int = _count(8, "epochs without a better one before a fold stops")
+    patience: int = _count(6, "epochs without a better one before a fold stops")
     lr_patience: int = _count(3, "epochs without a higher F1 before the learning rate falls")
     lr_factor: float = _setting(
         0.5, "what the learning rate is then multiplied by", "a number between 0 and 1", lambda v: 0 < v < 1

@@ -1,6 +1,7 @@
 """Predicting for a folder of patients, within the hold-out's rules."""
 
 import argparse
+import itertools
 import sys
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from raamil.files import write_atomically
 from raamil.heatmaps import write_heatmaps
 from raamil.images import read_image
 from raamil.layouts import list_patients
-from raamil.parallel import in_threads
+from raamil.parallel import Progress, in_threads
 from raamil.predictions import PredictionTable
 from search import console
 from search.cli import source_of
@@ -55,13 +56,14 @@ def predict_folder(flags: argparse.Namespace) -> int:
     patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
 
     errors, done = cohort.errors, list[tuple[Patient, Prediction]]()
-    with console.progress("Predicting patients") as progress:
-        for count, patient in enumerate(patients, 1):
+    count, total = itertools.count(1), sum(len(patient.paths) for patient in patients)
+    with console.progress("Predicting from images") as progress:
+        for patient in patients:
             try:
-                done.append((patient, _predict(ensemble, patient, flags.heatmaps)))
+                prediction = _predict(ensemble, patient, flags.heatmaps, lambda *_: progress(next(count), total))
+                done.append((patient, prediction))
             except InputError as error:
                 errors.append(f'Patient "{patient.id}": {error}')
-            progress(count, len(patients))
 
     trained = [own[-1].trains_on(patient.marks) if own else None for patient, _ in done]
     table = PredictionTable(
@@ -104,9 +106,9 @@ def _load(uri: str, device: str) -> tuple[Ensemble, dict]:
         raise InputError(f"{uri} was not found ({error.message}). Write it as models:/raamil-STUDY@champion.") from None
 
 
-def _predict(ensemble: Ensemble, patient: Patient, heatmaps: Path | None) -> Prediction:
+def _predict(ensemble: Ensemble, patient: Patient, heatmaps: Path | None, progress: Progress) -> Prediction:
     with one_thread():
-        tokens = in_threads(lambda path: ensemble.encoder.encode(read_image(path)), patient.paths)
+        tokens = in_threads(lambda path: ensemble.encoder.encode(read_image(path)), patient.paths, progress)
     prediction = ensemble.from_tokens(tokens)
     if heatmaps is not None:
         write_heatmaps(heatmaps / file_name(patient.id), patient.paths, prediction.attention)

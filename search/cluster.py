@@ -78,9 +78,12 @@ class DaskCluster:
 
     def collect(self) -> list[tuple[Task, Outcome | Lost]]:
         time.sleep(0.2)
-        if self._client.status != "running":
-            raise MachineError("The connection to the Dask scheduler was lost.")
-        self._workers = sorted(self._client.nthreads())
+        try:
+            if self._client.status != "running":
+                raise ConnectionError(self._client.status)
+            self._workers = sorted(self._client.nthreads())
+        except OSError as error:
+            raise MachineError("The connection to the Dask scheduler was lost.") from error
         if not (self._workers or self._waiting_said):
             console.say("Waiting for a Dask worker to join.")
         self._waiting_said = not self._workers

@@ -1,10 +1,13 @@
 """Handing fold jobs to workers, and trying again when a worker is lost."""
 
+import ctypes
+import platform
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from raamil.devices import choose_device
 from raamil.errors import MachineError
 from raamil.folds import Diverged, FoldJob, FoldResult
 from search import console
@@ -77,12 +80,24 @@ class FoldQueue:
             self._executor.submit(task)
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from giving a step's buffers back to the system, which then has to fault them in again.
+
+    With bags of mixed sizes that takes an eighth of a worker's time. The setting lasts for the whole
+    process, so it is made in workers and not in the library.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # The most that it allows.
+
+
 def run_job(job: FoldJob, device: str, worker: int) -> Outcome | Lost:
     """What a worker does with a job, on this machine or on a cluster."""
-    from raamil.devices import choose_device
-    from raamil.training import train_fold
-
+    keep_freed_memory()
     try:
+        from raamil.training import train_fold  # Only workers need Numba.
+
         return train_fold(job, choose_device(device, worker))
     except Exception as error:  # Out of memory, a full disk, a damaged cache: the driver decides what follows.
         return Lost(f"{type(error).__name__}: {error}")

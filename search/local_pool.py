@@ -17,7 +17,12 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # A fork would inherit locks, threads and CUDA.
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, device, index), daemon=True)
-        self.process.start()
+        # Ctrl-C reaches the whole group, and is the driver's to answer. A child inherits the ignoring of it.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            self.process.start()
+        finally:
+            signal.signal(signal.SIGINT, handler)
         theirs.close()
         self.task: Task | None = None
 
@@ -70,7 +75,6 @@ class LocalPool:
 
 
 def _serve(pipe: Connection, device: str, index: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the driver answers it.
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):
         while True:

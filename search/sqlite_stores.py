@@ -39,12 +39,13 @@ def follow_move(database: Path) -> None:
     """MLflow stores absolute artifact paths. Point them at the ``mlruns`` beside the database."""
     here = database.parent / "mlruns"
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        locations = connection.execute(
+        rows = connection.execute(
             "SELECT artifact_location FROM experiments JOIN experiment_tags USING (experiment_id) WHERE key = ?",
             [OWN_EXPERIMENT],
         )
-        for old in {location.rpartition("/")[0] for (location,) in locations} - {here.as_uri()}:
-            if not here.is_dir():
+        locations = [location.rpartition("/") for (location,) in rows if location.startswith("file:")]
+        for old in {parent for parent, _, _ in locations} - {here.as_uri()}:
+            if not any((here / name).is_dir() for _, _, name in locations):
                 raise InputError(f"{database} was moved without its mlruns folder. Bring that from {old} too.")
             for table, column in _ARTIFACT_COLUMNS:
                 connection.execute(

@@ -106,8 +106,9 @@ class Study:
         self.tracker.reopen(self.run)
         try:
             yield
-        except BaseException:
+        except BaseException as error:
             with suppress(Exception):  # The store itself may be what failed; the next start tidies up.
+                self.tracker.finish(self.run, "FAILED" if isinstance(error, Exception) else "KILLED")
                 self.tracker.stop_running(self.experiment)
             raise
         self.tracker.finish(self.run)
@@ -151,6 +152,9 @@ def create_study(tracker: Tracker, experiment: Experiment, plan: Plan, request: 
     for unfinished in tracker.runs(experiment.experiment_id, "study"):
         tracker.discard(unfinished)
     run = tracker.start(experiment.experiment_id, "study", plan.name + " (synthetic)" * plan.synthetic, {})
+    if plan.synthetic:
+        note = "Synthetic data: drawn cells. These figures say nothing about real smears."
+        tracker.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", note)
     content = plan.to_json()
     tracker.put(run, {"study.json": content, "splits.csv": plan.splits_csv()})
     settings = {name: describe(entry) for name, entry in plan.space.items()}

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import time
 from contextlib import suppress
@@ -8,7 +9,7 @@ from mlflow.entities import ViewType
 
 from tests.processes import Command, run, wait_for
 from tests.search.conftest import TRIALS
-from tests.stores import Store
+from tests.stores import Store, contents
 
 
 def test_a_study_killed_in_every_phase_ends_as_an_unbroken_one(reference, empty, flags, tmp_path):
@@ -129,6 +130,14 @@ def test_a_full_disk_is_a_clear_error_and_the_study_resumes(reference, empty, fl
     assert "disk has room" in run(empty, *words, file_limit=50_000, code=1).err
     run(empty, *words)
     assert Store(empty).fold_results() == {k: v for k, v in reference.fold_results().items() if int(k[0]) < 2}
+
+
+def test_a_database_that_was_moved_without_its_artifacts_is_left_as_it_is(copied):
+    for folder in (copied.folder / "mlruns").iterdir():
+        shutil.rmtree(folder)
+    before = contents(copied.folder)
+    assert "without its mlruns" in run(copied.folder, "report", "--study", "cohort", code=2).err
+    assert contents(copied.folder) == before
 
 
 @pytest.mark.parametrize("lost", ["optuna.db", "mlflow.db"])
