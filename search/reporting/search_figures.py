@@ -81,7 +81,7 @@ def _slices(findings: Findings) -> Figure | None:
     columns = min(len(space), 4)
     rows = math.ceil(len(space) / columns)
     figure = Figure(figsize=(7.4, 2.2 * rows))
-    grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
+    grid = figure.subplots(rows, columns, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.12})
     for axes, (name, entry) in zip(grid.flat, space.items(), strict=False):
         if isinstance(entry, list):
             _dots(axes, findings, {trial.number: entry.index(trial.values[name]) for trial in findings.trials})
