@@ -1,6 +1,7 @@
 """What the commands share: their flags, their exit codes, and how they report a failure."""
 
 import argparse
+import logging
 import math
 import os
 import signal
@@ -80,6 +81,7 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     redact_logs()
+    logging.getLogger("mlflow.store.db.utils").disabled = True  # It logs, with the SQL, each error that it then raises.
     warnings.filterwarnings("ignore", module=r"PIL\.")  # Our own errors say the same, with the file's name.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -96,7 +98,7 @@ def _explain(error: BaseException) -> tuple[int, str]:
         return 2, f"Error: {error}"
     if isinstance(error, SearchFailed):
         return 1, f"Error: {error}"
-    cause = " ".join(str(error).split())[:600]
+    cause = " ".join(redacted(str(error)).partition("[SQL:")[0].split())[:600]
     resume = "Finished work is kept: when that is mended, run the same command again."
     if isinstance(error, MachineError):
         return 1, f"Error: {error}\n{resume}"
