@@ -52,7 +52,7 @@ def look_sentences(result: Result) -> list[str]:
         f"On {who}, version {look.version} of the model has a weighted F1 of {interval(overall['weighted_f1'])} "
         f"and an accuracy of {interval(overall['accuracy'])}.",
         skill_sentence(result.p_value),
-        *comparison_sentences({name: gaps["weighted_f1"] for name, gaps in result.differences.items()}),
+        *comparison_sentences({name: gaps["weighted_f1"] for name, gaps in result.differences.items()}, result.p_value),
     ]
     if repeats := sum(look.scored_before):
         sentences.append(
@@ -70,16 +70,19 @@ def skill_sentence(p_value: float) -> str:
     return f"No skill is shown: guessing could do as well ({test})."
 
 
-def comparison_sentences(differences: Mapping[str, Estimate]) -> list[str]:
+def comparison_sentences(differences: Mapping[str, Estimate], p_value: float) -> list[str]:
     """A win or a loss needs a paired interval that excludes zero."""
     verdicts: dict[str, list[str]] = {"beat": [], "was worse than": [], "cannot be told apart from": []}
+    hollow = []
     for name, gap in differences.items():
         verdict = "beat" if gap.low > 0 else "was worse than" if gap.high < 0 else "cannot be told apart from"
-        caveat = "; guessing can do that too" if (name, verdict) == ("majority", "beat") else ""
-        verdicts[verdict].append(
-            f"{_BASELINES[name]} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f}{caveat})"
-        )
-    return [f"On weighted F1 it {verdict} {' and '.join(names)}." for verdict, names in verdicts.items() if names]
+        rival = f"{_BASELINES[name]} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})"
+        if verdict == "beat" and name == "majority" and p_value >= SIGNIFICANCE:
+            hollow.append(f"Its lead over {rival} says nothing, since random guessing has one too.")
+        else:
+            verdicts[verdict].append(rival)
+    stated = [f"On weighted F1 it {verdict} {' and '.join(names)}." for verdict, names in verdicts.items() if names]
+    return stated + hollow
 
 
 def edge_warnings(space: Space, values: Mapping[str, Any]) -> list[str]:

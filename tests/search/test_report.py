@@ -82,7 +82,8 @@ def test_skill_and_wins_are_claimed_only_with_evidence():
         "logistic": Estimate(-0.2, -0.3, -0.1),
         "majority": Estimate(0.3, 0.1, 0.5),
     }
-    won, lost, tied = comparison_sentences(gaps)
+    won, lost, tied = comparison_sentences(gaps, p_value=0.01)
+    assert "beat" not in " ".join(comparison_sentences(gaps, p_value=0.2))
     assert "beat the majority class" in won
     assert "worse than logistic regression" in lost
     assert "cannot be told apart from vanilla MIL" in tied
