@@ -90,6 +90,11 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
         # A library that is interrupted may raise some other error on its way out.
         code, message = (130, "Interrupted. The same command carries on from here.") if stopped else _explain(error)
         print(redacted(message), file=sys.stderr)
+    if stopped:
+        # An interrupt inside a library's thread pool can leave a thread that Python's exit would wait for forever.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
     sys.exit(code)
 
 
