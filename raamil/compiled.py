@@ -1,103 +1,156 @@
-"""``MILNetwork``'s forward and backward pass for training on a CPU, on the loops in ``kernels.py``."""
+"""``MILNetwork``'s forward and backward pass and AdamW for training on a CPU, with no autograd."""
 
-from functools import cache
-from typing import Any
+import math
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from raamil import kernels
-from raamil.neighbours import Grid, neighbourhood
+from raamil import head_kernels, kernels
+from raamil.kernels import Array, f32
 from raamil.network import MILNetwork, RegionAffinityAttention
-from raamil.products import linear
+from raamil.products import product
 
 
-def compiled_logits(network: MILNetwork, tokens: Tensor, distances: Tensor | None) -> Tensor:
-    """The same logits and gradients as ``network(tokens, distances)``, within float32 rounding."""
-    raa, attention = network.raa, network.attention
-    parameters = [attention.w_ab.weight, attention.w_c.weight]
-    if raa is not None:
-        parameters += [raa.affinity_in.weight, raa.affinity_in.bias, raa.affinity_out.weight]
-        parameters += [raa.norm.weight, raa.norm.bias, raa.gate]
-    return network.classifier(_Pool.apply(raa, tokens, distances, *parameters))
+def _views(*parameters: Tensor, flat: bool = True) -> tuple[list[Array], list[Array]]:
+    """The parameters' memory, and their gradients'."""
+    values, gradients = [], []
+    for parameter in parameters:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+        shape = -1 if flat else parameter.shape
+        values.append(parameter.detach().numpy().reshape(shape))
+        gradients.append(parameter.grad.numpy().reshape(shape))
+    return values, gradients
 
 
-@cache
-def _tables(grid: Grid, kernel_size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The neighbourhood as the kernels read it: ``on_grid``, ``visits`` and ``counts``."""
-    index, on_grid = (table.numpy() for table in neighbourhood(grid, kernel_size))
-    visits = np.zeros((len(index), kernel_size**2 + 3, 2), np.int32)
-    visits[..., 0] = -1
-    for token, present in enumerate(on_grid):
-        columns = np.flatnonzero(present)
-        visits[token, :, 1] = token
-        visits[token, : len(columns)] = np.stack([columns, index[token, columns]], axis=1)
-    return on_grid.astype(np.float32), visits, on_grid.sum(axis=1)
+class _Workspace:
+    """One allocation for all of a step's arrays. It is reused, and NumPy asks for huge pages for it."""
 
+    def __init__(self) -> None:
+        self._memory, self._first = np.empty(0, f32), 0
 
-def _empty(*shape: int) -> np.ndarray:
-    # Torch aligns its memory to a cache line and NumPy does not, which matters to wide vector loads.
-    return torch.empty(shape).numpy()
+    def arrays(self, *shapes: tuple[int, ...]) -> list[Array]:
+        """Each starts on a cache line, which matters to wide vector loads. Earlier arrays are overwritten."""
+        sizes = [math.prod(shape) for shape in shapes]
+        if len(self._memory) < (needed := sum(sizes) + 16 * (len(sizes) + 1)):
+            self._memory = np.empty(max(needed, 2**22), f32)
+            self._first = -self._memory.ctypes.data % 64 // 4
+        start, arrays = self._first, []
+        for shape, size in zip(shapes, sizes, strict=True):
+            arrays.append(self._memory[start : start + size].reshape(shape))
+            start += size + -size % 16
+        return arrays
 
 
 class _Refinement:
-    """One bag's pass through region-affinity attention."""
+    """Region-affinity attention. ``backward`` belongs to the last ``forward``."""
 
-    def __init__(self, raa: RegionAffinityAttention, z: np.ndarray, d: np.ndarray, *values: np.ndarray) -> None:
-        *self.mlp, self.gain, self.bias, gate = values
-        self.z, self.d, self.gate = z, d, gate[0]
-        on_grid, *self.visits = _tables(raa.grid, raa.kernel_size)
-        self.alpha, self.inverse_sd = _empty(*d.shape), _empty(*z.shape[:2])
-        self.normed, self.out = _empty(*z.shape), _empty(*z.shape)
-        kernels.affinities(d, on_grid, *self.mlp, self.alpha)
-        terms = (self.gain, self.bias, self.gate, np.float32(raa.norm.eps))
-        kernels.refine(z, self.alpha, *self.visits, *terms, self.normed, self.inverse_sd, self.out)
+    def __init__(self, raa: RegionAffinityAttention) -> None:
+        self._mlp, self._d_mlp = _views(raa.affinity_in.weight, raa.affinity_in.bias, raa.affinity_out.weight)
+        self._norm, self._d_norm = _views(raa.norm.weight, raa.norm.bias, raa.gate)
+        self._eps, self._workspace = f32(raa.norm.eps), _Workspace()
+        index, on_grid = raa.index.numpy(), ~raa.off_grid.numpy()
+        visits = np.zeros((len(index), raa.kernel_size**2 + 3, 2), np.int32)
+        visits[..., 0] = -1
+        for token, present in enumerate(on_grid):
+            columns = np.flatnonzero(present)
+            visits[token, :, 1] = token
+            visits[token, : len(columns)] = np.stack([columns, index[token, columns]], axis=1)
+        self._on_grid, self._visits = on_grid.astype(f32), (visits, on_grid.sum(axis=1))
 
-    def gradients(self, d_out: np.ndarray, weights: np.ndarray, d_pooled: np.ndarray) -> list[np.ndarray]:
-        z, gate = self.z, self.gate
-        d_alpha = np.zeros_like(self.alpha)
-        sums = torch.zeros(3, z.shape[2]).numpy()
+    def forward(self, z: Array, d: Array, out: Array) -> None:
+        gain, bias, gate = self._norm
+        arrays = self._workspace.arrays(z.shape[1:], z.shape, z.shape[:2], d.shape, d.shape, (3, z.shape[2]))
+        self._kept = (z, d, *arrays)
+        image, normed, inverse_sd, alpha, _, _ = arrays
+        kernels.affinities(d, self._on_grid, *self._mlp, alpha)
+        kernels.refine(z, image, alpha, *self._visits, gain, bias, gate[0], self._eps, normed, inverse_sd, out)
+
+    def backward(self, d_out: Array, weights: Array, d_pooled: Array) -> None:
+        z, d, image, normed, inverse_sd, alpha, d_alpha, sums = self._kept
+        gain, bias, gate = self._norm
+        d_alpha[:], sums[:] = 0, 0
         incoming = (d_out.reshape(z.shape), weights.reshape(z.shape[:2]), d_pooled)
-        kernels.refine_backward(
-            z, self.normed, self.inverse_sd, *incoming, *self.visits, self.gain, gate, d_alpha, sums
+        kernels.refine_backward(z, image, normed, inverse_sd, *incoming, *self._visits, gain, gate[0], d_alpha, sums)
+        kernels.affinities_backward(d, alpha, d_alpha, *self._mlp, *self._d_mlp)
+        kernels.norm_gradients(sums, gain, bias, gate[0], *self._d_norm)
+
+
+class CompiledNetwork:
+    """The same logits and gradients as ``network`` and ``focal_loss``, within float32 rounding.
+
+    It takes float16 tokens. It shares the network's parameters and their ``grad``, which may from then on
+    only change in place.
+    """
+
+    def __init__(self, network: MILNetwork) -> None:
+        self._raa, self._workspace = None if network.raa is None else _Refinement(network.raa), _Workspace()
+        (self._w_ab,), (self._d_w_ab,) = _views(network.attention.w_ab.weight, flat=False)
+        (self._w_c,), (self._d_w_c,) = _views(network.attention.w_c.weight)
+        first, _, self._dropout, second = cast(Any, network.classifier)
+        self._first, self._d_first = _views(first.weight, first.bias, flat=False)
+        self._second, self._d_second = _views(second.weight, second.bias, flat=False)
+        self._ones = torch.ones(first.out_features)
+
+    def __call__(self, tokens: Tensor, distances: Tensor | None) -> Tensor:
+        """(images, tokens, D) -> (classes,), with no dropout."""
+        *_, pooled = self._pool(tokens, distances)
+        return torch.from_numpy(self._classify(pooled, self._ones.numpy())[1])
+
+    def backpropagate(
+        self, tokens: Tensor, distances: Tensor | None, label: int, *, weight: float, gamma: float, smoothing: float
+    ) -> float:
+        """Return one bag's loss, and set the parameters' ``grad``, which must be zero, to its gradients."""
+        kept = self._dropout(self._ones).numpy()
+        x, hidden, weights, pooled = self._pool(tokens, distances)
+        active, logits = self._classify(pooled, kept)
+        loss, d_logits = head_kernels.focal(logits, label, float(weight), float(gamma), float(smoothing))
+
+        d_active = head_kernels.dense_backward(active, self._second[0], d_logits, *self._d_second)
+        d_pooled = head_kernels.dense_backward(pooled, self._first[0], d_active * kept * (active > 0), *self._d_first)
+        kernels.pool_backward(x, hidden.reshape(len(x), 2, -1), self._w_c, weights, pooled, d_pooled, self._d_w_c)
+        self._d_w_ab[:] = product(hidden.T, x, self._d_w_ab)
+        if self._raa is not None:
+            self._raa.backward(product(hidden, self._w_ab, x), weights, d_pooled)
+        return loss
+
+    def _pool(self, tokens: Tensor, distances: Tensor | None) -> tuple[Array, Array, Array, Array]:
+        """The refined tokens, their gated activations, their attention, and the bag embedding."""
+        z = tokens.numpy().view(np.int16)
+        count, width = z.shape[0] * z.shape[1], z.shape[2]
+        x, hidden, weights, pooled = self._workspace.arrays(
+            (count, width), (count, len(self._w_ab)), (count,), (width,)
         )
-        mlp = np.zeros((3, len(self.mlp[0])), np.float32)
-        kernels.affinities_backward(self.d, self.alpha, d_alpha, *self.mlp, mlp)
-        by_normed, by_one, by_z = sums
-        d_gate = (self.gain * by_normed + self.bias * by_one - by_z).sum()
-        return [mlp[0, :, None], mlp[1], mlp[2:], gate * by_normed, gate * by_one, np.array(d_gate)]
+        if self._raa is None or distances is None:
+            kernels.widen(z, x)
+        else:
+            self._raa.forward(z, distances.numpy(), x.reshape(z.shape))
+        hidden = product(x, self._w_ab.T, hidden)
+        kernels.pool(x, hidden.reshape(count, 2, -1), self._w_c, weights, pooled)
+        return x, hidden, weights, pooled
+
+    def _classify(self, pooled: Array, kept: Array) -> tuple[Array, Array]:
+        active = np.maximum(head_kernels.dense(pooled, *self._first), 0) * kept
+        return active, head_kernels.dense(active, *self._second)
 
 
-class _Pool(torch.autograd.Function):
-    """Tokens to the bag embedding. The tokens are frozen, so only the parameters get gradients."""
+class CompiledAdamW:
+    """Takes ``optimiser``'s steps for it, at the settings in its groups, and leaves the gradients at zero."""
 
-    @staticmethod
-    def forward(
-        ctx: Any, raa: RegionAffinityAttention | None, tokens: Tensor, distances: Tensor, *parameters: Tensor
-    ) -> Tensor:
-        w_ab = parameters[0].detach()
-        w_c, *values = (parameter.detach().numpy().reshape(-1) for parameter in parameters[1:])
-        refinement = None if raa is None else _Refinement(raa, tokens.numpy(), distances.numpy(), *values)
-        x = (tokens if refinement is None else torch.from_numpy(refinement.out)).flatten(0, 1)
-        hidden = linear(x, w_ab)
-        weights, pooled = _empty(len(x)), _empty(x.shape[1])
-        arrays = (x.numpy(), hidden.numpy().reshape(len(x), 2, -1), w_c, weights, pooled)
-        kernels.pool(*arrays)
-        ctx.kept = (refinement, x, hidden, w_ab, arrays)
-        return torch.from_numpy(pooled)
+    def __init__(self, optimiser: torch.optim.AdamW) -> None:
+        self._steps = 0
+        self._groups: list[tuple[dict[str, Any], list[list[Array]]]] = []
+        for group in optimiser.param_groups:
+            arrays = [
+                [*pair, *torch.zeros(2, len(pair[0])).numpy()] for pair in zip(*_views(*group["params"]), strict=True)
+            ]
+            self._groups.append((group, arrays))
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_pooled: Tensor) -> tuple[Tensor | None, ...]:
-        refinement, x, hidden, w_ab, arrays = ctx.kept
-        del ctx.kept  # The kernels overwrite it, so a second backward pass must fail.
-        _, _, w_c, weights, _ = arrays
-        incoming, d_w_c = d_pooled.contiguous().numpy(), torch.zeros(1, len(w_c))
-        kernels.pool_backward(*arrays, incoming, d_w_c.numpy()[0])
-        gradients = [linear(hidden.T, x.T), d_w_c]
-        if refinement is not None:
-            d_out = linear(hidden, w_ab.T).numpy()
-            gradients += map(torch.from_numpy, refinement.gradients(d_out, weights, incoming))
-        return None, None, None, *gradients
+    def step(self) -> None:
+        self._steps += 1
+        for group, parameters in self._groups:
+            settings = tuple(map(float, (group["lr"], group["weight_decay"], *group["betas"], group["eps"])))
+            for arrays in parameters:
+                head_kernels.adamw(*arrays, self._steps, *settings)

@@ -1,4 +1,4 @@
-"""Numba loops for everything in a training step that lies between the matrix products.
+"""Numba loops for the passes over a bag's tokens that lie between the matrix products of a training step.
 
 The equations are those of ``network.py``, and the tests hold both to one reference. Every array is
 C-contiguous float32 unless it is an index. Shapes: P images, T tokens an image, N = P * T, width D,
@@ -17,15 +17,13 @@ f32 = np.float32
 # Sums may be reordered so that they vectorise. NaN and infinity keep their meaning, since that is
 # how a diverging trial is noticed.
 _FLAGS: Any = {"reassoc", "contract", "arcp", "nsz"}
-_kernel: Any = njit(cache=True, nogil=True, fastmath=_FLAGS, error_model="numpy")
+kernel: Any = njit(cache=True, nogil=True, fastmath=_FLAGS, error_model="numpy")
 
 
 @intrinsic
-def _power_of_two(_context: Any, exponent: Any) -> Any:
+def _from_bits(_context: Any, bits: Any) -> Any:
     def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        biased = builder.add(arguments[0], context.get_constant(types.int32, 127))
-        bits = builder.shl(biased, context.get_constant(types.int32, 23))
-        return builder.bitcast(bits, context.get_value_type(types.float32))
+        return builder.bitcast(arguments[0], context.get_value_type(types.float32))
 
     return types.float32(types.int32), build
 
@@ -39,10 +37,21 @@ def _exp(x: Any) -> Any:
     r = x - n * f32(0.693145751953125) - n * f32(1.4286068203094173e-06)  # ln 2, in two parts.
     series = f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040))
     series = f32(1 / 2) + r * (f32(1 / 6) + r * (f32(1 / 24) + r * series))
-    return (f32(1) + r * (f32(1) + r * series)) * _power_of_two(np.int32(n))  # type: ignore[call-arg]
+    return (f32(1) + r * (f32(1) + r * series)) * _from_bits(np.int32((np.int32(n) + 127) << 23))  # type: ignore[call-arg]
 
 
-@_kernel
+@kernel
+def widen(halves: Array, out: Array) -> None:
+    """Finite float16 values to float32, exactly. Numba has no float16, so they come as their int16 bits."""
+    source, target = halves.reshape(-1), out.reshape(-1)
+    for n in range(len(source)):
+        size = np.int32(source[n] & 0x7FFF)
+        normal: Any = _from_bits(np.int32((size << 13) + (112 << 23)))  # type: ignore[call-arg]
+        value = f32(size) * f32(2**-24) if size < 1024 else normal
+        target[n] = -value if source[n] < 0 else value
+
+
+@kernel
 def affinities(d: Array, on_grid: Array, w_in: Array, b_in: Array, w_out: Array, alpha: Array) -> None:
     """alpha (P, T, K) = softmax of f(d) over the neighbours where ``on_grid`` (T, K) is 1."""
     images, tokens, area = d.shape
@@ -72,11 +81,19 @@ def affinities(d: Array, on_grid: Array, w_in: Array, b_in: Array, w_out: Array,
                 rows[i, j] /= total
 
 
-@_kernel
+@kernel
 def affinities_backward(
-    d: Array, alpha: Array, d_alpha: Array, w_in: Array, b_in: Array, w_out: Array, grads: Array
+    d: Array,
+    alpha: Array,
+    d_alpha: Array,
+    w_in: Array,
+    b_in: Array,
+    w_out: Array,
+    d_w_in: Array,
+    d_b_in: Array,
+    d_w_out: Array,
 ) -> None:
-    """Add the gradients of w_in, b_in and w_out to the three rows of ``grads``. Overwrites ``d_alpha``."""
+    """Add to the gradients of w_in, b_in and w_out. Overwrites ``d_alpha``."""
     images, tokens, area = d.shape
     for p in range(images):
         for i in range(tokens):
@@ -93,14 +110,15 @@ def affinities_backward(
                 passed = d_affinity[n] * f32(slope * distance[n] + shift > 0)
                 plain += passed
                 weighted += passed * distance[n]
-            grads[0, h] += w_out[h] * weighted
-            grads[1, h] += w_out[h] * plain
-            grads[2, h] += slope * weighted + shift * plain
+            d_w_in[h] += w_out[h] * weighted
+            d_b_in[h] += w_out[h] * plain
+            d_w_out[h] += slope * weighted + shift * plain
 
 
-@_kernel
+@kernel
 def refine(
     z: Array,
+    image: Array,
     alpha: Array,
     visits: Array,
     counts: Array,
@@ -114,13 +132,13 @@ def refine(
 ) -> None:
     """out (P, T, D) = z + gate * (LN(sum_j alpha_ij z_j) - z), keeping what the backward pass needs.
 
-    ``visits[i, :counts[i]]`` lists token i's neighbours as (column of alpha, token), padded to a
-    multiple of four with column -1.
+    z is as ``widen`` takes it, and ``image`` (T, D) is room for one image of it. ``visits[i, :counts[i]]``
+    lists token i's neighbours as (column of alpha, token), padded to a multiple of four with column -1.
     """
     images, tokens, width = z.shape
     mixed = np.empty(width, f32)
     for p in range(images):
-        image = z[p]
+        widen(z[p], image)
         for i in range(tokens):
             mixed[:] = 0
             for v in range(0, counts[i], 4):
@@ -146,9 +164,10 @@ def refine(
                 out[p, i, c] = image[i, c] + gate * (unit * gain[c] + bias[c] - image[i, c])
 
 
-@_kernel
+@kernel
 def refine_backward(
     z: Array,
+    image: Array,
     normed: Array,
     inverse_sd: Array,
     d_out: Array,
@@ -170,7 +189,7 @@ def refine_backward(
     d_mixed = np.empty(width, f32)
     by_normed, by_one, by_z = sums[0], sums[1], sums[2]
     for p in range(images):
-        image = z[p]
+        widen(z[p], image)
         for i in range(tokens):
             weight, unit = weights[p, i], normed[p, i]
             for c in range(width):
@@ -199,7 +218,21 @@ def refine_backward(
                         d_alpha[p, i, visits[i, v + step, 0]] = total
 
 
-@_kernel
+@kernel
+def norm_gradients(
+    sums: Array, gain: Array, bias: Array, gate: Any, d_gain: Array, d_bias: Array, d_gate: Array
+) -> None:
+    """Add to the gradients of LayerNorm's terms and of the gate, from ``refine_backward``'s sums."""
+    by_normed, by_one, by_z = sums[0], sums[1], sums[2]
+    total = f32(0)
+    for c in range(len(gain)):
+        d_gain[c] += gate * by_normed[c]
+        d_bias[c] += gate * by_one[c]
+        total += gain[c] * by_normed[c] + bias[c] * by_one[c] - by_z[c]
+    d_gate[0] += total
+
+
+@kernel
 def pool(x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array) -> None:
     """Gated attention pooling of x (N, D). ``hidden`` (N, 2, H) turns from W_a x, W_b x into a, b."""
     tokens, width = x.shape
@@ -226,7 +259,7 @@ def pool(x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array) -> 
             pooled[c] += weight * x[i, c]
 
 
-@_kernel
+@kernel
 def pool_backward(
     x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array, d_pooled: Array, d_w_c: Array
 ) -> None:

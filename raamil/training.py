@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from raamil.compiled import compiled_logits
+from raamil.compiled import CompiledAdamW, CompiledNetwork
 from raamil.devices import one_thread
 from raamil.files import derived_seed
 from raamil.folds import DevelopmentBag, Diverged, Epoch, FoldJob, FoldResult, best_epoch
@@ -22,7 +22,8 @@ from raamil.scores import accuracy, weighted_f1
 class Trainer:
     """One fold's network and optimiser, with the steps that move them."""
 
-    def __init__(self, job: FoldJob, device: torch.device) -> None:
+    def __init__(self, job: FoldJob, device: torch.device, compiled: bool = True) -> None:
+        """Without ``compiled``, a CPU takes the plain torch path that GPUs take."""
         settings, cache = job.settings, job.cache
         self.job, self.device = job, device
         self.training = [bag for bag in job.bags if bag.fold != job.fold]
@@ -41,11 +42,19 @@ class Trainer:
             lr=settings.learning_rate,
             fused=True,
         )
+        self._compiled: CompiledNetwork | None = None
+        if compiled and device.type == "cpu":
+            self._compiled, self._compiled_optimiser = CompiledNetwork(self.network), CompiledAdamW(self.optimiser)
         self._on_device: dict[DevelopmentBag, tuple[Tensor, Tensor | None]] = {}
         self._room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 0
 
     def step(self, bag: DevelopmentBag) -> Tensor:
         """One optimiser step. The loss stays a tensor, so that a GPU is not waited for."""
+        if self._compiled is not None:
+            tokens, distances = self._load(bag)
+            value = self._compiled.backpropagate(tokens, distances, bag.label, **self._loss_terms(bag))
+            self._compiled_optimiser.step()
+            return torch.scalar_tensor(value)
         loss = self._loss(self._logits(bag), bag)
         loss.backward()
         self.optimiser.step()
@@ -66,9 +75,9 @@ class Trainer:
 
     def _logits(self, bag: DevelopmentBag) -> Tensor:
         tokens, distances = self._on_device.get(bag) or self._load(bag)
-        if self.device.type == "cpu":
-            return compiled_logits(self.network, tokens.float(), distances)
-        return self.network(tokens.float(), distances)
+        if self._compiled is None:
+            return self.network(tokens.float(), distances)
+        return self._compiled(tokens, distances)
 
     def _load(self, bag: DevelopmentBag) -> tuple[Tensor, Tensor | None]:
         """Read a bag from the cache. On CUDA it stays on the device, while half the memory lasts."""
@@ -82,14 +91,11 @@ class Trainer:
         return tokens, distances
 
     def _loss(self, logits: Tensor, bag: DevelopmentBag) -> Tensor:
-        settings = self.job.settings
-        return focal_loss(
-            logits,
-            bag.label,
-            weight=self.class_weights[bag.label],
-            gamma=settings.focal_gamma,
-            smoothing=settings.label_smoothing,
-        )
+        return focal_loss(logits, bag.label, **self._loss_terms(bag))
+
+    def _loss_terms(self, bag: DevelopmentBag) -> dict[str, float]:
+        settings, weight = self.job.settings, self.class_weights[bag.label]
+        return {"weight": weight, "gamma": settings.focal_gamma, "smoothing": settings.label_smoothing}
 
 
 def train_fold(job: FoldJob, device: torch.device) -> FoldResult | Diverged:
@@ -138,7 +144,8 @@ def train_fold(job: FoldJob, device: torch.device) -> FoldResult | Diverged:
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
     """One thread, so that sums keep their order, and a random state of the fold's own."""
-    with one_thread(), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    own_state = torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+    with one_thread(), own_state, np.errstate(all="ignore"):  # A loss that overflows is reported as ``Diverged``.
         # Sharp attention gives gradients too small for normal floats, and those are very slow.
         torch.set_flush_denormal(True)
         try:

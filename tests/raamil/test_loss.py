@@ -3,7 +3,7 @@ import torch
 from sklearn.utils.class_weight import compute_class_weight
 from torch.nn import functional
 
-from raamil import focal_loss
+from raamil import focal_loss, head_kernels
 from raamil.loss import balanced_weights
 
 
@@ -30,6 +30,18 @@ def test_loss_and_gradient_stay_finite_at_certainty(gamma, label, smoothing):
     loss.backward()
     assert loss.isfinite()
     assert logits.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("gamma", [0, 0.01, 0.5, 1, 4])
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+@pytest.mark.parametrize("values", [[0.3, -1, 2], [0, 12, 0], [-200, 200, 0], [200, -200, 0]])
+def test_the_compiled_loss_and_gradient_are_the_same_even_at_certainty(gamma, smoothing, values):
+    logits = torch.tensor(values, dtype=torch.float64, requires_grad=True)
+    expected = focal_loss(logits, 1, weight=1.7, gamma=gamma, smoothing=smoothing)
+    expected.backward()
+    loss, gradient = head_kernels.focal(logits.detach().float().numpy(), 1, 1.7, float(gamma), float(smoothing))
+    assert loss == pytest.approx(expected.item(), rel=1e-6, abs=1e-12)
+    assert gradient == pytest.approx(logits.grad.numpy(), rel=1e-5, abs=1e-9)
 
 
 def test_class_weights_are_scikit_learns_balanced_ones():

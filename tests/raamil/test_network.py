@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from raamil import MILNetwork, TrainingSettings, kernels, products
-from raamil.compiled import compiled_logits
+from raamil import MILNetwork, TrainingSettings, focal_loss, kernels, products
+from raamil.compiled import CompiledNetwork
 from raamil.neighbours import neighbour_distances
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -42,10 +42,11 @@ def build(model, k, grid, width=21):
     torch.manual_seed(k)
     settings = TrainingSettings(model=model, kernel_size=k, attention_width=19, classifier_width=9)
     network = MILNetwork(settings, width=width, grid=grid, classes=3).eval()
-    return network, torch.randn(2, grid[0] * grid[1], width) * torch.rand(2, grid[0] * grid[1], 1) * 2
+    tokens = torch.randn(2, grid[0] * grid[1], width) * torch.rand(2, grid[0] * grid[1], 1) * 2
+    return network, tokens.half().float()
 
 
-@pytest.mark.parametrize("path", ["torch", "compiled", "compiled without oneDNN", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize("path", ["torch", "compiled", "compiled on oneDNN", pytest.param("cuda", marks=cuda)])
 @pytest.mark.parametrize(
     ("model", "k", "grid"),
     [
@@ -64,18 +65,21 @@ def test_outputs_and_gradients_follow_the_equations(model, k, grid, path, monkey
             parameter.add_(0.2 * torch.randn_like(parameter))
         if network.raa is not None:
             network.raa.gate.fill_(0.6)
-    reference, direction = copy.deepcopy(network).double(), torch.tensor([1.0, -2.0, 0.5])
+    reference, terms = copy.deepcopy(network).double(), {"weight": 1.5, "gamma": 1.5, "smoothing": 0.1}
     expected = by_the_paper(reference, tokens.double(), grid, k)
-    (expected @ direction.double()).backward()
+    focal_loss(expected, 1, **terms).backward()
 
-    if path == "compiled without oneDNN":
-        monkeypatch.setattr(products, "_ONEDNN", False)
     if path.startswith("compiled"):
-        found = compiled_logits(network, tokens, neighbour_distances(tokens, grid, k))
+        if "oneDNN" in path and not torch.backends.mkldnn.is_available():
+            pytest.skip("this torch has no oneDNN")
+        monkeypatch.setattr(products, "_ONEDNN", "oneDNN" in path)
+        compiled, bag = CompiledNetwork(network), (tokens.half(), neighbour_distances(tokens, grid, k))
+        found = compiled(*bag)
+        compiled.backpropagate(*bag, 1, **terms)
     else:
         device = "cuda" if path == "cuda" else "cpu"
         found = network.to(device)(tokens.to(device)).cpu()
-    (found @ direction).backward()
+        focal_loss(found, 1, **terms).backward()
 
     torch.testing.assert_close(found.double(), expected, rtol=1e-5, atol=1e-5)
     for (name, ours), theirs in zip(network.named_parameters(), reference.parameters(), strict=True):
@@ -98,9 +102,16 @@ def test_the_kernels_exp_is_exact_to_float32_and_keeps_nan():
     assert np.isnan(kernels._exp(np.float32("nan")))
 
 
+def test_every_finite_float16_is_widened_exactly():
+    halves = np.arange(2**16).astype(np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)]
+    kernels.widen(halves.view(np.int16), found := np.empty(len(halves), np.float32))
+    np.testing.assert_array_equal(found, halves.astype(np.float32))
+
+
 def test_the_compiled_path_agrees_where_activations_saturate():
     network, tokens = build("raa", 3, (4, 4))
     network.raa.gate.data.fill_(0.5)
-    tokens *= 300
-    found = compiled_logits(network, tokens, neighbour_distances(tokens, (4, 4), 3))
+    tokens *= 256
+    found = CompiledNetwork(network)(tokens.half(), neighbour_distances(tokens, (4, 4), 3))
     torch.testing.assert_close(found, network(tokens), rtol=1e-3, atol=1e-3)

@@ -50,18 +50,45 @@ def test_a_fold_depends_on_its_job_alone(job):
     assert train_fold(replace(job, seed=1), CPU).weights != first.weights
 
 
-def test_class_weights_change_a_one_bag_step(job):
-    def gradient_after_step(weights):
+@pytest.mark.parametrize("compiled", [True, False])
+def test_class_weights_change_a_one_bag_step(job, compiled):
+    def move(weights):
         torch.manual_seed(0)
-        trainer = Trainer(job, CPU)
+        trainer = Trainer(job, CPU, compiled)
         assert trainer.class_weights == pytest.approx([0.75, 1.5])
         trainer.class_weights = weights
+        # Adam's first step is blind to the gradient's size, unless eps is far larger.
+        trainer.optimiser.param_groups[0].update(eps=1e4, lr=1e4, weight_decay=0)
+        weight = trainer.network.classifier[0].weight.detach()
+        before = weight.clone()
         trainer.step(job.bags[3])
-        return trainer.optimiser.state[trainer.network.attention.w_ab.weight]["exp_avg"]
+        return weight - before
 
-    plain = gradient_after_step([1, 1])
-    assert plain.abs().max() > 1e-5
-    torch.testing.assert_close(gradient_after_step([1, 3]), 3 * plain, rtol=1e-3, atol=1e-8)
+    plain = move([1, 1])
+    assert plain.abs().max() > 1e-3
+    torch.testing.assert_close(move([1, 3]), 3 * plain, rtol=1e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("model", ["raa", "vanilla"])
+def test_compiled_steps_are_those_of_autograd_and_torchs_adamw(job, model):
+    """With dropout, a change of rate, and bags that grow and shrink."""
+    bags = [
+        replace(bag, keys=tuple(f"image{n}" for n in range(i, i + 1 + i % 4))) for i, bag in enumerate(job.bags[:20])
+    ]
+    job = with_settings(job, model=model, weight_decay=0.3)
+
+    def trained(compiled):
+        torch.manual_seed(0)
+        trainer = Trainer(job, CPU, compiled)
+        losses = [trainer.step(bag) for bag in bags]
+        trainer.optimiser.param_groups[0]["lr"] /= 2
+        losses += [trainer.step(bag) for bag in bags]
+        weights = trainer.network.state_dict()
+        # A hidden unit that is on for every distance has a bias that the softmax cancels: Adam moves it by rounding.
+        weights.pop("raa.affinity_in.bias", None)
+        return torch.stack(losses), weights, trainer.validate()
+
+    torch.testing.assert_close(trained(True), trained(False), rtol=1e-3, atol=1e-4)
 
 
 def test_gate_norms_and_biases_do_not_decay(job):
