@@ -114,7 +114,7 @@ def measure_serving(encoder: Encoder, paths: Sequence[Path], model: str, study: 
             "decoding": lambda: [read_image(path) for path in bag],
             "served": lambda: post(timeout=60).raise_for_status(),
         }
-        seconds = interleaved(functions, rounds=10, burst=3)
+        seconds = interleaved(functions, rounds=20, burst=3)
     finally:
         for process in [*server.children(recursive=True), server]:
             process.kill()

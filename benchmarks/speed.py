@@ -14,8 +14,8 @@ from benchmarks.timing import Row
 from raamil.audit import audit
 from raamil.cohort import Source
 from raamil.demo import demo_cohort
+from raamil.devices import keep_freed_memory
 from raamil.pretrained import load_encoder
-from search.executors import keep_freed_memory
 from search.registry import model_uri
 
 
@@ -42,7 +42,7 @@ def main() -> None:
         show(studies.measure_workers(flags, scratch))
         show(studies.measure_help())
 
-        keep_freed_memory()  # As in a worker. The floor and the other models gain from it too.
+        keep_freed_memory()  # As in a worker or the server. The floor and the other models gain from it too.
         encoder, model = load_encoder("dinov2-small"), model_uri(data.name)
         job, paths = first_job(data, encoder), [path for p in audit(Source(data)).patients for path in p.paths]
         show(steps.measure_steps(job))

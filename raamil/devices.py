@@ -1,5 +1,7 @@
-"""Choosing where torch computes."""
+"""Choosing where and how torch computes."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,3 +28,15 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from giving large buffers back to the system, which then has to fault them in again.
+
+    That takes about an eighth of the time. The setting lasts for the whole process, so it is made in
+    workers and in the model server, and never in a user's own process.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # The most that it allows.

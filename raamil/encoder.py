@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from raamil.products import freeze
 
 PREPROCESSING = 1
 """Part of every cache key. Raise it when the same pixels would give other tokens."""
+BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Encoder:
         self.spec, self.device = spec, torch.device("cpu")
         self.model: Any = model
         self._mean, self._std = (torch.tensor(values).view(3, 1, 1) for values in (spec.mean, spec.std))
-        rows, columns, self.width = self._features(torch.zeros(1, 3, *spec.size)).shape
+        _, rows, columns, self.width = self._features(torch.zeros(1, 3, *spec.size)).shape
         self.grid: Grid = (rows, columns)
 
     def to(self, device: torch.device) -> "Encoder":
@@ -64,23 +67,34 @@ class Encoder:
         return ((torch.from_numpy(np.array(small)).permute(2, 0, 1) / 255 - self._mean) / self._std)[None]
 
     def encode(self, image: Image.Image) -> Tensor:
-        """(tokens, D) in float16. Images go one at a time, so that none depends on its batch."""
-        tokens = self._features(self.pixels(image)).flatten(0, 1).half().cpu()
-        if not tokens.isfinite().all():
-            raise InputError(f"The encoder {self.spec.name} gives tokens that float16 cannot hold. Use another.")
+        """(tokens, D) in float16."""
+        return self.encode_bag([image])[0]
+
+    def encode_bag(self, images: Iterable[Image.Image]) -> list[Tensor]:
+        """``encode`` in batches, which several threads share better. Only one full-size image is held at a time.
+
+        A batch can change a token's last bit, so what goes into the cache is encoded on its own.
+        """
+        pixels, tokens = map(self.pixels, images), list[Tensor]()
+        while batch := list(islice(pixels, BATCH)):
+            grids = self._features(torch.cat(batch)).flatten(1, 2).half().cpu()
+            if not grids.isfinite().all():
+                raise InputError(f"The encoder {self.spec.name} gives tokens that float16 cannot hold. Use another.")
+            tokens += grids.unbind()
         return tokens
 
     @torch.no_grad()
     def _features(self, pixels: Tensor) -> Tensor:
-        features = self.model.forward_features(pixels.to(self.device))[0]
-        if features.ndim == 3:
-            return features if getattr(self.model, "output_fmt", None) == "NHWC" else features.permute(1, 2, 0)
-        patches = features[getattr(self.model, "num_prefix_tokens", 0) :]
+        """(images, rows, columns, D)."""
+        features = self.model.forward_features(pixels.to(self.device))
+        if features.ndim == 4:
+            return features if getattr(self.model, "output_fmt", None) == "NHWC" else features.permute(0, 2, 3, 1)
+        patches = features[:, getattr(self.model, "num_prefix_tokens", 0) :]
         height, width = self.spec.size
-        rows = round((len(patches) * height / width) ** 0.5)
-        if features.ndim != 2 or len(patches) % rows:
+        rows = round((patches.shape[1] * height / width) ** 0.5)
+        if features.ndim != 3 or patches.shape[1] % rows:
             raise InputError(f"The features of {self.spec.name} do not form a grid. Use another --encoder.")
-        return patches.unflatten(0, (rows, -1))
+        return patches.unflatten(1, (rows, -1))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -74,7 +74,7 @@ class Ensemble:
     def predict(self, images: Iterable[str | Path | BinaryIO]) -> Prediction:
         """Predict for one patient, from their image files."""
         files = (Path(image) if isinstance(image, str) else image for image in images)
-        return self.from_tokens([self.encoder.encode(read_image(file)) for file in files])
+        return self.from_tokens(self.encoder.encode_bag(map(read_image, files)))
 
     @torch.no_grad()
     def from_tokens(self, tokens: Sequence[Tensor], chunk: int = CHUNK) -> Prediction:

@@ -1,13 +1,11 @@
 """Handing fold jobs to workers, and trying again when a worker is lost."""
 
-import ctypes
-import platform
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from raamil.devices import choose_device
+from raamil.devices import choose_device, keep_freed_memory
 from raamil.errors import MachineError
 from raamil.folds import Diverged, FoldJob, FoldResult
 from search import console
@@ -78,18 +76,6 @@ class FoldQueue:
             task = self._waiting.popleft()
             task.attempts += 1
             self._executor.submit(task)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from giving a step's buffers back to the system, which then has to fault them in again.
-
-    With bags of mixed sizes that takes an eighth of a worker's time. The setting lasts for the whole
-    process, so it is made in workers and not in the library.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # The most that it allows.
 
 
 def run_job(job: FoldJob, device: str, worker: int) -> Outcome | Lost:

@@ -6,14 +6,17 @@ A request carries the images themselves. Nothing in it is ever taken for a path 
 import base64
 import io
 import re
+import sys
+from itertools import starmap
 from typing import Any
 
 import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
+from PIL import Image
 
-from raamil.devices import choose_device
+from raamil.devices import choose_device, keep_freed_memory
 from raamil.ensemble import Ensemble
 from raamil.errors import InputError
 from raamil.images import read_image
@@ -27,6 +30,8 @@ class ServedEnsemble(PythonModel):
     _skip_type_hint_validation = True
 
     def load_context(self, context: PythonModelContext) -> None:
+        if "mlflow.pyfunc.scoring_server.app" in sys.modules:
+            keep_freed_memory()
         self._ensemble = Ensemble.load(context.artifacts["ensemble"], choose_device("auto"))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
@@ -46,12 +51,14 @@ class ServedEnsemble(PythonModel):
         if images is None or not 1 <= len(images) <= MAX_IMAGES:
             count = 0 if images is None else len(images)
             raise InputError(f"the bag has {count} images. Send 1 to {MAX_IMAGES}; search.predict takes more.")
-        tokens, boxes = [], []
-        for index, text in enumerate(images):
+        boxes = []
+
+        def read(index: int, text: str) -> Image.Image:
             image = read_image(_decoded(text, f"image {index}"), f"image {index}")
-            tokens.append(self._ensemble.encoder.encode(image))
             boxes.append([0, 0, *image.size])
-        result = self._ensemble.from_tokens(tokens)
+            return image
+
+        result = self._ensemble.from_tokens(self._ensemble.encoder.encode_bag(starmap(read, enumerate(images))))
         answer: dict[str, Any] = {"patient_id": patient, "prediction": result.label, "agreement": result.agreement}
         answer |= {f"p_{name}": value for name, value in result.probabilities.items()}
         if attention:

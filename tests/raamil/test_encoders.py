@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from raamil import InputError
 from raamil.audit import audit
 from raamil.cohort import Source
-from raamil.encoder import Encoder
+from raamil.encoder import BATCH, Encoder
 from raamil.encoding import cache_for, encode_missing
 from raamil.pretrained import load_encoder
 from tests.cohorts import add_patients, picture
@@ -24,6 +24,11 @@ def test_dinov2_tokens_match_transformers():
         theirs = Dinov2Model.from_pretrained("facebook/dinov2-small")(encoder.pixels(IMAGE)).last_hidden_state[0, 1:]
     assert (encoder.grid, encoder.width) == ((14, 14), 384)
     torch.testing.assert_close(encoder.encode(IMAGE).float(), theirs, rtol=1e-3, atol=1e-3)
+
+
+def test_a_bag_in_batches_gives_each_images_own_tokens(tiny):
+    encoder, images = load_encoder(tiny), [picture(seed, size=(40 + seed, 50)) for seed in range(BATCH + 3)]
+    torch.testing.assert_close(encoder.encode_bag(iter(images)), [encoder.encode(image) for image in images])
 
 
 def test_lunits_file_format_loads_with_lunits_preprocessing(tmp_path):
