@@ -4,7 +4,6 @@ import argparse
 import logging
 import math
 import os
-import signal
 import sys
 import traceback
 import warnings
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from raamil.errors import InputError, MachineError, SearchFailed
+from search.interrupts import Interrupts
 from search.redaction import redact_logs, redacted
 
 if TYPE_CHECKING:
@@ -72,14 +72,7 @@ def source_of(arguments: argparse.Namespace) -> "Source":
 
 def run_command(command: Callable[[], int | None]) -> NoReturn:
     """Exit with 0 when done, 2 for wrong input, 130 when interrupted, and 1 for anything else."""
-    stopped = []
-
-    def stop(number: int, _frame: object) -> None:
-        stopped.append(number)
-        raise KeyboardInterrupt
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+    interrupts = Interrupts()
     redact_logs()
     logging.getLogger("mlflow.store.db.utils").disabled = True  # It logs, with the SQL, each error that it then raises.
     warnings.filterwarnings("ignore", module=r"PIL\.")  # Our own errors say the same, with the file's name.
@@ -88,9 +81,10 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
         code = command() or 0
     except (KeyboardInterrupt, Exception) as error:
         # A library that is interrupted may raise some other error on its way out.
-        code, message = (130, "Interrupted. The same command carries on from here.") if stopped else _explain(error)
+        stopped = (130, "Interrupted. The same command carries on from here.")
+        code, message = stopped if interrupts.arrived else _explain(error)
         print(redacted(message), file=sys.stderr)
-    if stopped:
+    if interrupts.arrived:
         # An interrupt inside a library's thread pool can leave a thread that Python's exit would wait for forever.
         sys.stdout.flush()
         sys.stderr.flush()

@@ -102,16 +102,16 @@ class Study:
     @contextmanager
     def at_work(self) -> Iterator[None]:
         """Show the study as RUNNING, and leave nothing RUNNING afterwards. The caller holds its lock."""
-        self.tracker.stop_running(self.experiment)
-        self.tracker.reopen(self.run)
         try:
+            self.tracker.stop_running(self.experiment)
+            self.tracker.reopen(self.run)
             yield
+            self.tracker.finish(self.run)
         except BaseException as error:
             with suppress(Exception):  # The store itself may be what failed; the next start tidies up.
                 self.tracker.finish(self.run, "FAILED" if isinstance(error, Exception) else "KILLED")
                 self.tracker.stop_running(self.experiment)
             raise
-        self.tracker.finish(self.run)
         self.run = self.tracker.client.get_run(self.run.info.run_id)
 
 
