@@ -27,12 +27,8 @@ benchmark: $(VENV)/.benchmark  ## make benchmark DATA=folder; the demo cohort wi
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(VENV)/.installed $(VENV)/.test $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "raamil needs Python 3.11 or later: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -c constraints.txt -e .
-	touch $@
-
-$(VENV)/.test $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.installed
-	$(BIN)/pip install -c constraints.txt -e ".[$*]"
-	touch $@
+	$(BIN)/pip install -c constraints.txt -e ".$(filter-out [installed],[$*])"
+	touch $@ $(VENV)/.installed
