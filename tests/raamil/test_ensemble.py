@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -36,6 +38,12 @@ def untrained(tiny):
 
 def test_the_public_names():
     assert all(getattr(raamil, name).__name__ == name for name in raamil.__all__)
+
+
+def test_the_package_is_found_from_beside_its_clone(tmp_path):
+    (tmp_path / "raamil").mkdir()
+    found = subprocess.check_output([sys.executable, "-c", "import raamil; print(raamil.__file__)"], cwd=tmp_path)
+    assert found.decode().strip().endswith("__init__.py")
 
 
 def test_a_bag_of_500_gives_the_unchunked_mean_of_the_folds(untrained):
