@@ -82,23 +82,26 @@ class Ensemble:
         if len(tokens) == 0:
             raise InputError("A patient needs at least one image.")
         encoder, settings = self.encoder, self.settings
-        parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self._networks]
-        for start in range(0, len(tokens), chunk):
+        starts, grid = range(0, len(tokens), chunk), encoder.grid
+        # Made beforehand: small results kept between the large temporaries would fragment the heap.
+        embeddings = torch.empty(len(self._networks), len(starts), encoder.width, device=encoder.device)
+        logits = torch.empty(len(self._networks), len(tokens) * grid[0] * grid[1], device=encoder.device)
+        parts = logits.split(chunk * grid[0] * grid[1], dim=1)
+        for part, start in enumerate(starts):
             z = torch.stack(list(tokens[start : start + chunk])).to(encoder.device).float()
-            distances = neighbour_distances(z, encoder.grid, settings.kernel_size) if settings.model == "raa" else None
-            for network, pooled in zip(self._networks, parts, strict=True):
-                pooled.append(network.pool(z, distances))
-        votes, attention = [], []
-        for network, pooled in zip(self._networks, parts, strict=True):
-            shares = torch.stack([logits.logsumexp(0) for _, logits in pooled]).softmax(0)
-            embedding = shares @ torch.stack([embedding for embedding, _ in pooled])
-            votes.append(network.classifier(embedding).cpu().double().softmax(-1))
-            attention.append(torch.cat([logits for _, logits in pooled]).softmax(0).cpu())
+            distances = neighbour_distances(z, grid, settings.kernel_size) if settings.model == "raa" else None
+            for fold, network in enumerate(self._networks):
+                embeddings[fold, part], parts[part][fold] = network.pool(z, distances)
+        shares = torch.stack([part.logsumexp(1) for part in parts], dim=1).softmax(1)
+        votes = [
+            network.classifier(shares[fold] @ embeddings[fold]).cpu().double().softmax(-1)
+            for fold, network in enumerate(self._networks)
+        ]
         folds = torch.stack(votes).numpy()
         mean = folds.mean(axis=0)
         return Prediction(
             label=self.classes[mean.argmax()],
             probabilities=dict(zip(self.classes, mean.tolist(), strict=True)),
             agreement=float((folds.argmax(axis=1) == mean.argmax()).mean()),
-            attention=torch.stack(attention).mean(0).reshape(len(tokens), *encoder.grid).numpy(),
+            attention=logits.softmax(1).mean(0).reshape(len(tokens), *grid).cpu().numpy(),
         )
