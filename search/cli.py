@@ -1,6 +1,7 @@
 """What the commands share: their flags, their exit codes, and how they report a failure."""
 
 import argparse
+import gc
 import logging
 import math
 import os
@@ -70,9 +71,15 @@ def source_of(arguments: argparse.Namespace) -> "Source":
     return Source(**{flag: getattr(arguments, flag) for flag in SOURCE_FLAGS})
 
 
+def collect_garbage_rarely() -> None:
+    """At Python's default, a sixth of the time to import torch and MLflow goes on finding no garbage."""
+    gc.set_threshold(50_000)
+
+
 def run_command(command: Callable[[], int | None]) -> NoReturn:
     """Exit with 0 when done, 2 for wrong input, 130 when interrupted, and 1 for anything else."""
     interrupts = Interrupts()
+    collect_garbage_rarely()
     redact_logs()
     logging.getLogger("mlflow.store.db.utils").disabled = True  # It logs, with the SQL, each error that it then raises.
     warnings.filterwarnings("ignore", module=r"PIL\.")  # Our own errors say the same, with the file's name.

@@ -8,6 +8,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING
 
+from search.cli import collect_garbage_rarely
+
 if TYPE_CHECKING:  # A worker imports this module, and must watch its parent before it waits for torch.
     from search.executors import Lost, Outcome, Task
 
@@ -76,6 +78,7 @@ class LocalPool:
 
 def _serve(pipe: Connection, device: str, index: int) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    collect_garbage_rarely()
     with suppress(EOFError, OSError):
         while True:
             job = pipe.recv()
