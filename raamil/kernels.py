@@ -1,8 +1,8 @@
 """Numba loops for the passes over a bag's tokens that lie between the matrix products of a training step.
 
 The equations are those of ``network.py``, and the tests hold both to one reference. Every array is
-C-contiguous float32 unless it is an index. Shapes: P images, T tokens an image, N = P * T, width D,
-K = k * k neighbours, attention width H.
+C-contiguous, and float32 unless it is an index or the tokens z (see ``widen``). Shapes: P images, T tokens
+an image, N = P * T, width D, K = k * k neighbours, attention width H.
 """
 
 from typing import Any

@@ -112,6 +112,6 @@ def test_every_finite_float16_is_widened_exactly():
 def test_the_compiled_path_agrees_where_activations_saturate():
     network, tokens = build("raa", 3, (4, 4))
     network.raa.gate.data.fill_(0.5)
-    tokens *= 256
+    tokens = (300 * tokens).half().float()
     found = CompiledNetwork(network)(tokens.half(), neighbour_distances(tokens, (4, 4), 3))
     torch.testing.assert_close(found, network(tokens), rtol=1e-3, atol=1e-3)
