@@ -15,11 +15,11 @@ class SearchFailed(RuntimeError):
     """The search ran, and no trial finished."""
 
 
-def check_format(found: object, supported: int, what: object) -> None:
-    """Refuse stored data whose format this release does not know."""
-    if found != supported:
+def check_format(found: object, newest: int, what: object) -> None:
+    """Refuse stored data whose format this release does not know. It knows all from 1 to ``newest``."""
+    if found not in range(1, newest + 1):
         raise InputError(
-            f"{what} has format version {found}, and this raamil reads version {supported}. Upgrade raamil to open it."
+            f"{what} has format version {found}, and this raamil reads up to {newest}. Upgrade raamil to open it."
         )
 
 

@@ -1,6 +1,7 @@
 """Reading a working folder's stores through MLflow's and Optuna's own interfaces, as a user's script would."""
 
 import hashlib
+import tarfile
 from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlparse
@@ -81,6 +82,13 @@ class Store:
         }
         assert (len(self.runs("study")), len(self.versions()), self.looks()) == (1, 1, ["1"])
         assert self.path(self.runs("study")[0], "report.html").read_text().rstrip().endswith("</html>")
+
+
+def unpack(name, folder):
+    """A working folder as an earlier release left it."""
+    with tarfile.open(Path(__file__).parent / "stored" / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return Store(folder)
 
 
 def contents(folder):

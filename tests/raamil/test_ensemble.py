@@ -8,7 +8,6 @@ import safetensors.torch
 import torch
 from PIL import Image
 
-import raamil
 from raamil import Ensemble, InputError, MILNetwork, TrainingSettings, demo
 from raamil.audit import audit
 from raamil.cohort import Source
@@ -34,10 +33,6 @@ def untrained(tiny):
         network.attention.w_c.weight.data *= 20
     checkpoints = [safetensors.torch.save(network.state_dict()) for network in networks]
     return Ensemble(load_encoder(tiny), TrainingSettings(), "ABC", checkpoints), networks
-
-
-def test_the_public_names():
-    assert all(getattr(raamil, name).__name__ == name for name in raamil.__all__)
 
 
 def test_the_package_is_found_from_beside_its_clone(tmp_path):

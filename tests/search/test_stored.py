@@ -6,14 +6,12 @@ trials with one look, and ``expected.csv``, which ``search.predict`` wrote at th
 
 import subprocess
 import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 
 from tests.cohorts import read_table
 from tests.processes import run
-from tests.stores import Store
+from tests.stores import unpack
 
 MODEL = "models:/raamil-cohort/1"
 LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict(m.input_example).iloc[0].patient_id)"
@@ -21,11 +19,9 @@ LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict
 
 @pytest.mark.parametrize("name", ["format-1"])
 def test_a_stored_study_opens_predicts_and_goes_on(name, tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "stored" / f"{name}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    store = unpack(name, tmp_path)
     cache = {"RAAMIL_CACHE": str(tmp_path / "cache")}
     assert "Hold-out, look 1, version 1, 8 patients" in run(tmp_path, "run", "--study", "cohort", **cache).out
-    store = Store(tmp_path)
     store.assert_finished(10)
     assert "--again" in run(tmp_path, "evaluate", "--study", "cohort", code=2).err
 

@@ -1,0 +1,108 @@
+"""What a program written against an earlier release relies on. A line here is never changed or removed."""
+
+import base64
+import inspect
+import json
+import re
+import subprocess
+import sys
+from dataclasses import asdict, fields
+
+import pytest
+import torch
+
+import raamil
+from raamil.errors import check_format
+from tests.cohorts import read_table
+from tests.processes import run
+from tests.stores import unpack
+
+COHORT = "--labels --id-column --label-column --id-pattern"
+FLAGS = {
+    "run": "--trials --data --study --encoder --weights --config --model --max-epochs --patience --seed --split-seed "
+    f"--workers --device --timeout --no-prune --no-holdout --cluster --storage {COHORT}",
+    "check": f"--data --split-seed --json {COHORT}",
+    "predict": f"--out --heatmaps --one-patient --device {COHORT}",
+    "evaluate": f"--study --again --data --device {COHORT}",
+    "export": "--study --out",
+    "report": "--study --out",
+}
+SETTINGS = {
+    "model": "raa", "kernel_size": 3, "focal_gamma": 2.0, "label_smoothing": 0.05, "learning_rate": 2e-4,
+    "weight_decay": 0.01, "dropout": 0.25, "affinity_width": 16, "attention_width": 128, "classifier_width": 128,
+    "max_epochs": 30, "patience": 6, "lr_patience": 3, "lr_factor": 0.5,
+}  # fmt: skip
+BESIDE_TODAYS_RAAMIL = """
+import json, sys
+import raamil.ensemble, mlflow.pyfunc, pandas
+model = mlflow.pyfunc.load_model(sys.argv[1])
+answer = model.predict(pandas.DataFrame([json.load(sys.stdin)]), params={"attention": True})
+print(json.dumps({"code": sys.modules["raamil"].__file__, **answer.iloc[0].to_dict()}))
+"""
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_each_command_keeps_its_flags(command, tmp_path):
+    text = subprocess.check_output([sys.executable, "-m", f"search.{command}", "--help"], cwd=tmp_path, text=True)
+    assert set(FLAGS[command].split()) <= set(re.findall(r"^ +(--[a-z-]+)", text, re.M))
+
+
+def test_the_public_names_keep_their_arguments_and_meanings():
+    assert {"Ensemble", "InputError", "MILNetwork", "Prediction", "TrainingSettings", "focal_loss"} <= {*raamil.__all__}
+    assert SETTINGS.items() <= asdict(raamil.TrainingSettings()).items()
+    with pytest.raises(raamil.InputError, match="kernel_size") as refusal:
+        raamil.TrainingSettings(kernel_size=4)
+    assert isinstance(refusal.value, ValueError)
+    assert [field.name for field in fields(raamil.Prediction)][:4] == [
+        "label",
+        "probabilities",
+        "agreement",
+        "attention",
+    ]
+    assert raamil.Prediction("A", {"A": 1.0}, 1.0, torch.ones(1, 1, 1).numpy()).label == "A"
+    assert list(inspect.signature(raamil.Ensemble.load).parameters)[:2] == ["folder", "device"]
+
+    network = raamil.MILNetwork(raamil.TrainingSettings(), width=8, grid=(2, 3), classes=2)
+    assert network.state_dict().keys() == {
+        *(f"attention.{name}.weight" for name in ("w_ab", "w_c")),
+        *(f"{layer}.{name}" for layer in ("classifier.0", "classifier.3") for name in ("weight", "bias")),
+        *(f"raa.{layer}.{name}" for layer in ("affinity_in", "norm") for name in ("weight", "bias")),
+        "raa.affinity_out.weight",
+        "raa.gate",
+    }
+    assert network(torch.randn(4, 6, 8)).shape == (2,)
+    assert raamil.focal_loss(torch.zeros(2), 0, weight=1, gamma=1, smoothing=0) == pytest.approx(0.34657, abs=1e-5)
+
+
+def test_a_released_model_keeps_its_columns_and_answers_in_a_process_with_todays_raamil(tmp_path):
+    store = unpack("format-1", tmp_path)
+    expected, paths = read_table(tmp_path / "expected.csv")[0], sorted(tmp_path.glob("cohort/images/pat000/*"))
+    probabilities = {name: float(value) for name, value in expected.items() if name.startswith("p_")}
+
+    run(tmp_path, "predict", "models:/raamil-cohort@champion", paths[0].parent, "--out", "now.csv")
+    assert list(read_table(tmp_path / "now.csv")[0])[: len(expected)] == list(expected)
+    checked = json.loads(run(tmp_path, "check", "--data", "cohort", "--json").out)
+    assert checked.keys() >= {"patients", "errors", "warnings"}
+    assert checked["patients"][0].items() >= {"patient_id": "pat000", "label": "=1+1", "images": 2}.items()
+
+    folder = store.path(store.client.get_run(store.champion().run_id), "model")
+    request = {"patient_id": "007", "images": [base64.b64encode(path.read_bytes()).decode() for path in paths]}
+    words = [sys.executable, "-c", BESIDE_TODAYS_RAAMIL, folder]
+    answer = json.loads(subprocess.check_output(words, input=json.dumps(request), cwd=tmp_path, text=True))
+    assert answer["code"] == raamil.__file__
+    assert {name: answer[name] for name in probabilities} == pytest.approx(probabilities, abs=1e-3)
+    assert [(each["box"], len(each["weights"])) for each in answer["attention"]] == [([0, 0, 32, 32], 4)] * 2
+
+    ensemble = raamil.Ensemble.load(folder)
+    result = ensemble.predict(images=paths)
+    assert {f"p_{name}": result.probabilities[name] for name in ensemble.classes} == pytest.approx(
+        probabilities, abs=1e-3
+    )
+    assert result.attention.shape == (2, 4, 4)
+
+
+def test_older_formats_open_and_later_ones_are_refused():
+    check_format(1, 2, "The study")
+    for unknown in (3, 0, "1", None):
+        with pytest.raises(raamil.InputError, match=r"The study has format version .*Upgrade"):
+            check_format(unknown, 2, "The study")
