@@ -19,13 +19,13 @@ import torch
 from PIL import Image, ImageChops
 
 from benchmarks.timing import Row, Watched, interleaved
-from raamil.audit import audit
-from raamil.cohort import Source
+from raamil.cohort.audit import audit
+from raamil.cohort.patients import Source
 from raamil.devices import one_thread
-from raamil.encoder import Encoder
-from raamil.encoding import encode_missing
-from raamil.image_facts import inspect_image
-from raamil.images import read_image
+from raamil.features.encoder import Encoder
+from raamil.features.tokeniser import encode_missing
+from raamil.images.decoding import read_image
+from raamil.images.facts import inspect_image
 from raamil.parallel import in_threads
 
 _runs = itertools.count()

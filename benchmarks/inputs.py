@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from raamil.audit import audit
-from raamil.cohort import Source
-from raamil.encoder import Encoder
-from raamil.encoding import cache_for, encode_missing
-from raamil.folds import DevelopmentBag, FoldJob
-from raamil.settings import TrainingSettings
-from raamil.split import draw_split
+from raamil.cohort.audit import audit
+from raamil.cohort.patients import Source
+from raamil.cohort.split import draw_split
+from raamil.features.encoder import Encoder
+from raamil.features.tokeniser import cache_for, encode_missing
+from raamil.nn.settings import TrainingSettings
+from raamil.training.jobs import DevelopmentBag, FoldJob
 
 
 def first_job(data: Path, encoder: Encoder) -> FoldJob:

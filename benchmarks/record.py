@@ -14,12 +14,12 @@ from joblib import Parallel, delayed
 from optuna.trial import FrozenTrial, create_trial
 
 from benchmarks.inputs import first_job
-from raamil.cohort import FOLDS
-from raamil.folds import FoldJob, FoldResult
-from raamil.pretrained import load_encoder
-from raamil.training import train_fold
-from search.sampling import distributions, propose
-from search.space import build_space, settings_for
+from raamil.cohort.patients import FOLDS
+from raamil.features.pretrained import load_encoder
+from raamil.training.jobs import FoldJob, FoldResult
+from raamil.training.trainer import train_fold
+from search.study.space import build_space, settings_for
+from search.tuning.sampling import distributions, propose
 
 TRIALS, MAX_EPOCHS, PATIENCE = 40, 30, 12
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from raamil.cohort import FOLDS
-from raamil.folds import best_epoch
-from raamil.settings import TrainingSettings
+from raamil.cohort.patients import FOLDS
+from raamil.nn.settings import TrainingSettings
+from raamil.training.jobs import best_epoch
 from search.console import table
-from search.pruning import PruningRule
+from search.tuning.pruning import PruningRule
 
 ORDERS = 500
 Curves = dict[str, list[float]]

@@ -11,12 +11,12 @@ import search  # noqa: F401  (turns telemetry off before MLflow is imported)
 from benchmarks import inference, steps, studies
 from benchmarks.inputs import first_job
 from benchmarks.timing import Row
-from raamil.audit import audit
-from raamil.cohort import Source
-from raamil.demo import demo_cohort
+from raamil.cohort.audit import audit
+from raamil.cohort.demo import demo_cohort
+from raamil.cohort.patients import Source
 from raamil.devices import keep_freed_memory
-from raamil.pretrained import load_encoder
-from search.registry import model_uri
+from raamil.features.pretrained import load_encoder
+from search.models.registry import model_uri
 
 
 def show(rows: list[Row]) -> None:

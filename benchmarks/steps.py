@@ -13,12 +13,12 @@ from torch.nn import functional
 from torchmil.models import ABMIL
 
 from benchmarks.timing import Row, interleaved
-from raamil.folds import DevelopmentBag, FoldJob
-from raamil.loss import focal_loss
-from raamil.network import MILNetwork
-from raamil.products import linear
-from raamil.settings import TrainingSettings
-from raamil.training import Trainer, repeatable
+from raamil.features.products import linear
+from raamil.nn.loss import focal_loss
+from raamil.nn.network import MILNetwork
+from raamil.nn.settings import TrainingSettings
+from raamil.training.jobs import DevelopmentBag, FoldJob
+from raamil.training.trainer import Trainer, repeatable
 
 CPU = torch.device("cpu")
 KERNEL_SIZES = (3, 5, 7)

@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 
 from benchmarks.timing import Row, Watched, interleaved
 from raamil.parallel import usable_cores
-from search.workspace import sqlite_uri
+from search.stores.locations import sqlite_uri
 
 
 def measure_study(flags: Sequence[object], folder: Path) -> list[Row]:

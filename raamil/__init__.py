@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from raamil.ensemble import Ensemble, Prediction
     from raamil.errors import InputError
-    from raamil.loss import focal_loss
-    from raamil.network import MILNetwork
-    from raamil.settings import TrainingSettings
+    from raamil.nn.loss import focal_loss
+    from raamil.nn.network import MILNetwork
+    from raamil.nn.settings import TrainingSettings
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Ensemble", "InputError", "MILNetwork", "Prediction", "TrainingSettings", "focal_loss"]
 
 _HOMES = {
     "Ensemble": "ensemble",
     "InputError": "errors",
-    "MILNetwork": "network",
+    "MILNetwork": "nn.network",
     "Prediction": "ensemble",
-    "TrainingSettings": "settings",
-    "focal_loss": "loss",
+    "TrainingSettings": "nn.settings",
+    "focal_loss": "nn.loss",
 }
 
 

@@ -11,12 +11,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from raamil.encoder import Encoder
 from raamil.errors import InputError, check_format
-from raamil.images import read_image
-from raamil.neighbours import neighbour_distances
-from raamil.network import MILNetwork
-from raamil.settings import TrainingSettings
+from raamil.features.encoder import Encoder
+from raamil.images.decoding import read_image
+from raamil.nn.neighbours import neighbour_distances
+from raamil.nn.network import MILNetwork
+from raamil.nn.settings import TrainingSettings
 
 FORMAT = 1
 CHUNK = 8

@@ -2,29 +2,29 @@
 
 import json
 
-from search import cli
+from search.cli import commands
 
 __all__: list[str] = []
 
 
 def main() -> int:
-    parser = cli.Parser("check", __doc__)
-    parser.add_argument("--data", type=cli.path, required=True, metavar="DIR", help="the cohort's folder")
-    parser.add_argument("--split-seed", type=cli.at_least(0), default=0, metavar="N", help="the split to show")
+    parser = commands.Parser("check", __doc__)
+    parser.add_argument("--data", type=commands.path, required=True, metavar="DIR", help="the cohort's folder")
+    parser.add_argument("--split-seed", type=commands.at_least(0), default=0, metavar="N", help="the split to show")
     parser.add_argument("--json", action="store_true", help="print the patients, errors and warnings as JSON")
     parser.add_cohort_flags()
     arguments = parser.parse_args()
 
-    from search.intake import fresh_test_hint, read_cohort, with_split
-    from search.workspace import store_exists
+    from search.stores.locations import store_exists
+    from search.workflows.check_cohort import fresh_test_hint, read_cohort, with_split
 
     record = None
     if store_exists():
-        from search.holdout import Record
-        from search.tracking import Tracker
+        from search.holdout.record import Record
+        from search.stores.tracking import Tracker
 
         record = Record.read(Tracker())
-    source = cli.source_of(arguments)
+    source = commands.source_of(arguments)
     intake = with_split(read_cohort(source), arguments.split_seed, record)
     cohort = intake.cohort
     errors, warnings = cohort.errors, [*cohort.warnings, *fresh_test_hint(cohort, source, record)]
@@ -39,4 +39,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    cli.run_command(main)
+    commands.run_command(main)

@@ -3,39 +3,41 @@
 import argparse
 
 from raamil.errors import InputError
-from search import cli
+from search.cli import commands
 
 __all__: list[str] = []
 
 
 def main() -> None:
-    parser = cli.Parser("evaluate", __doc__)
+    parser = commands.Parser("evaluate", __doc__)
     parser.add_argument("--study", required=True, metavar="NAME")
     parser.add_argument("--again", action="store_true", help="score patients who were scored before")
-    parser.add_argument("--data", type=cli.path, metavar="DIR", help="an external cohort, in place of the hold-out")
+    parser.add_argument(
+        "--data", type=commands.path, metavar="DIR", help="an external cohort, in place of the hold-out"
+    )
     parser.add_device_flag()
     parser.add_cohort_flags()
     flags = parser.parse_args()
-    if flags.data is None and any(getattr(flags, flag) for flag in cli.SOURCE_FLAGS):
+    if flags.data is None and any(getattr(flags, flag) for flag in commands.SOURCE_FLAGS):
         raise InputError("The flags for reading a cohort are for an external one. Give --data too.")
 
-    from search.locks import study_lock
+    from search.stores.locks import study_lock
 
     with study_lock(flags.study):
         print(_evaluate(flags))
 
 
 def _evaluate(flags: argparse.Namespace) -> str:
-    from raamil.cohort import Source
-    from raamil.demo import demo_cohort
+    from raamil.cohort.demo import demo_cohort
+    from raamil.cohort.patients import Source
     from search import console
-    from search.holdout import Record, finish_look, refuse_repeat
-    from search.intake import read_cohort
-    from search.looks import external_patients, holdout_patients, take_look
-    from search.outcome import describe_outcome
-    from search.registry import require_champion
+    from search.holdout.record import Record, finish_look, refuse_repeat
+    from search.holdout.scoring import external_patients, holdout_patients, take_look
+    from search.models.registry import require_champion
     from search.reporting.page import publish_report
-    from search.study import open_study
+    from search.reporting.terminal import describe_outcome
+    from search.study.stored import open_study
+    from search.workflows.check_cohort import read_cohort
 
     study = open_study(flags.study)
     require_champion(study)
@@ -52,7 +54,7 @@ def _evaluate(flags: argparse.Namespace) -> str:
         level = "holdout"
         patients = holdout_patients(study.plan, read_cohort(study.request.source or Source(demo_cohort())))
     else:
-        level, source = "external", cli.source_of(flags)
+        level, source = "external", commands.source_of(flags)
         cohort = read_cohort(source)
         for warning in cohort.warnings:
             console.warn(warning)
@@ -70,4 +72,4 @@ def _evaluate(flags: argparse.Namespace) -> str:
 
 
 if __name__ == "__main__":
-    cli.run_command(main)
+    commands.run_command(main)

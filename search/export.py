@@ -6,22 +6,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from raamil.errors import InputError
-from search import cli
+from search.cli import commands
 
 __all__: list[str] = []
 
 
 def main() -> None:
-    parser = cli.Parser("export", __doc__)
+    parser = commands.Parser("export", __doc__)
     parser.add_argument("--study", required=True, metavar="NAME")
-    parser.add_argument("--out", type=cli.path, required=True, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--out", type=commands.path, required=True, metavar="DIR", help="a new or empty folder")
     flags = parser.parse_args()
     out = flags.out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{flags.out} is not an empty folder, and nothing is overwritten. Give another --out.")
 
-    from search.registry import downloaded, model_uri, require_champion
-    from search.study import open_study
+    from search.models.registry import downloaded, model_uri, require_champion
+    from search.study.stored import open_study
 
     champion = require_champion(open_study(flags.study))
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -39,4 +39,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    cli.run_command(main)
+    commands.run_command(main)

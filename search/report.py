@@ -2,23 +2,23 @@
 
 from pathlib import Path
 
-from search import cli
+from search.cli import commands
 
 __all__: list[str] = []
 
 
 def main() -> None:
-    parser = cli.Parser("report", __doc__)
+    parser = commands.Parser("report", __doc__)
     parser.add_argument("--study", required=True, metavar="NAME")
-    parser.add_argument("--out", type=cli.path, metavar="FILE.html", help="default: report-NAME.html")
+    parser.add_argument("--out", type=commands.path, metavar="FILE.html", help="default: report-NAME.html")
     flags = parser.parse_args()
-    cli.check_output(flags.out)
+    commands.check_output(flags.out)
 
     from raamil.files import write_atomically
     from search.reporting.findings import gather
     from search.reporting.page import report_files
-    from search.study import open_study
-    from search.workspace import file_name
+    from search.stores.locations import file_name
+    from search.study.stored import open_study
 
     study = open_study(flags.study)
     files = report_files(gather(study))
@@ -29,4 +29,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    cli.run_command(main)
+    commands.run_command(main)

@@ -17,7 +17,7 @@ import requests
 
 # Each command is forked from a server that has done the slow imports, which saves seconds a command.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["search.pipeline", "search.batch", "tests.processes"])
+_FORKS.set_forkserver_preload(["search.workflows.run_study", "search.workflows.predict_patients", "tests.processes"])
 
 
 def environment(**changes):
@@ -39,7 +39,7 @@ def _enter(words, folder, variables, logs, file_limit):
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     sys.argv = words
     module = importlib.import_module(f"search.{words[0]}")
-    module.cli.run_command(module.main)
+    module.commands.run_command(module.main)
 
 
 class Command:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raamil.metrics import Estimate, Figures, evaluate, paired_differences, permutation_p
-from raamil.predictions import PredictionTable
-from search.holdout import Look, Record
-from search.look_runs import StoredLook, read_look
-from search.registry import Champion, require_champion
-from search.study import Study
-from search.trials import Trial, ranked, stored_trials
+from raamil.stats.intervals import Estimate, Figures, evaluate, paired_differences, permutation_p
+from raamil.tables.predictions import PredictionTable
+from search.holdout.look_runs import StoredLook, read_look
+from search.holdout.record import Look, Record
+from search.models.registry import Champion, require_champion
+from search.study.stored import Study
+from search.tuning.trials import Trial, ranked, stored_trials
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,16 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from search import console, links
-from search.registry import model_uri
-from search.reporting import result_figures
+from search import console
+from search.figures import result_figures
+from search.figures.search_figures import search_figures
+from search.models.cv_summary import FIGURE_NAMES, MODEL_NAMES
+from search.models.registry import model_uri
+from search.reporting import links
 from search.reporting.findings import Findings, Result, gather
-from search.reporting.search_figures import search_figures
 from search.reporting.sentences import edge_warnings, look_sentences, opening
-from search.space import describe
-from search.study import Study
-from search.summary import FIGURE_NAMES, MODEL_NAMES
+from search.study.space import describe
+from search.study.stored import Study
 
 
 def publish_report(study: Study) -> Findings:

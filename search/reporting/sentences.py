@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from raamil.metrics import Estimate
+from raamil.stats.intervals import Estimate
+from search.models.cv_summary import interval
 from search.reporting.findings import Findings, Result
-from search.space import Space, describe, searched
-from search.summary import interval
+from search.study.space import Space, describe, searched
 
 SIGNIFICANCE = 0.05
 _BASELINES = {"vanilla": "vanilla MIL", "logistic": "logistic regression", "majority": "the majority class"}

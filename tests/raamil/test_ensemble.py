@@ -8,17 +8,18 @@ import safetensors.torch
 import torch
 from PIL import Image
 
-from raamil import Ensemble, InputError, MILNetwork, TrainingSettings, demo
-from raamil.audit import audit
-from raamil.cohort import Source
-from raamil.encoding import cache_for, encode_missing
-from raamil.folds import DevelopmentBag, FoldJob
-from raamil.heatmaps import write_heatmaps
-from raamil.images import read_image
-from raamil.pretrained import load_encoder
-from raamil.split import draw_split
-from raamil.tokens import TokenCache
-from raamil.training import train_fold
+from raamil import Ensemble, InputError, MILNetwork, TrainingSettings
+from raamil.cohort import demo
+from raamil.cohort.audit import audit
+from raamil.cohort.patients import Source
+from raamil.cohort.split import draw_split
+from raamil.features.cache import TokenCache
+from raamil.features.pretrained import load_encoder
+from raamil.features.tokeniser import cache_for, encode_missing
+from raamil.images.decoding import read_image
+from raamil.images.heatmaps import write_heatmaps
+from raamil.training.jobs import DevelopmentBag, FoldJob
+from raamil.training.trainer import train_fold
 from tests.cohorts import picture, read_table, save
 
 CPU = torch.device("cpu")

@@ -1,0 +1,1 @@
+"""From files to tokens: encoders, views and the token cache."""

@@ -1,0 +1,1 @@
+"""The paper's equations: the bag, the network, the loss, and their settings."""

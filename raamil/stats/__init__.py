@@ -1,0 +1,1 @@
+"""Statistics of predictions: scores, intervals, and the correction for optimism."""

@@ -1,0 +1,139 @@
+"""Test-set figures with 95% intervals, paired differences between models, and a test of skill.
+
+``truth`` holds class numbers, and ``probabilities`` is (patients, classes).
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from raamil.stats import scores
+
+RESAMPLES = 2000
+_Z2 = 1.959963984540054**2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure and its 95% interval. All three are NaN where the figure is undefined."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    @property
+    def defined(self) -> bool:
+        return not math.isnan(self.value)
+
+
+@dataclass(frozen=True)
+class ClassFigures:
+    support: int
+    sensitivity: Estimate
+    specificity: Estimate
+    roc_auc: Estimate
+    pr_auc: Estimate
+
+
+@dataclass(frozen=True)
+class Figures:
+    overall: dict[str, Estimate]
+    """``accuracy``, ``weighted_f1``, and one-against-rest ``roc_auc`` and ``pr_auc`` weighted by support."""
+    classes: tuple[ClassFigures, ...]
+    confusion: np.ndarray
+    """True classes down, predicted classes across."""
+
+
+def wilson(share: float, count: float) -> Estimate:
+    """Wilson's score interval for a proportion, which keeps its width at 0 and at 1."""
+    if count == 0 or math.isnan(share):
+        return Estimate()
+    centre = (share * count + _Z2 / 2) / (count + _Z2)
+    half = math.sqrt(_Z2 * (max(share * (1 - share), 0) * count + _Z2 / 4)) / (count + _Z2)
+    return Estimate(share, max(0.0, min(centre - half, share)), min(1.0, max(centre + half, share)))
+
+
+def widened(floor: Estimate, resampled: np.ndarray) -> Estimate:
+    """The bootstrap's percentile interval, widened where needed to contain ``floor``.
+
+    Near a perfect score the bootstrap is too narrow, and at one it has no width at all.
+    """
+    if not floor.defined or np.isnan(resampled).all():
+        return floor
+    low, high = np.nanpercentile(resampled, [2.5, 97.5])
+    return Estimate(floor.value, float(min(low, floor.low)), float(max(high, floor.high)))
+
+
+def confusion_matrix(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    one_hot = np.eye(probabilities.shape[1], dtype=int)
+    return one_hot[truth].T @ one_hot[probabilities.argmax(axis=1)]
+
+
+def evaluate(truth: np.ndarray, probabilities: np.ndarray) -> Figures:
+    count, confusion = len(truth), confusion_matrix(truth, probabilities)
+    overall, roc, pr = _resampled(truth, probabilities)
+
+    def estimate(values: np.ndarray, patients: float) -> Estimate:
+        return widened(wilson(float(values[0]), patients), values[1:])
+
+    def proportion(hits: int, patients: int) -> Estimate:
+        return wilson(float(hits / max(patients, 1)), patients)
+
+    classes = []
+    for label, row in enumerate(confusion):
+        support = int(row.sum())
+        others, false_alarms = count - support, confusion[:, label].sum() - row[label]
+        classes.append(
+            ClassFigures(
+                support,
+                sensitivity=proportion(row[label], support),
+                specificity=proportion(others - false_alarms, others),
+                roc_auc=estimate(roc[label], min(support, others)),
+                pr_auc=estimate(pr[label], support),
+            )
+        )
+    # A ROC-AUC is only as sure as its smaller side, and a weighted mean of them as this many patients.
+    sizes = confusion.sum(axis=1)
+    effective = {"roc_auc": 1 / ((sizes / count) ** 2 / np.minimum(sizes, count - sizes).clip(1)).sum()}
+    estimates = {name: estimate(values, effective.get(name, count)) for name, values in overall.items()}
+    return Figures(estimates | {"accuracy": proportion(confusion.trace(), count)}, tuple(classes), confusion)
+
+
+def paired_differences(truth: np.ndarray, model: np.ndarray, baseline: np.ndarray) -> dict[str, Estimate]:
+    """``model`` minus ``baseline``, both scored on the same resamples of the patients."""
+    # Two models that agree on all of n patients may still disagree on this share of other patients.
+    unseen = wilson(0.0, len(truth)).high
+    theirs, differences = _resampled(truth, baseline)[0], {}
+    for name, ours in _resampled(truth, model)[0].items():
+        gap = ours - theirs[name]
+        value = float(gap[0])
+        floor = Estimate() if math.isnan(value) else Estimate(value, max(value - unseen, -1), min(value + unseen, 1))
+        differences[name] = widened(floor, gap[1:])
+    return differences
+
+
+def permutation_p(truth: np.ndarray, probabilities: np.ndarray, shuffles: int = 9999) -> float:
+    """How often the model's own predictions, dealt to patients at random, reach its weighted F1."""
+    predicted = probabilities.argmax(axis=1)
+    dealt = np.random.default_rng(0).permuted(np.tile(predicted[:, None], shuffles), axis=0)
+    as_good = scores.weighted_f1(truth, dealt) >= scores.weighted_f1(truth, predicted) - 1e-12
+    return float((as_good.sum() + 1) / (shuffles + 1))
+
+
+def _resampled(truth: np.ndarray, probabilities: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+    """The overall figures and each class's two areas: first as observed, then on each resample."""
+    weights = np.vstack([np.ones(len(truth)), scores.resamples(len(truth), RESAMPLES)])
+    positives = [truth == label for label in range(probabilities.shape[1])]
+    support = np.array([weights @ positive for positive in positives])
+    predicted = probabilities.argmax(axis=1)
+    overall = {
+        "accuracy": scores.accuracy(truth, predicted, weights),
+        "weighted_f1": scores.weighted_f1(truth, predicted, weights),
+    }
+    areas = []
+    for name, area in (("roc_auc", scores.roc_auc), ("pr_auc", scores.pr_auc)):
+        each = np.array([area(*pair, weights) for pair in zip(positives, probabilities.T, strict=True)])
+        overall[name] = scores.ratio(np.nansum(each * support, axis=0), (support * ~np.isnan(each)).sum(axis=0))
+        areas.append(each)
+    return overall, areas[0], areas[1]

@@ -1,0 +1,1 @@
+"""Training one fold: the trainer, the linear models, and the Numba step."""

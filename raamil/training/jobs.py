@@ -1,0 +1,71 @@
+"""What goes into the training of one fold, and what comes out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raamil.features.cache import TokenCache
+from raamil.nn.settings import TrainingSettings
+
+
+@dataclass(frozen=True)
+class DevelopmentBag:
+    """A development patient as training sees them. Hold-out patients have no fold, and so no bag."""
+
+    keys: tuple[str, ...]
+    label: int
+    fold: int
+
+
+@dataclass(frozen=True)
+class FoldJob:
+    """All that decides a fold's result. The bags of ``fold`` validate, and the others train."""
+
+    cache: TokenCache
+    bags: tuple[DevelopmentBag, ...]
+    classes: int
+    fold: int
+    settings: TrainingSettings
+    seed: int
+
+    @property
+    def keys(self) -> list[str]:
+        return sorted({key for bag in self.bags for key in bag.keys})
+
+
+@dataclass(frozen=True)
+class Epoch:
+    train_loss: float
+    val_loss: float
+    val_accuracy: float
+    val_weighted_f1: float
+    lr: float
+    gate: float
+    train_seconds: float
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    history: tuple[Epoch, ...]
+    best_epoch: int
+    weights: bytes
+    """The best epoch's, as safetensors."""
+    probabilities: np.ndarray
+    """(epochs, validation patients, classes)."""
+    losses: np.ndarray
+    """(epochs, validation patients)."""
+    started: float
+    finished: float
+
+
+@dataclass(frozen=True)
+class Diverged:
+    """The settings made training overflow. That ends their trial, and only it."""
+
+    reason: str
+
+
+def best_epoch(f1: Sequence[float], loss: Sequence[float]) -> int:
+    """The epoch with the highest validation weighted F1, ties going to the lower validation loss."""
+    return max(range(len(f1)), key=lambda epoch: (round(f1[epoch], 9), -loss[epoch]))

@@ -1,0 +1,1 @@
+"""The hold-out record, and the looks that it counts."""

@@ -1,0 +1,150 @@
+"""A look as an MLflow run: what is written there, and how the report reads it back."""
+
+import io
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from mlflow.entities import Run
+
+from raamil.cohort.patients import Patient
+from raamil.ensemble import Prediction
+from raamil.errors import check_format
+from raamil.images.decoding import read_image
+from raamil.images.heatmaps import relative, scale_top
+from raamil.stats.intervals import Figures, evaluate
+from raamil.tables.predictions import PredictionTable
+from search.figures.result_figures import confusion_files, curves
+from search.holdout.record import Look
+from search.study.stored import Study
+
+FORMAT = 1
+IMAGES_SHOWN = 3
+_ID = "raamil.look_id"
+
+
+@dataclass(frozen=True)
+class Scored:
+    patient: Patient
+    prediction: Prediction
+    baselines: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class StoredLook:
+    look: Look
+    run: Run
+    table: PredictionTable
+    baselines: dict[str, PredictionTable]
+    details: dict[str, Any]
+    """``look.json``: the attention examples, and notes on an external cohort."""
+
+
+def find_look_run(study: Study, look: Look) -> Run | None:
+    return next((run for run in study.runs(look.level) if run.data.tags.get(_ID) == look.id), None)
+
+
+def headline(run: Run) -> dict[str, float]:
+    return {name: run.data.metrics[f"holdout_{name}"] for name in ("accuracy", "weighted_f1")}
+
+
+def log_look(study: Study, look: Look, scored: Sequence[Scored], notes: Mapping[str, object]) -> Run:
+    """``scored`` is in the order of the look's own lists."""
+    plan, tracker = study.plan, study.tracker
+    order = sorted(range(len(scored)), key=lambda index: scored[index].patient.id)
+    scored = [scored[index] for index in order]
+    ids, labels = [s.patient.id for s in scored], [s.patient.label for s in scored]
+    extras: dict[str, Sequence[object]] = {
+        "agreement": [s.prediction.agreement for s in scored],
+        "site": [s.patient.site for s in scored],
+        "scored_before": [look.scored_before[index] for index in order],
+        "trained_on_before": [look.trained_before[index] for index in order],
+    }
+    probabilities = np.array([list(s.prediction.probabilities.values()) for s in scored])
+    table = PredictionTable(plan.classes, ids, labels, probabilities, extras)
+    figures = evaluate(table.truth, probabilities)
+
+    files = {"predictions.csv": table.to_csv(), "curves.svg": curves(table, plan.synthetic)}
+    files |= confusion_files(figures.confusion, plan.classes, plan.synthetic)
+    for name in scored[0].baselines:
+        baseline = PredictionTable(plan.classes, ids, labels, np.array([s.baselines[name] for s in scored]))
+        files[f"baselines/{name}.csv"] = baseline.to_csv()
+    grids = io.BytesIO()
+    np.savez_compressed(grids, *(s.prediction.attention for s in scored))
+    files["attention/grids.npz"] = grids.getvalue()
+    examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(scored, plan.classes))]
+    details = {"format": FORMAT, "baselines": list(scored[0].baselines), "examples": examples, **notes}
+    files["look.json"] = json.dumps(details).encode()
+
+    tags = {_ID: look.id, "look": look.number, "model_version": look.version}
+    run = find_look_run(study, look) or study.start(look.level, f"{look.level} look {look.number}", tags)
+    tracker.reopen(run)
+    tracker.put(run, files)
+    names = {f"class.{index}": name for index, name in enumerate(plan.classes)}
+    params = {"model_version": look.version, "trial": look.trial, "patients": len(scored)}
+    tracker.log(run, params=params, tags=names, metrics=_metrics(figures, plan.classes))
+    tracker.finish(run)
+    return tracker.client.get_run(run.info.run_id)
+
+
+def read_look(study: Study, look: Look) -> StoredLook | None:
+    """``None`` if the look is unfinished, or its run was deleted for good."""
+    run = find_look_run(study, look)
+    if run is None or run.info.status != "FINISHED":
+        return None
+    details = json.loads(study.tracker.get(run, "look.json"))
+    check_format(details["format"], FORMAT, f"Look {look.number}")
+
+    def table(name: str) -> PredictionTable:
+        return PredictionTable.from_csv(study.tracker.get(run, name))
+
+    baselines = {name: table(f"baselines/{name}.csv") for name in details["baselines"]}
+    return StoredLook(look, run, table("predictions.csv"), baselines, details)
+
+
+def _metrics(figures: Figures, classes: Sequence[str]) -> dict[str, float]:
+    """Undefined figures are left out. A class that MLflow cannot name goes by its number."""
+    metrics: dict[str, float] = {}
+    for name, estimate in figures.overall.items():
+        if estimate.defined:
+            metrics |= {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+    for index, (label, own) in enumerate(zip(classes, figures.classes, strict=True)):
+        usable = re.fullmatch(r"(?!class_\d)[A-Za-z0-9_-]{1,100}", label)
+        for name in ("pr_auc", "roc_auc", "sensitivity", "specificity"):
+            if getattr(own, name).defined:
+                metrics[f"{name}_{label if usable else f'class_{index}'}"] = getattr(own, name).value
+    return {f"holdout_{name}": value for name, value in metrics.items()}
+
+
+def _examples(scored: Sequence[Scored], classes: Sequence[str]) -> list[Scored]:
+    """For each class a right and a wrong patient: of each kind the one of middle confidence, not the best."""
+    chosen = []
+    for label in classes:
+        for right in (True, False):
+            kind = [s for s in scored if s.patient.label == label and (s.prediction.label == label) == right]
+            kind.sort(key=lambda s: max(s.prediction.probabilities.values()))
+            chosen += kind[len(kind) // 2 :][:1]
+    return chosen
+
+
+def _example(scored: Scored, stem: str, files: dict[str, bytes]) -> dict[str, Any]:
+    """Describe a patient's most attended images, and add their thumbnails to ``files``."""
+    heat, images = relative(scored.prediction.attention), []
+    for index in np.argsort(-heat.max(axis=(1, 2)))[:IMAGES_SHOWN]:
+        thumbnail, buffer = read_image(scored.patient.images[index].path), io.BytesIO()
+        thumbnail.thumbnail((320, 320))
+        thumbnail.save(buffer, "JPEG", quality=88, comment=b"")
+        files[f"{stem}-{index}.jpg"] = buffer.getvalue()
+        images.append({"thumbnail": f"{stem}-{index}.jpg", "heat": heat[index].astype(float).round(3).tolist()})
+    return {
+        "patient": scored.patient.id,
+        "label": scored.patient.label,
+        "prediction": scored.prediction.label,
+        "probability": max(scored.prediction.probabilities.values()),
+        "bag": len(heat),
+        "top": scale_top(heat),
+        "images": images,
+    }

@@ -1,0 +1,1 @@
+"""Packaging an ensemble, and the model registry."""

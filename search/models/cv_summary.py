@@ -1,0 +1,81 @@
+"""The cross-validated result that goes with a model version: raw, and corrected for what was chosen."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from mlflow.entities import Run
+
+from raamil.cohort.patients import FOLDS
+from raamil.errors import check_format
+from raamil.stats.intervals import Estimate
+from raamil.stats.optimism import Validation, corrected_weighted_f1
+from search.study.stored import Study
+from search.tuning.trials import Trial
+
+FORMAT = 1
+MODEL_NAMES = {
+    "raa": "RAA-MIL",
+    "vanilla": "Vanilla MIL",
+    "logistic": "Logistic regression",
+    "majority": "Majority class",
+}
+FIGURE_NAMES = {
+    "accuracy": "Accuracy",
+    "weighted_f1": "Weighted F1",
+    "roc_auc": "Weighted ROC-AUC",
+    "pr_auc": "Weighted PR-AUC",
+}
+
+
+@dataclass(frozen=True)
+class CrossValidated:
+    model: str
+    accuracy: float
+    accuracy_std: float
+    weighted_f1: float
+    weighted_f1_std: float
+    corrected: Estimate
+
+
+@dataclass(frozen=True)
+class Summary:
+    trial: int
+    complete_trials: int
+    rows: Sequence[CrossValidated]
+    """The winner's, and then the baselines'."""
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str) -> "Summary":
+        stored = json.loads(text)
+        check_format(stored.pop("format"), FORMAT, "The model version's summary")
+        rows = [CrossValidated(**row | {"corrected": Estimate(**row["corrected"])}) for row in stored["rows"]]
+        return cls(**stored | {"rows": rows})
+
+
+def summarise(study: Study, trials: Sequence[Trial], baselines: Mapping[str, tuple[Run, list[Validation]]]) -> Summary:
+    """``trials`` are the complete ones, best first."""
+
+    def row(model: str, run: Run, candidates: Sequence[Sequence[Validation]]) -> CrossValidated:
+        metrics = study.tracker.client.get_run(run.info.run_id).data.metrics
+        figures = {
+            name: metrics[f"cv_{name}"] for name in ("accuracy", "accuracy_std", "weighted_f1", "weighted_f1_std")
+        }
+        return CrossValidated(model, **figures, corrected=corrected_weighted_f1(candidates))
+
+    winner = trials[0]
+    # In the order of their numbers: in order of rank, a tie would go to the trial that is best on everyone.
+    in_order = sorted(trials, key=lambda trial: trial.number)
+    searched = [[trial.folds[fold].validation() for fold in range(FOLDS)] for trial in in_order]
+    rows = [row(winner.settings.model, winner.run, searched)]
+    rows += [row(name, run, [folds]) for name, (run, folds) in baselines.items()]
+    return Summary(winner.number, len(trials), rows)
+
+
+def interval(estimate: Estimate, sign: str = "") -> str:
+    if not estimate.defined:
+        return "undefined"
+    return f"{estimate.value:{sign}.3f} (95% interval {estimate.low:{sign}.3f} to {estimate.high:{sign}.3f})"

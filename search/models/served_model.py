@@ -1,0 +1,80 @@
+"""The registered model's entry file: MLflow runs it, beside a copy of ``raamil``, to load the model.
+
+A request carries the images themselves. Nothing in it is ever taken for a path or a URL.
+"""
+
+import base64
+import io
+import re
+import sys
+from itertools import starmap
+from typing import Any
+
+import pandas as pd
+from mlflow.exceptions import MlflowException
+from mlflow.models import set_model
+from mlflow.pyfunc.model import PythonModel, PythonModelContext
+from PIL import Image
+
+from raamil.devices import choose_device, keep_freed_memory
+from raamil.ensemble import Ensemble
+from raamil.errors import InputError
+from raamil.images.decoding import read_image
+
+MAX_IMAGES = 512
+MAX_IMAGE_BYTES = 64 * 2**20
+
+
+class ServedEnsemble(PythonModel):
+    # MLflow would take the hints on ``predict`` for a second signature, and warn that it cannot use them.
+    _skip_type_hint_validation = True
+
+    def load_context(self, context: PythonModelContext) -> None:
+        if "mlflow.pyfunc.scoring_server.app" in sys.modules:
+            keep_freed_memory()
+        self._ensemble = Ensemble.load(context.artifacts["ensemble"], choose_device("auto"))
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """One record a patient, answered in the same order."""
+        attention = bool((params or {}).get("attention"))
+        answers = []
+        for patient, images in zip(model_input["patient_id"], model_input["images"], strict=True):
+            try:
+                answers.append(self._answer(patient, images, attention))
+            except InputError as error:
+                raise MlflowException.invalid_parameter_value(f'Patient "{patient}": {error}') from None
+        return pd.DataFrame(answers)
+
+    def _answer(self, patient: object, images: Any, attention: bool) -> dict[str, Any]:
+        if not isinstance(patient, str):
+            raise InputError("patient_id must be text. Put it in quotes, so that 007 stays 007.")
+        if images is None or not 1 <= len(images) <= MAX_IMAGES:
+            count = 0 if images is None else len(images)
+            raise InputError(f"the bag has {count} images. Send 1 to {MAX_IMAGES}; search.predict takes more.")
+        boxes = []
+
+        def read(index: int, text: str) -> Image.Image:
+            image = read_image(_decoded(text, f"image {index}"), f"image {index}")
+            boxes.append([0, 0, *image.size])
+            return image
+
+        result = self._ensemble.from_tokens(self._ensemble.encoder.encode_bag(starmap(read, enumerate(images))))
+        answer: dict[str, Any] = {"patient_id": patient, "prediction": result.label, "agreement": result.agreement}
+        answer |= {f"p_{name}": value for name, value in result.probabilities.items()}
+        if attention:
+            grids = enumerate(zip(boxes, result.attention.tolist(), strict=True))
+            answer["attention"] = [{"image": index, "box": box, "weights": grid} for index, (box, grid) in grids]
+        return answer
+
+
+def _decoded(text: str, name: str) -> io.BytesIO:
+    payload = "".join(re.sub(r"^\s*data:[^,]{0,200};base64,", "", str(text)).split())
+    if len(payload) * 3 // 4 > MAX_IMAGE_BYTES:
+        raise InputError(f"{name} is over {MAX_IMAGE_BYTES // 2**20} MiB. Compress it, or use search.predict.")
+    try:
+        return io.BytesIO(base64.b64decode(payload + "=" * (-len(payload) % 4), altchars=b"-_", validate=True))
+    except ValueError:
+        raise InputError(f"{name} is not base64. Send the file's bytes as base64, or as a data URI.") from None
+
+
+set_model(ServedEnsemble())

@@ -1,0 +1,46 @@
+"""What ``search.run`` and ``search.evaluate`` print when they are done."""
+
+import shlex
+
+from search.models.cv_summary import FIGURE_NAMES, interval
+from search.models.registry import model_uri
+from search.reporting import links
+from search.reporting.findings import Findings
+from search.reporting.sentences import opening
+
+
+def describe_outcome(findings: Findings) -> str:
+    study, champion, plan = findings.study, findings.champion, findings.study.plan
+    best, states = champion.summary.rows[0], [trial.state for trial in findings.trials]
+    counts = ", ".join(f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed"))
+    chosen = findings.winner.values if findings.winner else {}
+    values = ", ".join(f"{name} {value:.3g}" for name, value in chosen.items())
+    lines = [
+        f'Study "{plan.name}"{" (synthetic data)" * plan.synthetic}: {len(states)} trials ({counts})',
+        f"  Best trial               {champion.summary.trial}{f' ({values})' if values else ''}",
+        f"  CV weighted F1, raw      {best.weighted_f1:.3f} (deviation over folds {best.weighted_f1_std:.3f})",
+        f"  CV weighted F1 corrected {interval(best.corrected)}",
+        f"  Registered model         {model_uri(plan.name)} (version {champion.version})",
+    ]
+    for result in findings.results:
+        lines += ["", f"{result.title}, version {result.stored.look.version}, {len(result.stored.table.ids)} patients"]
+        lines += [f"  {FIGURE_NAMES[name]:<25}{interval(value)}" for name, value in result.figures.overall.items()]
+    lines += ["", *opening(findings)]
+    if study.trials_judged < study.request.trials:
+        lines += ["To run its remaining trials, repeat the search.run command."]
+    elif findings.holdout is None:
+        again = " --again" * any(findings.record.scored(marks) for marks in plan.holdout_marks)
+        lines += ["To evaluate it:", f"  python -m search.evaluate --study {shlex.quote(plan.name)}{again}"]
+
+    lines.append("")
+    for purpose, command in links.commands(study).items():
+        lines += [f"{purpose}:", f"  {command}"]
+    pages = {
+        "The report": links.run_link(study, study.run, "/artifacts/report.html"),
+        "The trials, ranked": links.trials_link(study),
+        "The best trials, compared": links.compare_link(study, [trial.run for trial in findings.ranked[:5]]),
+    }
+    for title, link in pages.items():
+        lines += [f"{title}:", f"  {link}"]
+    lines += ["The report as a file:", f"  python -m search.report --study {shlex.quote(plan.name)}"]
+    return "\n".join(lines)

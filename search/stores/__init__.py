@@ -1,0 +1,1 @@
+"""MLflow, SQLite and locks."""

@@ -1,0 +1,55 @@
+"""Locks that die with their process."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from raamil.errors import InputError
+from raamil.files import cache_root, derived_seed, fingerprint
+from search.stores.locations import local_database, tracking_uri
+
+
+def file_lock(folder: Path, name: str) -> FileLock:
+    (folder / ".raamil").mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / ".raamil" / f"{name}.lock")
+
+
+def _busy(study: str) -> InputError:
+    return InputError(
+        f'Another command is already running on the study "{study}". Wait for it to end, or use another --study.'
+    )
+
+
+@contextmanager
+def study_lock(study: str) -> Iterator[None]:
+    """One writer for a study, among all who share the store's folder, or for a server, the cache."""
+    database = local_database()
+    if database is None:
+        lock = file_lock(cache_root(), fingerprint([tracking_uri().rpartition("@")[2].rstrip("/"), study]))
+    else:
+        lock = file_lock(database.parent, fingerprint([database.name, study]))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise _busy(study) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def database_lock(url: str | None, study: str | None = None) -> Iterator[None]:
+    """The same across machines, where Optuna's store is PostgreSQL. With no study, it waits its turn."""
+    if url is None or not url.startswith("postgres"):
+        yield
+        return
+    from sqlalchemy import NullPool, create_engine, text
+
+    with create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
+        function = "pg_advisory_lock" if study is None else "pg_try_advisory_lock"
+        if connection.scalar(text(f"SELECT {function}(:key)"), {"key": derived_seed("raamil", study)}) is False:
+            raise _busy(str(study))
+        yield

@@ -1,0 +1,148 @@
+"""The few things that raamil asks of MLflow."""
+
+import getpass
+import hashlib
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+from raamil.errors import MachineError
+from search.stores.locations import local_database, tracking_uri
+from search.stores.sqlite_stores import OWN_EXPERIMENT, create_once, follow_move
+
+PARENT = "mlflow.parentRunId"
+
+
+class DamagedArtifact(MachineError):
+    """A run's file is missing, or is not what was stored."""
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+class Tracker:
+    """The tracking store, which is created if it is an embedded one that does not exist yet."""
+
+    def __init__(self) -> None:
+        self.uri, self.database = tracking_uri(), local_database()
+        if self.database is not None:
+            artifacts = (self.database.parent / "mlruns").as_uri()
+            create_once(self.database, lambda uri: SqlAlchemyStore(uri, artifacts).engine.dispose())
+        mlflow.set_tracking_uri(self.uri)  # Proxied artifacts and model URIs are resolved through it.
+        self.client = MlflowClient(self.uri, self.uri)
+        if self.database is not None:
+            follow_move(self.database)
+
+    def create_experiment(self, name: str) -> Experiment:
+        """Create the experiment, or take the one that another process has just created."""
+        key = uuid.uuid4().hex
+        location = None if self.database is None else (self.database.parent / "mlruns" / key[:12]).as_uri()
+        tags = {OWN_EXPERIMENT: key, "mlflow.experimentKind": "custom_model_development"}
+        try:
+            return self.client.get_experiment(self.client.create_experiment(name, location, tags))
+        except MlflowException:
+            if experiment := self.client.get_experiment_by_name(name):
+                return experiment
+            raise
+
+    def runs(self, experiment: str, level: str) -> list[Run]:
+        """The runs of one level, oldest first. Deleting a run hides it in the UI, and undoes nothing."""
+        found, token = list[Run](), None
+        while True:
+            page = self.client.search_runs([experiment], f"tags.level = '{level}'", ViewType.ALL, page_token=token)
+            found += page
+            if not (token := page.token):
+                return sorted(found, key=lambda run: (run.info.start_time, run.info.run_id))
+
+    def start(
+        self, experiment: str, level: str, name: str, tags: Mapping[str, object], started: float | None = None
+    ) -> Run:
+        given = {"level": level, "mlflow.source.name": "raamil", **tags}
+        with suppress(KeyError, OSError):  # A container's user may have no name.
+            given["mlflow.user"] = getpass.getuser()
+        texts = {key: str(value) for key, value in given.items()}
+        return self.client.create_run(experiment, _milliseconds(started), texts, name)
+
+    def reopen(self, run: Run) -> None:
+        self.undelete(run)
+        self.client.update_run(run.info.run_id, status="RUNNING")
+
+    def undelete(self, run: Run) -> None:
+        """MLflow refuses writes to a deleted run."""
+        if run.info.lifecycle_stage == "deleted":
+            self.client.restore_run(run.info.run_id)
+
+    def finish(self, run: Run, status: str = "FINISHED", finished: float | None = None) -> None:
+        self.client.set_terminated(run.info.run_id, status, _milliseconds(finished))
+
+    def discard(self, run: Run) -> None:
+        """Put away a run that was cut short while it was being written."""
+        if run.info.lifecycle_stage == "active":
+            self.finish(run, "KILLED")
+            self.client.delete_run(run.info.run_id)
+
+    def stop_running(self, experiment: str) -> None:
+        """Mark as KILLED whatever is RUNNING. The caller holds the study's lock, so none of it is."""
+        for run in self.client.search_runs([experiment], "attributes.status = 'RUNNING'", ViewType.ALL):
+            if run.data.tags.get("mlflow.source.name") == "raamil":
+                self.undelete(run)
+                self.finish(run, "KILLED")
+
+    def log(
+        self,
+        run: Run,
+        *,
+        params: Mapping[str, object] | None = None,
+        tags: Mapping[str, object] | None = None,
+        metrics: Mapping[str, float] | None = None,
+        history: Iterable[Mapping[str, float]] = (),
+    ) -> None:
+        """One batch. ``history`` has the metrics of each step."""
+        steps, now = [*enumerate(history), (0, metrics or {})], _milliseconds(None)
+        self.client.log_batch(
+            run.info.run_id,
+            [Metric(name, float(value), now, step) for step, values in steps for name, value in values.items()],
+            [Param(name, str(value)) for name, value in (params or {}).items()],
+            [RunTag(name, str(value)) for name, value in (tags or {}).items()],
+        )
+
+    def put(self, run: Run, files: Mapping[str, bytes]) -> None:
+        with TemporaryDirectory(prefix="raamil-") as folder:
+            for name, content in files.items():
+                (Path(folder) / name).parent.mkdir(parents=True, exist_ok=True)
+                (Path(folder) / name).write_bytes(content)
+            self.put_folder(run, Path(folder))
+
+    def put_folder(self, run: Run, folder: Path, under: str | None = None) -> None:
+        get_artifact_repository(run.info.artifact_uri).log_artifacts(str(folder), under)
+
+    def get(self, run: Run, name: str, expected: str | None = None) -> bytes:
+        """An artifact's content, held to the ``expected`` checksum if there is one."""
+        damaged = DamagedArtifact(f"{run.info.artifact_uri}/{name} is missing or damaged. Restore it from a backup.")
+        repository = get_artifact_repository(run.info.artifact_uri)
+        with TemporaryDirectory(prefix="raamil-") as folder:
+            try:
+                content = Path(repository.download_artifacts(name, folder)).read_bytes()
+            except (MlflowException, OSError):
+                # Listing tells a missing file from a server that is down, which fails again here.
+                if name in {file.path for file in repository.list_artifacts(name.rpartition("/")[0] or None)}:
+                    raise
+                raise damaged from None
+        if expected is not None and checksum(content) != expected:
+            raise damaged
+        return content
+
+
+def _milliseconds(seconds: float | None) -> int:
+    return int(1000 * (time.time() if seconds is None else seconds))

@@ -1,0 +1,1 @@
+"""What a study is: its options, its plan and its search space."""

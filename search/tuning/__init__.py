@@ -1,0 +1,1 @@
+"""The search: the driver, its trials and their folds."""

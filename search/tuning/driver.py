@@ -1,0 +1,140 @@
+"""The search loop: ask Optuna, keep the workers busy with folds, prune, and tell Optuna.
+
+Only the driver writes to the stores, and MLflow is written first. After a kill, Optuna is brought
+into line with what the runs say.
+"""
+
+import math
+import time
+from functools import partial
+
+from raamil.cohort.patients import FOLDS
+from raamil.training.jobs import Diverged, FoldJob
+from search import console
+from search.study.stored import TRIALS_STARTED, Study
+from search.tuning.fold_runs import Jobs, log_cross_validation, log_fold
+from search.tuning.optuna_store import OptunaStudy
+from search.tuning.pruning import PruningRule
+from search.tuning.sampling import distributions, propose
+from search.tuning.trials import Trial, ranked, start_trial, stored_trials, trial_params
+from search.workers.fold_queue import FoldQueue, Outcome
+
+_RULE = PruningRule()
+
+
+class Driver:
+    def __init__(self, study: Study, optuna_study: OptunaStudy, jobs: Jobs, queue: FoldQueue) -> None:
+        self._study, self._optuna, self._jobs, self._queue = study, optuna_study, jobs, queue
+        self._trials = {trial.number: trial for trial in stored_trials(study)}
+        self._started = len(optuna_study.trials())
+        self._in_flight: set[tuple[int, int]] = set()
+        self._clock, self._folds_trained = time.monotonic(), 0
+
+    def search(self, timeout: float | None) -> None:
+        """Run until the study has its trials. After ``timeout`` seconds, only finish those begun."""
+        self._resume()
+        deadline = self._clock + (math.inf if timeout is None else timeout)
+
+        def may_ask() -> bool:
+            # However short the timeout, the first pass starts a trial.
+            in_time = time.monotonic() < deadline or not (self._folds_trained or self._open())
+            return self._started < self._study.request.trials and in_time
+
+        while self._open() or may_ask():
+            while self._queue.has_room() and (work := self._next_fold(may_ask())):
+                trial, fold = work
+                job = self._jobs.job(trial.settings, fold)
+                self._in_flight.add((trial.number, fold))
+                self._queue.add(job, partial(self._on_fold, trial, job))
+            self._queue.advance()
+            for trial in self._open():
+                self._judge(trial)
+
+    def _open(self) -> list[Trial]:
+        return [trial for trial in self._trials.values() if trial.state is None]
+
+    def _resume(self) -> None:
+        if self._started:
+            self._study.set_tags({TRIALS_STARTED: self._started})
+        for asked in self._optuna.running():
+            if asked.number not in self._trials:
+                self._trials[asked.number] = start_trial(self._study, asked.number, asked.params)
+            trial = self._trials[asked.number]
+            self._study.tracker.reopen(trial.run)
+            if trial.state is None:
+                self._study.tracker.log(trial.run, params=trial_params(self._study, trial))
+                # A damaged fold of an open trial has decided nothing yet, and is simply trained again.
+                trial.folds = {n: fold for n, fold in trial.folds.items() if fold.keep_if_intact()}
+                self._judge(trial)
+            else:
+                self._tell(trial)
+
+    def _next_fold(self, may_ask: bool) -> tuple[Trial, int] | None:
+        """A fold that is sure to be needed; else a new trial's; else one that pruning may make needless."""
+        spare = None
+        for trial in self._open():
+            waiting = [f for f in range(FOLDS) if f not in trial.folds and (trial.number, f) not in self._in_flight]
+            if waiting and (waiting[0] == len(trial.scores) or not self._prunable(trial)):
+                return trial, waiting[0]
+            spare = spare or ((trial, waiting[0]) if waiting else None)
+        return (self._ask(), 0) if may_ask else spare
+
+    def _prunable(self, trial: Trial) -> bool:
+        return self._study.plan.prune and trial.number >= _RULE.min_complete
+
+    def _ask(self) -> Trial:
+        plan, number = self._study.plan, self._started
+        values = propose(plan.space, self._optuna.trials(), plan.seed)
+        self._optuna.add(values, distributions(plan.space))
+        self._started += 1
+        self._study.set_tags({TRIALS_STARTED: self._started})
+        trial = self._trials[number] = start_trial(self._study, number, values)
+        self._study.tracker.log(trial.run, params=trial_params(self._study, trial))
+        return trial
+
+    def _on_fold(self, trial: Trial, job: FoldJob, outcome: Outcome) -> None:
+        self._in_flight.discard((trial.number, job.fold))
+        self._folds_trained += 1
+        if trial.state is not None:
+            return
+        if isinstance(outcome, Diverged):
+            self._close(trial, "failed", outcome.reason)
+        else:
+            trial.folds[job.fold] = log_fold(self._study, trial.run, job, outcome, trial_params(self._study, trial))
+
+    def _judge(self, trial: Trial) -> None:
+        if len(trial.scores) == FOLDS:
+            folds = [trial.folds[fold] for fold in range(FOLDS)]
+            log_cross_validation(self._study, trial.run, [fold.kept_probabilities() for fold in folds])
+            self._close(trial, "complete")
+        elif self._prunable(trial) and _RULE.stops(trial.scores, [other.scores for other in self._ranked()]):
+            self._close(trial, "pruned", f"Its mean F1 was {trial.objective:.3f} after fold {len(trial.scores) - 1}.")
+
+    def _ranked(self) -> list[Trial]:
+        return ranked(list(self._trials.values()))
+
+    def _close(self, trial: Trial, state: str, reason: str = "") -> None:
+        trial.state, trial.reason = state, reason
+        self._study.tracker.log(trial.run, tags=({"reason": reason} if reason else {}) | {"state": state})
+        self._tell(trial)
+        self._report(trial)
+
+    def _tell(self, trial: Trial) -> None:
+        assert trial.state is not None
+        self._study.tracker.finish(trial.run, "FAILED" if trial.state == "failed" else "FINISHED")
+        self._optuna.tell(trial.number, trial.state, trial.scores)
+
+    def _report(self, trial: Trial) -> None:
+        total, done = max(self._study.request.trials, self._started), self._started - len(self._open())
+        outcome = f"F1 {trial.objective:.3f}" if trial.state == "complete" else f"{trial.state}. {trial.reason}"
+        parts = [f"[{done}/{total}] trial {trial.number}: {outcome}"]
+        if best := self._ranked():
+            parts.append(
+                f"best {best[0].objective:.3f} (trial {best[0].number}{', synthetic' * self._study.plan.synthetic})"
+            )
+        if self._folds_trained and done < total:
+            recent = [max(len(t.folds), 1) for t in self._trials.values() if t.state is not None][-10:]
+            folds_left = (total - done) * sum(recent) / len(recent)
+            pace = (time.monotonic() - self._clock) / self._folds_trained
+            parts.append(f"about {console.duration(folds_left * pace)} left")
+        console.say(" | ".join(parts))

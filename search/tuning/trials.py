@@ -1,0 +1,65 @@
+"""A study's trials as MLflow holds them."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from mlflow.entities import Run
+
+from raamil.cohort.patients import FOLDS
+from raamil.nn.settings import TrainingSettings
+from search.study.space import settings_for
+from search.study.stored import Study
+from search.tuning.fold_runs import FoldRun, finished_folds
+
+_VALUES = "raamil.values"
+
+
+@dataclass
+class Trial:
+    run: Run
+    number: int
+    values: dict[str, Any]
+    """The searched settings."""
+    settings: TrainingSettings
+    folds: dict[int, FoldRun]
+    state: str | None = None
+    """``complete``, ``pruned`` or ``failed``; ``None`` while it is open."""
+    reason: str = ""
+
+    @property
+    def scores(self) -> list[float]:
+        """The F1 of folds 0, 1, ... as far as they are all finished."""
+        count = next((fold for fold in range(FOLDS) if fold not in self.folds), FOLDS)
+        return [self.folds[fold].f1 for fold in range(count)]
+
+    @property
+    def objective(self) -> float:
+        return sum(self.scores) / len(self.scores)
+
+
+def trial_params(study: Study, trial: Trial) -> dict[str, object]:
+    return {"trial": trial.number, **asdict(trial.settings), "seed": study.plan.seed}
+
+
+def start_trial(study: Study, number: int, values: dict[str, Any]) -> Trial:
+    run = study.start("trial", f"trial {number}", {_VALUES: json.dumps({"number": number, "values": values})})
+    return Trial(run, number, values, settings_for(study.plan.space, values), {})
+
+
+def stored_trials(study: Study) -> list[Trial]:
+    folds, trials = finished_folds(study), []
+    for run in study.runs("trial"):
+        tags, stored = run.data.tags, json.loads(run.data.tags[_VALUES])
+        settings = settings_for(study.plan.space, stored["values"])
+        own = folds[run.info.run_id]
+        trials.append(
+            Trial(run, stored["number"], stored["values"], settings, own, tags.get("state"), tags.get("reason", ""))
+        )
+    return sorted(trials, key=lambda trial: trial.number)
+
+
+def ranked(trials: list[Trial]) -> list[Trial]:
+    """The complete trials, best first. A tie goes to the earlier one."""
+    complete = [trial for trial in trials if trial.state == "complete" and len(trial.folds) == FOLDS]
+    return sorted(complete, key=lambda trial: (-round(trial.objective, 9), trial.number))

@@ -1,0 +1,1 @@
+"""Where folds are trained: local processes, or a Dask cluster."""

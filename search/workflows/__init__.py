@@ -1,0 +1,1 @@
+"""The Python API, with each job as a page of named steps."""

@@ -1,0 +1,119 @@
+"""The whole job, step by step. Each step skips what is stored already, so any run can be resumed."""
+
+import argparse
+from contextlib import closing
+
+import torch
+
+from raamil.cohort.patients import Cohort
+from raamil.devices import choose_device
+from raamil.features.encoder import Encoder
+from raamil.features.tokeniser import cache_for, encode_missing
+from raamil.parallel import usable_cores
+from search import console
+from search.holdout.record import AlreadyScored, Look, Record, finish_look
+from search.holdout.scoring import holdout_patients, take_look
+from search.models.cv_summary import summarise
+from search.models.registry import find_champion, promote
+from search.reporting.findings import gather
+from search.reporting.page import publish_report
+from search.reporting.terminal import describe_outcome
+from search.study.stored import PROMOTED_AT, Study
+from search.tuning.baseline_runs import baselines_intact, train_baselines
+from search.tuning.driver import Driver
+from search.tuning.fold_runs import Jobs, discard_unfinished_folds
+from search.tuning.optuna_store import OptunaStudy
+from search.tuning.winner import sound_trials
+from search.workers.fold_queue import Executor, FoldQueue
+from search.workers.local_pool import LocalPool
+from search.workflows.set_up import set_up
+
+
+def run_study(name: str, flags: argparse.Namespace) -> str:
+    """Carry the study as far as the flags ask, and return what there is to say of it."""
+    # On a cluster --device is the workers'; the driver's machine may have no such device.
+    device = "auto" if flags.cluster and flags.device != "cpu" else flags.device
+    choose_device(device)
+    study, trials, cohort, encoder = set_up(name, flags)
+    request = study.request
+    closed = Record.read(study.tracker).why_closed(study.plan, trials=request.trials, no_holdout=request.no_holdout)
+    if closed:
+        console.say(f"This run will not open the hold-out: {closed}.")
+    else:
+        console.say(f"This run will open the hold-out, once, when its {request.trials} trials are finished.")
+
+    promoted = _searched(study, trials) and _promoted(study, len(trials.trials()))
+    if promoted and closed and study.run.info.status == "FINISHED":
+        return describe_outcome(gather(study))
+
+    look = None
+    with study.at_work():
+        if not promoted:
+            _encode(study, cohort, encoder.to(choose_device(device)))
+            _search_and_promote(study, trials, encoder, flags)
+        if not _searched(study, trials):
+            console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
+        elif not closed:
+            look = _open_holdout(study, cohort, device)
+        findings = publish_report(study)
+        if look:
+            finish_look(study.tracker, look)
+    return describe_outcome(findings)
+
+
+def _searched(study: Study, trials: OptunaStudy) -> bool:
+    return len(trials.trials()) >= study.request.trials and not trials.running()
+
+
+def _promoted(study: Study, trials: int) -> bool:
+    champion = find_champion(study)
+    return study.trials_judged == trials and champion is not None and baselines_intact(study, champion.summary)
+
+
+def _encode(study: Study, cohort: Cohort, encoder: Encoder) -> None:
+    development = {member.id for member in study.plan.development}
+    images = [image for patient in cohort.patients if patient.id in development for image in patient.images]
+    with console.progress("Encoding images") as progress:
+        count = encode_missing(encoder, images, progress)
+    console.say(f"Encoded {count} images; {len(images) - count} were in the cache.")
+    encoder.to(torch.device("cpu"))
+
+
+def _search_and_promote(study: Study, trials: OptunaStudy, encoder: Encoder, flags: argparse.Namespace) -> None:
+    jobs = Jobs(study.plan, cache_for(encoder))
+    discard_unfinished_folds(study)
+    with closing(_executor(flags)) as executor:
+        queue = FoldQueue(executor)
+        Driver(study, trials, jobs, queue).search(flags.timeout)
+        ranking = sound_trials(study, jobs, queue)
+        baselines = train_baselines(study, ranking[0], jobs, queue)
+    summary = summarise(study, ranking, baselines)
+    promote(study, ranking[0], encoder, summary)
+    corrected = summary.rows[0].corrected
+    figures = {
+        "best_cv_weighted_f1": summary.rows[0].weighted_f1,
+        "corrected_cv_weighted_f1": corrected.value,
+        "corrected_cv_weighted_f1_low": corrected.low,
+        "corrected_cv_weighted_f1_high": corrected.high,
+    }
+    study.tracker.log(study.run, metrics=figures)
+    study.set_tags({"best_trial": summary.trial, PROMOTED_AT: len(trials.trials())})
+
+
+def _executor(flags: argparse.Namespace) -> Executor:
+    if flags.cluster:
+        from search.workers.cluster import DaskCluster
+
+        return DaskCluster(flags.cluster, flags.device)
+    device = choose_device(flags.device).type
+    workers = flags.workers or {"cpu": usable_cores(), "cuda": torch.cuda.device_count(), "mps": 1}[device]
+    console.say(f"Searching on {workers} {device} worker{'s' * (workers > 1)}.")
+    return LocalPool(workers, device)
+
+
+def _open_holdout(study: Study, cohort: Cohort, device: str) -> Look | None:
+    try:
+        return take_look(study, "holdout", holdout_patients(study.plan, cohort), again=False, device=device, notes={})
+    except AlreadyScored:
+        console.say("Another study has meanwhile scored these patients, so this run leaves the hold-out alone.")
+        return None

@@ -1,0 +1,69 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from raamil.cohort.audit import audit
+from raamil.cohort.patients import Patient, Source
+from raamil.cohort.shortcuts import shortcut_warnings
+from raamil.cohort.split import draw_split
+from raamil.images.facts import ImageFile
+from tests.cohorts import add_patients, picture, read_table, save, write_table
+
+
+def test_every_problem_is_listed_at_once(tmp_path):
+    images = add_patients(tmp_path, range(18)) / "images"
+    rows = [list(row.values()) for row in read_table(tmp_path / "labels.csv")]
+    rows[0][1] = ""
+    write_table(tmp_path / "labels.csv", ["patient_id", "label", "site"], [*rows, ["pat001", "C", "north"]])
+    shutil.rmtree(images / "pat002")
+    (images / "pat003/0.png").write_bytes((images / "pat003/0.png").read_bytes()[:500])
+    save(Image.open(images / "pat004/0.png"), images / "pat005/copy.tif")
+    save(picture(50), images / "pat006/a.gif")
+    save(picture(51), images / "stranger/0.png")
+    for name in ("pat007", "pat008"):
+        save(Image.new("RGB", (9, 9), "white"), images / name / "empty.png")
+
+    cohort = audit(Source(tmp_path))
+    expected = [
+        "same pixels",
+        'row 2: patient "pat000" has a blank label',
+        'rows 3, 20: patient "pat001" is both B and C',
+        '"pat002" has no images',
+        "pat003/0.png cannot be read",
+        "a.gif is not a readable",
+    ]
+    for error, text in zip(cohort.errors, expected, strict=True):
+        assert text in error
+    assert "stranger" in cohort.warnings[0]
+    assert "pat007/empty.png" in cohort.warnings[1]
+    assert (
+        '"A" has 5 patients, and five folds and a hold-out need 6 (A: 5, B: 5, C: 6)' in draw_split(cohort, 0).errors[0]
+    )
+
+
+@pytest.mark.parametrize("clue", ["site", "bag size", "mean colour", None])
+def test_a_shortcut_is_named_and_noise_is_not(clue):
+    rng, patients = np.random.default_rng(0), []
+    for number in range(60):
+        sick = number % 3 == 0
+        tells = {name: sick if name == clue else rng.integers(2) for name in ("site", "bag size", "mean colour")}
+        image = ImageFile(None, "", tuple(rng.normal(120 + 30 * tells["mean colour"], 5, 3)), False)
+        patient = Patient(str(number), str(sick), site=f"site {int(tells['site'])}")
+        patients.append(replace(patient, images=(image,) * (3 + 5 * int(tells["bag size"]))))
+    assert [warning.split(" alone")[0].split("from ")[1] for warning in shortcut_warnings(patients)] == [clue] * bool(
+        clue
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "patients", "images", "held", "shortcut"),
+    [("ebhi-colon", 181, 1040, 37, False), ("lbc-cervical", 61, 406, 13, True)],
+)
+def test_the_real_cohorts(real_cohorts, name, patients, images, held, shortcut):
+    cohort = audit(Source(real_cohorts / name))
+    assert (len(cohort.patients), sum(len(p.images) for p in cohort.patients), cohort.errors) == (patients, images, [])
+    assert list(draw_split(cohort, 0).places.values()).count(None) == held
+    assert ["mean colour" in warning for warning in cohort.warnings] == [True] * shortcut

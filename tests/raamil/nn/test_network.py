@@ -1,0 +1,119 @@
+"""Both implementations, held to the paper's equations written as plain loops in float64."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from raamil import MILNetwork, TrainingSettings, focal_loss
+from raamil.features import products
+from raamil.nn.neighbours import neighbour_distances
+from raamil.training import token_kernels
+from raamil.training.compiled_step import CompiledNetwork
+
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def by_the_paper(network, tokens, grid, k):
+    rows, columns = grid
+    refined = []
+    for z in tokens:
+        for i in range(rows * columns):
+            if (raa := network.raa) is None:
+                refined.append(z[i])
+                continue
+            row, column = divmod(i, columns)
+            near = [
+                j for j in range(len(z)) if abs(j // columns - row) <= k // 2 and abs(j % columns - column) <= k // 2
+            ]
+            d = [((z[i] - z[j]) ** 2).sum() / z.shape[1] for j in near]
+            f = [
+                raa.affinity_out.weight[0] @ (raa.affinity_in.weight[:, 0] * x + raa.affinity_in.bias).relu() for x in d
+            ]
+            e = torch.stack(f).exp()
+            mixed = sum(share * z[j] for share, j in zip(e / e.sum(), near, strict=True))
+            normed = (mixed - mixed.mean()) / (mixed.var(correction=0) + 1e-5).sqrt() * raa.norm.weight + raa.norm.bias
+            refined.append(z[i] + raa.gate * (normed - z[i]))
+    w_a, w_b = network.attention.w_ab.weight.chunk(2)
+    e = torch.stack([network.attention.w_c.weight[0] @ ((w_a @ x).tanh() * (w_b @ x).sigmoid()) for x in refined]).exp()
+    return network.classifier(sum(w * x for w, x in zip(e / e.sum(), refined, strict=True)))
+
+
+def build(model, k, grid, width=21):
+    torch.manual_seed(k)
+    settings = TrainingSettings(model=model, kernel_size=k, attention_width=19, classifier_width=9)
+    network = MILNetwork(settings, width=width, grid=grid, classes=3).eval()
+    tokens = torch.randn(2, grid[0] * grid[1], width) * torch.rand(2, grid[0] * grid[1], 1) * 2
+    return network, tokens.half().float()
+
+
+@pytest.mark.parametrize("path", ["torch", "compiled", "compiled on oneDNN", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize(
+    ("model", "k", "grid"),
+    [
+        ("raa", 3, (4, 5)),
+        ("raa", 5, (6, 5)),
+        ("raa", 7, (7, 8)),
+        ("raa", 7, (2, 3)),
+        ("raa", 1, (2, 2)),
+        ("vanilla", 3, (3, 4)),
+    ],
+)
+def test_outputs_and_gradients_follow_the_equations(model, k, grid, path, monkeypatch):
+    network, tokens = build(model, k, grid)
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter.add_(0.2 * torch.randn_like(parameter))
+        if network.raa is not None:
+            network.raa.gate.fill_(0.6)
+    reference, terms = copy.deepcopy(network).double(), {"weight": 1.5, "gamma": 1.5, "smoothing": 0.1}
+    expected = by_the_paper(reference, tokens.double(), grid, k)
+    focal_loss(expected, 1, **terms).backward()
+
+    if path.startswith("compiled"):
+        if "oneDNN" in path and not torch.backends.mkldnn.is_available():
+            pytest.skip("this torch has no oneDNN")
+        monkeypatch.setattr(products, "_ONEDNN", "oneDNN" in path)
+        compiled, bag = CompiledNetwork(network), (tokens.half(), neighbour_distances(tokens, grid, k))
+        found = compiled(*bag)
+        compiled.backpropagate(*bag, 1, **terms)
+    else:
+        device = "cuda" if path == "cuda" else "cpu"
+        found = network.to(device)(tokens.to(device)).cpu()
+        focal_loss(found, 1, **terms).backward()
+
+    torch.testing.assert_close(found.double(), expected, rtol=1e-5, atol=1e-5)
+    for (name, ours), theirs in zip(network.named_parameters(), reference.parameters(), strict=True):
+        assert theirs.grad.abs().max() > 0 or k == 1, name
+        tolerance = 1e-4 * theirs.grad.abs().max().item() + 1e-9
+        torch.testing.assert_close(ours.grad.cpu().double(), theirs.grad, rtol=0, atol=tolerance, msg=name)
+
+
+def test_raa_starts_at_gate_zero_where_it_is_the_vanilla_model():
+    (raa, tokens), (vanilla, _) = build("raa", 5, (4, 4)), build("vanilla", 5, (4, 4))
+    assert raa.raa.gate.item() == 0
+    assert torch.equal(raa(tokens), vanilla(tokens))
+    raa.raa.gate.data.fill_(0.1)
+    assert not torch.allclose(raa(tokens), vanilla(tokens))
+
+
+def test_the_kernels_exp_is_exact_to_float32_and_keeps_nan():
+    values = np.linspace(-80, 40, 5001, dtype=np.float32)
+    np.testing.assert_allclose([token_kernels._exp(value) for value in values], np.exp(values.astype(float)), rtol=3e-7)
+    assert np.isnan(token_kernels._exp(np.float32("nan")))
+
+
+def test_every_finite_float16_is_widened_exactly():
+    halves = np.arange(2**16).astype(np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)]
+    token_kernels.widen(halves.view(np.int16), found := np.empty(len(halves), np.float32))
+    np.testing.assert_array_equal(found, halves.astype(np.float32))
+
+
+def test_the_compiled_path_agrees_where_activations_saturate():
+    network, tokens = build("raa", 3, (4, 4))
+    network.raa.gate.data.fill_(0.5)
+    tokens = (300 * tokens).half().float()
+    found = CompiledNetwork(network)(tokens.half(), neighbour_distances(tokens, (4, 4), 3))
+    torch.testing.assert_close(found, network(tokens), rtol=1e-3, atol=1e-3)

@@ -1,0 +1,123 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from raamil import MILNetwork, TrainingSettings
+from raamil.errors import MachineError
+from raamil.features.cache import TokenCache
+from raamil.training.jobs import DevelopmentBag, Diverged, FoldJob, best_epoch
+from raamil.training.trainer import Trainer, train_fold
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def job(tmp_path):
+    cache, bags = TokenCache(tmp_path, "encoder", (3, 3), 8), []
+    torch.manual_seed(0)
+    for number in range(30):
+        tokens, label = torch.randn(9, 8), int(number % 3 == 0)
+        tokens[number % 9, 0] += 12 * label
+        cache.store(f"image{number}", tokens.half())
+        bags.append(DevelopmentBag((f"image{number}",), label, number % 5))
+    return FoldJob(cache, tuple(bags), 2, 0, TrainingSettings(learning_rate=3e-3, max_epochs=8), seed=0)
+
+
+def with_settings(job, **changes):
+    return replace(job, settings=replace(job.settings, **changes))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_fold_learns_and_keeps_its_best_epochs_weights(job, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    result = train_fold(job, torch.device(device))
+    assert result.history[result.best_epoch].val_weighted_f1 == 1
+    network = MILNetwork(job.settings, width=8, grid=(3, 3), classes=2).eval()
+    network.load_state_dict(safetensors.torch.load(result.weights))
+    again = [network(job.cache.tokens(bag.keys).float()).softmax(0).tolist() for bag in job.bags if bag.fold == 0]
+    np.testing.assert_allclose(again, result.probabilities[result.best_epoch], atol=1e-5)
+
+
+def test_a_fold_depends_on_its_job_alone(job):
+    first = train_fold(job, CPU)
+    torch.manual_seed(99)
+    assert train_fold(job, CPU).weights == first.weights
+    assert train_fold(replace(job, seed=1), CPU).weights != first.weights
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_class_weights_change_a_one_bag_step(job, compiled):
+    def move(weights):
+        torch.manual_seed(0)
+        trainer = Trainer(job, CPU, compiled)
+        assert trainer.class_weights == pytest.approx([0.75, 1.5])
+        trainer.class_weights = weights
+        # Adam's first step is blind to the gradient's size, unless eps is far larger.
+        trainer.optimiser.param_groups[0].update(eps=1e4, lr=1e4, weight_decay=0)
+        weight = trainer.network.classifier[0].weight.detach()
+        before = weight.clone()
+        trainer.step(job.bags[3])
+        return weight - before
+
+    plain = move([1, 1])
+    assert plain.abs().max() > 1e-3
+    torch.testing.assert_close(move([1, 3]), 3 * plain, rtol=1e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("model", ["raa", "vanilla"])
+def test_compiled_steps_are_those_of_autograd_and_torchs_adamw(job, model):
+    """With dropout, a change of rate, and bags that grow and shrink."""
+    bags = [
+        replace(bag, keys=tuple(f"image{n}" for n in range(i, i + 1 + i % 4))) for i, bag in enumerate(job.bags[:20])
+    ]
+    job = with_settings(job, model=model, weight_decay=0.3)
+
+    def trained(compiled):
+        torch.manual_seed(0)
+        trainer = Trainer(job, CPU, compiled)
+        losses = [trainer.step(bag) for bag in bags]
+        trainer.optimiser.param_groups[0]["lr"] /= 2
+        losses += [trainer.step(bag) for bag in bags]
+        weights = trainer.network.state_dict()
+        # A hidden unit that is on for every distance has a bias that the softmax cancels: Adam moves it by rounding.
+        weights.pop("raa.affinity_in.bias", None)
+        return torch.stack(losses), weights, trainer.validate()
+
+    torch.testing.assert_close(trained(True), trained(False), rtol=1e-3, atol=1e-4)
+
+
+def test_gate_norms_and_biases_do_not_decay(job):
+    trainer = Trainer(job, CPU)
+    decay = {id(p): group["weight_decay"] for group in trainer.optimiser.param_groups for p in group["params"]}
+    for name, parameter in trainer.network.named_parameters():
+        assert (decay[id(parameter)] == 0) == any(word in name for word in ("gate", "norm", "bias")), name
+
+
+def test_a_stalled_fold_lowers_its_rate_and_then_stops(job):
+    stalled = with_settings(job, learning_rate=1e-7, max_epochs=6, lr_patience=1)
+    assert [epoch.lr for epoch in train_fold(stalled, CPU).history][:4] == [1e-7, 1e-7, 1e-7, 5e-8]
+    result = train_fold(with_settings(job, learning_rate=1e-30, patience=2), CPU)
+    assert (result.best_epoch, len(result.history)) == (0, 3)
+
+
+def test_a_tie_goes_to_the_lower_loss():
+    assert best_epoch([0.5, 0.8, 0.8, 0.7], [0.9, 0.6, 0.5, 0.1]) == 2
+
+
+def test_overflow_is_reported_as_divergence(job):
+    assert isinstance(train_fold(with_settings(job, learning_rate=1e30), CPU), Diverged)
+
+
+def test_damaged_distances_are_rebuilt_and_damaged_tokens_refused(job):
+    expected = train_fold(job, CPU).weights
+    distances = Path(job.cache.path("image1", 3))
+    distances.write_bytes(bytes(len(distances.read_bytes())))
+    assert train_fold(job, CPU).weights == expected
+    Path(job.cache.path("image1")).write_bytes(b"short")
+    with pytest.raises(MachineError, match="image1"):
+        train_fold(job, CPU)

@@ -1,0 +1,97 @@
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from raamil.stats.intervals import Estimate
+from search.reporting.sentences import comparison_sentences, edge_warnings, skill_sentence
+from search.study.space import build_space
+from tests.cohorts import AWKWARD
+from tests.processes import answers, free_port, run, server
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture
+def page(need):
+    program = need(
+        next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None), "Chromium"
+    )
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET).new_page(
+            viewport={"width": 1500, "height": 900}
+        )
+
+
+def test_the_rebuilt_report_is_whole_and_offline_in_a_browser(reference, copied, page, tmp_path):
+    shutil.rmtree(copied.folder / "cohort")
+    run(copied.folder, "report", "--study", "cohort", "--out", tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_bytes() == reference.path(
+        reference.runs("study")[0], "report.html"
+    ).read_bytes()
+    assert (len(copied.runs()), copied.looks()) == (len(reference.runs()), ["1"])
+
+    requested, complaints = [], []
+    page.on("request", lambda request: requested.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))  # A blocked request shows here.
+    page.goto((tmp_path / "report.html").as_uri())
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) > 15
+    assert min(widths) > 0
+    assert ([url for url in requested if not url.startswith("data:")], complaints) == ([page.url], [])
+
+    text, figures = page.inner_text("body"), reference.runs("holdout")[0].data.metrics
+    assert f"weighted F1 of {figures['holdout_weighted_f1']:.3f}" in page.inner_text("#summary")
+    for expected in (
+        *AWKWARD,
+        "Vanilla MIL",
+        "Logistic regression",
+        "Majority class",
+        "north",
+        "favours RAA",
+        "cc0-1.0",
+    ):
+        assert expected in text
+    assert not re.search(r"\bnan\b", text)
+
+
+def test_the_printed_links_open_in_the_mlflow_ui(reference, page):
+    ui = f"http://127.0.0.1:{(port := free_port())}"
+    printed = (reference.folder / "printed.txt").read_text().replace("http://127.0.0.1:5000", ui)
+    report, ranked, compared = re.findall(rf"{ui}\S+", printed)
+    page.route(lambda url: url.startswith("http") and not url.startswith(ui), lambda route: route.abort())
+    with server(
+        ["mlflow", "ui", "--workers", "1", "--port", str(port)], reference.folder, lambda: answers(f"{ui}/health")
+    ):
+        page.goto(ranked)
+        best = max(trial.data.metrics.get("cv_weighted_f1", 0) for trial in reference.runs("trial"))
+        top = [t.info.run_name for t in reference.runs("trial") if t.data.metrics.get("cv_weighted_f1") == best]
+        expect(page.locator('[row-index="0"]').first).to_contain_text(re.compile("|".join(top)), timeout=90_000)
+        page.goto(compared)
+        expect(page.get_by_text("Comparing 5 Runs")).to_be_visible(timeout=90_000)
+        page.goto(report)
+        expect(page.frame_locator("iframe").locator("#summary")).to_contain_text("hold-out patients", timeout=90_000)
+
+
+def test_skill_and_wins_are_claimed_only_with_evidence():
+    assert "better than chance" in skill_sentence(0.049)
+    assert skill_sentence(0.05).startswith("No skill")
+    gaps = {
+        "vanilla": Estimate(0.2, 0.0, 0.4),
+        "logistic": Estimate(-0.2, -0.3, -0.1),
+        "majority": Estimate(0.3, 0.1, 0.5),
+    }
+    won, lost, tied = comparison_sentences(gaps, p_value=0.01)
+    assert "beat" not in " ".join(comparison_sentences(gaps, p_value=0.2))
+    assert "beat the majority class" in won
+    assert "worse than logistic regression" in lost
+    assert "cannot be told apart from vanilla MIL" in tied
+
+
+def test_a_best_value_at_the_edge_of_its_range_is_flagged():
+    middle = {"kernel_size": 5, "focal_gamma": 2, "label_smoothing": 0.1, "learning_rate": 5e-5}
+    assert edge_warnings(build_space({}), middle) == []
+    upper, lower = edge_warnings(build_space({}), middle | {"kernel_size": 7, "learning_rate": 2.1e-5})
+    assert "kernel_size, 7, lies at the upper" in upper
+    assert "learning_rate, 2.1e-05, lies at the lower" in lower

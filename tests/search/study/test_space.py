@@ -1,0 +1,78 @@
+import pytest
+from optuna.trial import create_trial
+
+from raamil import InputError
+from search.redaction import redacted
+from search.stores.locations import file_name
+from search.study.space import build_space, read_config, searched, settings_for
+from search.tuning.pruning import PruningRule
+from search.tuning.sampling import distributions, propose
+
+EXAMPLE = """[space]
+kernel_size = [5, 7]  # choices
+learning_rate = { low = 1e-3, high = 1e-2, log = true }
+attention_width = { low = 8, high = 64 }
+focal_gamma = 1
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_fixes_and_searches_settings(tmp_path, encoding):
+    (tmp_path / "a.toml").write_text(EXAMPLE, encoding, newline="\r\n")
+    space, trials = build_space(read_config(tmp_path / "a.toml")), []
+    assert searched(space).keys() == {"kernel_size", "learning_rate", "attention_width", "label_smoothing"}
+    for _ in range(14):
+        values = propose(space, trials, seed=0)
+        assert values == propose(space, trials, seed=0)
+        trials.append(create_trial(params=values, distributions=distributions(space), value=values["learning_rate"]))
+        assert settings_for(space, values).focal_gamma == 1
+    assert trials[0].params == {"kernel_size": 5, "learning_rate": 1e-3, "attention_width": 64, "label_smoothing": 0.05}
+    assert len({trial.params["learning_rate"] for trial in trials}) == 14
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[space]\nlearningrate = 1", "Did you mean learning_rate"),
+        ("learning_rate = 1", "outside the"),
+        ("", "no .space. table"),
+        ("[space]\nkernel_size = [3, 4]", "odd whole number"),
+        ("[space]\nkernel_size = []", "no choices"),
+        ("[space]\ndropout = true", "dropout must be"),
+        ("[space]\ndropout = nan", "dropout must be"),
+        ("[space]\npatience = 2.5", "whole number"),
+        ('[space]\nlearning_rate = "fast"', "above 0"),
+        ("[space]\ndropout = { low = 0.5, high = 0.1 }", "low below high"),
+        ("[space]\ndropout = { low = 0, high = 0.1, log = true }", "log scale"),
+        ("[space]\ndropout = { low = 0, high = 0.1, step = 2 }", "a range such as"),
+        ("[space\n", "line 1"),
+    ],
+)
+def test_a_wrong_config_names_the_file_and_the_rule(tmp_path, text, message):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(InputError, match=f"a.toml.*{message}"):
+        read_config(tmp_path / "a.toml")
+
+
+def test_pruning_judges_the_running_mean_on_the_same_folds():
+    rule, complete = PruningRule(percentile=50, min_folds=1, min_complete=3), [[0.9, 0.5, 0.5, 0.5, 0.5]] * 3
+    assert rule.stops([0.8], complete)
+    assert not rule.stops([0.9], complete)
+    assert rule.stops([1.0, 0.3], complete)  # One lucky fold is no protection.
+    assert not rule.stops([0.1], complete[:2])
+    assert not rule.stops([], complete)
+
+
+@pytest.mark.parametrize(
+    "url", ["postgresql://me:s3cret@db/x", "http://me:s3/c@ret@host:5000", "postgresql://db/x?password=s3cret&a=1"]
+)
+def test_passwords_are_redacted(url):
+    safe = redacted(f"cannot reach {url} from http://127.0.0.1:5000/ for models:/raamil-a@champion")
+    assert not any(part in safe for part in ("s3", "ret"))
+    assert safe.endswith("from http://127.0.0.1:5000/ for models:/raamil-a@champion")
+
+
+def test_users_text_is_one_harmless_path_component():
+    names = [file_name(text) for text in ("..", ".", "../x", "a/b", "a%2Fb", "a\\b", "癌" * 200, "癌" * 201)]
+    assert len(set(names)) == len(names)
+    assert not any("/" in name or "\\" in name or name.startswith(".") or len(name.encode()) > 255 for name in names)
