@@ -1,5 +1,8 @@
 """The one place where an image file becomes upright 8-bit RGB pixels."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,17 +27,56 @@ _EXPORT_FIELDS = "Export the fields of interest as PNG or TIFF (QuPath can), and
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels an image. {_EXPORT_FIELDS}"
 
 
+class _Budget:
+    """Lets threads take shares of a total, in the order in which they ask."""
+
+    def __init__(self, total: int) -> None:
+        self._free = total
+        self._queue = threading.Lock()
+        self._returned = threading.Condition()
+
+    @contextmanager
+    def share(self, amount: int) -> Iterator[None]:
+        with self._queue, self._returned:
+            self._returned.wait_for(lambda: self._free >= amount)
+            self._free -= amount
+        try:
+            yield
+        finally:
+            with self._returned:
+                self._free += amount
+                self._returned.notify()
+
+
+_PIXELS = _Budget(MAX_PIXELS)
+
+
 def read_image(source: Path | BinaryIO, name: str | None = None) -> Image.Image:
     """Decode an image, or raise an ``InputError`` that calls it ``name``."""
-    name = name or str(source)
+    with ExitStack() as held:
+        return _read(source, name or str(source), held)
+
+
+@contextmanager
+def decoded(source: Path | BinaryIO, name: str | None = None) -> Iterator[Image.Image]:
+    """``read_image``'s result for the length of a block, which waits until the process has room for it.
+
+    All threads together hold at most ``MAX_PIXELS``, so do not decode a second image inside the block.
+    The image is closed at the block's end: keep only what was made from it.
+    """
+    with ExitStack() as held, closing(_read(source, name or str(source), held)) as image:
+        yield image
+
+
+def _read(source: Path | BinaryIO, name: str, held: ExitStack) -> Image.Image:
     if isinstance(source, Path) and source.suffix.lower() in WHOLE_SLIDE_SUFFIXES:
         raise InputError(f"{name} is a whole-slide file, and raamil reads single fields. {_EXPORT_FIELDS}")
     try:
         if not isinstance(source, Path):
-            return _decode(source, name)
+            return _decode(source, name, held)
         # From a path Pillow would map an uncompressed TIFF with the sides of its rotated form.
         with source.open("rb") as file:
-            return _decode(file, name)
+            return _decode(file, name, held)
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -48,7 +90,7 @@ def read_image(source: Path | BinaryIO, name: str | None = None) -> Image.Image:
         raise InputError(f"{name} cannot be read ({cause}). Copy it again, or remove it.") from None
 
 
-def _decode(file: BinaryIO, name: str) -> Image.Image:
+def _decode(file: BinaryIO, name: str, held: ExitStack) -> Image.Image:
     image: Image.Image = Image.open(file, formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise InputError(f"{name} is {image.width} x {image.height}, {_TOO_LARGE}")
@@ -57,6 +99,7 @@ def _decode(file: BinaryIO, name: str) -> Image.Image:
         raise InputError(f"{name} is a whole-slide file, and raamil reads single fields. {_EXPORT_FIELDS}")
     if _is_stack(image):
         raise InputError(f"{name} holds {_pages(image)} planes. Save each plane that you want as its own file.")
+    held.enter_context(_PIXELS.share(image.width * image.height))
     image.load()
     if image.format == "JPEG" and _ends_in_zeros(file):
         raise OSError("it was only partly copied")

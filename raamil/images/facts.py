@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from raamil.errors import InputError
 from raamil.files import cache_root, fingerprint, write_atomically
-from raamil.images.decoding import read_image
+from raamil.images.decoding import decoded
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,16 @@ class ImageFile:
     colour: tuple[float, ...]
     """Mean red, green and blue."""
     blank: bool
+    size: tuple[int, int] = (0, 0)
+    """Width and height, upright."""
+
+
+def pixel_key(image: Image.Image) -> str:
+    """The hash of a decoded image."""
+    digest = hashlib.sha256(f"{image.width}x{image.height}:".encode())
+    for top in range(0, image.height, 256):  # In strips, so that a large image is not held twice.
+        digest.update(image.crop((0, top, image.width, min(top + 256, image.height))).tobytes())
+    return digest.hexdigest()[:32]
 
 
 def inspect_image(path: Path) -> ImageFile:
@@ -37,15 +48,14 @@ def inspect_image(path: Path) -> ImageFile:
     with suppress(OSError, ValueError, TypeError):
         facts, checksum = json.loads(entry.read_bytes())
         if checksum == fingerprint(facts):
-            return ImageFile(path, facts[0], tuple(facts[1]), facts[2])
+            return ImageFile(path, facts[0], tuple(facts[1]), facts[2], tuple(facts[3]))
 
-    image = read_image(path)
-    digest = hashlib.sha256(f"{image.width}x{image.height}:".encode())
-    digest.update(image.tobytes())
-    counts, levels = np.array(image.histogram()).reshape(3, 256), np.arange(256)
+    with decoded(path) as image:
+        key, size = pixel_key(image), image.size
+        counts, levels = np.array(image.histogram()).reshape(3, 256), np.arange(256)
     colour = counts @ levels / counts.sum(axis=1)
     spread = np.sqrt((counts * (levels - colour[:, None]) ** 2).sum(axis=1) / counts.sum(axis=1))
-    facts = [digest.hexdigest()[:32], colour.tolist(), bool(spread.max() < 1.5)]
+    facts = [key, colour.tolist(), bool(spread.max() < 1.5), size]
     with suppress(OSError):  # The entry only saves time.
         write_atomically(entry, json.dumps([facts, fingerprint(facts)]).encode())
-    return ImageFile(path, facts[0], tuple(facts[1]), facts[2])
+    return ImageFile(path, facts[0], tuple(facts[1]), facts[2], tuple(facts[3]))
