@@ -1,0 +1,105 @@
+"""From an ensemble's probabilities to a decision: a status, calibrated probabilities, and whether to refer.
+
+The rules are fitted on development patients alone, and hold no vector, id or label of any of them.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from raamil.errors import check_format
+from raamil.stats.calibration import Calibration
+from raamil.stats.familiarity import Familiarity, Spread
+from raamil.stats.operating_point import OperatingPoint, Target
+
+FORMAT = 1
+_RULES, _SPREAD = "decisions.json", "familiarity.npz"
+
+Status = Literal["ok", "blank", "unfamiliar"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One patient's."""
+
+    status: Status
+    calibrated: dict[str, float]
+    risk: float | None = None
+    """The calibrated probability of the positive classes. ``None`` without an operating point, as is ``refer``."""
+    refer: bool | None = None
+
+    @property
+    def columns(self) -> dict[str, object]:
+        """As they stand in a table of predictions."""
+        calibrated = {f"calibrated_{name}": value for name, value in self.calibrated.items()}
+        referral = {} if self.risk is None else {"risk": self.risk, "refer": self.refer}
+        return {"status": self.status, **calibrated, **referral}
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """The rules that travel with a model."""
+
+    classes: tuple[str, ...]
+    calibration: Calibration
+    familiarity: Familiarity
+    operating_point: OperatingPoint | None = None
+
+    def decide(self, probabilities: np.ndarray, mean_token: np.ndarray, *, blank: bool) -> Decision:
+        status: Status = "blank" if blank else "ok" if self.familiarity.knows(mean_token) else "unfamiliar"
+        calibrated = self.calibration.apply(probabilities)
+        by_class = dict(zip(self.classes, calibrated.tolist(), strict=True))
+        if self.operating_point is None:
+            return Decision(status, by_class)
+        risk = float(self.operating_point.target.risk(self.classes, calibrated))
+        return Decision(status, by_class, risk, refer=status != "ok" or risk >= self.operating_point.threshold)
+
+    @property
+    def column_types(self) -> dict[str, type]:
+        """The columns of every decision, in order."""
+        anyone = self.decide(np.ones(len(self.classes)), self.familiarity.spread.centre, blank=False)
+        return {name: type(value) for name, value in anyone.columns.items()}
+
+    @classmethod
+    def fit(
+        cls,
+        classes: Sequence[str],
+        truth: np.ndarray,
+        out_of_fold: np.ndarray,
+        mean_tokens: np.ndarray,
+        folds: np.ndarray,
+        target: Target | None = None,
+    ) -> "Decisions":
+        """Each array has a row for each development patient. ``out_of_fold`` holds their probabilities."""
+        calibration, point = Calibration.fit(truth, out_of_fold), None
+        if target is not None:
+            risks = target.risk(classes, calibration.apply(out_of_fold))
+            point = OperatingPoint.fit(target, risks[target.is_positive(classes)[truth]])
+        return cls(tuple(classes), calibration, Familiarity.fit(mean_tokens, folds), point)
+
+    def save(self, folder: Path) -> None:
+        stored = {
+            "format": FORMAT,
+            "classes": self.classes,
+            "calibration": asdict(self.calibration),
+            "familiarity_limit": self.familiarity.limit,
+            "operating_point": self.operating_point and asdict(self.operating_point),
+        }
+        (folder / _RULES).write_text(json.dumps(stored, indent=1))
+        np.savez(folder / _SPREAD, **asdict(self.familiarity.spread))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Decisions | None":
+        """``None`` for a model that was saved without them."""
+        if not (folder / _RULES).exists():
+            return None
+        stored = json.loads((folder / _RULES).read_text())
+        check_format(stored["format"], FORMAT, folder / _RULES)
+        with np.load(folder / _SPREAD) as arrays:
+            familiarity = Familiarity(Spread(**arrays), stored["familiarity_limit"])
+        point = stored["operating_point"] and OperatingPoint.from_dict(stored["operating_point"])
+        return cls(tuple(stored["classes"]), Calibration.from_dict(stored["calibration"]), familiarity, point)

@@ -1,0 +1,74 @@
+"""Whether a patient looks like those that a model was trained on: the Mahalanobis distance of their mean token.
+
+A whole covariance would give patients away. With fewer patients than dimensions it spans exactly their vectors,
+and an odd patient is one of its axes. So only principal axes that many patients share are kept, and all other
+directions have one variance between them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+PERCENTILE = 99
+MOST_LEVERAGE = 0.5
+"""The largest share that one patient may have of the variance, along any direction among the kept axes."""
+_PATIENTS_AN_AXIS = 5
+_SHRINKAGE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """A Gaussian with a shrunk covariance of low rank."""
+
+    centre: np.ndarray
+    """(D,)."""
+    axes: np.ndarray
+    """(K, D), orthonormal."""
+    variances: np.ndarray
+    """(K + 1,): along each axis, and last in every other direction."""
+
+    def distance(self, vectors: np.ndarray) -> np.ndarray:
+        """(..., D) -> (...)."""
+        offsets = vectors - self.centre
+        along = offsets @ self.axes.T
+        across = offsets - along @ self.axes
+        squared = (along**2 / self.variances[:-1]).sum(axis=-1) + (across**2).sum(axis=-1) / self.variances[-1]
+        return np.sqrt(squared)
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray) -> "Spread":
+        patients, width = vectors.shape
+        centre = vectors.mean(axis=0)
+        loadings, lengths, axes = np.linalg.svd(vectors - centre, full_matrices=False)
+        kept = _shared_axes(loadings[:, : min(patients // _PATIENTS_AN_AXIS, width - 1)])
+        along = lengths**2 / patients
+        elsewhere = np.delete(along, kept).sum() / (width - len(kept))
+        even = max(along.sum() / width, 1e-12)  # Identical patients have no variance at all.
+        variances = (1 - _SHRINKAGE) * np.append(along[kept], elsewhere) + _SHRINKAGE * even
+        return cls(centre, axes[kept], variances)
+
+
+@dataclass(frozen=True, eq=False)
+class Familiarity:
+    spread: Spread
+    limit: float
+    """A patient further off than this is unfamiliar."""
+
+    def knows(self, vector: np.ndarray) -> bool:
+        return bool(self.spread.distance(vector) <= self.limit)
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray, folds: np.ndarray) -> "Familiarity":
+        """The limit comes from each fold's distances to the others, since a fit always suits its own patients."""
+        distances = [Spread.fit(vectors[folds != fold]).distance(vectors[folds == fold]) for fold in np.unique(folds)]
+        return cls(Spread.fit(vectors), float(np.percentile(np.concatenate(distances), PERCENTILE)))
+
+
+def _shared_axes(loadings: np.ndarray) -> list[int]:
+    """(patients, axes) -> the leading axes, less each that would give a patient too much leverage."""
+    kept, leverage = [], np.zeros(len(loadings))
+    for axis, shares in enumerate(loadings.T**2):
+        if (leverage + shares).max() <= MOST_LEVERAGE:
+            kept.append(axis)
+            leverage += shares
+    return kept
