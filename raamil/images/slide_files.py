@@ -1,0 +1,65 @@
+"""Opening a slide's file, and finding out early that it was only partly copied."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from raamil.errors import InputError
+
+if TYPE_CHECKING:
+    from openslide import OpenSlide
+    from tifffile import TiffFrame, TiffPage
+
+TIFF_SUFFIXES = {".tif", ".tiff"}
+PLAUSIBLE_MPP = (0.05, 10)
+"""Microns a pixel, from beyond a 100x objective to beyond a 1x. A TIFF saved at 72 dpi states 352.8."""
+_UNCOMPRESSED = 1
+
+
+def open_slide(path: Path) -> "OpenSlide":
+    import openslide
+
+    try:
+        path.open("rb").close()  # OpenSlide calls a file that is missing or locked unsupported.
+        return openslide.OpenSlide(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Copy it again, or remove it.") from None
+    except openslide.OpenSlideUnsupportedFormatError:
+        folder = f' It needs its folder "{path.stem}" beside it.' if path.suffix.lower() == ".mrxs" else ""
+        raise InputError(
+            f"{path} is truncated, or is not in a format that OpenSlide reads.{folder} "
+            "Copy it again, or convert it to a tiled pyramidal TIFF."
+        ) from None
+    except openslide.OpenSlideError as error:
+        raise InputError(
+            f"{path} cannot be opened as a slide ({error}). Copy it again, or convert it to a tiled pyramidal TIFF."
+        ) from None
+
+
+def stated_mpp(handle: "OpenSlide") -> float | None:
+    """The file's own microns a pixel at level 0, however absurd."""
+    stated = handle.properties.get("openslide.mpp-x")
+    return float(stated) if stated else None
+
+
+def check_complete(path: Path) -> None:
+    """Refuse a slide of the TIFF family whose pixels run past the file's end, or end in a copy's unwritten zeros."""
+    import tifffile
+
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            complete = all(_is_complete(tiff.pages.get(index)) for index in range(len(tiff.pages)))
+    except Exception:  # Another format, or so damaged that OpenSlide will say so.
+        return
+    if not complete:
+        raise InputError(f"{path} is truncated: a part of its pixels is missing. Copy it again, or remove it.")
+
+
+def _is_complete(page: "TiffPage | TiffFrame") -> bool:
+    file = page.parent.filehandle
+    end = int(np.add(page.dataoffsets, page.databytecounts).max())
+    if end > file.size:
+        return False
+    file.seek(max(end - 64, 0))
+    return page.compression == _UNCOMPRESSED or any(file.read(64))

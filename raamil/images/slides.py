@@ -1,0 +1,229 @@
+"""Whole slides, through OpenSlide. Label and macro images can show a patient's name, and are never read."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from raamil.errors import InputError
+from raamil.images import tissue
+from raamil.images.decoding import MAX_PIXELS
+from raamil.images.slide_files import PLAUSIBLE_MPP, TIFF_SUFFIXES, check_complete, open_slide, stated_mpp
+
+SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".czi", ".svslide", ".dcm"}
+THUMBNAIL = 512
+
+_BLOCK = 2048  # Side of the largest piece in memory. The key depends on it.
+_KEY_PIXELS = 2**24  # The key covers the finest level that is no larger.
+_SAMPLE_MICRONS = 4  # Tissue is sought at about half a lymphocyte's width.
+_LEVEL_TOLERANCE = 1.05  # A level of downsample 4.002 serves a request for 4.
+
+Block = tuple[int, int, Image.Image]
+"""A piece of a level: its left and top in that level's pixels, and its RGBA pixels."""
+
+
+class NoTissue(InputError):
+    """A slide that reads well, and is empty."""
+
+
+@dataclass(frozen=True)
+class SlideFacts:
+    key: str
+    """A hash of pixels: the same under any file name, pixel size or view."""
+    size: tuple[int, int]
+    mpp: float
+    colour: tuple[float, ...]
+    """Mean red, green and blue."""
+    thumbnail: Image.Image
+
+
+def is_slide(path: Path) -> bool:
+    """Whether a file is a slide. A TIFF is one only if tiled, and either huge or a pyramid with a pixel size."""
+    suffix = path.suffix.lower()
+    if suffix not in TIFF_SUFFIXES:
+        return suffix in SUFFIXES
+    import tifffile
+
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            page = tiff.pages.first
+            if not page.is_tiled:
+                return False
+            if page.imagewidth * page.imagelength > MAX_PIXELS or (page.is_svs and len(tiff.pages) > 1):
+                return True
+        with open_slide(path) as handle:
+            return handle.level_count > 1 and PLAUSIBLE_MPP[0] <= (stated_mpp(handle) or 0) <= PLAUSIBLE_MPP[1]
+    except Exception:  # Reading it as an image will say what is wrong with it.
+        return False
+
+
+class Slide:
+    """An open slide, which threads may share. ``mpp`` stands in for a pixel size that is missing or absurd."""
+
+    def __init__(self, path: Path, mpp: float | None = None) -> None:
+        self.path = path
+        self._handle = open_slide(path)
+        self.size: tuple[int, int] = self._handle.dimensions
+        self._sizes, self._downsamples = self._handle.level_dimensions, self._handle.level_downsamples
+        self._bounds = self._scanned_bounds()
+        self.mpp = self._pixel_size(mpp)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._handle.close()
+
+    def tissue_tiles(self, side: float) -> np.ndarray:
+        """(row, column) of each whole tile of ``side`` level-0 pixels that holds specimen, in row-major order."""
+        width, height = self.size
+        grid = (max(int(height / side), 1), max(int(width / side), 1))
+        counts = np.zeros(grid, int)
+        for ys, xs in self._specimen(min(_SAMPLE_MICRONS / self.mpp, side / 8)):
+            counts += tissue.samples_a_tile(ys, xs, side, grid)
+        return np.argwhere(counts >= tissue.MIN_SAMPLES)
+
+    def read(self, box: tuple[float, float, float, float], size: tuple[int, int]) -> Image.Image:
+        """The level-0 ``box`` (left, top, right, bottom) as an RGB image of ``size``, white where not scanned."""
+        left, top, right, bottom = box
+        level = self._level_for(min((right - left) / size[0], (bottom - top) / size[1]))
+        downsample = self._downsamples[level]
+        extent = (max(round((right - left) / downsample), 1), max(round((bottom - top) / downsample), 1))
+        region = self._region(level, round(left / downsample), round(top / downsample), extent)
+        return tissue.flattened(region, "white").resize(size, Image.Resampling.BICUBIC, reducing_gap=1)
+
+    def overview(self, longest: int) -> Image.Image:
+        """All of level 0, at most ``longest`` pixels a side."""
+        level = self._level_for(max(self.size) / longest)
+        return self._assembled(level, self._blocks(level), longest)
+
+    def _pixel_size(self, given: float | None) -> float:
+        stated = stated_mpp(self._handle)
+        if stated and PLAUSIBLE_MPP[0] <= stated <= PLAUSIBLE_MPP[1]:
+            return stated
+        if given is None:
+            self.close()
+            fault = f"states {stated:.4g} microns a pixel, as no scanner has" if stated else "states no pixel size"
+            raise InputError(
+                f"{self.path} {fault}. Give the true one with --slide-mpp MICRONS: "
+                "about 0.25 for a 40x scan, and 0.5 for 20x."
+            )
+        return given
+
+    def _scanned_bounds(self) -> tissue.Box:
+        """MIRAX and Leica scans fill only a part of level 0."""
+        properties = self._handle.properties
+        left, top = (int(properties.get(f"openslide.bounds-{name}", 0)) for name in "xy")
+        width = int(properties.get("openslide.bounds-width", self.size[0]))
+        height = int(properties.get("openslide.bounds-height", self.size[1]))
+        return max(left, 0), max(top, 0), left + width, top + height
+
+    def _level_for(self, downsample: float) -> int:
+        fine_enough = [level for level, own in enumerate(self._downsamples) if own <= downsample * _LEVEL_TOLERANCE]
+        return max(fine_enough, default=0)
+
+    def _region(self, level: int, left: int, top: int, size: tuple[int, int]) -> Image.Image:
+        """RGBA pixels, with the corner given in the level's own pixels."""
+        from openslide import OpenSlideError
+
+        downsample = self._downsamples[level]
+        try:
+            return self._handle.read_region((round(left * downsample), round(top * downsample)), level, size)
+        except OpenSlideError as error:
+            raise InputError(f"{self.path} is damaged ({error}). Copy it again, or remove it.") from None
+
+    def _blocks(self, level: int, side: int = _BLOCK) -> Iterator[Block]:
+        left, top, right, bottom = (int(edge / self._downsamples[level]) for edge in self._bounds)
+        right, bottom = min(right, self._sizes[level][0]), min(bottom, self._sizes[level][1])
+        for y in range(top, bottom, side):
+            for x in range(left, right, side):
+                yield x, y, self._region(level, x, y, (min(side, right - x), min(side, bottom - y)))
+
+    def _probes(self) -> list[Image.Image]:
+        boxes = tissue.probe_boxes(self._bounds)
+        return [self._region(0, left, top, (right - left, bottom - top)) for left, top, right, bottom in boxes]
+
+    def _specimen(self, sample: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Block by block, the level-0 y and x of the samples, about ``sample`` pixels wide, that show specimen."""
+        glass = tissue.find_glass(self._probes())
+        level = self._level_for(sample)
+        downsample = self._downsamples[level]
+        factor = max(round(sample / downsample), 1)
+        for left, top, block in self._blocks(level, _BLOCK // factor * factor):
+            reduced = tissue.flattened(block, tissue.backdrop(glass)).reduce(factor)
+            rows, columns = np.nonzero(tissue.specimen(reduced, glass, factor * downsample))
+            yield (top + (rows + 0.5) * factor) * downsample, (left + (columns + 0.5) * factor) * downsample
+
+    def _assembled(self, level: int, blocks: Iterable[Block], longest: int) -> Image.Image:
+        shrink = min(longest / max(self.size), 1)
+        picture = Image.new(
+            "RGB", (max(round(self.size[0] * shrink), 1), max(round(self.size[1] * shrink), 1)), "white"
+        )
+        across, down = picture.width / self._sizes[level][0], picture.height / self._sizes[level][1]
+        for x, y, block in blocks:
+            left, top = round(x * across), round(y * down)
+            size = (
+                max(math.ceil((x + block.width) * across) - left, 1),
+                max(math.ceil((y + block.height) * down) - top, 1),
+            )
+            small = tissue.flattened(block, "white").resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
+            picture.paste(small, (left, top))
+        return picture
+
+    def _key_and_thumbnail(self) -> tuple[str, Image.Image]:
+        """The key covers one whole level and the probes of level 0. The hold-out record keeps it: never change it."""
+        digest = hashlib.sha256(f"slide {self.size[0]}x{self.size[1]}:".encode())
+        for probe in self._probes():
+            digest.update(probe.tobytes())
+
+        def hashed(block: Block) -> Block:
+            digest.update(block[2].tobytes())
+            return block
+
+        small = [level for level, (width, height) in enumerate(self._sizes) if width * height <= _KEY_PIXELS]
+        level = min(small, default=len(self._sizes) - 1)
+        thumbnail = self._assembled(level, map(hashed, self._blocks(level)), THUMBNAIL)
+        return digest.hexdigest()[:32], thumbnail
+
+
+def inspect_slide(path: Path, mpp: float | None = None) -> SlideFacts:
+    """Describe a slide, or raise an ``InputError`` if it is incomplete, unreadable, fluorescent or empty."""
+    check_complete(path)
+    with Slide(path, mpp) as slide:
+        key, thumbnail = slide._key_and_thumbnail()
+        if _is_dark_field(thumbnail):
+            raise InputError(
+                f"{path} is dark, as a fluorescence scan is, and raamil finds tissue only on bright glass. "
+                "Remove it, or export its fields as PNG or TIFF and use those."
+            )
+        if not any(len(ys) >= tissue.MIN_SAMPLES for ys, _ in slide._specimen(_SAMPLE_MICRONS / slide.mpp)):
+            raise NoTissue(f"{path} shows no tissue, only empty glass. Scan it again, or remove it.")
+        colour = np.asarray(thumbnail).mean(axis=(0, 1))
+        return SlideFacts(key, slide.size, slide.mpp, tuple(colour.tolist()), thumbnail)
+
+
+def _is_dark_field(thumbnail: Image.Image) -> bool:
+    """Mostly black, and dim elsewhere. A bright-field scan with black padding is bright elsewhere."""
+    grey = np.asarray(thumbnail.convert("L"))
+    scanned = grey[grey < 255]
+    black, dim, bright = np.histogram(scanned, [0, 20, 100, 255])[0]
+    return bool(black > dim + bright and dim >= bright and black > grey.size / 20)
+
+
+def draw_tiles(slide: Slide, side: float, tiles: np.ndarray) -> Image.Image:
+    """The slide's overview, with the (row, column) ``tiles`` of ``side`` level-0 pixels outlined."""
+    longest = int(np.clip(8 * max(slide.size) / side, 1600, 4000))  # Eight pixels a tile, where that fits.
+    picture = slide.overview(longest)
+    step = side * picture.width / slide.size[0]
+    pen = ImageDraw.Draw(picture)
+    for row, column in tiles.tolist():
+        pen.rectangle((column * step, row * step, (column + 1) * step, (row + 1) * step), outline=(0, 140, 60))
+    return picture
