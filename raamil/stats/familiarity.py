@@ -12,7 +12,7 @@ import numpy as np
 PERCENTILE = 99
 MOST_LEVERAGE = 0.5
 """The largest share that one patient may have of the variance, along any direction among the kept axes."""
-_PATIENTS_AN_AXIS = 5
+_PATIENTS_AN_AXIS = 3
 _SHRINKAGE = 0.1
 
 
