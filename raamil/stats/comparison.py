@@ -1,0 +1,63 @@
+"""Whole searches compared on the patients that they share, each with its own choices replayed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raamil.stats import scores
+from raamil.stats.intervals import Estimate, widened, wilson
+from raamil.stats.optimism import RESAMPLES, Trials, choice_optimism, corrected_estimate, f1_by_resample, replay
+
+
+@dataclass(frozen=True)
+class Search:
+    trials: Trials
+    patients: Sequence[int]
+    """The folds' patients, in order. One patient has one number in every search."""
+    scout_optimism: float = 0.0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    patients: int
+    """How many are in every search."""
+    corrected: list[Estimate]
+    """Each search's corrected weighted F1 on those."""
+    differences: dict[tuple[int, int], Estimate]
+    """The first search minus the second, for every ordered pair."""
+    best: int
+    optimism: float
+    """How much the best search's figure is flattered by having been picked from these."""
+
+
+def compare(searches: Sequence[Search]) -> Comparison:
+    """One resample of everyone serves all the searches. Each chooses on its own patients, as it really did."""
+    everyone = np.unique(np.concatenate([search.patients for search in searches]))
+    shared = sorted(set.intersection(*(set(search.patients) for search in searches)))
+    draws = scores.resamples(len(everyone), RESAMPLES)
+    left_out, drawn = np.empty((2, len(searches), RESAMPLES))
+    for number, search in enumerate(searches):
+        own_draws = draws[:, np.searchsorted(everyone, search.patients)]
+        scored = np.isin(search.patients, shared)
+        truth = np.concatenate([fold.truth for fold in search.trials[0]])[scored]
+        predicted, weights = replay(search.trials, own_draws)[:, scored], own_draws[:, scored]
+        left_out[number] = (f1_by_resample(truth, predicted, weights == 0) - search.scout_optimism).clip(min=0)
+        drawn[number] = f1_by_resample(truth, predicted, weights)
+
+    corrected = [corrected_estimate(each, len(shared)) for each in left_out]
+    values = np.array([estimate.value for estimate in corrected])
+    # A user picks by the corrected figure, so a resample does too: by its own score, less that score's usual optimism.
+    as_seen = drawn - np.nanmean(drawn, axis=1, keepdims=True) + values[:, None]
+    best = int(values.argmax())
+    optimism = choice_optimism(left_out, np.nan_to_num(as_seen).argmax(axis=0), best)
+
+    pairs = [(a, b) for a in range(len(searches)) for b in range(len(searches)) if a != b]
+    differences = {(a, b): _difference(left_out[a] - left_out[b], len(shared)) for a, b in pairs}
+    return Comparison(len(shared), corrected, differences, best, optimism)
+
+
+def _difference(gaps: np.ndarray, patients: int) -> Estimate:
+    # Two searches that agree on all of n patients may still disagree on this share of other patients.
+    value, unseen = float(np.nanmean(gaps)), wilson(0.0, patients).high
+    return widened(Estimate(value, max(value - unseen, -1), min(value + unseen, 1)), gaps)
