@@ -28,3 +28,10 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     texts = [str(item) for item in items]
     more = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more
+
+
+def refuse_errors(errors: list[str]) -> None:
+    """Raise a cohort's errors, if it has any, as one."""
+    if errors:
+        count = "1 problem" if len(errors) == 1 else f"{len(errors)} problems"
+        raise InputError("\n".join([f"the cohort has {count}.", *(f"- {error}" for error in errors)]))

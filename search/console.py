@@ -12,7 +12,8 @@ from rich.text import Text
 
 from search.redaction import redacted
 
-_errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+# In a notebook rich would give each line a box of its own, and a bar would need widgets.
+_errors = Console(stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
@@ -41,9 +42,14 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def size(count: float) -> str:
+    """A number of bytes."""
+    return f"{count / 1e6:.1f} MB" if count < 1e9 else f"{count / 1e9:.1f} GB"
+
+
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal; in a log, a line at the start and then every half minute."""
+    """A bar on a terminal; in a log or a notebook, a line at the start, every half minute, and at the end."""
     columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     bar = Progress(*columns, console=_errors, refresh_per_second=2, redirect_stdout=False)
     task, last_line = bar.add_task(title, total=None), -float("inf")
@@ -53,7 +59,7 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
         if _errors.is_terminal:
             bar.update(task, completed=done, total=total)
             bar.start()
-        elif time.monotonic() - last_line > 30:
+        elif done == total or time.monotonic() - last_line > 30:
             last_line = time.monotonic()
             say(f"{title}: {done} of {total}")
 

@@ -39,7 +39,7 @@ def _enter(words, folder, variables, logs, file_limit):
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     sys.argv = words
     module = importlib.import_module(f"search.{words[0]}")
-    module.commands.run_command(module.main)
+    module.run_command(module.main)
 
 
 class Command:
@@ -71,7 +71,7 @@ class Command:
 
     def workers(self):
         with suppress(psutil.Error):
-            return [child for child in self.children() if "spawn_main" in " ".join(child.cmdline())]
+            return [child for child in self.children() if "worker_process" in " ".join(child.cmdline())]
         return []
 
     def stop(self, number):

@@ -12,7 +12,7 @@ from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from raamil.errors import check_format
-from search.stores.locations import RECORD_EXPERIMENT, home
+from search.stores.locations import RECORD_EXPERIMENT
 from search.stores.locks import file_lock
 from search.stores.tracking import Tracker, checksum
 
@@ -30,7 +30,7 @@ def read_entries(tracker: Tracker) -> list[Entry]:
 
 def append_entry(tracker: Tracker, decide: Callable[[list[Entry]], Entry]) -> None:
     """Add what ``decide`` makes of the entries so far. It is asked again if another writer gets in first."""
-    with file_lock(home(), "record"):
+    with file_lock(tracker.location.home, "record"):
         while True:
             run = _writable_run(tracker)
             entries = _entries(tracker, run)

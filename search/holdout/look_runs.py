@@ -19,7 +19,7 @@ from raamil.stats.intervals import Figures, evaluate
 from raamil.tables.predictions import PredictionTable
 from search.figures.result_figures import confusion_files, curves
 from search.holdout.record import Look
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 
 FORMAT = 1
 IMAGES_SHOWN = 3
@@ -43,7 +43,7 @@ class StoredLook:
     """``look.json``: the attention examples, and notes on an external cohort."""
 
 
-def find_look_run(study: Study, look: Look) -> Run | None:
+def find_look_run(study: StoredStudy, look: Look) -> Run | None:
     return next((run for run in study.runs(look.level) if run.data.tags.get(_ID) == look.id), None)
 
 
@@ -51,7 +51,7 @@ def headline(run: Run) -> dict[str, float]:
     return {name: run.data.metrics[f"holdout_{name}"] for name in ("accuracy", "weighted_f1")}
 
 
-def log_look(study: Study, look: Look, scored: Sequence[Scored], notes: Mapping[str, object]) -> Run:
+def log_look(study: StoredStudy, look: Look, scored: Sequence[Scored], notes: Mapping[str, object]) -> Run:
     """``scored`` is in the order of the look's own lists."""
     plan, tracker = study.plan, study.tracker
     order = sorted(range(len(scored)), key=lambda index: scored[index].patient.id)
@@ -90,7 +90,7 @@ def log_look(study: Study, look: Look, scored: Sequence[Scored], notes: Mapping[
     return tracker.client.get_run(run.info.run_id)
 
 
-def read_look(study: Study, look: Look) -> StoredLook | None:
+def read_look(study: StoredStudy, look: Look) -> StoredLook | None:
     """``None`` if the look is unfinished, or its run was deleted for good."""
     run = find_look_run(study, look)
     if run is None or run.info.status != "FINISHED":

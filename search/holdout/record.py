@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from raamil.cohort.patients import Patient
 from raamil.cohort.split import Places
 from raamil.errors import InputError, listed
+from search.command_text import command
 from search.holdout.append_log import Entry, append_entry, read_entries
 from search.stores.tracking import Tracker
 from search.study.plan import Marks, Plan
@@ -99,7 +100,7 @@ class Record:
         return next((look for look in claimed if not look.figures), None)
 
     def why_closed(self, plan: Plan, *, trials: int, no_holdout: bool) -> str | None:
-        """Why a finished ``search.run`` must leave the hold-out alone, or ``None`` if it is to open it."""
+        """Why a finished ``run`` must leave the hold-out alone, or ``None`` if it is to open it."""
         if no_holdout:
             return "--no-holdout was given to this study"
         if self.unfinished(plan, "holdout", plan.holdout_marks):
@@ -127,7 +128,7 @@ class AlreadyScored(InputError):
 
 
 def record_split(tracker: Tracker, draw: Callable[[Record], Plan]) -> Plan:
-    """Draw a study's split and record it in one step, so that two studies cannot deal one patient twice."""
+    """Draw a study's split and record it in one step, so that two studies cannot place one patient differently."""
     drawn = []
 
     def decide(entries: list[Entry]) -> Entry:
@@ -145,7 +146,7 @@ def refuse_repeat(record: Record, patients: Sequence[Marks]) -> None:
         earlier = [look for look in record.looks if not marks.isdisjoint(look.marks)]
         where = listed(f'look {look.number} of "{look.study}" (version {look.version})' for look in earlier)
         raise AlreadyScored(
-            f"{count} of these {len(patients)} patients were scored before, in {where}. search.report shows "
+            f"{count} of these {len(patients)} patients were scored before, in {where}. {command('report')} shows "
             "those figures. To score them again, as a further numbered look, add --again."
         )
 

@@ -10,7 +10,7 @@ from raamil.cohort.patients import FOLDS
 from raamil.errors import check_format
 from raamil.stats.intervals import Estimate
 from raamil.stats.optimism import Validation, corrected_weighted_f1
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 from search.tuning.trials import Trial
 
 FORMAT = 1
@@ -45,6 +45,10 @@ class Summary:
     rows: Sequence[CrossValidated]
     """The winner's, and then the baselines'."""
 
+    @property
+    def baselines(self) -> list[str]:
+        return [row.model for row in self.rows[1:]]
+
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)})
 
@@ -56,7 +60,9 @@ class Summary:
         return cls(**stored | {"rows": rows})
 
 
-def summarise(study: Study, trials: Sequence[Trial], baselines: Mapping[str, tuple[Run, list[Validation]]]) -> Summary:
+def summarise(
+    study: StoredStudy, trials: Sequence[Trial], baselines: Mapping[str, tuple[Run, list[Validation]]]
+) -> Summary:
     """``trials`` are the complete ones, best first."""
 
     def row(model: str, run: Run, candidates: Sequence[Sequence[Validation]]) -> CrossValidated:

@@ -1,13 +1,11 @@
 """The registered model: one version for each distinct winner, and the alias ``champion``."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
@@ -17,10 +15,11 @@ from raamil.errors import InputError
 from raamil.features.encoder import Encoder
 from raamil.files import fingerprint
 from search import console
+from search.command_text import command
 from search.models.cv_summary import MODEL_NAMES, Summary, interval
 from search.models.packaging import prove_model, write_model
 from search.study.plan import Plan
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 from search.tuning.fold_runs import WEIGHTS
 from search.tuning.trials import Trial
 
@@ -45,12 +44,12 @@ def model_uri(study: str, version: int | None = None) -> str:
     return f"models:/{model_name(study)}{f'@{ALIAS}' if version is None else f'/{version}'}"
 
 
-def _versions(study: Study) -> list[ModelVersion]:
+def _versions(study: StoredStudy) -> list[ModelVersion]:
     found = study.tracker.client.search_model_versions(f"name = '{model_name(study.plan.name)}'")
     return [version for version in found if version.tags.get(_OWNER) == study.plan.id]
 
 
-def find_champion(study: Study, number: int | None = None) -> Champion | None:
+def find_champion(study: StoredStudy, number: int | None = None) -> Champion | None:
     """The version that has the alias, or with ``number``, one that had it."""
     if not (versions := _versions(study)):
         return None
@@ -61,19 +60,13 @@ def find_champion(study: Study, number: int | None = None) -> Champion | None:
     return None
 
 
-def require_champion(study: Study, number: int | None = None) -> Champion:
+def require_champion(study: StoredStudy, number: int | None = None) -> Champion:
     if champion := find_champion(study, number):
         return champion
-    raise InputError(f'The study "{study.plan.name}" has no champion yet. Finish it with search.run first.')
+    raise InputError(f'The study "{study.plan.name}" has no champion yet. Finish it with {command("run")} first.')
 
 
-@contextmanager
-def downloaded(uri: str) -> Iterator[Path]:
-    with TemporaryDirectory(prefix="raamil-") as folder:
-        yield Path(download_artifacts(uri, dst_path=folder))
-
-
-def promote(study: Study, winner: Trial, encoder: Encoder, summary: Summary) -> None:
+def promote(study: StoredStudy, winner: Trial, encoder: Encoder, summary: Summary) -> None:
     """Register the winner's own checkpoints, unless that was done before, and move the alias last."""
     client, name = study.tracker.client, model_name(study.plan.name)
     version = next((v for v in _versions(study) if v.tags["trial"] == str(winner.number)), None)
@@ -85,7 +78,7 @@ def promote(study: Study, winner: Trial, encoder: Encoder, summary: Summary) -> 
     client.set_registered_model_alias(name, ALIAS, version.version)
 
 
-def _register(study: Study, winner: Trial, encoder: Encoder) -> ModelVersion:
+def _register(study: StoredStudy, winner: Trial, encoder: Encoder) -> ModelVersion:
     console.say(f"Registering trial {winner.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
     checkpoints = [winner.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
@@ -103,7 +96,7 @@ def _register(study: Study, winner: Trial, encoder: Encoder) -> ModelVersion:
         write_model(ensemble, Path(scratch) / "model", metadata)
         tracker.put_folder(winner.run, Path(scratch) / "model", "model")
     source = f"{winner.run.info.artifact_uri}/model"
-    with downloaded(source) as stored:
+    with tracker.downloaded(source) as stored:
         prove_model(stored, ensemble)
     with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
         tracker.client.create_registered_model(name)

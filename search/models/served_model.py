@@ -50,7 +50,7 @@ class ServedEnsemble(PythonModel):
             raise InputError("patient_id must be text. Put it in quotes, so that 007 stays 007.")
         if images is None or not 1 <= len(images) <= MAX_IMAGES:
             count = 0 if images is None else len(images)
-            raise InputError(f"the bag has {count} images. Send 1 to {MAX_IMAGES}; search.predict takes more.")
+            raise InputError(f"the bag has {count} images. Send 1 to {MAX_IMAGES}; raamil predict takes more.")
         boxes = []
 
         def read(index: int, text: str) -> Image.Image:
@@ -70,7 +70,7 @@ class ServedEnsemble(PythonModel):
 def _decoded(text: str, name: str) -> io.BytesIO:
     payload = "".join(re.sub(r"^\s*data:[^,]{0,200};base64,", "", str(text)).split())
     if len(payload) * 3 // 4 > MAX_IMAGE_BYTES:
-        raise InputError(f"{name} is over {MAX_IMAGE_BYTES // 2**20} MiB. Compress it, or use search.predict.")
+        raise InputError(f"{name} is over {MAX_IMAGE_BYTES // 2**20} MiB. Compress it, or use raamil predict.")
     try:
         return io.BytesIO(base64.b64decode(payload + "=" * (-len(payload) % 4), altchars=b"-_", validate=True))
     except ValueError:

@@ -9,7 +9,7 @@ from raamil.tables.predictions import PredictionTable
 from search.holdout.look_runs import StoredLook, read_look
 from search.holdout.record import Look, Record
 from search.models.registry import Champion, require_champion
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 from search.tuning.trials import Trial, ranked, stored_trials
 
 
@@ -36,7 +36,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Findings:
-    study: Study
+    study: StoredStudy
     champion: Champion
     record: Record
     trials: list[Trial]
@@ -59,8 +59,17 @@ class Findings:
         """``None`` only if its run was deleted for good."""
         return next((trial for trial in self.ranked if trial.number == self.champion.summary.trial), None)
 
+    def result_of(self, look: Look) -> Result:
+        """A finished look's. One that was interrupted and finished later may be of an earlier champion."""
+        for result in self.results:
+            if result.stored.look.id == look.id:
+                return result
+        stored = read_look(self.study, look)
+        assert stored is not None
+        return _result(stored)
 
-def gather(study: Study) -> Findings:
+
+def gather(study: StoredStudy) -> Findings:
     plan, champion, record = study.plan, require_champion(study), Record.read(study.tracker)
     looks = record.looks_around(plan)
     own = [look for look in looks if (look.study_id, look.trial) == (plan.id, champion.summary.trial)]

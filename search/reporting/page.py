@@ -8,17 +8,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from search import console
 from search.figures import result_figures
-from search.figures.search_figures import search_figures
 from search.models.cv_summary import FIGURE_NAMES, MODEL_NAMES
 from search.models.registry import model_uri
 from search.reporting import links
 from search.reporting.findings import Findings, Result, gather
+from search.reporting.search_figures import search_figures
 from search.reporting.sentences import edge_warnings, look_sentences, opening
 from search.study.space import describe
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 
 
-def publish_report(study: Study) -> Findings:
+def publish_report(study: StoredStudy) -> Findings:
     console.say("Writing the report.")
     findings = gather(study)
     study.tracker.put(study.run, report_files(findings))

@@ -1,7 +1,6 @@
-"""What ``search.run`` and ``search.evaluate`` print when they are done."""
+"""What ``run`` and ``evaluate`` print when they are done."""
 
-import shlex
-
+from search.command_text import command
 from search.models.cv_summary import FIGURE_NAMES, interval
 from search.models.registry import model_uri
 from search.reporting import links
@@ -18,7 +17,7 @@ def describe_outcome(findings: Findings) -> str:
     lines = [
         f'Study "{plan.name}"{" (synthetic data)" * plan.synthetic}: {len(states)} trials ({counts})',
         f"  Best trial               {champion.summary.trial}{f' ({values})' if values else ''}",
-        f"  CV weighted F1, raw      {best.weighted_f1:.3f} (deviation over folds {best.weighted_f1_std:.3f})",
+        f"  CV weighted F1, raw      {best.weighted_f1:.3f} (standard deviation over folds {best.weighted_f1_std:.3f})",
         f"  CV weighted F1 corrected {interval(best.corrected)}",
         f"  Registered model         {model_uri(plan.name)} (version {champion.version})",
     ]
@@ -27,14 +26,14 @@ def describe_outcome(findings: Findings) -> str:
         lines += [f"  {FIGURE_NAMES[name]:<25}{interval(value)}" for name, value in result.figures.overall.items()]
     lines += ["", *opening(findings)]
     if study.trials_judged < study.request.trials:
-        lines += ["To run its remaining trials, repeat the search.run command."]
+        lines += [f"To run its remaining trials, repeat the {command('run')} command."]
     elif findings.holdout is None:
-        again = " --again" * any(findings.record.scored(marks) for marks in plan.holdout_marks)
-        lines += ["To evaluate it:", f"  python -m search.evaluate --study {shlex.quote(plan.name)}{again}"]
+        again = any(findings.record.scored(marks) for marks in plan.holdout_marks)
+        lines += ["To evaluate it:", "  " + command("evaluate", {"study": plan.name, "again": again})]
 
     lines.append("")
-    for purpose, command in links.commands(study).items():
-        lines += [f"{purpose}:", f"  {command}"]
+    for purpose, words in links.commands(study).items():
+        lines += [f"{purpose}:", f"  {words}"]
     pages = {
         "The report": links.run_link(study, study.run, "/artifacts/report.html"),
         "The trials, ranked": links.trials_link(study),
@@ -42,5 +41,5 @@ def describe_outcome(findings: Findings) -> str:
     }
     for title, link in pages.items():
         lines += [f"{title}:", f"  {link}"]
-    lines += ["The report as a file:", f"  python -m search.report --study {shlex.quote(plan.name)}"]
+    lines += ["The report as a file:", "  " + command("report", {"study": plan.name})]
     return "\n".join(lines)

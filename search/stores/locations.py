@@ -1,6 +1,7 @@
-"""Where a study's state lives: the working folder, unless MLFLOW_TRACKING_URI says otherwise."""
+"""Where a study's state lives: a working folder, and a tracking store in it or on a server."""
 
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -16,33 +17,48 @@ def sqlite_uri(path: Path) -> str:
     return URL.create("sqlite", database=path.as_posix()).render_as_string()
 
 
-def local_database() -> Path | None:
-    """The SQLite file of the tracking store, or ``None`` for a server."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
-    if uri.startswith("sqlite:///"):
-        return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).resolve()
-    if "://" not in uri or uri.startswith("file:"):
-        raise InputError(
-            f"MLFLOW_TRACKING_URI is {uri}, a plain folder, which has no model registry. "
-            "Unset it, or give a sqlite:/// file or a server's URL."
-        )
-    return None
+@dataclass(frozen=True)
+class Location:
+    """A working folder and its tracking store."""
 
+    folder: Path
+    database: Path | None
+    """The store's SQLite file, or ``None`` for a server."""
+    server: str | None = field(default=None, repr=False)
 
-def tracking_uri() -> str:
-    database = local_database()
-    return os.environ["MLFLOW_TRACKING_URI"] if database is None else sqlite_uri(database)
+    @classmethod
+    def of(cls, folder: Path, tracking_uri: str | None = None) -> "Location":
+        folder = folder.expanduser().resolve()
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give the folder that holds mlflow.db, or a new one.")
+        uri = tracking_uri or "sqlite:///mlflow.db"
+        if uri.startswith("sqlite:///"):
+            file = unquote(uri.removeprefix("sqlite:///").partition("?")[0])
+            return cls(folder, (folder / file).resolve())
+        if "://" not in uri or uri.startswith("file:"):
+            raise InputError(
+                f"MLFLOW_TRACKING_URI is {uri}, a plain folder, which has no model registry. "
+                "Unset it, or give a sqlite:/// file or a server's URL."
+            )
+        return cls(folder, None, uri)
 
+    @classmethod
+    def of_this_process(cls, tracking_uri: str | None = None) -> "Location":
+        """Where a command works. Nothing else reads the current folder or MLFLOW_TRACKING_URI."""
+        return cls.of(Path.cwd(), tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"))
 
-def store_exists() -> bool:
-    database = local_database()
-    return database is None or database.exists()
+    @property
+    def tracking_uri(self) -> str:
+        return str(self.server) if self.database is None else sqlite_uri(self.database)
 
+    @property
+    def has_store(self) -> bool:
+        return self.database is None or self.database.exists()
 
-def home() -> Path:
-    """The folder that holds Optuna's own store, and that stored relative paths start from."""
-    database = local_database()
-    return Path.cwd() if database is None else database.parent
+    @property
+    def home(self) -> Path:
+        """The folder that holds Optuna's own store, and that stored relative paths start from."""
+        return self.folder if self.database is None else self.database.parent
 
 
 def storage_url(url: str | None) -> str | None:

@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from raamil.errors import InputError
 from raamil.files import cache_root, derived_seed, fingerprint
-from search.stores.locations import local_database, tracking_uri
+from search.stores.locations import Location
 
 
 def file_lock(folder: Path, name: str) -> FileLock:
@@ -23,11 +23,11 @@ def _busy(study: str) -> InputError:
 
 
 @contextmanager
-def study_lock(study: str) -> Iterator[None]:
+def study_lock(location: Location, study: str) -> Iterator[None]:
     """One writer for a study, among all who share the store's folder, or for a server, the cache."""
-    database = local_database()
+    database = location.database
     if database is None:
-        lock = file_lock(cache_root(), fingerprint([tracking_uri().rpartition("@")[2].rstrip("/"), study]))
+        lock = file_lock(cache_root(), fingerprint([location.tracking_uri.rpartition("@")[2].rstrip("/"), study]))
     else:
         lock = file_lock(database.parent, fingerprint([database.name, study]))
     try:

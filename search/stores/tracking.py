@@ -4,20 +4,21 @@ import getpass
 import hashlib
 import time
 import uuid
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import mlflow
 from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from raamil.errors import MachineError
-from search.stores.locations import local_database, tracking_uri
+from search.stores.locations import Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT, create_once, follow_move
 
 PARENT = "mlflow.parentRunId"
@@ -32,14 +33,18 @@ def checksum(content: bytes) -> str:
 
 
 class Tracker:
-    """The tracking store, which is created if it is an embedded one that does not exist yet."""
+    """The tracking store, which is created if it is an embedded one that does not exist yet.
 
-    def __init__(self) -> None:
-        self.uri, self.database = tracking_uri(), local_database()
+    Every call names the store. MLflow's process-wide tracking URI is the user's, and is neither read nor set.
+    """
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.uri = location.tracking_uri
+        self.database = location.database
         if self.database is not None:
             artifacts = (self.database.parent / "mlruns").as_uri()
             create_once(self.database, lambda uri: SqlAlchemyStore(uri, artifacts).engine.dispose())
-        mlflow.set_tracking_uri(self.uri)  # Proxied artifacts and model URIs are resolved through it.
         self.client = MlflowClient(self.uri, self.uri)
         if self.database is not None:
             follow_move(self.database)
@@ -125,12 +130,12 @@ class Tracker:
             self.put_folder(run, Path(folder))
 
     def put_folder(self, run: Run, folder: Path, under: str | None = None) -> None:
-        get_artifact_repository(run.info.artifact_uri).log_artifacts(str(folder), under)
+        get_artifact_repository(run.info.artifact_uri, self.uri).log_artifacts(str(folder), under)
 
     def get(self, run: Run, name: str, expected: str | None = None) -> bytes:
         """An artifact's content, held to the ``expected`` checksum if there is one."""
         damaged = DamagedArtifact(f"{run.info.artifact_uri}/{name} is missing or damaged. Restore it from a backup.")
-        repository = get_artifact_repository(run.info.artifact_uri)
+        repository = get_artifact_repository(run.info.artifact_uri, self.uri)
         with TemporaryDirectory(prefix="raamil-") as folder:
             try:
                 content = Path(repository.download_artifacts(name, folder)).read_bytes()
@@ -142,6 +147,17 @@ class Tracker:
         if expected is not None and checksum(content) != expected:
             raise damaged
         return content
+
+    @contextmanager
+    def downloaded(self, uri: str) -> Iterator[Path]:
+        """A model's folder, for as long as the block lasts."""
+        if uri.startswith("models:"):  # MLflow would look the name up in the process-wide registry.
+            name, *version = get_model_name_and_version(self.client, uri)
+            if not version:
+                raise MlflowException.invalid_parameter_value("it names no version or alias")
+            uri = self.client.get_model_version_download_uri(name, *version)
+        with TemporaryDirectory(prefix="raamil-") as folder:
+            yield Path(download_artifacts(uri, dst_path=folder, tracking_uri=self.uri))
 
 
 def _milliseconds(seconds: float | None) -> int:

@@ -1,8 +1,7 @@
 """The search space: which training settings are searched, over what, and which are fixed."""
 
-import difflib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from raamil.errors import InputError
 from raamil.nn.settings import SETTINGS, TrainingSettings, checked
 from raamil.tables.spreadsheets import decode
+from search.study.declaration import suggestion
 
 Space = dict[str, Any]
 """Every setting, as in the TOML file: a list of choices, a ``{low, high, log}`` range, or a fixed value."""
@@ -82,7 +82,7 @@ def read_config(path: Path) -> Space:
 
 def _entry(name: str, entry: Any) -> Any:
     if name not in SETTINGS:
-        raise InputError(f'"{name}" is not a setting. {_hint(name, SETTINGS)}')
+        raise InputError(f'"{name}" is not a setting. {suggestion(name, SETTINGS, "settings")}')
     if not isinstance(entry, list | dict):
         return checked(name, entry)
     if name == "model":
@@ -99,8 +99,3 @@ def _entry(name: str, entry: Any) -> Any:
     if low >= high or (log and low <= 0):
         raise InputError(f"{name} needs low below high, and above 0 on a log scale, not {low} to {high}.")
     return list(range(low, high + 1, 2)) if name == "kernel_size" else {"low": low, "high": high, "log": log}
-
-
-def _hint(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name.lower(), list(known), n=1)
-    return f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(known)}."

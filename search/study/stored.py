@@ -6,29 +6,31 @@ import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from mlflow.entities import Experiment, Run
 
 import raamil
 from raamil.cohort.patients import Source
 from raamil.errors import InputError, listed
-from search.stores.locations import RECORD_EXPERIMENT, home, local_database, store_exists
+from search.stores.locations import RECORD_EXPERIMENT, Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT
 from search.stores.tracking import PARENT, Tracker, checksum
+from search.study.options import RunOptions
 from search.study.plan import Plan
 from search.study.space import describe
 
 PACKAGES = ("torch", "timm", "numba", "numpy", "pillow", "scikit-learn", "optuna", "mlflow")
-DEFAULT_TRIALS = 50
 TRIALS_STARTED, PROMOTED_AT = "raamil.trials_started", "raamil.promoted_at_trials"
 _PLAN, _REQUEST = "raamil.plan_sha256", "raamil.request"
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the latest ``search.run`` asked of the study. A later command takes from here what it leaves out."""
+    """What the latest ``run`` asked of the study. A later command takes from here what it leaves out."""
 
     trials: int
     no_holdout: bool
@@ -37,37 +39,43 @@ class Request:
     encoder: str
     weights: Path | None
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self), default=_portable)
+    def to_json(self, home: Path) -> str:
+        return json.dumps(asdict(self), default=partial(_portable, home))
 
     @classmethod
-    def from_json(cls, text: str) -> "Request":
+    def from_json(cls, text: str, home: Path) -> "Request":
         stored = json.loads(text)
-        source = stored["source"]
-        if source is not None:
-            source = Source(**source | {"data": _found(source["data"]), "labels": _found(source["labels"])})
-        return cls(**stored | {"source": source, "weights": _found(stored["weights"])})
+        source = stored.pop("source")
+        return cls(**_restored(stored, home), source=source and Source(**_restored(source, home)))
 
 
-def _portable(path: Path) -> list[str]:
-    """A path as typed from the working folder, and in full. One of them outlives a move of that folder."""
+def _restored(stored: Mapping[str, Any], home: Path) -> dict[str, Any]:
+    """JSON holds both paths and tuples as lists. The option of that name tells which it was."""
+    paths = {name for name, option in RunOptions.declared().items() if option.kind is Path}
+    lists = {name: value for name, value in stored.items() if isinstance(value, list)}
+    return {**stored, **{name: _found(home, value) if name in paths else tuple(value) for name, value in lists.items()}}
+
+
+def _portable(home: Path, path: Path) -> list[str]:
+    """A path as seen from the working folder, and in full. One of them outlives a move of that folder."""
     full = Path(os.path.normpath(path.absolute()))
-    return [os.path.relpath(full, home()) if full.anchor == home().anchor else str(full), str(full)]
+    return [os.path.relpath(full, home) if full.anchor == home.anchor else str(full), str(full)]
 
 
-def _found(stored: list[str] | None) -> Path | None:
-    if stored is None:
-        return None
-    nearby = Path(os.path.normpath(home() / stored[0]))
-    moved_along = nearby.exists() and not (stored[0].startswith("..") and Path(stored[1]).exists())
-    return nearby if moved_along else Path(stored[1])
+def _found(home: Path, stored: list[str]) -> Path:
+    relative, full = stored
+    nearby = Path(os.path.normpath(home / relative))
+    moved_along = nearby.exists() and not (relative.startswith("..") and Path(full).exists())
+    return nearby if moved_along else Path(full)
 
 
-class Study:
+class StoredStudy:
     def __init__(self, tracker: Tracker, run: Run) -> None:
-        self.tracker, self.run, self.experiment = tracker, run, run.info.experiment_id
+        self.tracker = tracker
+        self.run = run
+        self.experiment = run.info.experiment_id
         self.plan = Plan.from_json(tracker.get(run, "study.json", run.data.tags[_PLAN]))
-        self.request = Request.from_json(run.data.tags[_REQUEST])
+        self.request = Request.from_json(run.data.tags[_REQUEST], tracker.location.home)
 
     def runs(self, level: str) -> list[Run]:
         return self.tracker.runs(self.experiment, level)
@@ -95,8 +103,9 @@ class Study:
         self.run = self.tracker.client.get_run(self.run.info.run_id)
 
     def remember(self, request: Request) -> None:
-        if request.to_json() != self.tag(_REQUEST):
-            self.set_tags({_REQUEST: request.to_json(), "trials": request.trials})
+        text = request.to_json(self.tracker.location.home)
+        if text != self.tag(_REQUEST):
+            self.set_tags({_REQUEST: text, "trials": request.trials})
         self.request = request
 
     @contextmanager
@@ -127,28 +136,32 @@ def find_experiment(tracker: Tracker, name: str) -> Experiment | None:
     return experiment
 
 
-def find_study(tracker: Tracker, name: str) -> Study | None:
+def find_study(tracker: Tracker, name: str) -> StoredStudy | None:
     experiment = find_experiment(tracker, name)
     runs = [] if experiment is None else tracker.runs(experiment.experiment_id, "study")
-    return next((Study(tracker, run) for run in runs if _PLAN in run.data.tags), None)
+    return next((StoredStudy(tracker, run) for run in runs if _PLAN in run.data.tags), None)
 
 
-def open_study(name: str) -> Study:
+def study_names(tracker: Tracker) -> list[str]:
+    experiments = tracker.client.search_experiments()
+    return sorted(each.name for each in experiments if OWN_EXPERIMENT in each.tags and each.name != RECORD_EXPERIMENT)
+
+
+def open_study(location: Location, name: str) -> StoredStudy:
     """A study that must exist. No store is created in the looking."""
-    if not store_exists():
+    if not location.has_store:
         raise InputError(
-            f"There is no {local_database()}. Run this in the folder where the study was made, "
+            f"There is no {location.database}. Run this in the folder where the study was made, "
             "or set MLFLOW_TRACKING_URI."
         )
-    tracker = Tracker()
+    tracker = Tracker(location)
     if study := find_study(tracker, name):
         return study
-    experiments = tracker.client.search_experiments()
-    names = [e.name for e in experiments if OWN_EXPERIMENT in e.tags and e.name != RECORD_EXPERIMENT]
-    raise InputError(f'There is no study "{name}". Give --study one of: {listed(names) or "(none yet)"}.')
+    names = listed(study_names(tracker)) or "(none yet)"
+    raise InputError(f'There is no study "{name}". Give --study one of: {names}.')
 
 
-def create_study(tracker: Tracker, experiment: Experiment, plan: Plan, request: Request, command: str) -> Study:
+def create_study(tracker: Tracker, experiment: Experiment, plan: Plan, request: Request, command: str) -> StoredStudy:
     for unfinished in tracker.runs(experiment.experiment_id, "study"):
         tracker.discard(unfinished)
     run = tracker.start(experiment.experiment_id, "study", plan.name + " (synthetic)" * plan.synthetic, {})
@@ -169,8 +182,8 @@ def create_study(tracker: Tracker, experiment: Experiment, plan: Plan, request: 
             **({"data": "synthetic"} if plan.synthetic else {}),
             "command": command,
             "trials": request.trials,
-            _REQUEST: request.to_json(),
+            _REQUEST: request.to_json(tracker.location.home),
         },
     )
     tracker.log(run, tags={_PLAN: checksum(content)})  # Last: the study exists from here on.
-    return Study(tracker, tracker.client.get_run(run.info.run_id))
+    return StoredStudy(tracker, tracker.client.get_run(run.info.run_id))

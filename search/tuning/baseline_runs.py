@@ -15,9 +15,9 @@ from raamil.stats.optimism import Validation
 from raamil.training.jobs import Diverged, FoldJob
 from raamil.training.linear import LinearBaseline, fit_logistic, fit_majority, mean_token
 from search import console
-from search.models.cv_summary import Summary
+from search.command_text import command
 from search.stores.tracking import DamagedArtifact, checksum
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 from search.tuning.fold_runs import WEIGHTS, Jobs, finished_folds, log_cross_validation, log_fold
 from search.tuning.trials import Trial
 from search.workers.fold_queue import FoldQueue, Outcome
@@ -30,7 +30,7 @@ Predictor = Callable[[Sequence[Tensor]], np.ndarray]
 
 
 def train_baselines(
-    study: Study, winner: Trial, jobs: Jobs, queue: FoldQueue
+    study: StoredStudy, winner: Trial, jobs: Jobs, queue: FoldQueue
 ) -> dict[str, tuple[Run, list[Validation]]]:
     """Each baseline's finished run and its validation predictions. What is stored already is not redone."""
     trained = {}
@@ -56,7 +56,9 @@ def train_baselines(
     return trained
 
 
-def _train_vanilla(study: Study, winner: Trial, jobs: Jobs, queue: FoldQueue) -> tuple[Run, list[Validation]] | None:
+def _train_vanilla(
+    study: StoredStudy, winner: Trial, jobs: Jobs, queue: FoldQueue
+) -> tuple[Run, list[Validation]] | None:
     settings, tracker = replace(winner.settings, model="vanilla"), study.tracker
     run = _find(study, "vanilla", winner.number)
     run = run or study.start("baseline", "vanilla", {"model": "vanilla", _ABLATES: winner.number})
@@ -92,7 +94,7 @@ def _train_vanilla(study: Study, winner: Trial, jobs: Jobs, queue: FoldQueue) ->
     return run, [folds[fold].validation() for fold in range(FOLDS)]
 
 
-def _stored(study: Study, name: str, trial: int) -> LinearBaseline | list[bytes] | None:
+def _stored(study: StoredStudy, name: str, trial: int) -> LinearBaseline | list[bytes] | None:
     """A finished baseline's weights, or ``None`` if any are missing or damaged."""
     run = _find(study, name, trial)
     if run is None or run.info.status != "FINISHED":
@@ -105,17 +107,20 @@ def _stored(study: Study, name: str, trial: int) -> LinearBaseline | list[bytes]
     return None
 
 
-def baselines_intact(study: Study, summary: Summary) -> bool:
-    return all(_stored(study, row.model, summary.trial) for row in summary.rows[1:])
+def baselines_intact(study: StoredStudy, trial: int, names: Sequence[str]) -> bool:
+    return all(_stored(study, name, trial) for name in names)
 
 
-def baseline_predictors(study: Study, summary: Summary, champion: Ensemble) -> dict[str, Predictor]:
+def baseline_predictors(
+    study: StoredStudy, trial: int, names: Sequence[str], champion: Ensemble
+) -> dict[str, Predictor]:
     """The baselines that were fixed with this model. Like it, each averages its five folds."""
     predictors: dict[str, Predictor] = {}
-    for name in (row.model for row in summary.rows[1:]):
-        weights = _stored(study, name, summary.trial)
+    for name in names:
+        weights = _stored(study, name, trial)
         if weights is None:
-            raise DamagedArtifact(f"The {name} baseline's weights are missing or damaged. search.run restores them.")
+            advice = f"{command('run')} restores them."
+            raise DamagedArtifact(f"The {name} baseline's weights are missing or damaged. {advice}")
         if isinstance(weights, LinearBaseline):
             predictors[name] = partial(_predict_linear, weights)
         else:
@@ -132,14 +137,14 @@ def _predict_mil(model: Ensemble, tokens: Sequence[Tensor]) -> np.ndarray:
     return np.array(list(model.from_tokens(tokens).probabilities.values()))
 
 
-def _linear(study: Study, run: Run) -> LinearBaseline | None:
+def _linear(study: StoredStudy, run: Run) -> LinearBaseline | None:
     if run.info.status == "FINISHED":
         with suppress(DamagedArtifact):
             return LinearBaseline.from_bytes(study.tracker.get(run, WEIGHTS, run.data.tags[f"sha256.{WEIGHTS}"]))
     return None
 
 
-def _find(study: Study, name: str, trial: int) -> Run | None:
+def _find(study: StoredStudy, name: str, trial: int) -> Run | None:
     for run in study.runs("baseline"):
         if run.data.tags["model"] == name and run.data.tags.get(_ABLATES, str(trial)) == str(trial):
             return run

@@ -11,7 +11,7 @@ from functools import partial
 from raamil.cohort.patients import FOLDS
 from raamil.training.jobs import Diverged, FoldJob
 from search import console
-from search.study.stored import TRIALS_STARTED, Study
+from search.study.stored import TRIALS_STARTED, StoredStudy
 from search.tuning.fold_runs import Jobs, log_cross_validation, log_fold
 from search.tuning.optuna_store import OptunaStudy
 from search.tuning.pruning import PruningRule
@@ -23,7 +23,7 @@ _RULE = PruningRule()
 
 
 class Driver:
-    def __init__(self, study: Study, optuna_study: OptunaStudy, jobs: Jobs, queue: FoldQueue) -> None:
+    def __init__(self, study: StoredStudy, optuna_study: OptunaStudy, jobs: Jobs, queue: FoldQueue) -> None:
         self._study, self._optuna, self._jobs, self._queue = study, optuna_study, jobs, queue
         self._trials = {trial.number: trial for trial in stored_trials(study)}
         self._started = len(optuna_study.trials())

@@ -17,7 +17,7 @@ from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from search.figures.result_figures import confusion_files
 from search.stores.tracking import PARENT, DamagedArtifact, checksum
 from search.study.plan import Plan
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 
 WEIGHTS, EPOCHS, PREDICTIONS = "model.safetensors", "epoch_predictions.csv", "predictions.csv"
 
@@ -39,7 +39,7 @@ class Jobs:
 
 @dataclass(frozen=True)
 class FoldRun:
-    study: Study
+    study: StoredStudy
     run: Run
 
     @property
@@ -96,7 +96,7 @@ class FoldRun:
         return same
 
 
-def finished_folds(study: Study) -> dict[str, dict[int, FoldRun]]:
+def finished_folds(study: StoredStudy) -> dict[str, dict[int, FoldRun]]:
     """By their parent's run id, and then by fold."""
     found: dict[str, dict[int, FoldRun]] = defaultdict(dict)
     for run in study.runs("fold"):
@@ -106,13 +106,15 @@ def finished_folds(study: Study) -> dict[str, dict[int, FoldRun]]:
     return found
 
 
-def discard_unfinished_folds(study: Study) -> None:
+def discard_unfinished_folds(study: StoredStudy) -> None:
     for run in study.runs("fold"):
         if run.info.status != "FINISHED":
             study.tracker.discard(run)
 
 
-def log_fold(study: Study, parent: Run, job: FoldJob, result: FoldResult, params: Mapping[str, object]) -> FoldRun:
+def log_fold(
+    study: StoredStudy, parent: Run, job: FoldJob, result: FoldResult, params: Mapping[str, object]
+) -> FoldRun:
     tracker, files = study.tracker, _files(study.plan, job.fold, result)
     tags = {PARENT: parent.info.run_id, **{f"sha256.{name}": checksum(content) for name, content in files.items()}}
     run = study.start("fold", f"{parent.info.run_name} fold {job.fold}", tags, result.started)
@@ -130,7 +132,7 @@ def log_fold(study: Study, parent: Run, job: FoldJob, result: FoldResult, params
     return FoldRun(study, tracker.client.get_run(run.info.run_id))
 
 
-def log_cross_validation(study: Study, run: Run, by_fold: Sequence[np.ndarray]) -> None:
+def log_cross_validation(study: StoredStudy, run: Run, by_fold: Sequence[np.ndarray]) -> None:
     """Give a trial's or a baseline's run its figures, from each fold's validation probabilities."""
     plan = study.plan
     members = [member for fold in range(len(by_fold)) for member in plan.validation(fold)]

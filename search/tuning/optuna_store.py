@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import optuna
@@ -11,10 +12,10 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from raamil.errors import InputError
 from search.redaction import redacted
-from search.stores.locations import home, sqlite_uri
+from search.stores.locations import sqlite_uri
 from search.stores.locks import database_lock
 from search.stores.sqlite_stores import create_once
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 
 _STORE, _OWNER = "raamil.optuna_store", "raamil.id"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
@@ -45,19 +46,27 @@ class OptunaStudy:
         self._study.tell(number, means[-1] if state == "complete" else None, _STATES[state])
 
 
-def open_storage(url: str | None) -> RDBStorage:
+def open_storage(home: Path, url: str | None) -> RDBStorage:
     if url is None:
-        create_once(home() / "optuna.db", lambda uri: RDBStorage(uri).engine.dispose())
-        url = sqlite_uri(home() / "optuna.db")
+        create_once(home / "optuna.db", lambda uri: RDBStorage(uri).engine.dispose())
+        url = sqlite_uri(home / "optuna.db")
     options = {"connect_args": {"timeout": 60}} if url.startswith("sqlite") else {"pool_pre_ping": True}
     with database_lock(url):  # Two first users would both create the tables.
         return RDBStorage(url, engine_kwargs=options)
 
 
-def open_optuna_study(study: Study, url: str | None) -> OptunaStudy:
+def remembered_storage(study: StoredStudy) -> str | None:
+    """The database server that the study began with. Its password is not stored: the driver has its own sources."""
+    where = study.tag(_STORE) or ""
+    return where.replace(":***@", "@") if "://" in where else None
+
+
+def open_optuna_study(study: StoredStudy, url: str | None) -> OptunaStudy:
     if url is not None and url.partition("://")[2] == study.tracker.uri.partition("://")[2]:
         raise InputError("--storage is MLflow's own database, which Optuna cannot share. Give it a second one.")
-    storage, name, where = open_storage(url), study.plan.name, redacted(url or "optuna.db")
+    storage = open_storage(study.tracker.location.home, url)
+    name = study.plan.name
+    where = redacted(url or "optuna.db")
     started = study.trials_started
     if not started:
         with suppress(optuna.exceptions.DuplicatedStudyError):

@@ -9,7 +9,7 @@ from mlflow.entities import Run
 from raamil.cohort.patients import FOLDS
 from raamil.nn.settings import TrainingSettings
 from search.study.space import settings_for
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 from search.tuning.fold_runs import FoldRun, finished_folds
 
 _VALUES = "raamil.values"
@@ -38,16 +38,16 @@ class Trial:
         return sum(self.scores) / len(self.scores)
 
 
-def trial_params(study: Study, trial: Trial) -> dict[str, object]:
+def trial_params(study: StoredStudy, trial: Trial) -> dict[str, object]:
     return {"trial": trial.number, **asdict(trial.settings), "seed": study.plan.seed}
 
 
-def start_trial(study: Study, number: int, values: dict[str, Any]) -> Trial:
+def start_trial(study: StoredStudy, number: int, values: dict[str, Any]) -> Trial:
     run = study.start("trial", f"trial {number}", {_VALUES: json.dumps({"number": number, "values": values})})
     return Trial(run, number, values, settings_for(study.plan.space, values), {})
 
 
-def stored_trials(study: Study) -> list[Trial]:
+def stored_trials(study: StoredStudy) -> list[Trial]:
     folds, trials = finished_folds(study), []
     for run in study.runs("trial"):
         tags, stored = run.data.tags, json.loads(run.data.tags[_VALUES])

@@ -6,23 +6,24 @@ from raamil.errors import MachineError, SearchFailed
 from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import FoldResult
 from search import console
-from search.study.stored import Study
+from search.study.stored import StoredStudy
 from search.tuning.fold_runs import EPOCHS, WEIGHTS, FoldRun, Jobs
 from search.tuning.trials import Trial, ranked, stored_trials
 from search.workers.fold_queue import FoldQueue, Outcome
 
 
-def sound_trials(study: Study, jobs: Jobs, queue: FoldQueue) -> list[Trial]:
+def intact_trials(study: StoredStudy, jobs: Jobs, queue: FoldQueue) -> list[Trial]:
     """The complete trials whose records are whole, best first. The first one's checkpoints are whole too."""
-    trials, sound = stored_trials(study), list[Trial]()
+    trials = stored_trials(study)
+    intact: list[Trial] = []
     for trial in ranked(trials):
-        needed = (EPOCHS,) if sound else (EPOCHS, WEIGHTS)
+        needed = (EPOCHS,) if intact else (EPOCHS, WEIGHTS)
         if all(f.intact(*needed) or _restored(f, trial.settings, jobs, queue) for f in trial.folds.values()):
-            sound.append(trial)
+            intact.append(trial)
         else:
             console.warn(f"Trial {trial.number} has a damaged file that could not be restored, and is passed over.")
-    if sound:
-        return sound
+    if intact:
+        return intact
     if ranked(trials):
         raise MachineError("Every complete trial has a damaged file. Restore mlruns/ from a backup, or add --trials.")
     reasons = Counter(trial.reason for trial in trials)

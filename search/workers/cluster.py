@@ -46,8 +46,8 @@ class DaskCluster:
 
     def _free(self) -> list[str]:
         # A broken node fails fast and is free again at once, so it would use up every attempt.
-        sound = [worker for worker in self._workers if self._failures[worker] < ATTEMPTS - 1]
-        return [worker for worker in sound or self._workers if worker not in self._running]
+        healthy = [worker for worker in self._workers if self._failures[worker] < ATTEMPTS - 1]
+        return [worker for worker in healthy or self._workers if worker not in self._running]
 
     def has_room(self) -> bool:
         return bool(self._free())

@@ -1,22 +1,26 @@
 """Auditing a cohort, and telling the user how it stands with the hold-out record."""
 
-import shlex
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Cohort, Patient, Source
+from raamil.cohort.patients import Cohort, Source
 from raamil.cohort.split import Places, draw_split
-from raamil.errors import InputError
 from search import console
+from search.command_text import command
+from search.stores.locations import Location
+from search.study.options import CheckOptions
+from search.workflows.results import Audit
 
 if TYPE_CHECKING:
     from search.holdout.record import Record
 
 
 @dataclass(frozen=True)
-class Intake:
+class SplitCohort:
     """An audited cohort and its split. The cohort's errors and warnings include the split's."""
 
     cohort: Cohort
@@ -35,21 +39,42 @@ class Intake:
         return console.table(["class", "development patients", "images", "hold-out patients", "images"], rows)
 
 
+def check_cohort(location: Location, options: CheckOptions) -> Audit:
+    source = options.required_source()
+    record = _record(location)
+    split = with_split(read_cohort(source), options.split_seed, record)
+    cohort = split.cohort
+    errors = cohort.errors
+    warnings = [*cohort.warnings, *fresh_test_hint(cohort, source, record)]
+    rows = [(patient.id, patient.label, len(patient.paths)) for patient in cohort.patients]
+    lines = [
+        split.table() if cohort.classes else "No labelled patient was found.",
+        "",
+        *(f"Warning: {text}" for text in warnings),
+        *(f"Error: {text}" for text in errors),
+        f"Errors: {len(errors)}. Warnings: {len(warnings)}.",
+    ]
+    return Audit(pd.DataFrame(rows, columns=["patient_id", "label", "images"]), errors, warnings, "\n".join(lines))
+
+
+def _record(location: Location) -> "Record | None":
+    if not location.has_store:
+        return None
+    from search.holdout.record import Record  # Without a store, a check need not wait for MLflow.
+    from search.stores.tracking import Tracker
+
+    return Record.read(Tracker(location))
+
+
 def read_cohort(source: Source) -> Cohort:
     with console.progress("Checking images") as progress:
         return audit(source, progress)
 
 
-def with_split(cohort: Cohort, seed: int, record: "Record | None") -> Intake:
+def with_split(cohort: Cohort, seed: int, record: "Record | None") -> SplitCohort:
     split = draw_split(cohort, seed, record.remembered(cohort.patients, seed) if record else None)
     faults, warnings = (*cohort.faults, *split.errors), (*cohort.warnings, *split.warnings)
-    return Intake(replace(cohort, faults=faults, warnings=warnings), split.places)
-
-
-def refuse_errors(errors: list[str]) -> None:
-    if errors:
-        count = "1 problem" if len(errors) == 1 else f"{len(errors)} problems"
-        raise InputError("\n".join([f"the cohort has {count}.", *(f"- {error}" for error in errors)]))
+    return SplitCohort(replace(cohort, faults=faults, warnings=warnings), split.places)
 
 
 def fresh_test_hint(cohort: Cohort, source: Source, record: "Record | None") -> list[str]:
@@ -58,25 +83,9 @@ def fresh_test_hint(cohort: Cohort, source: Source, record: "Record | None") -> 
     if record is None or not (studies := record.studies_of(patients)):
         return []
     new = [marks for marks in patients if not (record.scored(marks) or record.studies_of([marks]))]
-    command = shlex.join(["--study", studies[-1].study, *_source_flags(source)])
+    evaluate = command("evaluate", {"study": studies[-1].study, **vars(source)})
     hint = (
         f'{len(new)} patients are new since the study "{studies[-1].study}". Before any study trains on them, '
-        f"they can be a fresh test of its model: python -m search.evaluate {command}"
+        f"they can be a fresh test of its model: {evaluate}"
     )
     return [hint] if new else []
-
-
-def outside_closed_holdouts(patients: list[Patient], record: "Record", study_id: str) -> list[Patient]:
-    closed = {patient.id: record.closed_in(patient.marks, study_id) for patient in patients}
-    for study in sorted(set(filter(None, closed.values()))):
-        names = [name for name, holder in closed.items() if holder == study]
-        console.say(
-            f'Skipped {len(names)} patients in the hold-out of "{study}", which is still closed: {", ".join(names)}. '
-            f"To open it: python -m search.evaluate --study {shlex.quote(study)}"
-        )
-    return [patient for patient in patients if closed[patient.id] is None]
-
-
-def _source_flags(source: Source) -> list[str]:
-    given = {name: value for name, value in vars(source).items() if value is not None}
-    return [word for name, value in given.items() for word in (f"--{name.replace('_', '-')}", str(value))]

@@ -1,8 +1,6 @@
 """Predicting for a folder of patients, within the hold-out's rules."""
 
-import argparse
 import itertools
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,37 +19,30 @@ from raamil.images.heatmaps import write_heatmaps
 from raamil.parallel import Progress, in_threads
 from raamil.tables.predictions import PredictionTable
 from search import console
-from search.cli.commands import source_of
+from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
-from search.models.registry import downloaded
-from search.stores.locations import file_name, local_database, store_exists
+from search.stores.locations import Location, file_name
 from search.stores.tracking import Tracker
-from search.workflows.check_cohort import outside_closed_holdouts
+from search.study.options import PredictOptions
 
 
-def predict_folder(flags: argparse.Namespace) -> int:
-    """Write a row for each patient who can be predicted. The exit code is 2 if any could not."""
-    if not flags.data.exists():
-        raise InputError(f"{flags.data} does not exist. Give a patient's folder, a folder of patients, or a cohort.")
-    if flags.heatmaps is not None and flags.heatmaps.resolve().is_relative_to(flags.data.resolve()):
-        raise InputError(f"--heatmaps is inside {flags.data}, where maps would pass for images. Give another folder.")
-    tables = [*flags.data.glob("[Ll]abels.*"), *([flags.labels] if flags.labels else [])]
-    if flags.out is not None and flags.out.resolve() in [table.resolve() for table in tables]:
-        raise InputError(f"--out {flags.out} is the label table, which would be lost. Give another name.")
-    record = Record.read(Tracker()) if store_exists() else Record()
-    ensemble, metadata = _load(flags.model, flags.device)
+def predict_patients(location: Location, options: PredictOptions) -> tuple[PredictionTable, list[str]]:
+    """A row for each patient who can be predicted, and why the others cannot."""
+    _check_paths(options)
+    record = Record.read(Tracker(location)) if location.has_store else Record()
+    ensemble, metadata = _load(location, options.model, options.device)
     own = [split for split in record.splits if split.study_id == metadata["study_id"]]
     if metadata["synthetic"]:
         console.warn("This model was trained on synthetic drawings. Its predictions say nothing about real smears.")
     if not own:
         console.warn("The model's study is not in this tracking store, so its own patients cannot be recognised.")
 
-    listing = list_patients(source_of(flags), ensemble.classes, one_patient=flags.one_patient)
+    listing = list_patients(options.required_source(), ensemble.classes, one_patient=options.one_patient)
     with console.progress("Checking images") as progress:
         cohort = inspected(listing, progress)
     for warning in cohort.warnings:
         console.warn(warning)
-    console.say(f"Patients found in {flags.data}: {len(cohort.patients)} ({listed(p.id for p in cohort.patients)}).")
+    console.say(f"Patients found in {options.data}: {len(cohort.patients)} ({listed(p.id for p in cohort.patients)}).")
     console.say("If that is not how they are grouped, see --one-patient, --id-pattern and --labels.")
     patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
 
@@ -60,7 +51,7 @@ def predict_folder(flags: argparse.Namespace) -> int:
     with console.progress("Predicting from images") as progress:
         for patient in patients:
             try:
-                prediction = _predict(ensemble, patient, flags.heatmaps, lambda *_: progress(next(count), total))
+                prediction = _predict(ensemble, patient, options.heatmaps, lambda *_: progress(next(count), total))
                 done.append((patient, prediction))
             except InputError as error:
                 errors.append(f'Patient "{patient.id}": {error}')
@@ -77,28 +68,34 @@ def predict_folder(flags: argparse.Namespace) -> int:
             "trained_on": trained,
         },
     )
-    if flags.out is None:
-        sys.stdout.buffer.write(table.to_csv())
-    elif done or not errors:
-        write_atomically(flags.out, table.to_csv())
-        console.say(f"Wrote {len(done)} patients to {flags.out}.")
+    if options.out is not None and (done or not errors):
+        write_atomically(options.out, table.to_csv())
+        console.say(f"Wrote {len(done)} patients to {options.out}.")
     if any(trained):
         console.warn(f"The model was trained on {sum(map(bool, trained))} of these patients (see trained_on).")
-    for error_text in errors:
-        console.say(f"Error: {error_text}")
-    return 2 if errors else 0
+    return table, errors
 
 
-def _load(uri: str, device: str) -> tuple[Ensemble, dict]:
+def _check_paths(options: PredictOptions) -> None:
+    if not options.data.exists():
+        raise InputError(f"{options.data} does not exist. Give a patient's folder, a folder of patients, or a cohort.")
+    if options.heatmaps is not None and options.heatmaps.resolve().is_relative_to(options.data.resolve()):
+        raise InputError(f"--heatmaps is inside {options.data}, where maps would pass for images. Give another folder.")
+    tables = [*options.data.glob("[Ll]abels.*"), *([options.labels] if options.labels else [])]
+    if options.out is not None and options.out.resolve() in [table.resolve() for table in tables]:
+        raise InputError(f"--out {options.out} is the label table, which would be lost. Give another name.")
+
+
+def _load(location: Location, uri: str, device: str) -> tuple[Ensemble, dict]:
     def read(folder: Path) -> tuple[Ensemble, dict]:
         return Ensemble.load(folder, choose_device(device)), Model.load(folder).metadata or {}
 
     if Path(uri).is_dir() or ":" not in uri:
         return read(Path(uri))
-    if not store_exists():
-        raise InputError(f"There is no {local_database()} to find {uri} in. Run this in the study's folder.")
+    if not location.has_store:
+        raise InputError(f"There is no {location.database} to find {uri} in. Run this in the study's folder.")
     try:
-        with downloaded(uri) as folder:
+        with Tracker(location).downloaded(uri) as folder:
             return read(folder)
     except MlflowException as error:
         if error.error_code == "INTERNAL_ERROR" and "Not a proper" not in error.message:

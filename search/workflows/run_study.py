@@ -1,6 +1,5 @@
 """The whole job, step by step. Each step skips what is stored already, so any run can be resumed."""
 
-import argparse
 from contextlib import closing
 
 import torch
@@ -11,30 +10,32 @@ from raamil.features.encoder import Encoder
 from raamil.features.tokeniser import cache_for, encode_missing
 from raamil.parallel import usable_cores
 from search import console
+from search.holdout.patients import holdout_patients
 from search.holdout.record import AlreadyScored, Look, Record, finish_look
-from search.holdout.scoring import holdout_patients, take_look
+from search.holdout.scoring import take_look
 from search.models.cv_summary import summarise
 from search.models.registry import find_champion, promote
-from search.reporting.findings import gather
+from search.reporting.findings import Findings, gather
 from search.reporting.page import publish_report
-from search.reporting.terminal import describe_outcome
-from search.study.stored import PROMOTED_AT, Study
+from search.stores.locations import Location
+from search.study.options import RunOptions
+from search.study.stored import PROMOTED_AT, StoredStudy
 from search.tuning.baseline_runs import baselines_intact, train_baselines
 from search.tuning.driver import Driver
 from search.tuning.fold_runs import Jobs, discard_unfinished_folds
 from search.tuning.optuna_store import OptunaStudy
-from search.tuning.winner import sound_trials
+from search.tuning.winner import intact_trials
 from search.workers.fold_queue import Executor, FoldQueue
 from search.workers.local_pool import LocalPool
 from search.workflows.set_up import set_up
 
 
-def run_study(name: str, flags: argparse.Namespace) -> str:
-    """Carry the study as far as the flags ask, and return what there is to say of it."""
+def run_study(location: Location, name: str, options: RunOptions) -> Findings:
+    """Carry the study as far as the options ask. The caller holds its locks."""
     # On a cluster --device is the workers'; the driver's machine may have no such device.
-    device = "auto" if flags.cluster and flags.device != "cpu" else flags.device
+    device = "auto" if options.cluster and options.device != "cpu" else options.device
     choose_device(device)
-    study, trials, cohort, encoder = set_up(name, flags)
+    study, trials, cohort, encoder = set_up(location, name, options)
     request = study.request
     closed = Record.read(study.tracker).why_closed(study.plan, trials=request.trials, no_holdout=request.no_holdout)
     if closed:
@@ -44,13 +45,13 @@ def run_study(name: str, flags: argparse.Namespace) -> str:
 
     promoted = _searched(study, trials) and _promoted(study, len(trials.trials()))
     if promoted and closed and study.run.info.status == "FINISHED":
-        return describe_outcome(gather(study))
+        return gather(study)
 
     look = None
     with study.at_work():
         if not promoted:
             _encode(study, cohort, encoder.to(choose_device(device)))
-            _search_and_promote(study, trials, encoder, flags)
+            _search_and_promote(study, trials, encoder, options)
         if not _searched(study, trials):
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
         elif not closed:
@@ -58,19 +59,21 @@ def run_study(name: str, flags: argparse.Namespace) -> str:
         findings = publish_report(study)
         if look:
             finish_look(study.tracker, look)
-    return describe_outcome(findings)
+    return findings
 
 
-def _searched(study: Study, trials: OptunaStudy) -> bool:
+def _searched(study: StoredStudy, trials: OptunaStudy) -> bool:
     return len(trials.trials()) >= study.request.trials and not trials.running()
 
 
-def _promoted(study: Study, trials: int) -> bool:
+def _promoted(study: StoredStudy, trials: int) -> bool:
     champion = find_champion(study)
-    return study.trials_judged == trials and champion is not None and baselines_intact(study, champion.summary)
+    if champion is None or study.trials_judged != trials:
+        return False
+    return baselines_intact(study, champion.summary.trial, champion.summary.baselines)
 
 
-def _encode(study: Study, cohort: Cohort, encoder: Encoder) -> None:
+def _encode(study: StoredStudy, cohort: Cohort, encoder: Encoder) -> None:
     development = {member.id for member in study.plan.development}
     images = [image for patient in cohort.patients if patient.id in development for image in patient.images]
     with console.progress("Encoding images") as progress:
@@ -79,13 +82,13 @@ def _encode(study: Study, cohort: Cohort, encoder: Encoder) -> None:
     encoder.to(torch.device("cpu"))
 
 
-def _search_and_promote(study: Study, trials: OptunaStudy, encoder: Encoder, flags: argparse.Namespace) -> None:
+def _search_and_promote(study: StoredStudy, trials: OptunaStudy, encoder: Encoder, options: RunOptions) -> None:
     jobs = Jobs(study.plan, cache_for(encoder))
     discard_unfinished_folds(study)
-    with closing(_executor(flags)) as executor:
+    with closing(_executor(options)) as executor:
         queue = FoldQueue(executor)
-        Driver(study, trials, jobs, queue).search(flags.timeout)
-        ranking = sound_trials(study, jobs, queue)
+        Driver(study, trials, jobs, queue).search(options.timeout)
+        ranking = intact_trials(study, jobs, queue)
         baselines = train_baselines(study, ranking[0], jobs, queue)
     summary = summarise(study, ranking, baselines)
     promote(study, ranking[0], encoder, summary)
@@ -100,18 +103,18 @@ def _search_and_promote(study: Study, trials: OptunaStudy, encoder: Encoder, fla
     study.set_tags({"best_trial": summary.trial, PROMOTED_AT: len(trials.trials())})
 
 
-def _executor(flags: argparse.Namespace) -> Executor:
-    if flags.cluster:
+def _executor(options: RunOptions) -> Executor:
+    if options.cluster:
         from search.workers.cluster import DaskCluster
 
-        return DaskCluster(flags.cluster, flags.device)
-    device = choose_device(flags.device).type
-    workers = flags.workers or {"cpu": usable_cores(), "cuda": torch.cuda.device_count(), "mps": 1}[device]
+        return DaskCluster(options.cluster, options.device)
+    device = choose_device(options.device).type
+    workers = options.workers or {"cpu": usable_cores(), "cuda": torch.cuda.device_count(), "mps": 1}[device]
     console.say(f"Searching on {workers} {device} worker{'s' * (workers > 1)}.")
     return LocalPool(workers, device)
 
 
-def _open_holdout(study: Study, cohort: Cohort, device: str) -> Look | None:
+def _open_holdout(study: StoredStudy, cohort: Cohort, device: str) -> Look | None:
     try:
         return take_look(study, "holdout", holdout_patients(study.plan, cohort), again=False, device=device, notes={})
     except AlreadyScored:

@@ -1,35 +1,34 @@
-"""From ``search.run``'s flags to a study: a new one, or the stored one if nothing that matters differs."""
+"""From ``run``'s options to a study: a new one, or the stored one if nothing that matters differs."""
 
-import argparse
-import sys
 from dataclasses import replace
 
 from raamil.cohort import demo
 from raamil.cohort.patients import Cohort, Source
-from raamil.errors import InputError
+from raamil.errors import refuse_errors
 from raamil.features.encoder import Encoder
 from raamil.features.pretrained import DINOV2_SMALL, LUNIT_DINO, load_encoder
 from search import console
-from search.cli.commands import SOURCE_FLAGS, source_of
+from search.command_text import command
 from search.holdout.record import Record, record_split
-from search.stores.locations import store_exists
+from search.stores.locations import Location, storage_url
 from search.stores.sqlite_stores import OWN_EXPERIMENT
 from search.stores.tracking import Tracker
-from search.study.differences import SETTING_FLAGS, command_line, data_differences, refuse, setting_differences
+from search.study.differences import data_differences, refuse, setting_differences
+from search.study.options import DEFAULT_TRIALS, RunOptions
 from search.study.plan import Member, Plan
 from search.study.space import Space, build_space, read_config
-from search.study.stored import DEFAULT_TRIALS, Request, Study, create_study, find_experiment, find_study
+from search.study.stored import Request, StoredStudy, create_study, find_experiment, find_study
 from search.tuning.optuna_store import OptunaStudy, open_optuna_study
-from search.workflows.check_cohort import fresh_test_hint, read_cohort, refuse_errors, with_split
+from search.workflows.check_cohort import fresh_test_hint, read_cohort, with_split
 
 
-def set_up(name: str, flags: argparse.Namespace) -> tuple[Study, OptunaStudy, Cohort, Encoder]:
+def set_up(location: Location, name: str, options: RunOptions) -> tuple[StoredStudy, OptunaStudy, Cohort, Encoder]:
     """Check all the input before anything is stored."""
-    changes = read_config(flags.config) if flags.config else {}
-    changes |= {key: value for key in SETTING_FLAGS if (value := getattr(flags, key))}
-    tracker = Tracker() if store_exists() else None
+    changes = read_config(options.config) if options.config else {}
+    changes |= options.given_settings()
+    tracker = Tracker(location) if location.has_store else None
     study = find_study(tracker, name) if tracker else None
-    request = _request(flags, study.request if study else None)
+    request = _request(options, study.request if study else None)
     if study and request.trials < study.trials_started:
         console.say(f"The study is past {request.trials} trials already, so its total stays {study.request.trials}.")
         request = replace(request, trials=study.request.trials)
@@ -37,47 +36,51 @@ def set_up(name: str, flags: argparse.Namespace) -> tuple[Study, OptunaStudy, Co
     if request.source is None:
         console.say("No --data was given, so this study uses a synthetic demo cohort of drawn cells.")
     source = request.source or Source(demo.demo_cohort())
-    split_seed = study.plan.split_seed if study else flags.split_seed or 0
-    cohort, record = read_cohort(source), Record.read(tracker) if tracker else None
-    intake = with_split(cohort, split_seed, record)
-    for warning in (*intake.cohort.warnings, *fresh_test_hint(cohort, source, record)):
+    split_seed = study.plan.split_seed if study else options.split_seed or 0
+    cohort = read_cohort(source)
+    record = Record.read(tracker) if tracker else None
+    split = with_split(cohort, split_seed, record)
+    for warning in (*split.cohort.warnings, *fresh_test_hint(cohort, source, record)):
         console.warn(warning)
-    refuse_errors((cohort if study else intake.cohort).errors)
+    refuse_errors((cohort if study else split.cohort).errors)
     if study:
-        differences = data_differences(study.plan, cohort) + setting_differences(study.plan, changes, flags)
-        refuse(study, differences, request, flags)
+        differences = data_differences(study.plan, cohort) + setting_differences(study.plan, changes, options)
+        refuse(study, differences, request, options)
 
     encoder = load_encoder(request.encoder, request.weights)
     if study is None:
         defaults = {"max_epochs": demo.MAX_EPOCHS} if request.source is None else {}
-        study = _create(tracker or Tracker(), name, cohort, encoder, build_space(defaults | changes), request, flags)
+        study = _create(
+            tracker or Tracker(location), name, cohort, encoder, build_space(defaults | changes), request, options
+        )
     elif encoder.fingerprint != study.plan.encoder_hash:
         refuse(
-            study, [f"the encoder {request.encoder} has other weights than its {study.plan.encoder}"], request, flags
+            study, [f"the encoder {request.encoder} has other weights than its {study.plan.encoder}"], request, options
         )
-    trials = open_optuna_study(study, flags.storage)
+    trials = open_optuna_study(study, storage_url(options.storage))
     study.remember(request)
-    console.say(replace(intake, places={member.id: member.fold for member in study.plan.members}).table())
+    console.say(replace(split, places={member.id: member.fold for member in study.plan.members}).table())
     return study, trials, cohort, encoder
 
 
-def _request(flags: argparse.Namespace, stored: Request | None) -> Request:
-    given = {flag: value for flag in SOURCE_FLAGS if (value := getattr(flags, flag)) is not None}
-    source = stored.source if stored else None
-    if source is not None:
-        if flags.data and source.labels and source.labels.is_relative_to(source.data):
-            given.setdefault("labels", flags.data / source.labels.relative_to(source.data))
-        source = replace(source, **given)
-    elif flags.data:
-        source = source_of(flags)
-    elif given:
-        raise InputError(f"--{next(iter(given)).replace('_', '-')} says how to read a cohort. Give --data too.")
+def _request(options: RunOptions, stored: Request | None) -> Request:
+    source = _source(options, stored.source if stored else None)
     if stored is None:
-        encoder = flags.encoder or (DINOV2_SMALL if source is None else LUNIT_DINO).name
-        return Request(flags.trials or DEFAULT_TRIALS, flags.no_holdout, source, encoder, flags.weights)
-    encoder = flags.encoder or stored.encoder
-    weights = flags.weights or (stored.weights if encoder == stored.encoder else None)
-    return Request(flags.trials or stored.trials, flags.no_holdout or stored.no_holdout, source, encoder, weights)
+        encoder = options.encoder or (DINOV2_SMALL if source is None else LUNIT_DINO).name
+        return Request(options.trials or DEFAULT_TRIALS, options.no_holdout, source, encoder, options.weights)
+    encoder = options.encoder or stored.encoder
+    weights = options.weights or (stored.weights if encoder == stored.encoder else None)
+    return Request(options.trials or stored.trials, options.no_holdout or stored.no_holdout, source, encoder, weights)
+
+
+def _source(options: RunOptions, stored: Source | None) -> Source | None:
+    """A stored study's cohort is read as before, except where the options say otherwise."""
+    if stored is None:
+        return options.source()
+    given = options.given_for_cohort()
+    if options.data and stored.labels and stored.labels.is_relative_to(stored.data):
+        given.setdefault("labels", options.data / stored.labels.relative_to(stored.data))
+    return replace(stored, **given)
 
 
 def _create(
@@ -87,27 +90,27 @@ def _create(
     encoder: Encoder,
     space: Space,
     request: Request,
-    flags: argparse.Namespace,
-) -> Study:
+    options: RunOptions,
+) -> StoredStudy:
     experiment = find_experiment(tracker, name) or tracker.create_experiment(name)
 
     def draw(record: Record) -> Plan:
-        intake = with_split(cohort, flags.split_seed or 0, record)
-        refuse_errors(intake.cohort.errors)
+        split = with_split(cohort, options.split_seed or 0, record)
+        refuse_errors(split.cohort.errors)
         return Plan(
             name=name,
             id=experiment.tags[OWN_EXPERIMENT],
             synthetic=request.source is None,
             classes=cohort.classes,
-            members=[Member(p.id, p.label, p.site, intake.places[p.id], p.keys, p.marks) for p in cohort.patients],
-            warnings=intake.cohort.warnings,
+            members=[Member(p.id, p.label, p.site, split.places[p.id], p.keys, p.marks) for p in cohort.patients],
+            warnings=split.cohort.warnings,
             encoder=encoder.spec.name,
             encoder_hash=encoder.fingerprint,
             encoder_licence=encoder.spec.licence,
             space=space,
-            seed=flags.seed or 0,
-            split_seed=flags.split_seed or 0,
-            prune=not flags.no_prune,
+            seed=options.seed or 0,
+            split_seed=options.split_seed or 0,
+            prune=not options.no_prune,
         )
 
-    return create_study(tracker, experiment, record_split(tracker, draw), request, command_line(sys.argv[1:]))
+    return create_study(tracker, experiment, record_split(tracker, draw), request, command("run", options.given()))

@@ -9,8 +9,7 @@ import pytest
 PROGRAM = """
 import signal, sys, time, weakref
 import sqlalchemy
-from search.cli import commands
-from search.cli import interrupts
+from search.cli import exit_codes, interrupts
 
 def interrupt(*_):
     signal.raise_signal(int(sys.argv[2]))
@@ -36,7 +35,7 @@ def twice():
         interrupt()
         print("tidied")
 
-commands.run_command(globals()[sys.argv[1]])
+exit_codes.run_command(globals()[sys.argv[1]])
 """
 
 

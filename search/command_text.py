@@ -1,0 +1,30 @@
+"""Commands as text that a user can copy, spelled the way that this process was started."""
+
+import shlex
+from collections.abc import Mapping
+
+from search.redaction import redacted
+
+_prefix = "raamil "
+
+
+def spell_as_modules() -> None:
+    """Who typed ``python -m search.run`` may have no ``raamil`` on their PATH."""
+    global _prefix
+    _prefix = "python -m search."
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def command(verb: str, options: Mapping[str, object] | None = None) -> str:
+    """Options that are ``None``, ``False`` or empty are left out, and so are passwords."""
+    words = []
+    for name, value in (options or {}).items():
+        if value is True:
+            words.append(flag(name))
+        elif value is not None and value is not False and value != ():
+            values = value if isinstance(value, tuple) else (value,)
+            words += [flag(name), *(redacted(str(each)) for each in values)]
+    return f"{_prefix}{verb} {shlex.join(words)}".strip()

@@ -1,0 +1,60 @@
+"""Whom a look scores, and whom a prediction must leave alone."""
+
+from dataclasses import replace
+
+from raamil.cohort.patients import Cohort, Patient, Source, class_key
+from raamil.errors import InputError, listed, refuse_errors
+from search import console
+from search.command_text import command
+from search.holdout.record import Record
+from search.study.plan import Plan
+
+
+def holdout_patients(plan: Plan, cohort: Cohort) -> list[Patient]:
+    """The study's hold-out, with its images found by their pixels wherever they now are in the cohort."""
+    files = {image.key: (image, patient) for patient in cohort.patients for image in patient.images}
+    if lost := [member.id for member in plan.holdout if not files.keys() >= set(member.keys)]:
+        raise InputError(
+            f"The images of the hold-out patients {listed(lost)} have changed, or are no longer where the study "
+            f'"{plan.name}" read them. Put them back, or give {command("run")} their new place with --data. '
+            + " ".join(cohort.faults[:1])
+        )
+    patients, relabelled = [], []
+    for member in plan.holdout:
+        today = files[member.marks[0]][1]
+        relabelled += [member.id] if class_key(today.label) != class_key(member.label) else []
+        images = tuple(files[key][0] for key in member.keys)
+        patients.append(Patient(member.id, member.label, today.site or member.site, images=images))
+    if relabelled:
+        console.warn(f"The table has since relabelled {listed(relabelled)}. The study's own labels are scored.")
+    return patients
+
+
+def external_patients(plan: Plan, cohort: Cohort, source: Source, record: Record) -> tuple[list[Patient], list[str]]:
+    """The patients to score, with the model's class names; and the ids of those left out."""
+    classes = {class_key(name): name for name in plan.classes}
+    known = {mark for member in plan.members for mark in member.marks}
+    left_out = [patient.id for patient in cohort.patients if not known.isdisjoint(patient.marks)]
+    new = outside_closed_holdouts([p for p in cohort.patients if known.isdisjoint(p.marks)], record, plan.id)
+    errors = cohort.errors + [
+        f'{source.data}: the model has no class "{label}". Use {listed(plan.classes)}, or remove those patients.'
+        for label in sorted({patient.label for patient in new if patient.label})
+        if class_key(label) not in classes
+    ]
+    refuse_errors(errors)
+    if not new:
+        raise InputError(f'The study "{plan.name}" has no new patient to score in {source.data}. Give some.')
+    if left_out:
+        console.say(f"Left out, since the study knows them: {', '.join(left_out)}")
+    return [replace(patient, label=classes[class_key(patient.label)]) for patient in new], left_out
+
+
+def outside_closed_holdouts(patients: list[Patient], record: Record, study_id: str) -> list[Patient]:
+    closed = {patient.id: record.closed_in(patient.marks, study_id) for patient in patients}
+    for study in sorted(set(filter(None, closed.values()))):
+        names = [name for name, holder in closed.items() if holder == study]
+        console.say(
+            f'Skipped {len(names)} patients in the hold-out of "{study}", which is still closed: {", ".join(names)}. '
+            f"To open it: {command('evaluate', {'study': study})}"
+        )
+    return [patient for patient in patients if closed[patient.id] is None]

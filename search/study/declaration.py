@@ -1,0 +1,127 @@
+"""How an option is declared: one field gives its flag, keyword, help, type, bounds and default.
+
+The annotation is the type: ``bool`` (a switch), ``int``, ``float``, ``str``, ``Path``, or ``tuple[str, ...]``
+for a flag that takes several words. With ``| None``, the option can be told to have been left out.
+"""
+
+import difflib
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
+from numbers import Real
+from pathlib import Path
+from types import UnionType
+from typing import Any, Self, get_args, get_origin
+
+from raamil.errors import InputError
+from search.command_text import flag
+
+REQUIRED: Any = MISSING
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str
+    metavar: str | None = None
+    least: float = -math.inf
+    most: float = math.inf
+    choices: Sequence[str] | None = None
+    rule: Callable[[Any], Any] | None = None
+    """A further check. It returns the value to use, or raises ``InputError``."""
+    positional: bool = False
+    # The rest is read from the field.
+    name: str = ""
+    kind: Any = str
+    several: bool = False
+    default: Any = None
+
+    @property
+    def title(self) -> str:
+        return str(self.metavar) if self.positional else flag(self.name)
+
+    def checked(self, value: Any) -> Any:
+        if value is None:
+            if self.default is REQUIRED:
+                raise InputError(f"{self.title} is needed: {self.help}.")
+            return self.default
+        if not self.several:
+            value = self._one(value)
+        elif isinstance(value, Iterable) and not isinstance(value, str):
+            value = tuple(map(self._one, value)) or self.default
+        else:
+            value = (self._one(value),)
+        return self.rule(value) if self.rule else value
+
+    def _one(self, value: Any) -> Any:
+        if self.kind in (int, float):
+            return self._number(value)
+        if self.kind is Path:
+            self._require(isinstance(value, str | os.PathLike), "a path", value)
+            return Path(os.path.expanduser(value))  # noqa: PTH111  (Path's own raises for a file such as ~$labels.xlsx)
+        if self.kind is bool:
+            self._require(isinstance(value, bool), "True or False", value)
+            return value
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        self._require(isinstance(value, str), "text", value)
+        if self.choices:
+            self._require(value in self.choices, f"one of {', '.join(self.choices)}", value)
+        return value
+
+    def _number(self, value: Any) -> float:
+        is_number = isinstance(value, Real) and not isinstance(value, bool) and -math.inf < float(value) < math.inf
+        self._require(is_number, "a number", value)
+        self._require(self.kind is float or value == int(value), "a whole number", value)
+        self._require(value >= self.least, f"{self.least:,} or more", value)
+        self._require(value <= self.most, f"at most {self.most:,}", value)
+        return self.kind(value)
+
+    def _require(self, holds: bool, rule: str, value: Any) -> None:
+        if not holds:
+            raise InputError(f"{self.title} must be {rule}, not {value!r}.")
+
+
+def option(help: str, metavar: str | None = None, *, default: Any = None, **limits: Any) -> Any:
+    """A field of an ``Options`` class. ``limits`` are ``Option``'s: least, most, choices, rule, positional."""
+    return field(default=None, metadata={"option": Option(help, metavar, default=default, **limits)})
+
+
+def switch(help: str) -> Any:
+    return option(help, default=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """One command's options. Whoever makes them, they are checked, and are of their declared types."""
+
+    def __post_init__(self) -> None:
+        for name, declared in self.declared().items():
+            object.__setattr__(self, name, declared.checked(getattr(self, name)))
+
+    @classmethod
+    def declared(cls) -> dict[str, Option]:
+        found = {}
+        for each in fields(cls):
+            kind = get_args(each.type)[0] if isinstance(each.type, UnionType) else each.type
+            several = get_origin(kind) is tuple
+            kind = get_args(kind)[0] if several else kind
+            found[each.name] = replace(each.metadata["option"], name=each.name, kind=kind, several=several)
+        return found
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        known = list(cls.declared())
+        for name in keywords:
+            if name not in known:
+                raise InputError(f'"{name}" is not an option here. {suggestion(name, known, "options")}')
+        return cls(**keywords)
+
+    def given(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        declared = self.declared()
+        return {name: value for name, value in vars(self).items() if value != declared[name].default}
+
+
+def suggestion(name: str, known: Iterable[str], plural: str) -> str:
+    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f"Did you mean {close[0]}?" if close else f"The {plural} are {', '.join(known)}."

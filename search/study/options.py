@@ -1,0 +1,148 @@
+"""Every command's options. Each is a flag, and with underscores a keyword of the Python API.
+
+``--help`` imports this module, so it imports nothing heavy.
+"""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from raamil.errors import InputError
+from raamil.nn.settings import MODELS, SETTINGS, checked
+from search.command_text import flag
+from search.study.declaration import REQUIRED, Options, option, switch
+
+if TYPE_CHECKING:
+    from raamil.cohort.patients import Source
+
+DEFAULT_TRIALS = 50
+MOST_TRIALS = 100_000
+MOST_WORKERS = 256
+
+
+def _setting(name: str, metavar: str | None = "N", **limits: Any) -> Any:
+    """A training setting that has a flag as well as its key in ``--config``."""
+    setting = SETTINGS[name]
+    meaning = f"{setting.metadata['meaning']} (default: {setting.default})"
+    return option(meaning, metavar, rule=partial(checked, name), **limits)
+
+
+def _device() -> Any:
+    return option("auto: CUDA if present, else the CPU", default="auto", choices=("auto", "cpu", "cuda", "mps"))
+
+
+def _study() -> Any:
+    return option("the study's name", "NAME", default=REQUIRED)
+
+
+def _output_file(help: str, metavar: str) -> Any:
+    return option(help, metavar, rule=_writable)
+
+
+def _writable(file: Path) -> Path:
+    """Find out before the work, and not after it, that a file cannot be written."""
+    folder = next(parent for parent in (*file.absolute().parents, file) if parent.exists())
+    if file.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{file} cannot be written as a file. Give a file's name in a folder of yours.")
+    return file
+
+
+@dataclass(frozen=True, kw_only=True)
+class CohortOptions(Options):
+    """How to read a cohort. Each of these is the field of that name in ``Source``."""
+
+    data: Path | None = option("the cohort's folder", "DIR")
+    labels: Path | None = option("the CSV, TSV or XLSX table (default: labels.* in the folder)", "FILE")
+    id_column: str | None = option("the table's patient column, where its name is unusual", "NAME")
+    label_column: str | None = option("the table's diagnosis column, likewise", "NAME")
+    id_pattern: str | None = option("take the patient from each file's name: the regex's first group", "REGEX")
+
+    def given_for_cohort(self) -> dict[str, Any]:
+        return {name: value for name, value in self.given().items() if name in CohortOptions.declared()}
+
+    def source(self) -> "Source | None":
+        """``None`` if no cohort is named."""
+        from raamil.cohort.patients import Source
+
+        given = self.given_for_cohort()
+        if given and self.data is None:
+            raise InputError(f"{flag(next(iter(given)))} says how to read a cohort. Give --data too.")
+        return Source(**given) if given else None
+
+    def required_source(self) -> "Source":
+        if source := self.source():
+            return source
+        raise InputError("--data is needed: the cohort's folder.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(CohortOptions):
+    """What is left out is taken from the stored study, and for a new one from the default in its help."""
+
+    trials: int | None = option(f"the study's total (default: {DEFAULT_TRIALS})", "N", least=1, most=MOST_TRIALS)
+    study: str | None = option("the study's name (default: the cohort's folder's, or demo)", "NAME")
+    encoder: str | None = option("lunit-dino (default with --data), dinov2-small, or a timm model", "NAME")
+    weights: Path | None = option("the encoder's weights, in place of a download", "FILE")
+    config: Path | None = option("settings to fix or to search", "FILE.toml")
+    seed: int | None = option("seeds the sampler and the training (default: 0)", "N", least=0)
+    split_seed: int | None = option("seeds the hold-out and the folds (default: 0)", "N", least=0)
+    model: str | None = _setting("model", None, choices=MODELS)
+    max_epochs: int | None = _setting("max_epochs")
+    patience: int | None = _setting("patience")
+    workers: int | None = option("folds trained at once (default: one a core or GPU)", "N", least=1, most=MOST_WORKERS)
+    device: str = _device()
+    timeout: float | None = option("start no trial after searching this long", "SECONDS", least=0)
+    no_prune: bool = switch("train all five folds of every trial")
+    no_holdout: bool = switch("leave the hold-out closed, in this and every later run")
+    cluster: str | None = option("train the folds on this Dask scheduler's workers", "ADDRESS")
+    storage: str | None = option("Optuna's database (default: optuna.db)", "URL")
+
+    def given_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.given().items() if name in SETTINGS}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions(CohortOptions):
+    split_seed: int = option("the split to show", "N", default=0, least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(CohortOptions):
+    model: str = option(
+        "such as models:/raamil-demo@champion, or an exported folder", "MODEL_URI", default=REQUIRED, positional=True
+    )
+    data: Path = option(
+        "one patient's folder, a folder of patients, or a cohort", "PATH", default=REQUIRED, positional=True
+    )
+    out: Path | None = _output_file("default: standard output", "FILE.csv")
+    heatmaps: Path | None = option("write attention maps and the most attended regions here", "DIR")
+    one_patient: bool = switch("PATH's subfolders are one patient's slides, and not patients")
+    device: str = _device()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(CohortOptions):
+    study: str = _study()
+    data: Path | None = option("an external cohort, in place of the hold-out", "DIR")
+    again: bool = switch("score patients who were scored before")
+    device: str = _device()
+    storage: str | None = option("the study's PostgreSQL database, to lock it across machines", "URL")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(Options):
+    study: str = _study()
+    out: Path = option("a new or empty folder", "DIR", default=REQUIRED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions(Options):
+    study: str = _study()
+    out: Path | None = _output_file("default: report-NAME.html", "FILE.html")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanOptions(Options):
+    delete: bool = switch("delete the entries. A study computes again those that it needs")

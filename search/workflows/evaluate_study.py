@@ -1,0 +1,84 @@
+"""Taking a look at a finished study's hold-out, or at an external cohort."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from sqlalchemy.exc import OperationalError
+
+from raamil.cohort.demo import demo_cohort
+from raamil.cohort.patients import Patient, Source
+from raamil.errors import InputError
+from search import console
+from search.command_text import command
+from search.holdout.patients import external_patients, holdout_patients
+from search.holdout.record import Record, finish_look, refuse_repeat
+from search.holdout.scoring import take_look
+from search.models.registry import require_champion
+from search.reporting.findings import Findings, Result
+from search.reporting.page import publish_report
+from search.stores.locations import Location, storage_url
+from search.stores.locks import database_lock, study_lock
+from search.study.options import EvaluateOptions
+from search.study.stored import StoredStudy, open_study
+from search.tuning.optuna_store import remembered_storage
+from search.workflows.check_cohort import read_cohort
+
+
+def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[Findings, Result]:
+    """The study's findings, and among them this look's."""
+    source = options.source()
+    with _locked(location, options) as study:
+        _require_finished_search(study)
+        record = Record.read(study.tracker)
+        level = "holdout" if source is None else "external"
+        patients, notes = _patients(study, source, record)
+        marks = [patient.marks for patient in patients]
+        if not (options.again or record.unfinished(study.plan, level, marks)):
+            refuse_repeat(record, marks)
+        with study.at_work():
+            look = take_look(study, level, patients, again=options.again, device=options.device, notes=notes)
+            findings = publish_report(study)
+        finish_look(study.tracker, look)
+    return findings, findings.result_of(look)
+
+
+@contextmanager
+def _locked(location: Location, options: EvaluateOptions) -> Iterator[StoredStudy]:
+    """The study, under the same locks as its driver takes."""
+    name = options.study
+    with ExitStack() as locks:
+        locks.enter_context(study_lock(location, name))
+        if options.storage:
+            locks.enter_context(database_lock(storage_url(options.storage), name))
+        else:
+            try:
+                locks.enter_context(database_lock(remembered_storage(open_study(location, name)), name))
+            except (OperationalError, ImportError):  # Its password is not stored, and a look needs no Optuna.
+                console.warn(
+                    "The study's PostgreSQL database could not be reached, so a run on another machine would go "
+                    "unnoticed. To lock it too, give --storage or set PGPASSWORD."
+                )
+        yield open_study(location, name)
+
+
+def _require_finished_search(study: StoredStudy) -> None:
+    require_champion(study)
+    if study.trials_judged < study.trials_started:
+        raise InputError(
+            f'The search of "{study.plan.name}" is running or was interrupted, and its champion is from before that. '
+            f"Finish it with {command('run')} first, so that the look is not spent on an outdated model."
+        )
+    if study.trials_judged < study.request.trials:
+        console.warn(f"The study has run only {study.trials_judged} of its {study.request.trials} trials.")
+
+
+def _patients(study: StoredStudy, external: Source | None, record: Record) -> tuple[list[Patient], dict[str, object]]:
+    """Whom to score, and what the look is to note of them."""
+    if external is None:
+        cohort = read_cohort(study.request.source or Source(demo_cohort()))
+        return holdout_patients(study.plan, cohort), {}
+    cohort = read_cohort(external)
+    for warning in cohort.warnings:
+        console.warn(warning)
+    patients, left_out = external_patients(study.plan, cohort, external, record)
+    return patients, {"cohort": external.data.resolve().name, "left_out": left_out, "warnings": cohort.warnings}

@@ -1,0 +1,64 @@
+"""Tables of what is stored: a store's studies, and a study's trials."""
+
+import pandas as pd
+
+from search.holdout.record import Record
+from search.models.registry import find_champion
+from search.stores.locations import Location
+from search.stores.tracking import Tracker
+from search.study.space import searched
+from search.study.stored import StoredStudy, find_study, study_names
+from search.tuning.trials import stored_trials
+
+_STUDY_COLUMNS = {
+    "study": "str",
+    "state": "str",
+    "trials": "int64",
+    "trials_planned": "int64",
+    "champion": "Int64",
+    "cv_weighted_f1": "float64",
+    "corrected_cv_weighted_f1": "float64",
+    "looks": "int64",
+}
+_STATES = {"RUNNING": "running or killed", "KILLED": "interrupted", "FAILED": "failed"}
+
+
+def studies_table(location: Location) -> pd.DataFrame:
+    rows = []
+    if location.has_store:
+        tracker = Tracker(location)
+        record = Record.read(tracker)
+        studies = [find_study(tracker, name) for name in study_names(tracker)]
+        rows = [_study_row(study, record) for study in studies if study]
+    return pd.DataFrame(rows, columns=list(_STUDY_COLUMNS)).astype(_STUDY_COLUMNS)
+
+
+def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
+    searched_out = study.trials_judged >= study.request.trials
+    row: dict[str, object] = {
+        "study": study.plan.name,
+        "state": _STATES.get(study.run.info.status, "finished" if searched_out else "unfinished"),
+        "trials": sum("state" in run.data.tags for run in study.runs("trial")),
+        "trials_planned": study.request.trials,
+        "looks": sum(look.study_id == study.plan.id for look in record.looks),
+    }
+    if champion := find_champion(study):
+        best = champion.summary.rows[0]
+        row["champion"] = champion.version
+        row["cv_weighted_f1"] = best.weighted_f1
+        row["corrected_cv_weighted_f1"] = best.corrected.value
+    return row
+
+
+def trials_table(study: StoredStudy) -> pd.DataFrame:
+    rows = [
+        {
+            "trial": trial.number,
+            "state": trial.state or "open",
+            **trial.values,
+            "cv_weighted_f1": trial.objective if trial.state == "complete" and trial.scores else float("nan"),
+            "folds": len(trial.folds),
+        }
+        for trial in stored_trials(study)
+    ]
+    return pd.DataFrame(rows, columns=["trial", "state", *searched(study.plan.space), "cv_weighted_f1", "folds"])

@@ -1,0 +1,152 @@
+"""The Python API. Keywords are the commands' flags, with underscores.
+
+Each method imports its workflow when it is called: torch and MLflow take seconds, and neither ``--help`` nor
+the refusal of a second driver should wait for them.
+"""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from search.stores.locations import Location, storage_url, study_name
+from search.stores.locks import database_lock, study_lock
+from search.study.options import CheckOptions, EvaluateOptions, ExportOptions, PredictOptions, ReportOptions, RunOptions
+from search.workflows.results import Audit, Evaluation, IncompletePrediction
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from search.reporting.findings import Findings
+    from search.study.stored import StoredStudy
+
+AnyPath = str | PathLike[str]
+
+
+class Workspace:
+    """A folder of studies: the one with ``mlflow.db``, which the first study creates.
+
+    ``tracking_uri`` names another MLflow store, such as a team's server. With no ``folder``, the workspace is
+    the one that a command would use: the current folder, and ``MLFLOW_TRACKING_URI`` if that is set.
+    """
+
+    def __init__(self, folder: AnyPath | None = None, *, tracking_uri: str | None = None) -> None:
+        if folder is None:
+            self._location = Location.of_this_process(tracking_uri)
+        else:
+            self._location = Location.of(Path(folder), tracking_uri)
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.folder)!r})"
+
+    @property
+    def folder(self) -> Path:
+        return self._location.folder
+
+    def run(self, data: AnyPath | None = None, **options: Any) -> "Study":
+        """Search, register the best trial's ensemble, and evaluate it once. The same call again resumes."""
+        checked = RunOptions.from_keywords({"data": data, **options})
+        name = study_name(checked.study, checked.data)
+        with study_lock(self._location, name), database_lock(storage_url(checked.storage), name):
+            from search.workflows.run_study import run_study
+
+            return Study(self, name, run_study(self._location, name, checked))
+
+    def check(self, data: AnyPath | None = None, **options: Any) -> Audit:
+        """Audit a cohort. Its problems are in the result, and are not raised."""
+        checked = CheckOptions.from_keywords({"data": data, **options})
+        from search.workflows.check_cohort import check_cohort
+
+        return check_cohort(self._location, checked)
+
+    def predict(self, model: AnyPath, data: AnyPath, **options: Any) -> "DataFrame":
+        """A row for each patient, from a model's URI or an exported folder. May raise ``IncompletePrediction``."""
+        checked = PredictOptions.from_keywords({"model": model, "data": data, **options})
+        from search.workflows.frames import predictions_frame
+        from search.workflows.predict_patients import predict_patients
+
+        table, errors = predict_patients(self._location, checked)
+        if errors:
+            raise IncompletePrediction(errors, predictions_frame(table))
+        return predictions_frame(table)
+
+    def study(self, name: str) -> "Study":
+        study = Study(self, name)
+        study._stored()  # A wrong name is refused here, and not at its first use.
+        return study
+
+    def studies(self) -> "DataFrame":
+        """A row for each study: its state, trials, champion and looks."""
+        from search.workflows.list_studies import studies_table
+
+        return studies_table(self._location)
+
+
+class Study:
+    """A study in a workspace, from ``Workspace.run`` or ``Workspace.study``."""
+
+    def __init__(self, workspace: Workspace, name: str, findings: "Findings | None" = None) -> None:
+        self.workspace = workspace
+        self.name = name
+        self._findings = findings
+
+    def __repr__(self) -> str:
+        return f"{self.workspace!r}.study({self.name!r})"
+
+    @property
+    def trials(self) -> "DataFrame":
+        """A row for each trial: its state, its searched settings, and if it is complete, ``cv_weighted_f1``."""
+        from search.workflows.list_studies import trials_table
+
+        return trials_table(self._stored())
+
+    @property
+    def version(self) -> int:
+        """The champion's model version."""
+        from search.models.registry import require_champion
+
+        return require_champion(self._stored()).version
+
+    @property
+    def summary(self) -> str:
+        """What ``raamil run`` prints at its end."""
+        from search.reporting.findings import gather
+        from search.reporting.terminal import describe_outcome
+
+        # The findings of a call that has just ended are used once: later, the study may have moved on.
+        findings = self._findings or gather(self._stored())
+        self._findings = None
+        return describe_outcome(findings)
+
+    def predict(self, data: AnyPath, **options: Any) -> "DataFrame":
+        """``Workspace.predict`` with this study's champion."""
+        from search.models.registry import model_uri
+
+        return self.workspace.predict(model_uri(self.name, self.version), data, **options)
+
+    def evaluate(self, data: AnyPath | None = None, **options: Any) -> Evaluation:
+        """Score the champion on the hold-out, or on the external cohort in ``data``, as one numbered look."""
+        checked = EvaluateOptions.from_keywords({"data": data, **options, "study": self.name})
+        from search.workflows.evaluate_study import evaluate_study
+        from search.workflows.frames import evaluation_of
+
+        self._findings, result = evaluate_study(self.workspace._location, checked)
+        return evaluation_of(result)
+
+    def export(self, out: AnyPath, **options: Any) -> Path:
+        """Copy the champion to a new or empty folder, which serves without the tracking store."""
+        checked = ExportOptions.from_keywords({"out": out, **options, "study": self.name})
+        from search.workflows.export_model import export_model
+
+        return export_model(self._stored(), checked)
+
+    def report(self, out: AnyPath | None = None, **options: Any) -> Path:
+        """Write the report as one HTML file, by default in the workspace's folder."""
+        checked = ReportOptions.from_keywords({"out": out, **options, "study": self.name})
+        from search.workflows.write_report import write_report
+
+        return write_report(self._stored(), checked)
+
+    def _stored(self) -> "StoredStudy":
+        from search.study.stored import open_study
+
+        return open_study(self.workspace._location, self.name)
