@@ -6,7 +6,7 @@ export MLFLOW_DISABLE_TELEMETRY := true
 .PHONY: demo test lint ui serve benchmark install
 
 demo: install  ## The 50-trial study on the synthetic cohort
-	$(BIN)/python -m search.run --trials 50
+	$(BIN)/raamil run --trials 50
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n logical --maxprocesses 4 --dist worksteal
@@ -14,6 +14,7 @@ test: $(VENV)/.test
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 ui: install

@@ -184,9 +184,9 @@ def test_a_wheel_runs_the_job_from_an_empty_folder(empty, flags, tmp_path, pytes
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source], check=True)
     subprocess.run([*pip, "install", "--no-deps", "--target", site, next(tmp_path.glob("*.whl"))], check=True)
-    assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == {"raamil", "search"}
+    assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == {"bin", "raamil", "search"}
 
-    words = [sys.executable, "-m", "search.run", *flags, "--trials", "1", "--model", "vanilla"]
+    words = [site / "bin/raamil", "run", *flags, "--trials", "1", "--model", "vanilla"]
     subprocess.run(words, cwd=empty, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     assert list(site.glob("raamil/training/__pycache__/token_kernels.*.nbi")), (
         "the workers did not use the wheel's code"
