@@ -59,6 +59,8 @@ class FeatureBag:
     """The encoder that the file names, or nothing."""
     key: str
     """A hash of the values alone."""
+    corners: np.ndarray | None = None
+    """(N, 2): each tile's x and y as the file gives them, which can lie off the grid."""
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,7 @@ def _bag(content: _Content, name: str) -> FeatureBag:
     if places is None:
         return unplaced
     left, top = points.min(axis=0).tolist()
-    return FeatureBag(values, places, (left, top), step, content.extractor, key)
+    return FeatureBag(values, places, (left, top), step, content.extractor, key, points)
 
 
 def _values(features: np.ndarray, name: str) -> np.ndarray:
