@@ -1,7 +1,6 @@
 """Whole slides, through OpenSlide. Label and macro images can show a patient's name, and are never read."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,14 +95,17 @@ class Slide:
         left, top, right, bottom = box
         level = self._level_for(min((right - left) / size[0], (bottom - top) / size[1]))
         downsample = self._downsamples[level]
-        extent = (max(round((right - left) / downsample), 1), max(round((bottom - top) / downsample), 1))
-        region = self._region(level, round(left / downsample), round(top / downsample), extent)
-        return tissue.flattened(region, "white").resize(size, Image.Resampling.BICUBIC, reducing_gap=1)
+        x, y = round(left / downsample), round(top / downsample)
+        width, height = max(round((right - left) / downsample), 1), max(round((bottom - top) / downsample), 1)
+        if width * height > _BLOCK**2:
+            area = (x, y, x + width, y + height)
+            return _assembled(self._blocks(level, area), area, size)
+        region = tissue.flattened(self._region(level, x, y, (width, height)), "white")
+        return region.resize(size, Image.Resampling.BICUBIC, reducing_gap=1)
 
     def overview(self, longest: int) -> Image.Image:
         """All of level 0, at most ``longest`` pixels a side."""
-        level = self._level_for(max(self.size) / longest)
-        return self._assembled(level, self._blocks(level), longest)
+        return self.read((0, 0, *self.size), _fitted(self.size, longest))
 
     def _pixel_size(self, given: float | None) -> float:
         stated = stated_mpp(self._handle)
@@ -140,9 +142,12 @@ class Slide:
         except OpenSlideError as error:
             raise InputError(f"{self.path} is damaged ({error}). Copy it again, or remove it.") from None
 
-    def _blocks(self, level: int, side: int = _BLOCK) -> Iterator[Block]:
-        left, top, right, bottom = (int(edge / self._downsamples[level]) for edge in self._bounds)
-        right, bottom = min(right, self._sizes[level][0]), min(bottom, self._sizes[level][1])
+    def _blocks(self, level: int, area: tissue.Box | None = None, side: int = _BLOCK) -> Iterator[Block]:
+        """The scanned part of a level, or of an ``area`` in its pixels."""
+        scanned = (np.array(self._bounds) / self._downsamples[level]).astype(int)
+        area = area or (0, 0, *self._sizes[level])
+        left, top = np.maximum(scanned[:2], area[:2]).tolist()
+        right, bottom = np.minimum(scanned[2:], area[2:]).tolist()
         for y in range(top, bottom, side):
             for x in range(left, right, side):
                 yield x, y, self._region(level, x, y, (min(side, right - x), min(side, bottom - y)))
@@ -157,26 +162,10 @@ class Slide:
         level = self._level_for(sample)
         downsample = self._downsamples[level]
         factor = max(round(sample / downsample), 1)
-        for left, top, block in self._blocks(level, _BLOCK // factor * factor):
+        for left, top, block in self._blocks(level, side=_BLOCK // factor * factor):
             reduced = tissue.flattened(block, tissue.backdrop(glass)).reduce(factor)
             rows, columns = np.nonzero(tissue.specimen(reduced, glass, factor * downsample))
             yield (top + (rows + 0.5) * factor) * downsample, (left + (columns + 0.5) * factor) * downsample
-
-    def _assembled(self, level: int, blocks: Iterable[Block], longest: int) -> Image.Image:
-        shrink = min(longest / max(self.size), 1)
-        picture = Image.new(
-            "RGB", (max(round(self.size[0] * shrink), 1), max(round(self.size[1] * shrink), 1)), "white"
-        )
-        across, down = picture.width / self._sizes[level][0], picture.height / self._sizes[level][1]
-        for x, y, block in blocks:
-            left, top = round(x * across), round(y * down)
-            size = (
-                max(math.ceil((x + block.width) * across) - left, 1),
-                max(math.ceil((y + block.height) * down) - top, 1),
-            )
-            small = tissue.flattened(block, "white").resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
-            picture.paste(small, (left, top))
-        return picture
 
     def _key_and_thumbnail(self) -> tuple[str, Image.Image]:
         """The key covers one whole level and the probes of level 0. The hold-out record keeps it: never change it."""
@@ -190,7 +179,8 @@ class Slide:
 
         small = [level for level, (width, height) in enumerate(self._sizes) if width * height <= _KEY_PIXELS]
         level = min(small, default=len(self._sizes) - 1)
-        thumbnail = self._assembled(level, map(hashed, self._blocks(level)), THUMBNAIL)
+        blocks = map(hashed, self._blocks(level))
+        thumbnail = _assembled(blocks, (0, 0, *self._sizes[level]), _fitted(self.size, THUMBNAIL))
         return digest.hexdigest()[:32], thumbnail
 
 
@@ -208,6 +198,25 @@ def inspect_slide(path: Path, mpp: float | None = None) -> SlideFacts:
             raise NoTissue(f"{path} shows no tissue, only empty glass. Scan it again, or remove it.")
         colour = np.asarray(thumbnail).mean(axis=(0, 1))
         return SlideFacts(key, slide.size, slide.mpp, tuple(colour.tolist()), thumbnail)
+
+
+def _fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    scale = min(longest / max(size), 1)
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def _assembled(blocks: Iterable[Block], area: tissue.Box, size: tuple[int, int]) -> Image.Image:
+    """A level's ``area`` at ``size``, shrunk one block at a time."""
+    picture = Image.new("RGB", size, "white")
+    origin = np.array(area[:2])
+    scale = size / (area[2:] - origin)
+    for x, y, block in blocks:
+        start = np.rint(((x, y) - origin) * scale).astype(int)
+        end = np.rint(((x + block.width, y + block.height) - origin) * scale).astype(int)
+        width, height = np.maximum(end - start, 1).tolist()
+        small = tissue.flattened(block, "white").resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2)
+        picture.paste(small, start.tolist())
+    return picture
 
 
 def _is_dark_field(thumbnail: Image.Image) -> bool:
