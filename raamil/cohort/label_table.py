@@ -1,36 +1,50 @@
 """Finding the header and the columns of a label table."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 
 from raamil.errors import InputError, listed
-from raamil.tables.spreadsheets import Sheet, read_sheets
+from raamil.tables.spreadsheets import NumberedRow, Sheet, read_sheets
+
+MAX_ROWS = 500_000
+MAX_CELLS = 10_000_000
 
 # Headers are compared in lower case, without spaces or punctuation. An earlier spelling wins.
 _SPELLINGS = {
     "patient": "patientid patient patientcode patientname caseid case subjectid subject participantid "
-    "participant patientno patientnumber caseno casenumber patid ptid pid id sampleid sample",
+    "participant patientno patientnumber caseno casenumber patid ptid pid id sampleid sample "
+    "casesubmitterid bcrpatientbarcode submitterid",
     "label": "label labels diagnosis class classlabel finaldiagnosis dx category target groundtruth",
     "slide": "slideid slide slidename",
-    "path": "path imagepath filepath imgpath relativepath file filename imagefile imagename image img",
+    "image": "imageid imgid wsiid wsi specimenid",
+    "path": "path imagepath filepath imgpath relativepath file filename imagefile imagename image img "
+    "slidepath slidefile wsipath",
     "site": "site siteid centre center hospital institution",
     "split": "split datasplit partition subset splittraintest traintest",
     "fold": "fold cvfold kfold foldid foldno foldnumber",
 }
-_Body = list[tuple[int, list[str]]]
+_HEADER_ROWS = 50
+"""How far down a sheet the header may be."""
+_Roles = dict[str, list[int]]
+"""The columns that could play each role, the likeliest first."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     number: int
     patient: str = ""
     label: str = ""
     slide: str = ""
+    image: str = ""
     path: str = ""
     site: str = ""
     split: str = ""
     fold: str = ""
+    others: Mapping[str, str] = field(default_factory=dict)
+    """Every named column but the patient, label, path, split and fold."""
 
 
 @dataclass
@@ -41,135 +55,196 @@ class LabelTable:
     warnings: list[str] = field(default_factory=list)
     holds_predictions: bool = False
     """Whether it is raamil's own output, which is never taken for the truth unasked."""
+    names_patients: bool = True
+    """Whether it has a patient or a slide column. One that lists only images may be a sidecar."""
 
     def at(self, *rows: Row) -> str:
         """Where rows are, as a message begins."""
         return f"{self.path}, {'row' if len(rows) == 1 else 'rows'} {listed(row.number for row in rows)}"
 
 
+@dataclass(frozen=True)
+class _Header:
+    sheet: Sheet
+    cells: list[str]
+    roles: _Roles
+    below: list[NumberedRow]
+    """The rows after it that were read in the search for it."""
+
+
 def read_label_table(
-    path: Path, *, id_column: str | None = None, label_column: str | None = None, need_labels: bool = True
+    path: Path,
+    *,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    need_labels: bool = True,
+    encoding: str | None = None,
 ) -> LabelTable:
     """Read a table's rows as text. A file with no usable header raises; bad rows are listed."""
-    spellings = {role: names.split() for role, names in _SPELLINGS.items()}
-    for role, chosen in (("patient", id_column), ("label", label_column)):
-        if chosen is not None:
-            spellings = {other: [n for n in names if n != _plain(chosen)] for other, names in spellings.items()}
-            spellings[role] = [_plain(chosen)]
+    spellings = _spellings({"patient": id_column, "label": label_column})
+    tops = [(sheet, list(islice(sheet.rows, _HEADER_ROWS))) for sheet in read_sheets(path, encoding)]
+    needs = [("patient", "slide", "label"), ("image", "path", "label")] if id_column is None else [("patient", "label")]
+    headers = next(filter(None, (_headers(tops, spellings, ids, {label}) for *ids, label in needs)), [])
+    if not headers and not need_labels and label_column is None:
+        headers = _headers(tops, spellings, ["patient", "slide"], set())
+    if not headers:
+        raise InputError(_no_header(path, tops, id_column, label_column))
 
-    sheets = list(read_sheets(path))
-    found = _headers(sheets, spellings, with_label=True)
-    if not found and not need_labels and label_column is None:
-        found = _headers(sheets, spellings, with_label=False)
-    if not found:
-        raise InputError(_no_header(path, sheets, id_column, label_column))
-    sheet, start = found[0]
-    table = LabelTable(path, holds_predictions=sheet.rows[start][1][:3] == ["patient_id", "label", "prediction"])
-    if others := [other.name for other, _ in found[1:] if other.name]:
-        table.warnings.append(f'{path}: only the sheet "{sheet.name}" was read, and not {listed(others)}.')
-    if sheet.note:
-        table.warnings.append(f"{path} {sheet.note}")
-    if sheet.fault:
-        table.errors.append(f"{path}, {sheet.fault}")
-    _read_rows(table, sheet, start, spellings)
+    header = headers[0]
+    table = LabelTable(path, holds_predictions=header.cells[:3] == ["patient_id", "label", "prediction"])
+    table.names_patients = not header.roles.keys().isdisjoint(["patient", "slide"])
+    if unread := [other.sheet.name for other in headers[1:] if other.sheet.name]:
+        table.warnings.append(f'{path}: only the sheet "{header.sheet.name}" was read, and not {listed(unread)}.')
+    if header.sheet.note:
+        table.warnings.append(f"{path} {header.sheet.note}")
+    body = _body(path, header)
+    table.errors += [f"{path}, {fault}" for fault in header.sheet.faults]
+    _settle_ids(table, header.roles, body)
+    _warn_of_unused_columns(table, header, body)
+    _report_rival_columns(table, header, body)
+    _add_rows(table, header, body)
     return table
 
 
-def _plain(header: str) -> str:
-    return "".join(character for character in header.casefold() if character.isalnum()) or header
+def plain(header: str) -> str:
+    """A header as it is compared."""
+    return "".join(filter(str.isalnum, header.casefold())) or header
 
 
-def _columns(header: list[str], spellings: dict[str, list[str]]) -> dict[str, list[int]]:
-    """The columns that could play each role, the likeliest first."""
-    plain = [_plain(cell) for cell in header]
-    found = {
-        role: [index for name in names for index, cell in enumerate(plain) if cell == name]
-        for role, names in spellings.items()
-    }
-    return {role: indices for role, indices in found.items() if indices}
+def _spellings(chosen: Mapping[str, str | None]) -> dict[str, list[str]]:
+    """Each role's headers. A column that the user chose for one role plays no other."""
+    spellings = {role: names.split() for role, names in _SPELLINGS.items()}
+    for role, header in chosen.items():
+        if header is not None:
+            spellings = {other: [n for n in names if n != plain(header)] for other, names in spellings.items()}
+            spellings[role] = [plain(header)]
+    return spellings
 
 
-def _headers(sheets: list[Sheet], spellings: dict[str, list[str]], with_label: bool) -> list[tuple[Sheet, int]]:
+def _roles(cells: list[str], spellings: dict[str, list[str]]) -> _Roles:
+    places: dict[str, list[int]] = {}
+    for index, cell in enumerate(cells):
+        places.setdefault(plain(cell), []).append(index)
+    roles = {role: [index for name in names for index in places.get(name, [])] for role, names in spellings.items()}
+    return {role: indices for role, indices in roles.items() if indices}
+
+
+def _headers(
+    tops: list[tuple[Sheet, list[NumberedRow]]], spellings: dict[str, list[str]], any_of: list[str], all_of: set[str]
+) -> list[_Header]:
+    """Each sheet's first row that has the roles asked for."""
     found = []
-    for sheet in sheets:
-        for index, (_, cells) in enumerate(sheet.rows[:50]):
-            roles = _columns(cells, spellings).keys()
-            if roles & {"patient", "slide"} and ("label" in roles or not with_label):
-                found.append((sheet, index))
+    for sheet, rows in tops:
+        for index, (_, cells) in enumerate(rows):
+            roles = _roles(cells, spellings)
+            if roles.keys() >= all_of and not roles.keys().isdisjoint(any_of):
+                found.append(_Header(sheet, cells, roles, rows[index + 1 :]))
                 break
     return found
 
 
-def _read_rows(table: LabelTable, sheet: Sheet, start: int, spellings: dict[str, list[str]]) -> None:
-    header = sheet.rows[start][1]
-    body = [(number, cells + [""] * len(header)) for number, cells in sheet.rows[start + 1 :] if cells != header]
-    columns = _columns(header, spellings)
-    if "patient" not in columns:
-        columns["patient"] = columns.pop("slide")
-        table.warnings.append(
-            f"{table.path} has no patient column, so each slide counts as a patient. If someone has two "
-            "slides, add a patient_id column, or they may land on both sides of the split."
-        )
-    _use_sample_ids(columns, body)
-    _warn_of_unused_columns(table, header, body, columns)
-    for role, flag in (("patient", "--id-column"), ("label", "--label-column")):
-        first, *others = columns.get(role, [0])
-        for other in others:
-            if all(cells[first] == cells[other] for _, cells in body):
-                continue
-            both = f'{table.path}: the columns "{header[first]}" and "{header[other]}" differ'
-            if _plain(header[first]) == _plain(header[other]):
-                table.errors.append(f"{both}, and have one name. Rename or remove one of them.")
-            else:
-                table.warnings.append(f"{both}. The first was read as the {role}; {flag} chooses another.")
-    for number, cells in body:
-        if any(cells[len(header) :]):
-            table.errors.append(
-                f"{table.path}, row {number}: there are more cells than the header's {len(header)}. "
-                "Put double quotes around a value that holds the separator."
+def _body(path: Path, header: _Header) -> list[NumberedRow]:
+    """The rows below the header, at least as wide as it."""
+    body, cell_count = [], 0
+    for number, cells in chain(header.below, header.sheet.rows):
+        if cells != header.cells:
+            body.append((number, cells + [""] * (len(header.cells) - len(cells))))
+        cell_count += max(len(cells), len(header.cells))
+        if len(body) > MAX_ROWS or cell_count > MAX_CELLS:
+            raise InputError(
+                f"{path} has over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. "
+                "Give one row for each patient or slide, with only the columns that matter."
             )
-        else:
-            table.rows.append(Row(number, **{role: cells[found[0]] for role, found in columns.items()}))
-    if not body:
-        table.errors.append(f"{table.path} has a header and no rows. Add a row for each patient.")
+    return body
 
 
-def _finer(body: _Body, column: int, than: int) -> bool:
+def _values(body: list[NumberedRow], column: int) -> list[str]:
+    return [cells[column] for _, cells in body]
+
+
+def _finer(body: list[NumberedRow], column: int, than: int) -> bool:
     """Whether a column's values divide another's into more groups, as samples do patients."""
-    fine, coarse = {cells[column] for _, cells in body}, {cells[than] for _, cells in body}
-    return len({(cells[column], cells[than]) for _, cells in body}) == len(fine) > len(coarse) > 1
+    fine, coarse = _values(body, column), _values(body, than)
+    pairs = set(zip(fine, coarse, strict=True))
+    return len(pairs) == len(set(fine)) > len(set(coarse)) > 1
 
 
-def _use_sample_ids(columns: dict[str, list[int]], body: _Body) -> None:
-    """A second id column with several values for one patient does the work of a slide column."""
-    first, *others = columns["patient"]
-    if "slide" not in columns and (samples := [other for other in others if _finer(body, other, than=first)]):
-        columns["slide"] = samples[:1]
-        columns["patient"].remove(samples[0])
+def _settle_ids(table: LabelTable, roles: _Roles, body: list[NumberedRow]) -> None:
+    """Give the table a patient column. A second, finer id column does the work of a slide column."""
+    if "patient" not in roles:
+        unit = next(role for role in ("slide", "image", "path") if role in roles)
+        roles["patient"] = roles["path"][:1] if unit == "path" else roles.pop(unit)
+        word = "slide" if unit == "slide" else "image"
+        table.warnings.append(
+            f"{table.path} has no patient column, so each {word} counts as a patient. If someone has two "
+            f"{word}s, add a patient_id column, or they may land on both sides of the split."
+        )
+    first, *others = roles["patient"]
+    samples = [other for other in others if _finer(body, other, than=first)]
+    if samples and "slide" not in roles:
+        roles["slide"] = samples[:1]
+        roles["patient"].remove(samples[0])
 
 
-def _warn_of_unused_columns(table: LabelTable, header: list[str], body: _Body, columns: dict[str, list[int]]) -> None:
-    for index, name in enumerate(header):
-        if any(index == found[0] for found in columns.values()):
+def _warn_of_unused_columns(table: LabelTable, header: _Header, body: list[NumberedRow]) -> None:
+    used = {indices[0] for indices in header.roles.values()}
+    for index, name in enumerate(header.cells):
+        if index in used:
             continue
-        values, where = {cells[index].casefold() for _, cells in body} - {""}, f'{table.path}: the column "{name}"'
-        if _plain(name) in _SPELLINGS["patient"].split() and _finer(body, columns["patient"][0], than=index):
+        values = {value.casefold() for value in set(_values(body, index))} - {""}
+        where = f'{table.path}: the column "{name}"'
+        if plain(name) in _SPELLINGS["patient"].split() and _finer(body, header.roles["patient"][0], than=index):
             table.warnings.append(
                 f"{where} groups the ids that were read, so one person may be on both sides of the split."
             )
-        elif re.search("split|fold", _plain(name)) or {"train", "test"} <= values:
+        elif re.search("split|fold", plain(name)) or {"train", "test"} <= values:
             table.warnings.append(f'{where} is not used. For it to be honoured, name it "split" or "fold".')
-        elif values and not name and index - 1 in columns.get("label", [])[:1]:
+        elif values and not name and index - 1 in header.roles.get("label", [])[:1]:
             table.warnings.append(
                 f"{table.path} has unnamed cells beside the labels. If they belong to them, quote the labels."
             )
 
 
-def _no_header(path: Path, sheets: list[Sheet], id_column: str | None, label_column: str | None) -> str:
-    rows = [cells for sheet in sheets for _, cells in sheet.rows[:10] if "".join(cells).isprintable()]
+def _report_rival_columns(table: LabelTable, header: _Header, body: list[NumberedRow]) -> None:
+    for role, flag in (("patient", "--id-column"), ("label", "--label-column")):
+        first, *others = header.roles.get(role, [0])
+        for other in others:
+            if _values(body, first) == _values(body, other):
+                continue
+            both = f'{table.path}: the columns "{header.cells[first]}" and "{header.cells[other]}" differ'
+            if plain(header.cells[first]) == plain(header.cells[other]):
+                table.errors.append(f"{both}, and have one name. Rename or remove one of them.")
+            else:
+                table.warnings.append(f"{both}. The first was read as the {role}; {flag} chooses another.")
+
+
+def _add_rows(table: LabelTable, header: _Header, body: list[NumberedRow]) -> None:
+    columns = {role: indices[0] for role, indices in header.roles.items()}
+    taken = {columns.get(role) for role in ("patient", "label", "path", "split", "fold")}
+    others = {name: index for index, name in enumerate(header.cells) if name and index not in taken}
+    width = len(header.cells)
+    for number, cells in body:
+        if any(cells[width:]):
+            table.errors.append(
+                f"{table.path}, row {number}: there are more cells than the header's {width}. "
+                "Put double quotes around a value that holds the separator."
+            )
+        else:
+            values = {role: cells[index] for role, index in columns.items()}
+            table.rows.append(Row(number, **values, others={name: cells[index] for name, index in others.items()}))
+    if not body:
+        table.errors.append(f"{table.path} has a header and no rows. Add a row for each patient.")
+
+
+def _no_header(
+    path: Path, tops: Iterable[tuple[Sheet, list[NumberedRow]]], id_column: str | None, label_column: str | None
+) -> str:
+    rows = [cells for _, top in tops for _, cells in top[:10] if "".join(cells).isprintable()]
     widest = max(rows, key=lambda cells: sum(map(bool, cells)), default=[])
+    shown = listed(cell[:60] for cell in widest if cell) or "none"
+    notes = {f" It {sheet.note}" for sheet, _ in tops if sheet.note}
     return (
         f'{path}: no row names both a patient column ("{id_column or "patient_id"}") and a label column '
-        f'("{label_column or "label"}"). The likeliest header is: {listed(filter(None, widest)) or "none"}. '
+        f'("{label_column or "label"}"). The likeliest header is: {shown}.{"".join(notes)} '
         "Add a header, or name the two columns with --id-column and --label-column."
     )

@@ -1,159 +1,135 @@
-"""Telling which layout a folder is in, and listing its patients. No image is opened here."""
+"""Telling which layout a folder is in, and listing its patients. No image is decoded here."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from raamil.cohort import file_search, table_join
-from raamil.cohort.label_table import LabelTable, read_label_table
-from raamil.cohort.patients import Cohort, Patient, Source, class_key
+from raamil.cohort.class_folders import from_class_folders, named_after
+from raamil.cohort.disk.companions import companions
+from raamil.cohort.disk.names import Groups, IdPattern, by_folder
+from raamil.cohort.disk.tree import Folder, Scanner, image_root, name_of, stands_alone
+from raamil.cohort.patients import Cohort, Patient, Source
+from raamil.cohort.spellings import tidied
+from raamil.cohort.table_join import join
+from raamil.cohort.table_search import find_table
 from raamil.errors import InputError, listed
-
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".txt")
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "?", "-", "unknown", "#ref!", "#value!"}
 
 
 def list_cohort(source: Source) -> Cohort:
-    """Labelled patients, from a table or from ``<label>/<patient>/`` folders."""
-    table, unread = _find_table(source, need_labels=True)
-    if table is not None:
-        return _tidied(table_join.join(source, table, need_labels=True), source)
-    cohort = _from_class_folders(source)
-    notes = tuple(f"This was not used as the label table: {reason}" for reason in unread)
-    if sides := [name for name in cohort.classes if class_key(name) in table_join.SIDES]:
-        notes += (f"{source.data}: the folders {listed(sides)} count as classes. For a split, use a label table.",)
-    return _tidied(replace(cohort, warnings=(*notes, *cohort.warnings)), source)
+    """Labelled patients, from a table or from ``<label>/<patient>`` folders."""
+    found = find_table(source, need_labels=True)
+    scanner, root = _scan(source)
+    table = found.table
+    if table is not None and (found.named or table.names_patients):
+        return _finished(join(source, table, scanner, root, need_labels=True), source, scanner, need_labels=True)
+
+    cohort = from_class_folders(source, _unwrapped(root))
+    if table is not None and not cohort.patients:  # A list of images comes second to patients' folders.
+        cohort = join(source, table, scanner, root, need_labels=True)
+    elif not cohort.patients:
+        cohort = Cohort((), (*cohort.faults, _no_layout(source, root)))
+    notes = [f"This was not used as the label table: {reason}" for reason in found.unread]
+    return _finished(replace(cohort, warnings=(*notes, *cohort.warnings)), source, scanner, need_labels=True)
 
 
 def list_patients(source: Source, classes: Sequence[str], *, one_patient: bool = False) -> Cohort:
-    """Patients to predict for, labelled or not: one image, one patient, a folder of them, or a cohort."""
-    data = source.data
-    if data.is_file():
-        return Cohort((Patient(data.stem, paths=(data,)),))
-    if not one_patient and (table := _find_table(source, need_labels=False)[0]):
-        cohort = table_join.join(source, table, need_labels=False)
-        named = source.labels or table.path.stem.lower() == "labels"
-        if named or any(patient.label and patient.paths for patient in cohort.patients):  # Else it is a sidecar.
-            return _tidied(cohort, source)
+    """Patients to predict for, labelled or not: one file, one patient, a folder of them, or a cohort."""
+    if source.data.is_file():
+        return Cohort((Patient(source.data.stem, paths=(source.data,)),))
+    scanner, root = _scan(source)
+    cohort = None if one_patient else _labelled(source, scanner, root, classes)
+    if cohort is None:
+        cohort = _unlabelled(source, scanner, root, one_patient)
+    return _finished(cohort, source, scanner, need_labels=False)
 
-    root = file_search.image_root(data)
-    groups, faults, warnings = file_search.by_folder(root), list[str](), []
-    loose = [path for path in file_search.entries(root) if file_search.is_picture(path)]
-    known = set(map(class_key, classes))
-    if not one_patient and 0 < len(groups) <= 2 * sum(class_key(name) in known for name in groups):
-        by_class = _from_class_folders(source)
-        if by_class.patients:
-            return _tidied(by_class, source)
-        warnings.append(f"{root}: the folders are named after classes, but each was read as one patient.")
+
+def _scan(source: Source) -> tuple[Scanner, Folder]:
+    scanner = Scanner(source.features)
+    root = scanner.scan(source.data if source.features else image_root(source.data))
+    if scanner.saw_other_kind and not root.all_files:
+        raise InputError(f"{source.data} holds feature files and no images. Give it as --features.")
+    return scanner, root
+
+
+def _unwrapped(root: Folder) -> Folder:
+    """Archives often unpack into one more folder. A cohort never has just one class."""
+    while len(root.folders) == 1 and not root.files:
+        inner = root.folders[0].content
+        if not any(by_folder(folder.content) for folder in inner.folders):
+            break
+        root = inner
+    return root
+
+
+def _no_layout(source: Source, root: Folder) -> str:
+    has_flat_folders = sum(bool(folder.files) for folder in root.folders) > 1
+    by_name = " If the folders are classes, give --id-pattern to find the patient in each file's name."
+    return (
+        f"{source.data} has no label table and no <label>/<patient>/ folders.{by_name if has_flat_folders else ''} "
+        "Add labels.csv with the columns patient_id and label, or give --labels, --id-column and --label-column."
+    )
+
+
+def _labelled(source: Source, scanner: Scanner, root: Folder, classes: Sequence[str]) -> Cohort | None:
+    found = find_table(source, need_labels=False)
+    if found.table is not None and (found.named or found.table.names_patients):
+        cohort = join(source, found.table, scanner, root, need_labels=False)
+        if found.named or any(patient.label and patient.paths for patient in cohort.patients):  # Else it is a sidecar.
+            return cohort
+    if named_after(root, classes):
+        cohort = from_class_folders(source, root)
+        if cohort.patients and any(label.isdigit() for label in cohort.classes):
+            note = (
+                f"{root.path}: the folders {listed(cohort.classes)} were read as classes. "
+                "If they are patients, list them in a table with the column patient_id, and give it as --labels."
+            )
+            return replace(cohort, warnings=(note, *cohort.warnings))
+        if cohort.patients:
+            return cohort
+    return None
+
+
+def _unlabelled(source: Source, scanner: Scanner, root: Folder, one_patient: bool) -> Cohort:
+    """Each folder, slide and feature file is a patient, unless pictures lie loose in such numbers that all are one."""
+    data = source.data
+    groups: Groups = by_folder(root)
+    faults: list[str] = []
+    warnings = []
+    fields = [path for path in root.files if not stands_alone(path)]
+    loose = set(fields).difference(companions(root.files))
+    one_dicom_slide = [path.suffix.lower() for path in root.all_files] == [".dcm"]
     if source.id_pattern and not one_patient:
-        groups, faults = file_search.by_pattern(root, source.id_pattern)
-    elif one_patient or len(loose) >= len(groups):
-        if file_search.by_folder(data).keys() - {root.name} and not one_patient:
+        groups, faults = IdPattern(source.id_pattern).groups(root)
+    elif one_patient or one_dicom_slide or len(loose) >= len(groups):
+        whole = root if root.path == data else scanner.scan(data)
+        if not one_patient and any(folder.path != root.path for folder in whole.folders):
             warnings.append(f"{data} holds both images and folders. All were read as one patient's.")
-        groups = {file_search.name_of(data.resolve()): file_search.pictures_below(data)}
-    elif loose:
-        warnings.append(f"{root}: {listed(path.name for path in loose)} lie in no patient's folder, and are left out.")
+        groups = {name_of(data.resolve()): whole.all_files}
+    elif fields:
+        names = listed(path.name for path in fields)
+        warnings.append(f"{root.path}: {names} lie in no patient's folder, and are left out.")
     if deep := [name for name, paths in groups.items() if len({path.parent for path in paths}) > 1]:
         warnings.append(f"{listed(deep)}: the images of several folders were pooled as one patient's.")
-    patients = tuple(_patient(name, "", paths, root) for name, paths in sorted(groups.items()))
-    return Cohort(patients, tuple(faults), tuple(warnings))
-
-
-def _find_table(source: Source, *, need_labels: bool) -> tuple[LabelTable | None, list[str]]:
-    """``--labels``, else a file named ``labels``, else the only table of labels; and why others are none."""
-
-    def read(path: Path, need_labels: bool) -> LabelTable:
-        return read_label_table(
-            path, id_column=source.id_column, label_column=source.label_column, need_labels=need_labels
-        )
-
-    places = dict.fromkeys([source.data, file_search.image_root(source.data)])
-    files = [path for place in places for path in file_search.entries(place) if path.suffix.lower() in _TABLE_SUFFIXES]
-    if source.labels is not None:
-        return read(source.labels, need_labels), []
-    if named := [path for path in files if path.stem.lower() == "labels" and path.suffix.lower() != ".txt"]:
-        table = read(named[0], need_labels)
-        if others := [path.name for path in named[1:]]:
-            table.warnings.append(f"{named[0]} was read, and not {listed(others)}. --labels chooses another.")
-        return table, []
-    tables, unread = [], []
-    for path in files:
-        try:
-            tables.append(read(path, True))
-        except InputError as error:
-            unread += [str(error)] if path.suffix.lower() != ".txt" else []  # That one is likely a README.
-    tables = [table for table in tables if not table.holds_predictions]
-    if len(tables) > 1 and need_labels:
-        names = listed(table.path.name for table in tables)
-        raise InputError(f"{source.data} holds several label tables: {names}. Choose one with --labels.")
-    return (tables[0] if len(tables) == 1 else None), unread[:3]
-
-
-def _from_class_folders(source: Source) -> Cohort:
-    root = file_search.image_root(source.data)
-    homes: dict[str, list[tuple[Path, list[Path]]]] = defaultdict(list)
-    faults, loose = [], []
-    for entry in file_search.entries(root):
-        if not entry.is_dir():
-            loose += [entry] if file_search.is_picture(entry) else []
-            continue
-        if source.id_pattern:
-            groups, unmatched = file_search.by_pattern(entry, source.id_pattern)
-            faults += unmatched
-        else:
-            groups = file_search.by_folder(file_search.image_root(entry))
-            loose += filter(file_search.is_picture, file_search.entries(file_search.image_root(entry)))
-        for name, paths in groups.items():
-            homes[name].append((entry, paths))
-    if not homes:
-        advice = (
-            f"{source.data} has no label table and no <label>/<patient>/ folders. Add labels.csv with the "
-            "columns patient_id and label, or give --labels, --id-column and --label-column."
-        )
-        return Cohort((), (advice,))
 
     patients = []
-    for name, places in homes.items():
-        folder = places[0][0]
-        patient = _patient(name, file_search.name_of(folder), [path for _, paths in places for path in paths], folder)
-        if len({class_key(place.name) for place, _ in places}) > 1:
-            both = " and ".join(place.name for place, _ in places)
-            problem = f'{root}: patient "{name}" is under both {both}. Give each patient one class and their own id.'
-            patient = replace(patient, label="", problems=(problem,))
-        patients.append(patient)
-    warnings = [f"{root}: {listed(loose)} lie in no patient's folder, and are left out."] if loose else []
-    return Cohort(tuple(patients), tuple(faults), tuple(warnings))
+    what = "feature files" if source.features else "images"
+    for name, paths in groups.items():
+        problems = () if paths else (f'{root.path}: patient "{name}" has no {what}. Add them, or remove the folder.',)
+        patients.append(Patient(name, paths=tuple(paths), problems=problems))
+    aside = [path for patient in patients for path in companions(patient.paths)]
+    return Cohort(tuple(patients), tuple(faults), tuple(warnings), tuple(aside))
 
 
-def _patient(name: str, label: str, paths: list[Path], where: Path) -> Patient:
-    problems = () if paths else (f'{where}: patient "{name}" has no images. Add them, or remove the folder.',)
-    return Patient(name, " ".join(label.split()), paths=tuple(paths), problems=problems)
-
-
-def _tidied(cohort: Cohort, source: Source) -> Cohort:
-    """Sort the patients, and give each class and site one spelling: its commonest."""
-    patients, warnings = sorted(cohort.patients, key=lambda patient: patient.id), list(cohort.warnings)
-    where = source.labels or source.data
-    chosen: dict[tuple[str, str], str] = {}
-    for column in ("label", "site"):
-        spellings: dict[str, Counter[str]] = defaultdict(Counter)
-        for patient in patients:
-            spellings[class_key(getattr(patient, column))][getattr(patient, column)] += 1
-        for key, counts in spellings.items():
-            commonest = max(sorted(counts), key=counts.__getitem__)
-            name = chosen[column, key] = key if key.lstrip("-").isdigit() and " " not in commonest else commonest
-            if len(counts) > 1:
-                quoted = listed(f'"{text}"' for text in sorted(counts))
-                warnings.append(f'{where}: {quoted} differ only in case or spacing, and are one {column}, "{name}".')
-            if column == "label" and key in _MISSING:
-                warnings.append(f'{where}: "{name}" counts as a class. If it means no diagnosis, remove its rows.')
-    alike = defaultdict(list)
-    for patient in patients:
-        alike[class_key(patient.id)].append(f'"{patient.id}"')
-    if twins := [" and ".join(names) for names in alike.values() if len(names) > 1]:
-        warnings.append(f"{where}: {listed(twins)} count as different patients. Spell one person's id one way.")
-    respelled = (
-        replace(p, label=chosen["label", class_key(p.label)], site=chosen["site", class_key(p.site)]) for p in patients
-    )
-    return replace(cohort, patients=tuple(respelled), warnings=tuple(warnings))
+def _finished(cohort: Cohort, source: Source, scanner: Scanner, *, need_labels: bool) -> Cohort:
+    """Take what is no specimen out of the bags, and say so."""
+    patients, warnings = cohort.patients, list(cohort.warnings)
+    if aside := set(cohort.set_aside):
+        patients = tuple(replace(p, paths=tuple(path for path in p.paths if path not in aside)) for p in patients)
+        warnings.append(
+            f"Left out, since their names call them masks, thumbnails, labels or the like: {listed(cohort.set_aside)}. "
+            "Rename any that are specimens."
+        )
+    own = list(dict.fromkeys(scanner.own_output))
+    if own:
+        warnings.append(f"Left out, since they are raamil's own heatmaps or figures: {listed(own, 3)}.")
+    cohort = replace(cohort, patients=patients, warnings=tuple(warnings), set_aside=(*cohort.set_aside, *own))
+    return tidied(cohort, source.labels or source.data, need_labels=need_labels)

@@ -1,15 +1,24 @@
 """Whether the label can be guessed without looking at a cell."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from raamil.cohort.patients import Patient
+from raamil.cohort.columns import column_values
+from raamil.cohort.patients import Patient, class_key
+from raamil.errors import listed
 
 _SHUFFLES = 199
-_SITES = 50
-"""The rarer sites count as one, so that the check stays linear in the patients."""
+_CATEGORIES = 50
+"""A column's rarer values count as one, so that the check stays linear in the patients."""
+_COLUMNS = 100
+_CLASSES = 50
+_NAMES_A_THING = re.compile(r"(?:\b|_)(?:u?u?id|no|nr|index|accession|barcode|file|filename|path)$", re.IGNORECASE)
+_NAMES_A_DIAGNOSIS = re.compile(
+    "diagnos|finding|label|class|subtype|grade|histolog|bethesda|gleason|icd", re.IGNORECASE
+)
 
 
 def shortcut_warnings(patients: Sequence[Patient]) -> list[str]:
@@ -17,29 +26,93 @@ def shortcut_warnings(patients: Sequence[Patient]) -> list[str]:
     sizes = Counter(patient.label for patient in patients if patient.images)
     patients = [p for p in patients if p.label and p.images and sizes[p.label] > 1]
     classes, truth = np.unique([patient.label for patient in patients], return_inverse=True)
-    if len(classes) < 2:
+    if not 2 <= len(classes) <= _CLASSES:
         return []
-    sites = [site for site, _ in Counter(patient.site for patient in patients).most_common(_SITES)]
-    clues = {
-        "site": [[patient.site == site for site in sites] for patient in patients],
-        "bag size": [[np.log(len(patient.images))] for patient in patients],
-        "mean colour": [np.mean([image.colour for image in patient.images], axis=0) for patient in patients],
-    }
-    chance, rng, warnings = 1 / len(classes), np.random.default_rng(0), []
-    for name, values in clues.items():
-        features = np.array(values, float)
-        if np.ptp(features, axis=0).max() == 0:
-            continue
-        score = _nearest_mean_accuracy(features, truth)
-        if score < chance + (1 - chance) / 4:
-            continue
-        as_good = sum(_nearest_mean_accuracy(features, rng.permutation(truth)) >= score for _ in range(_SHUFFLES))
-        if (as_good + 1) / (_SHUFFLES + 1) <= 0.01:
+    chance, warnings = 1 / len(classes), []
+    for name, features in _clues(patients).items():
+        if score := _telling_accuracy(features, truth):
             warnings.append(
                 f"The label can be guessed from {name} alone (balanced accuracy {score:.2f}, where chance is "
                 f"{chance:.2f}). A model may learn that and not the cells, so test it on another cohort."
             )
+    return warnings + _column_warnings(patients, truth, chance)
+
+
+def _clues(patients: Sequence[Patient]) -> dict[str, np.ndarray]:
+    bag_sizes = [sum(image.count for image in patient.images) for patient in patients]
+    clues = {"site": _one_hot([patient.site for patient in patients]), "bag size": np.log(bag_sizes)[:, None]}
+    if all(image.colour for patient in patients for image in patient.images):
+        colours = [np.mean([image.colour for image in patient.images], axis=0) for patient in patients]
+        clues["mean colour"] = np.array(colours)
+    return clues
+
+
+def _column_warnings(patients: Sequence[Patient], truth: np.ndarray, chance: float) -> list[str]:
+    headers = dict.fromkeys(header for patient in patients for header in patient.columns)
+    telling, finer = [], []
+    for header in list(headers)[:_COLUMNS]:
+        if all(class_key(p.columns.get(header, "")) == class_key(p.site) for p in patients):
+            continue
+        values = list(column_values(patients, header, "").values())
+        features = _as_features(header, values)
+        score = None if features is None else _telling_accuracy(features, truth)
+        if score is None:
+            continue
+        distinct = set(values)
+        within_classes = len(set(zip(values, truth.tolist(), strict=True))) == len(distinct) <= len(values) / 2
+        if not within_classes:
+            telling.append(f'"{header}" (balanced accuracy {score:.2f})')
+        elif not _NAMES_A_DIAGNOSIS.search(header):
+            finer.append(f'"{header}"')
+    warnings = []
+    if telling:
+        warnings.append(
+            f"The label can be guessed from the column {listed(telling)} alone, where chance is {chance:.2f}. The "
+            "model never sees the table, but may learn whatever of that shows in the images, such as a scanner or a "
+            "batch of stain. --folds-by and --subgroups show whether it does."
+        )
+    if finer:
+        warnings.append(
+            f"Each value of the column {listed(finer)} occurs in one class only. If it is the diagnosis in finer or "
+            "other words, that is harmless. If it is a site, scanner or batch, no study of this cohort can tell it "
+            "from the disease."
+        )
     return warnings
+
+
+def _as_features(header: str, values: list[str]) -> np.ndarray | None:
+    """A column as numbers or categories, or ``None`` if it only names patients or files."""
+    filled = [value for value in values if value]
+    distinct = set(filled)
+    mostly_unique = len(distinct) > len(values) / 2
+    if not all(re.fullmatch(r"-?\d{1,15}([.,]\d{1,20})?", value) for value in distinct):
+        return None if mostly_unique else _one_hot(values)
+    is_serial = len(distinct) == len(values) and all(value.isdigit() for value in distinct)
+    if is_serial or (mostly_unique and _NAMES_A_THING.search(header)):
+        return None
+    if len(distinct) <= min(len(values) / 8, 12) or _NAMES_A_THING.search(header):  # Codes, not amounts.
+        return _one_hot(values)
+    numbers = {value: float(value.replace(",", ".")) for value in distinct}
+    middle = np.median([numbers[value] for value in filled] or [0])
+    return np.array([[numbers.get(value, middle)] for value in values])
+
+
+def _one_hot(values: Sequence[str]) -> np.ndarray:
+    commonest = [value for value, _ in Counter(values).most_common(_CATEGORIES)]
+    return np.array([[value == category for category in commonest] for value in values], float)
+
+
+def _telling_accuracy(features: np.ndarray, truth: np.ndarray) -> float | None:
+    """The rule's accuracy, if it is a quarter of the way from chance to perfect and no shuffle but one is as good."""
+    if np.ptp(features, axis=0).max() == 0:
+        return None
+    chance = 1 / (truth.max() + 1)
+    score = _nearest_mean_accuracy(features, truth)
+    if score < chance + (1 - chance) / 4:
+        return None
+    rng = np.random.default_rng(0)
+    as_good = sum(_nearest_mean_accuracy(features, rng.permutation(truth)) >= score for _ in range(_SHUFFLES))
+    return score if (as_good + 1) / (_SHUFFLES + 1) <= 0.01 else None
 
 
 def _nearest_mean_accuracy(features: np.ndarray, truth: np.ndarray) -> float:

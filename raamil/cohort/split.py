@@ -2,13 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, Cohort, Patient
+from raamil.cohort.group_split import connected, deal_groups
+from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, Cohort, Patient, grouped
+from raamil.errors import InputError
 from raamil.files import fingerprint
 
-HOLDOUT_SHARE = 0.2
+MAX_CLASSES = 100
+_SPREAD = "Spread it out in the split and fold columns, or use another --split-seed."
 
 Places = Mapping[str, int | None]
 """Patient id to fold, with ``None`` for the hold-out."""
@@ -21,22 +24,49 @@ class Split:
     warnings: tuple[str, ...]
 
 
-def draw_split(cohort: Cohort, seed: int, remembered: Places | None = None) -> Split:
+def draw_split(cohort: Cohort, seed: int, remembered: Places | None = None, folds_by: str | None = None) -> Split:
     """Place each patient where the table says, else where they were before, else where there is most need.
 
-    Patients are dealt in the order of a hash of the seed and their id, so row order decides nothing.
+    Patients are dealt in the order of a hash of the seed and their id, so row order decides nothing. With
+    ``folds_by``, those who share a value in that column are dealt together.
     """
-    if len(cohort.classes) > max(20, len(cohort.patients) / FOLDS):
+    unsplit = {patient.id: 0 for patient in cohort.patients}
+    if len(cohort.classes) > min(max(20, len(cohort.patients) / FOLDS), MAX_CLASSES):
         many = f"{len(cohort.classes)} classes are too many for {len(cohort.patients)} patients. Check --label-column."
-        return Split({patient.id: 0 for patient in cohort.patients}, (many,), ())
+        return Split(unsplit, (many,), ())
     patients = sorted((p for p in cohort.patients if p.label), key=lambda p: fingerprint([seed, p.id]))
     sides, folds, warnings = _given(patients, remembered or {})
+    if folds_by is None or not patients:
+        dealt = _deal_patients(patients, cohort.linked, sides, folds)
+    else:
+        try:
+            dealt, notes = deal_groups(patients, folds_by, cohort.linked, sides, folds, seed)
+        except InputError as error:
+            return Split(unsplit, (str(error),), tuple(warnings))
+        warnings += notes
+    places = {patient.id: dealt[patient.id] for patient in cohort.patients if patient.label}
+    errors, gaps = _check(cohort, places, folds_by)
+    return Split(places, tuple(grouped(errors)), tuple(warnings + gaps))
+
+
+def _deal_patients(
+    patients: list[Patient], linked: Iterable[Iterable[str]], sides: dict[str, str], folds: dict[str, int]
+) -> dict[str, int | None]:
+    given_sides, given_folds = set(sides), set(folds)
     _deal_sides(patients, sides)
-    development = [patient for patient in patients if sides[patient.id] == DEVELOPMENT]
-    _deal_folds(development, folds)
-    places = {p.id: folds[p.id] if sides[p.id] == DEVELOPMENT else None for p in cohort.patients if p.label}
-    errors, gaps = _check(cohort, places)
-    return Split(places, tuple(errors), tuple(warnings + gaps))
+    _deal_folds([patient for patient in patients if sides[patient.id] == DEVELOPMENT], folds)
+    places = {p.id: folds[p.id] if sides[p.id] == DEVELOPMENT else None for p in patients}
+
+    # Those who may be one person follow whichever of them is least free to move, and else one in a fold.
+    for names in connected(linked):
+        group = sorted(names & places.keys())
+        group.sort(key=lambda name: (name not in given_sides, places[name] is None, name not in given_folds))
+        for name in group[1:]:
+            place = places[group[0]]
+            stays_in_development = place is not None and places[name] is not None and name not in given_folds
+            if name not in given_sides or stays_in_development:
+                places[name] = place
+    return places
 
 
 def _given(patients: list[Patient], remembered: Places) -> tuple[dict[str, str], dict[str, int], list[str]]:
@@ -92,13 +122,14 @@ def _deal_folds(development: list[Patient], folds: dict[str, int]) -> None:
                 sizes[fold] += 1
 
 
-def _check(cohort: Cohort, places: Places) -> tuple[list[str], list[str]]:
+def _check(cohort: Cohort, places: Places, folds_by: str | None) -> tuple[list[str], list[str]]:
     if not places:
         return [], []
     errors, warnings = [], []
     if len(cohort.classes) < 2:
         errors.append(f'Every patient is "{cohort.classes[0]}". A cohort needs two classes; check --label-column.')
     sizes = Counter(patient.label for patient in cohort.patients)
+    spread = f"It needs patients in more groups of --folds-by {folds_by}." if folds_by else _SPREAD
     for label in cohort.classes:
         own = [places[patient.id] for patient in cohort.patients if patient.label == label]
         in_folds = set(own) - {None}
@@ -110,8 +141,7 @@ def _check(cohort: Cohort, places: Places) -> tuple[list[str], list[str]]:
             )
         elif len(in_folds) < 2:
             errors.append(
-                f'The class "{label}" is in {len(in_folds)} folds, so some fold would train without it. '
-                "Spread it out in the split and fold columns, or use another --split-seed."
+                f'The class "{label}" is in {len(in_folds)} folds, so some fold would train without it. {spread}'
             )
         elif len(in_folds) < FOLDS or None not in own:
             part = "some folds" if None in own else "the hold-out"

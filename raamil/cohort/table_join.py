@@ -1,182 +1,207 @@
-"""Joining a label table's rows to the images on disk."""
+"""Joining a label table's rows to the files on disk."""
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
-from raamil.cohort import file_search
+from raamil.cohort.disk.companions import companions
+from raamil.cohort.disk.names import Groups, IdPattern, Level, NameMatcher, best_level, loosely
+from raamil.cohort.disk.paths import PathFinder
+from raamil.cohort.disk.tree import Folder, Scanner, stands_alone, without_suffix
 from raamil.cohort.label_table import LabelTable, Row
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, Cohort, Patient, Source, class_key
+from raamil.cohort.patients import FOLDS, SIDES, Cohort, Patient, Source, class_key
+from raamil.cohort.table_rows import Draft, first_fold, patient_of
+from raamil.cohort.table_search import with_slide_table
 from raamil.errors import listed
-from raamil.images.decoding import SUFFIXES
 
-SIDES = {
-    **dict.fromkeys(["development", "dev", "train", "training", "val", "valid", "validation", "cv"], DEVELOPMENT),
-    **dict.fromkeys(["holdout", "hold-out", "hold_out", "heldout", "held-out", "test", "testing"], HOLDOUT),
-}
 _TOTALS = {"total", "totals", "grand total", "sum", "count"}
+_PROBED_ROWS = 2000
+"""How many rows are tried, to tell whether a column holds paths."""
 
 
-@dataclass
-class _Draft:
-    rows: list[Row] = field(default_factory=list)
-    paths: dict[Path, None] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
+def join(source: Source, table: LabelTable, scanner: Scanner, root: Folder, *, need_labels: bool) -> Cohort:
+    """The table's patients. Without ``need_labels``, folders and slides that it leaves out are patients too."""
+    names_files = any(row.slide or row.path or row.image for row in table.rows)
+    if not (names_files or source.id_pattern or best_level(root, (row.patient for row in table.rows)).fit):
+        table = with_slide_table(source, table)
+    return _Join(source, table, scanner, root, need_labels).cohort()
 
 
-def join(source: Source, table: LabelTable, *, need_labels: bool) -> Cohort:
-    """The table's patients. Without ``need_labels``, folders that it leaves out are patients too."""
-    root = file_search.image_root(source.data)
-    errors, warnings = list(table.errors), list(table.warnings)
-    if source.id_pattern:
-        groups, unmatched = file_search.by_pattern(root, source.id_pattern)
-        errors += unmatched
-    else:
-        groups = file_search.by_folder(root)
-    for row in table.rows:
-        if not row.patient and (row.label or row.slide or row.path):
-            errors.append(f"{table.at(row)}: the patient id is blank. Fill it in, or remove the row.")
-    rows = [row if need_labels else replace(row, split="", fold="") for row in table.rows if row.patient]
+class _Join:
+    def __init__(self, source: Source, table: LabelTable, scanner: Scanner, root: Folder, need_labels: bool) -> None:
+        self.table, self.root, self.need_labels = table, root, need_labels
+        self.what = "feature files" if source.features else "images"
+        self.errors, self.warnings = list(table.errors), list(table.warnings)
+        self.drafts: dict[str, Draft] = defaultdict(Draft)
+        self.listed_files: set[Path] = set()
+        """The files that a row names one by one. They are specimens, whatever they are called."""
+        self.pattern = IdPattern(source.id_pattern) if source.id_pattern else None
+        self.by_pattern = self._pattern_groups() if self.pattern else None
+        self.rows = self._usable_rows()
+        bases = [source.data, root.path, table.path.parent]
+        self.finder = PathFinder(scanner, root, bases, {row.patient for row in self.rows})
+        self.suffixes = scanner.suffixes
 
-    names = file_search.NameMatcher(groups)
-    if rows and rows[-1].patient.casefold().strip(":") in _TOTALS and not names.fits(rows[-1].patient):
-        warnings.append(f"{table.at(rows.pop())} was taken for a row of totals, and passed over.")
-    if groups and not source.id_pattern and not (_matches(rows, "patient", names) or _matches(rows, "slide", names)):
-        groups = file_search.one_level_down(root) or groups  # Such as <label>/<patient>/, or train/<patient>/.
-    drafts = _drafts(source, table, rows, groups, errors, warnings)
+    def cohort(self) -> Cohort:
+        groups = self._find_files()
+        first = first_fold(self.rows)
+        if first:
+            self.warnings.append(f"{self.table.path}: folds 1 to {FOLDS} were read as folds 0 to {FOLDS - 1}.")
+        rowless = self._rowless(groups)
+        self._warn_of_pooled_sides()
+        patients = [
+            patient_of(self.table, name, draft, first_fold=first, need_labels=self.need_labels)
+            for name, draft in self.drafts.items()
+        ]
+        if not self.need_labels:
+            patients += [Patient(name, paths=tuple(rowless[name])) for name in rowless if name not in self.drafts]
+        aside = [path for patient in patients for path in companions(patient.paths) if path not in self.listed_files]
+        return Cohort(tuple(patients), tuple(self.errors), tuple(self.warnings), tuple(aside))
 
-    used = {os.path.normpath(path.absolute()) for draft in drafts.values() for path in draft.paths}
-    left = [path for path in file_search.pictures_below(root) if os.path.normpath(path.absolute()) not in used]
-    spare = set(left)
-    rowless = {name: paths for name, paths in groups.items() if paths and spare.issuperset(paths)}
-    spare.difference_update(*rowless.values())
-    first_fold = 1 if {_fold_key(row.fold) for row in rows} - {""} == {str(n + 1) for n in range(FOLDS)} else 0
-    if first_fold:
-        warnings.append(f"{table.path}: folds 1 to {FOLDS} were read as folds 0 to {FOLDS - 1}.")
-    patients = [_patient(table, name, draft, first_fold, need_labels) for name, draft in drafts.items()]
-    if not need_labels:
-        patients += [Patient(name, paths=tuple(paths)) for name, paths in rowless.items() if name not in drafts]
-    elif rowless:
-        warnings.append(f"{root}: no row of {table.path.name} names {listed(rowless)}, so they are left out.")
-    if spare:
-        warnings.append(f"{root}: no row of {table.path.name} covers {listed(sorted(spare))}, so they are left out.")
-    return Cohort(tuple(patients), tuple(errors), tuple(warnings))
+    def _pattern_groups(self) -> Groups:
+        assert self.pattern is not None
+        groups, unmatched = self.pattern.groups(self.root)
+        self.errors += unmatched
+        return groups
 
+    def _usable_rows(self) -> list[Row]:
+        rows = []
+        for row in self.table.rows:
+            if row.patient:
+                rows.append(row if self.need_labels else replace(row, split="", fold=""))
+            elif row.label or row.slide or row.path:
+                self.errors.append(f"{self.table.at(row)}: the patient id is blank. Fill it in, or remove the row.")
+        if rows and rows[-1].patient.casefold().strip(":") in _TOTALS:
+            last = rows[-1].patient
+            if not (last in (self.by_pattern or {}) or best_level(self.root, [last]).fit):
+                self.warnings.append(f"{self.table.at(rows.pop())} was taken for a row of totals, and passed over.")
+        return rows
 
-def _matches(rows: list[Row], column: str, names: file_search.NameMatcher) -> int:
-    return sum(bool(names.fits(name)) for name in {getattr(row, column) for row in rows} if name)
+    def _find_files(self) -> Groups:
+        """Find each row's files through its path, else its slide, else its patient; give the groups on disk."""
+        patients, slides = self._level("patient"), self._level("slide")
+        if not patients.fit and not slides.fit and any(row.image for row in self.rows):
+            self.rows = [replace(row, slide=row.image) for row in self.rows]
+            slides = self._level("slide")
+        if self._has_paths():
+            self._from_paths(self.rows)
+            return patients.groups
+        if self._has_slides_in_patient_folders():
+            self._from_paths([replace(row, path=f"{row.patient}/{row.slide or '?'}") for row in self.rows])
+            return patients.groups
+        if self.pattern and not patients.fit and not slides.fit:  # The table's ids are slides' names too.
+            self.rows = [replace(row, patient=self.pattern.id_in(row.patient) or row.patient) for row in self.rows]
+            patients = self._level("patient")
 
-
-def _drafts(
-    source: Source,
-    table: LabelTable,
-    rows: list[Row],
-    groups: file_search.Groups,
-    errors: list[str],
-    warnings: list[str],
-) -> dict[str, _Draft]:
-    """Find each row's images through its path, else its slide, else its patient."""
-    root, names = file_search.image_root(source.data), file_search.NameMatcher(groups)
-    finder = file_search.PathFinder(root, [source.data, root, table.path.parent])
-    if any(
-        row.path and (Path(row.path).suffix.lower() in SUFFIXES or finder.find(row.path, row.patient)) for row in rows
-    ):
-        return _from_paths(table, rows, finder)
-    if any(row.slide and os.path.isdir(root / row.patient / row.slide) for row in rows):  # noqa: PTH112
-        return _from_paths(table, [replace(row, path=f"{row.patient}/{row.slide or '?'}") for row in rows], finder)
-    by_patient, by_slide = _matches(rows, "patient", names), _matches(rows, "slide", names)
-    if by_slide == by_patient > 0 and any(row.slide != row.patient for row in rows):
-        errors.append(
-            f"{table.path}: the names in {root} fit both the patient and the slide column, which differ. "
-            "Remove the column that they do not stand for."
-        )
-    return _from_groups(table, rows, groups, "slide" if by_slide > by_patient else "patient", root, warnings)
-
-
-def _from_paths(table: LabelTable, rows: list[Row], finder: file_search.PathFinder) -> dict[str, _Draft]:
-    drafts: dict[str, _Draft] = defaultdict(_Draft)
-    for row in rows:
-        draft = drafts[row.patient]
-        draft.rows.append(row)
-        place = finder.find(row.path, row.patient, row.slide) if row.path else None
-        if place is None:
-            draft.problems.append(
-                f'{table.at(row)}: "{row.path}" of patient "{row.patient}" is not in {finder.root}. '
-                "Correct it, or remove the row."
+        same_depth = slides.depth == patients.depth
+        differ = any(loosely(row.slide) != loosely(row.patient) for row in self.rows if row.slide)
+        if same_depth and slides.fit == patients.fit > 0 and differ:
+            self.errors.append(
+                f"{self.table.path}: the names in {self.root.path} fit both the patient and the slide column, "
+                "which differ. Remove the column that they do not stand for."
             )
-        else:
-            draft.paths.update(dict.fromkeys(file_search.pictures_below(place) if place.is_dir() else [place]))
-    return drafts
+        reaches_more = slides.fit > patients.fit and (slides.depth <= patients.depth or not patients.fit)
+        lie_in_patient_folders = slides.depth > patients.depth and slides.fit >= patients.fit and slides.names_slides
+        column, level = ("slide", slides) if reaches_more or lie_in_patient_folders else ("patient", patients)
+        if not level.fit and any(row.slide for row in self.rows) and level.groups:
+            column = "slide"
+        self._from_groups(column, level.groups)
+        if scattered := level.scattered():
+            self.warnings.append(
+                f"{self.root.path}: {listed(scattered)} were each found in several folders, and pooled."
+            )
+        return level.groups
 
+    def _level(self, column: str) -> Level:
+        ids = {getattr(row, column) for row in self.rows} - {""}
+        if self.by_pattern is None:
+            return best_level(self.root, ids)
+        units = [(name, Folder(self.root.path / "", tuple(paths))) for name, paths in self.by_pattern.items()]
+        return Level(0, list(units), {loosely(text) for text in ids})
 
-def _from_groups(
-    table: LabelTable, rows: list[Row], groups: file_search.Groups, column: str, root: Path, warnings: list[str]
-) -> dict[str, _Draft]:
-    names = file_search.NameMatcher(groups)
-    written = {getattr(row, column) for row in rows}
-    drafts: dict[str, _Draft] = defaultdict(_Draft)
-    respelled: dict[str, str] = {}
-    for row in rows:
-        text = getattr(row, column)
-        fits = names.fits(text)
-        # "7" beside "007" is another patient: a name that some row spells exactly is that row's.
-        name = fits[0] if len(fits) == 1 and (fits[0] == text or fits[0] not in written) else None
-        draft = drafts[name if name and column == "patient" else row.patient]
-        draft.rows.append(row)
-        if name is not None and groups[name]:
-            draft.paths.update(dict.fromkeys(groups[name]))
-            respelled |= {text: name} if name != text else {}
-        elif len(fits) > 1:
-            draft.problems.append(
-                f'{table.at(row)}: "{text}" could be any of {listed(fits)} in {root}. '
+    def _has_paths(self) -> bool:
+        rows = [row for row in self.rows if row.path]
+        if any(os.path.splitext(row.path)[1].lower() in self.suffixes for row in rows):  # noqa: PTH122
+            return True
+        return any(self.finder.find(row.path, row.patient) for row in rows[:_PROBED_ROWS])
+
+    def _has_slides_in_patient_folders(self) -> bool:
+        folders = {folder.name for folder in self.root.folders}
+        rows = [row for row in self.rows if row.slide and row.patient in folders]
+        places = (self.finder.at(f"{self.root.path}/{row.patient}/{row.slide}") for row in rows)
+        return any(place and (place.is_dir() or stands_alone(place)) for place in places)
+
+    def _from_paths(self, rows: list[Row]) -> None:
+        for row in rows:
+            draft = self.drafts[row.patient]
+            draft.rows.append(row)
+            place = self.finder.find(row.path, row.patient, row.slide) if row.path else None
+            if place is None:
+                draft.problems.append(
+                    f'{self.table.at(row)}: "{row.path}" of patient "{row.patient}" is not in {self.root.path}. '
+                    "Correct it, or remove the row."
+                )
+            else:
+                draft.paths.update(dict.fromkeys(self.finder.files_at(place)))
+                self.listed_files.add(place)
+
+    def _from_groups(self, column: str, groups: Groups) -> None:
+        names = NameMatcher(groups)
+        written = {getattr(row, column) for row in self.rows}
+        respelled: dict[str, str] = {}
+        for row in self.rows:
+            text = getattr(row, column)
+            fits = names.fits(text)
+            # "7" beside "007" is another patient: a name that some row spells exactly is that row's.
+            name = fits[0] if len(fits) == 1 and (fits[0] == text or fits[0] not in written) else None
+            draft = self.drafts[name if name and column == "patient" else row.patient]
+            draft.rows.append(row)
+            if name is None or not groups[name]:
+                draft.problems.append(self._not_found(row, column, fits, bool(groups)))
+                continue
+            if len(draft.rows) == 1 or column != "patient":  # A patient's further rows name the same files.
+                draft.paths.update(dict.fromkeys(groups[name]))
+            if without_suffix(name) != without_suffix(text):
+                respelled[text] = name
+        if respelled:
+            pairs = listed(f'"{text}" as "{name}"' for text, name in respelled.items())
+            self.warnings.append(f"{self.table.path}: ids were read as the one name on disk that fits: {pairs}.")
+
+    def _not_found(self, row: Row, column: str, fits: list[str], any_groups: bool) -> str:
+        text, where = getattr(row, column), self.table.at(row)
+        if len(fits) > 1:
+            return (
+                f'{where}: "{text}" could be any of {listed(fits)} in {self.root.path}. '
                 "Format the column as text, and write the id in full."
             )
-        else:
-            advice = "Add them" if groups else "Group them in folders or with an --id-pattern that fits"
-            owner = "" if column == "patient" else f' of patient "{row.patient}"'
-            draft.problems.append(
-                f'{table.at(row)}: {column} "{text}"{owner} has no images in {root}. {advice}, or remove the row.'
+        advice = "Add them" if any_groups else "Group them in folders or with an --id-pattern that fits"
+        owner = "" if column == "patient" else f' of patient "{row.patient}"'
+        return f'{where}: {column} "{text}"{owner} has no {self.what} in {self.root.path}. {advice}, or remove the row.'
+
+    def _rowless(self, groups: Groups) -> Groups:
+        """The groups that no row names. Files that go unused are warned of."""
+        used = {os.path.abspath(path) for draft in self.drafts.values() for path in draft.paths}  # noqa: PTH100
+        spare = {path for path in self.root.all_files if os.path.abspath(path) not in used}  # noqa: PTH100
+        rowless = {name: paths for name, paths in groups.items() if paths and spare.issuperset(paths)}
+        spare.difference_update(*rowless.values())
+        no_row = f"{self.root.path}: no row of {self.table.path.name}"
+        if rowless and self.need_labels:
+            advice = "" if used else " If their names hold the patients' ids, give --id-pattern."
+            self.warnings.append(f"{no_row} names {listed(rowless)}, so they are left out.{advice}")
+        if spare:
+            self.warnings.append(f"{no_row} covers {listed(sorted(spare))}, so they are left out.")
+        return rowless
+
+    def _warn_of_pooled_sides(self) -> None:
+        if not self.need_labels or any(row.split or row.fold for row in self.rows):
+            return
+        folders = {path.parent for draft in self.drafts.values() for path in draft.paths}
+        below = [folder.relative_to(self.root.path) for folder in folders if folder.is_relative_to(self.root.path)]
+        names = {name for folder in below for name in folder.parts if name not in self.drafts}
+        sides = sorted(name for name in names if class_key(name) in SIDES)
+        if len(sides) > 1:
+            self.warnings.append(
+                f"{self.root.path}: the folders {listed(sides)} were pooled, and the patients are split anew. "
+                f'To keep them as the split, give {self.table.path.name} a column "split" with those names.'
             )
-    if respelled:
-        pairs = listed(f'"{text}" as "{name}"' for text, name in respelled.items())
-        warnings.append(f"{table.path}: ids were read as the one name on disk that fits: {pairs}.")
-    return drafts
-
-
-def _fold_key(text: str) -> str:
-    key = class_key(text).removeprefix("fold").lstrip("_")
-    return "" if key in ("-1", "-", "na", "n/a", "#n/a", "nan", "none") else key
-
-
-def _patient(table: LabelTable, name: str, draft: _Draft, first_fold: int, need_labels: bool) -> Patient:
-    problems, values = draft.problems, {}
-    for column in ("label", "split", "fold"):
-        distinct: dict[str, Row] = {}
-        for row in draft.rows:
-            if key := class_key(getattr(row, column)):
-                distinct.setdefault(SIDES.get(key, key) if column == "split" else key, row)
-        found = [getattr(row, column) for row in distinct.values()]
-        values[column] = found[0] if len(found) == 1 else ""
-        if len(found) > 1:
-            problems.append(
-                f'{table.at(*distinct.values())}: patient "{name}" is both {" and ".join(found)}. '
-                f"Keep one {column} for each patient."
-            )
-    if need_labels and (blank := [row for row in draft.rows if not row.label]):
-        problems.append(f'{table.at(*blank)}: patient "{name}" has a blank label. Fill it in, or remove the row.')
-
-    where = f'{table.at(*draft.rows)}: patient "{name}"'
-    side = SIDES.get(class_key(values["split"]))
-    fold = {str(n + first_fold): n for n in range(FOLDS)}.get(_fold_key(values["fold"]))
-    if values["split"] and side is None:
-        problems.append(f'{where} has the split "{values["split"]}". Write {DEVELOPMENT} or {HOLDOUT}.')
-    if fold is None and _fold_key(values["fold"]):
-        problems.append(f'{where} has the fold "{values["fold"]}". Number the folds 0 to {FOLDS - 1}.')
-    if fold is not None and side == HOLDOUT:
-        problems.append(f"{where} is in the hold-out and in a fold. Leave a hold-out patient's fold blank.")
-    if not draft.paths and not problems:
-        problems.append(f"{where} has no images. Add them, or remove the row.")
-    label = " ".join(values["label"].split())
-    site = " + ".join(sorted({class_key(row.site): row.site for row in draft.rows if row.site}.values()))
-    return Patient(name, label, site, side, fold, tuple(draft.paths), problems=tuple(problems))

@@ -1,22 +1,29 @@
-"""CSV, TSV and XLSX files as people save them, to rows of text; and CSV that is safe to open."""
+"""Text tables and workbooks as people save them, to rows of text; and CSV that is safe to open."""
 
-import codecs
 import csv
 import io
+import json
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+import chardetng_py
 
 from raamil.errors import InputError
+from raamil.tables.workbooks import read_workbook
 
+MAX_BYTES = 64 * 2**20
+
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u202a\u202c"))
-_WINDOWS_ENCODINGS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "cp950"]
+# The detector uses the web's names, which stand for Windows' larger character sets.
+_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950"}
+
+NumberedRow = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -24,101 +31,89 @@ class Sheet:
     """One reading of a file: a workbook's sheet, or a text file under one separator."""
 
     name: str | None
-    rows: list[tuple[int, list[str]]]
-    """The rows that are not empty, with their numbers."""
+    rows: Iterator[NumberedRow]
+    """The rows that are not empty, read as they are asked for."""
     note: str | None = None
     """What had to be guessed."""
-    fault: str | None = None
-    """Why the rows stop early."""
+    faults: list[str] = field(default_factory=list)
+    """Why rows that were asked for are missing."""
 
 
-def read_sheets(path: Path) -> Iterator[Sheet]:
+def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
     """Every plausible reading of the file. The caller takes the one whose header it knows."""
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path} is an old or password-protected Excel file. Save it as plain XLSX or CSV.")
-    if content.startswith(b"PK\x03\x04"):
-        yield from _workbook(path, content)
-        return
-    text, note = decode(content)
-    for separator in [mark for mark in ",;\t|:" if mark in text] or " ":
-        yield _separated(text.rstrip("\x1a\x00"), separator, note)
-
-
-def decode(content: bytes) -> tuple[str, str | None]:
-    """A text file's characters, and a note if its encoding had to be guessed."""
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return content.decode("utf-32", "replace"), None
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace"), None
-    if content[:200].count(0) > len(content[:200]) // 8:
-        little = content[1::2].count(0) > content[::2].count(0)
-        return content.decode("utf-16-le" if little else "utf-16-be", "replace"), None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB. Keep only the columns and rows of this cohort.")
+    if content.startswith(_WORKBOOK_STARTS):
+        try:
+            return [Sheet(name, _cleaned(rows)) for name, rows in read_workbook(content)]
+        except ValueError as error:
+            raise InputError(
+                f"{path} is not a readable workbook ({error}). Save the table alone, with no password, as XLSX or CSV."
+            ) from None
     try:
-        return content.decode("utf-8-sig"), None
-    except UnicodeDecodeError:
-        encoding = "cp1252"
-    # Detection is poor on short Western text, so it is kept for whole words of foreign bytes.
-    if re.search(rb"[\x80-\xff]{3}", content):
-        guess = from_bytes(content, cp_isolation=_WINDOWS_ENCODINGS).best()
-        cyrillic = not re.search(rb"[\x80-\xa7\xa9-\xb7\xb9-\xbf]", content)
-        encoding = guess.encoding if guess else "cp1251" if cyrillic else encoding
-    note = f"is not UTF-8, and was read as {encoding}. If names look wrong, save it as CSV UTF-8."
-    return content.decode(encoding, "replace"), note
+        text, note = decode(content, encoding)
+    except (LookupError, ValueError) as error:
+        raise InputError(
+            f"{path} cannot be read with --encoding {encoding} ({error}). "
+            "Name its encoding as Python does, such as cp1250 or big5, or save it as CSV UTF-8."
+        ) from None
+    sheets = []
+    for separator in [mark for mark in ",;\t|:" if mark in text] or " ":
+        faults: list[str] = []
+        sheets.append(Sheet(None, _cleaned(_separated(text, separator, faults)), note, faults))
+    return sheets
 
 
-def _separated(text: str, separator: str, note: str | None) -> Sheet:
+def decode(content: bytes, encoding: str | None = None) -> tuple[str, str | None]:
+    """A text file's characters, and a note if its encoding had to be guessed. A byte-order mark always decides."""
+    unicode_form = json.detect_encoding(content)
+    if encoding is not None and unicode_form == "utf-8":
+        return content.decode(encoding), None
+    with suppress(UnicodeDecodeError):
+        return content.decode(unicode_form, "strict" if unicode_form.startswith("utf-8") else "replace"), None
+    guess = chardetng_py.detect(content)
+    guess = _CODECS.get(guess, guess.replace("windows-", "cp"))
+    note = f"is not Unicode, and was read as {guess}. If names look wrong, give --encoding, or save it as CSV UTF-8."
+    return content.decode(guess, "replace"), note
+
+
+def _separated(text: str, separator: str, faults: list[str]) -> Iterator[NumberedRow]:
+    text = text.rstrip("\x1a\x00")
     # Strict, so that a quote that is never closed cannot swallow the rows below it. Strictness also
     # refuses spaces after a closing quote, which are harmless.
-    if separator not in " \t":
+    if separator not in " \t" and '" ' in text:
         text = re.sub(rf'(?<=[^"{re.escape(separator)}\s])" +(?={re.escape(separator)}|\r|\n|$)', '"', text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
-    rows, fault = [], None
     while True:
         number = reader.line_num + 1
         try:
-            rows.append((number, [_cell(cell) for cell in next(reader)]))
+            yield number, next(reader)
         except StopIteration:
-            return Sheet(None, [row for row in rows if any(row[1])], note, fault)
+            return
         except csv.Error as error:
-            fault = fault or f"row {number}: its quotes do not pair up ({error}). Close or remove the quote."
+            if not faults:
+                faults.append(f"row {number}: its quotes do not pair up ({error}). Close or remove the quote.")
 
 
-def _workbook(path: Path, content: bytes) -> Iterator[Sheet]:
-    from openpyxl import load_workbook
-
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About styles and extensions that go unread.
-            workbook, typed = (load_workbook(io.BytesIO(content), data_only=only) for only in (True, False))
-    except Exception as error:  # Zip, XML and openpyxl's own errors all mean the same here.
-        raise InputError(f"{path} is not a readable XLSX workbook ({error}). Save it again, or as CSV.") from None
-    for sheet in sorted(workbook.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
-        # The stored cells alone: iterating over rows would make a million of them for one formatted far below.
-        # A formula that no spreadsheet has worked out yet stays the text that it is.
-        cells = {}
-        for place, written in typed[sheet.title]._cells.items():
-            result = sheet.cell(*place)
-            if text := _cell(written.value if result.value is None and result.data_type == "n" else result.value):
-                cells[place] = text
-        last_row, last_column = (max((place[axis] for place in cells), default=0) for axis in (0, 1))
-        for merged in sheet.merged_cells.ranges:  # A cell merged down several rows speaks for them all.
-            if text := cells.get((merged.min_row, merged.min_col), ""):
-                cells |= {
-                    (row, merged.min_col): text for row in range(merged.min_row, min(merged.max_row, last_row) + 1)
-                }
-        numbers = sorted({row for row, _ in cells})
-        yield Sheet(sheet.title, [(n, [cells.get((n, c), "") for c in range(1, last_column + 1)]) for n in numbers])
+def _cleaned(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
+    for number, cells in rows:
+        if any(cells):
+            cleaned = [cell and _cell(cell) for cell in cells]
+            if any(cleaned):
+                yield number, cleaned
 
 
-def _cell(value: object) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    text = "" if value is None else unicodedata.normalize("NFC", str(value)).translate(_INVISIBLE).strip()
-    if forced := re.fullmatch(r'="([^"]*)"', text):  # How exports keep Excel from eating leading zeros.
-        return forced[1]
+def _cell(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
+    text = text.strip()
+    if text.startswith('="') and re.fullmatch(r'="[^"]*"', text):  # How exports keep Excel from eating leading zeros.
+        return text[2:-1]
     return unescape(text)
 
 

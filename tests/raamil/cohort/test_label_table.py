@@ -71,6 +71,7 @@ def test_a_workbook_with_notes_numbers_and_merged_cells(tmp_path):
         [None, 9.0, "=1+1"],
     ]:
         sheet.append(row)
+    sheet["C6"].data_type = "s"
     sheet.merge_cells("C4:C5")
     sheet["B1048576"].number_format = "0.0"
     workbook.save(tmp_path / "labels.xlsx")

@@ -1,0 +1,1 @@
+"""What lies in a cohort's folder, and the names under which a table may refer to it."""

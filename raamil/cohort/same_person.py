@@ -1,0 +1,68 @@
+"""Signs that two patients of a cohort are one person, who could land on both sides of the split."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from raamil.cohort.patients import Cohort, Patient
+from raamil.errors import listed
+
+# Ids that name a slide, with the person as the first group; and whether the form alone shows that.
+_SLIDE_IDS = (
+    (r"(TCGA-\w\w-\w{4})", True),
+    (r"(C3[LN]-\d{5})", True),
+    (r"(?i)^(.+?)[-_ .]*(?:slide|block|section|scan|level|node|core|dx)[-_ ]?\w{1,2}\b", True),
+    (r"^(.*\d)[-_ .][A-Za-z]{0,2}\d{0,2}(?:\.|$)", False),
+    (r"^(.*\d)[A-Za-z]{1,2}\d?(?:\.|$)", False),
+)
+_MOST_SLIDES = 8
+
+
+def with_shared_people(cohort: Cohort) -> Cohort:
+    faults = (*cohort.faults, *_shared_pixels(cohort.patients))
+    warnings = (*cohort.warnings, *_ids_of_slides(cohort.patients))
+    return replace(cohort, faults=faults, warnings=warnings)
+
+
+def _shared_pixels(patients: Sequence[Patient]) -> list[str]:
+    owners: dict[str, dict[str, Path]] = defaultdict(dict)
+    kinds = set()
+    for patient in patients:
+        for image in patient.telling_images:
+            owners[image.key].setdefault(patient.id, image.path)
+            kinds.add(image.kind)
+    what = "features" if "features" in kinds else "pixels"
+    return [
+        f"The same {what} are under more than one patient: "
+        + listed(f'{path} (patient "{name}")' for name, path in paths.items())
+        + ". Keep the file with its own patient, or give one person one id."
+        for paths in owners.values()
+        if len(paths) > 1
+    ]
+
+
+def _ids_of_slides(patients: Sequence[Patient]) -> list[str]:
+    """Ids that differ only by an ending that looks like a slide's, such as ``P7-A`` and ``P7-B``."""
+    patients = [patient for patient in patients if patient.paths]
+    for pattern, certain in _SLIDE_IDS:
+        people = defaultdict(list)
+        for patient in patients:
+            if match := re.search(pattern, patient.id[:200]):
+                people[match[1]].append(patient)
+        shared = [group for group in people.values() if len(group) > 1]
+        if shared and ((certain and len(people) > 1) or _like_people(shared)):
+            pairs = listed((" and ".join(patient.id for patient in group[:3]) for group in shared), 3)
+            return [
+                f"Some ids look like several slides of one person, and count as different patients: {pairs}. "
+                f"If they are one person's, give --id-pattern '{pattern}', or a table with the columns patient_id "
+                "and slide_id, so that they stay on one side of the split."
+            ]
+    return []
+
+
+def _like_people(groups: list[list[Patient]]) -> bool:
+    """A person has few slides and one diagnosis, unlike a year or a batch at the front of an id."""
+    one_label = sum(len({patient.label for patient in group}) == 1 for group in groups)
+    return max(map(len, groups)) <= _MOST_SLIDES and one_label >= 0.8 * len(groups)
