@@ -20,12 +20,14 @@ from PIL import Image, ImageChops
 
 from benchmarks.timing import Row, Watched, interleaved
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Patient, Source
 from raamil.devices import one_thread
+from raamil.features.cache_filling import Backlog
 from raamil.features.encoder import Encoder
-from raamil.features.tokeniser import encode_missing
+from raamil.features.tokeniser import Tokeniser
+from raamil.features.view import View
 from raamil.images.decoding import read_image
-from raamil.images.facts import inspect_image
+from raamil.images.facts import ImageFile, inspect_image
 from raamil.parallel import in_threads
 
 _runs = itertools.count()
@@ -49,14 +51,18 @@ def measure_tokenising(encoder: Encoder, paths: Sequence[Path], scratch: Path) -
     for source, path in zip(paths, large, strict=False):
         read_image(source).resize((2048, 2048), Image.Resampling.BICUBIC).save(path, compress_level=3)
     images, pixels = [inspect_image(path) for path in large], [encoder.pixels(read_image(path)) for path in large]
+
+    def encode(images: Sequence[ImageFile]) -> None:
+        Backlog(Tokeniser(encoder, View()), [Patient("P", images=tuple(images))]).encode()
+
     with one_thread():
         time = interleaved(
             {
                 "encoder": lambda: in_threads(encoder.model.forward_features, pixels),
                 "decoding": lambda: in_threads(lambda path: read_image(path).size, large),
-                "cold": lambda: _cold(scratch, lambda: encode_missing(encoder, images), keep_facts=True),
+                "cold": lambda: _cold(scratch, lambda: encode(images), keep_facts=True),
                 "audit": lambda: _cold(scratch, lambda: in_threads(inspect_image, large)),
-                "warm": lambda: encode_missing(encoder, in_threads(inspect_image, large)),
+                "warm": lambda: encode(in_threads(inspect_image, large)),
             },
             rounds=5,
         )

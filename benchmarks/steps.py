@@ -15,6 +15,7 @@ from torchmil.models import ABMIL
 from benchmarks.timing import Row, interleaved
 from raamil.features.products import linear
 from raamil.nn.loss import focal_loss
+from raamil.nn.neighbours import grid_index
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag, FoldJob
@@ -49,6 +50,7 @@ def measure_steps(job: FoldJob) -> list[Row]:
 
     def literal(k: int) -> Callable[[], object]:
         settings = TrainingSettings(kernel_size=k)
+        assert job.cache.grid is not None
         network = MILNetwork(settings, width=job.cache.width, grid=job.cache.grid, classes=job.classes)
         return theirs(network, lambda: focal_loss(_unfolded(network, tokens), 0, weight=1, gamma=2, smoothing=0.05))
 
@@ -87,7 +89,8 @@ def _unfolded(network: MILNetwork, tokens: Tensor) -> Tensor:
     near = functional.unfold(maps, raa.kernel_size, padding=raa.kernel_size // 2)
     near = near.unflatten(1, (tokens.shape[2], -1)).permute(0, 3, 2, 1)
     distances = (near - tokens[:, :, None]).square().mean(-1, keepdim=True)
-    alpha = raa.affinity_out(raa.affinity_in(distances).relu()).masked_fill(raa.off_grid[..., None], -torch.inf)
+    off_grid = grid_index(raa.grid, raa.kernel_size)[..., None] < 0
+    alpha = raa.affinity_out(raa.affinity_in(distances).relu()).masked_fill(off_grid, -torch.inf)
     refined = (tokens + raa.gate * (raa.norm((alpha.softmax(2) * near).sum(2)) - tokens)).flatten(0, 1)
     return network.classifier(network.attention(refined).softmax(0) @ refined)
 

@@ -1,8 +1,8 @@
-"""The prediction-averaging ensemble (section 2.2.5 of the paper): image files to probabilities."""
+"""The prediction-averaging ensemble (section 2.2.5 of the paper): a patient's files to probabilities."""
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,15 +12,20 @@ import torch
 from torch import Tensor
 
 from raamil.errors import InputError, check_format
+from raamil.features import foreign
 from raamil.features.encoder import Encoder
-from raamil.images.decoding import read_image
-from raamil.nn.neighbours import neighbour_distances
+from raamil.features.tiles import SourceFile
+from raamil.features.tokeniser import Tokeniser, repeatable_inference
+from raamil.features.view import View
+from raamil.images.attention import AttentionMap
+from raamil.nn.bag import Bag, Frame
+from raamil.nn.neighbours import neighbour_distances, neighbour_index
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
 
-FORMAT = 1
-CHUNK = 8
-"""Images that pass through the networks at once."""
+FORMAT = 2
+CHUNK_SOURCES, CHUNK_TOKENS = 8, 8192
+"""Sources pass through the networks together until there are this many, or they have this many tokens."""
 
 
 @dataclass(frozen=True)
@@ -33,22 +38,29 @@ class Prediction:
     agreement: float
     """The share of folds that vote for ``label``."""
     attention: np.ndarray
-    """(images, rows, columns): the folds' mean attention, which sums to 1 over the bag."""
+    """(images, rows, columns): the folds' mean attention, which sums to 1 over the bag.
+
+    Where the images' grids differ or have holes, it is 0 wherever there is no token.
+    """
+    maps: tuple[AttentionMap, ...] = ()
+    """The same for each image on its own grid, with its place in the image's pixels."""
 
 
 class Ensemble:
-    """A frozen encoder and one trained network for each fold. Safe to call from several threads."""
+    """A frozen encoder, its view, and one trained network for each fold. Safe to call from several threads."""
 
     def __init__(
-        self, encoder: Encoder, settings: TrainingSettings, classes: Sequence[str], checkpoints: Sequence[bytes]
+        self, tokeniser: Tokeniser, settings: TrainingSettings, classes: Sequence[str], checkpoints: Sequence[bytes]
     ) -> None:
-        self.classes = tuple(classes)
-        self.encoder, self.settings, self._checkpoints = encoder, settings, tuple(checkpoints)
+        self.tokeniser = replace(tokeniser, view=replace(tokeniser.view, slide_mpp=None))
+        self.encoder, self.settings, self.classes = tokeniser.encoder, settings, tuple(classes)
+        self._checkpoints = tuple(checkpoints)
+        self._width = tokeniser.shape[1]
         self._networks = []
         for checkpoint in checkpoints:
-            network = MILNetwork(settings, width=encoder.width, grid=encoder.grid, classes=len(classes))
+            network = MILNetwork(settings, width=self._width, classes=len(classes))
             network.load_state_dict(safetensors.torch.load(checkpoint))
-            self._networks.append(network.eval().to(encoder.device))
+            self._networks.append(network.eval().to(self.encoder.device))
 
     @classmethod
     def load(cls, folder: str | Path, device: str | torch.device = "cpu") -> "Ensemble":
@@ -56,52 +68,91 @@ class Ensemble:
         folder = Path(folder)
         folder = next((path.parent for path in folder.glob("artifacts/*/ensemble.json")), folder)
         if not (folder / "ensemble.json").is_file():
-            raise InputError(f"{folder} holds no raamil model. Give a folder that search.export wrote.")
+            raise InputError(f"{folder} holds no raamil model. Give a folder that raamil export wrote.")
         stored = json.loads((folder / "ensemble.json").read_text())
         check_format(stored["format"], FORMAT, folder / "ensemble.json")
         checkpoints = [(folder / f"fold-{fold}.safetensors").read_bytes() for fold in range(stored["folds"])]
-        encoder = Encoder.load(folder).to(torch.device(device))
-        return cls(encoder, TrainingSettings(**stored["settings"]), stored["classes"], checkpoints)
+        encoder = foreign.ForeignEncoder.load(folder) if (folder / foreign.FILE).exists() else Encoder.load(folder)
+        tokeniser = Tokeniser(encoder.to(torch.device(device)), View.from_changes(stored.get("view", {})))
+        return cls(tokeniser, TrainingSettings(**stored["settings"]), stored["classes"], checkpoints)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.encoder.save(folder)
         for fold, checkpoint in enumerate(self._checkpoints):
             (folder / f"fold-{fold}.safetensors").write_bytes(checkpoint)
-        stored = {"classes": self.classes, "settings": asdict(self.settings), "folds": len(self._checkpoints)}
-        (folder / "ensemble.json").write_text(json.dumps({"format": FORMAT, **stored}, indent=1))
+        stored = {
+            "format": FORMAT,
+            "classes": self.classes,
+            "settings": asdict(self.settings),
+            "folds": len(self._checkpoints),
+            "view": self.tokeniser.view.changes(),
+        }
+        (folder / "ensemble.json").write_text(json.dumps(stored, indent=1))
 
     def predict(self, images: Iterable[str | Path | BinaryIO]) -> Prediction:
-        """Predict for one patient, from their image files."""
-        files = (Path(image) if isinstance(image, str) else image for image in images)
-        return self.from_tokens(self.encoder.encode_bag(map(read_image, files)))
-
-    @torch.no_grad()
-    def from_tokens(self, tokens: Sequence[Tensor], chunk: int = CHUNK) -> Prediction:
-        """Pool chunk by chunk, then weigh the chunks by their share of the attention: the same softmax."""
-        if len(tokens) == 0:
-            raise InputError("A patient needs at least one image.")
-        encoder, settings = self.encoder, self.settings
-        starts, grid = range(0, len(tokens), chunk), encoder.grid
-        # Made beforehand: small results kept between the large temporaries would fragment the heap.
-        embeddings = torch.empty(len(self._networks), len(starts), encoder.width, device=encoder.device)
-        logits = torch.empty(len(self._networks), len(tokens) * grid[0] * grid[1], device=encoder.device)
-        parts = logits.split(chunk * grid[0] * grid[1], dim=1)
-        for part, start in enumerate(starts):
-            z = torch.stack(list(tokens[start : start + chunk])).to(encoder.device).float()
-            distances = neighbour_distances(z, grid, settings.kernel_size) if settings.model == "raa" else None
-            for fold, network in enumerate(self._networks):
-                embeddings[fold, part], parts[part][fold] = network.pool(z, distances)
-        shares = torch.stack([part.logsumexp(1) for part in parts], dim=1).softmax(1)
-        votes = [
-            network.classifier(shares[fold] @ embeddings[fold]).cpu().double().softmax(-1)
-            for fold, network in enumerate(self._networks)
+        """Predict for one patient, from their images, slides or feature files."""
+        files = [
+            SourceFile.at(Path(image)) if isinstance(image, str | Path) else SourceFile(image, f"image {number}")
+            for number, image in enumerate(images)
         ]
-        folds = torch.stack(votes).numpy()
-        mean = folds.mean(axis=0)
+        return self.from_bag(self.tokeniser.bag(files))
+
+    def from_tokens(self, tokens: Sequence[Tensor]) -> Prediction:
+        """From whole images' tokens. Models registered by raamil 0.1 call this."""
+        frame = Frame(self.tokeniser.shape[0])
+        return self.from_bag(Bag.of_sources([Bag.of_full_grid(image, frame) for image in tokens]))
+
+    def from_bag(self, bag: Bag) -> Prediction:
+        with repeatable_inference():
+            folds, attention = self._attend(bag)
+        mean, maps = folds.mean(axis=0), _maps(bag, attention)
         return Prediction(
             label=self.classes[mean.argmax()],
             probabilities=dict(zip(self.classes, mean.tolist(), strict=True)),
             agreement=float((folds.argmax(axis=1) == mean.argmax()).mean()),
-            attention=logits.softmax(1).mean(0).reshape(len(tokens), *grid).cpu().numpy(),
+            attention=_stacked(maps),
+            maps=maps,
         )
+
+    @torch.no_grad()
+    def _attend(self, bag: Bag) -> tuple[np.ndarray, np.ndarray]:
+        """Each fold's probabilities, and the folds' mean attention on each token.
+
+        It pools chunk by chunk, and then weighs the chunks by their share of the attention: the same softmax.
+        """
+        device, chunks = self.encoder.device, list(bag.chunks(CHUNK_SOURCES, CHUNK_TOKENS))
+        # Made beforehand: small results kept between the large temporaries would fragment the heap.
+        embeddings = torch.empty(len(self._networks), len(chunks), self._width, device=device)
+        logits = torch.empty(len(self._networks), len(bag.tokens), device=device)
+        for number, chunk in enumerate(chunks):
+            tokens, distances, index = bag.tokens[None, chunk].to(device).float(), None, None
+            if self.settings.model == "raa":
+                index = neighbour_index(bag.places[chunk], self.settings.kernel_size).to(device)
+                distances = neighbour_distances(tokens, index)
+            for fold, network in enumerate(self._networks):
+                embeddings[fold, number], logits[fold, chunk] = network.pool(tokens, distances, index)
+        shares = torch.stack([logits[:, chunk].logsumexp(1) for chunk in chunks], dim=1).softmax(1)
+        votes = [
+            network.classifier(shares[fold] @ embeddings[fold]).cpu().double().softmax(-1)
+            for fold, network in enumerate(self._networks)
+        ]
+        return torch.stack(votes).numpy(), logits.softmax(1).mean(0).cpu().numpy()
+
+
+def _maps(bag: Bag, attention: np.ndarray) -> tuple[AttentionMap, ...]:
+    maps, (sources, rows, columns) = [], bag.places.numpy().T
+    for source, frame in enumerate(bag.frames):
+        own, weights = sources == source, np.full(frame.grid, np.nan, np.float32)
+        weights[rows[own], columns[own]] = attention[own]
+        maps.append(AttentionMap(weights, frame.box))
+    return tuple(maps)
+
+
+def _stacked(maps: Sequence[AttentionMap]) -> np.ndarray:
+    largest = np.max([each.weights.shape for each in maps], axis=0)
+    stack = np.zeros((len(maps), *largest), np.float32)
+    for grid, each in zip(stack, maps, strict=True):
+        rows, columns = each.weights.shape
+        grid[:rows, :columns] = np.nan_to_num(each.weights)
+    return stack

@@ -1,12 +1,19 @@
-"""The token cache: one small file an image, shared by every study and worker.
+"""The token cache: one file for each source, shared by every study and worker.
 
-An entry is raw little-endian values followed by their CRC-32. Training reads entries step by step,
-so the system's page cache holds the only copy, and the cohort need not fit in memory.
+An entry is raw little-endian arrays followed by their CRC-32:
+
+    KEY.tokens    float16 tokens (N, D), and then their int32 rows and columns (N, 2)
+    KEY.k3        for k = 3, float32 distances (N, k * k), and then the neighbours' int32 index (N, k * k)
+
+Where every source is one full grid, the second array goes without saying and is left out. Training reads entries
+step by step, so the system's page cache holds the only copy, and the cohort need not fit in memory.
 """
 
+import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,64 +22,134 @@ from torch import Tensor
 
 from raamil.errors import MachineError
 from raamil.files import write_atomically
-from raamil.nn.neighbours import Grid, neighbour_distances
+from raamil.nn.bag import Bag, Frame, Grid, all_cells
+from raamil.nn.neighbours import grid_index, neighbour_distances, neighbour_index
 
 FORMAT = 1
+_CHECKSUM_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A bag as a training step takes it: see ``nn/network.py``. Vanilla MIL needs only the tokens."""
+
+    tokens: Tensor
+    """(blocks, tokens, D), float16."""
+    distances: Tensor | None = None
+    """(blocks, tokens, k * k)."""
+    index: Tensor | None = None
+    """(tokens, k * k)."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in vars(self).values() if part is not None)
+
+    def to(self, device: torch.device) -> "Blocks":
+        return Blocks(*(part if part is None else part.to(device) for part in vars(self).values()))
 
 
 @dataclass(frozen=True)
 class TokenCache:
-    """One encoder's tokens under ``root``, keyed by the hash of an image's pixels."""
+    """The tokens of one encoder and view under ``root``, keyed by the hash of a source's content."""
 
     root: Path
     encoder: str
-    """The hash of the encoder's weights and preprocessing."""
-    grid: Grid
+    """The hash of the encoder's weights and preprocessing, and of the view."""
+    grid: Grid | None
+    """The full grid that every source has, or ``None`` where they differ."""
     width: int
 
+    @property
+    def token_bytes(self) -> int:
+        """What one token takes in its entry."""
+        return 2 * self.width + (0 if self.grid else 8)
+
     def path(self, key: str, kernel_size: int | None = None) -> str:
-        """The entry with an image's float16 tokens, or with their float32 distances for one k."""
+        """The entry with a source's tokens, or with their distances for one k."""
         suffix = "tokens" if kernel_size is None else f"k{kernel_size}"
         return f"{self.root}/tokens-v{FORMAT}/{self.encoder}/{key[:2]}/{key}.{suffix}"
 
     def holds(self, key: str, kernel_size: int | None = None) -> bool:
         """Whether the entry is there and undamaged."""
         try:
-            entry = Path(self.path(key, kernel_size)).read_bytes()
+            entry = memoryview(Path(self.path(key, kernel_size)).read_bytes())
         except FileNotFoundError:
             return False
-        return len(entry) > 4 and entry[-4:] == _checksum(memoryview(entry)[:-4])
+        content, checksum = entry[:-_CHECKSUM_BYTES], entry[-_CHECKSUM_BYTES:]
+        return len(content) > 0 and checksum == _checksum(content)
 
-    def store(self, key: str, values: Tensor, kernel_size: int | None = None) -> None:
-        content = values.contiguous().numpy().tobytes()
-        write_atomically(Path(self.path(key, kernel_size)), content + _checksum(content))
+    def store(self, key: str, tokens: Tensor, cells: Tensor | None = None) -> None:
+        """``cells`` are the tokens' rows and columns, which a full grid does not need."""
+        self._write(key, None, tokens, cells)
 
     def prepare(self, keys: Sequence[str], kernel_size: int | None) -> None:
-        """Check these images' tokens, and compute any of their distances that are missing or damaged."""
+        """Check these sources' tokens, and compute any of their distances that are missing or damaged."""
         for key in keys:
             if not self.holds(key):
                 raise MachineError(f"The cache entry {self.path(key)} is missing or damaged.")
             if kernel_size is not None and not self.holds(key, kernel_size):
-                distances = neighbour_distances(self.tokens([key]).float(), self.grid, kernel_size)
-                self.store(key, distances, kernel_size)
+                source = self.bag([key])
+                index = neighbour_index(source.places, kernel_size)
+                self._write(key, kernel_size, neighbour_distances(source.tokens[None].float(), index), index)
+
+    def bag(self, keys: Sequence[str]) -> Bag:
+        """The cache does not keep the sources' boxes."""
+        sources = []
+        for key in keys:
+            (count,) = self._counts([key])
+            tokens = torch.empty(count, self.width, dtype=torch.float16)
+            cells = all_cells(self.grid).int() if self.grid else torch.empty(count, 2, dtype=torch.int32)
+            self._read(key, None, tokens.numpy(), cells.numpy())
+            rows, columns = (cells.amax(0) + 1).tolist()
+            sources.append(Bag.of_source(tokens, cells, Frame((rows, columns))))
+        return Bag.of_sources(sources)
 
     def tokens(self, keys: Sequence[str]) -> Tensor:
-        """(images, tokens, D), float16."""
-        return self._read(keys, None, self.width, torch.float16)
+        """(blocks, tokens, D), float16."""
+        return self.blocks(keys, None).tokens
 
-    def distances(self, keys: Sequence[str], kernel_size: int) -> Tensor:
-        """(images, tokens, k * k), float32."""
-        return self._read(keys, kernel_size, kernel_size**2, torch.float32)
+    def blocks(self, keys: Sequence[str], kernel_size: int | None) -> Blocks:
+        """A block for each full grid, and otherwise one block of all. The keys must have been ``prepare``d."""
+        ends = [0, *accumulate(self._counts(keys))]
+        spans = [slice(start, end) for start, end in pairwise(ends)]
+        shape = (len(keys) if self.grid else 1, -1)
 
-    def _read(self, keys: Sequence[str], kernel_size: int | None, width: int, dtype: torch.dtype) -> Tensor:
-        bag = torch.empty(len(keys), self.grid[0] * self.grid[1], width, dtype=dtype)
-        for key, image in zip(keys, bag.numpy(), strict=True):
-            path = self.path(key, kernel_size)
-            with open(path, "rb", buffering=0) as file:  # noqa: PTH123  (a Path costs as much as the read)
-                if file.readinto(image.view(np.uint8).data) != image.nbytes:
+        tokens = torch.empty(ends[-1], self.width, dtype=torch.float16)
+        for key, span in zip(keys, spans, strict=True):
+            self._read(key, None, tokens.numpy()[span])
+        if kernel_size is None:
+            return Blocks(tokens.unflatten(0, shape))
+
+        distances = np.empty((ends[-1], kernel_size**2), np.float32)
+        index = np.empty_like(distances, np.int32)
+        for key, span in zip(keys, spans, strict=True):
+            self._read(key, kernel_size, distances[span], index[span])
+            if not self.grid:
+                np.add(index[span], span.start, out=index[span], where=index[span] >= 0)
+        shared = grid_index(self.grid, kernel_size) if self.grid else torch.from_numpy(index)
+        return Blocks(tokens.unflatten(0, shape), torch.from_numpy(distances).unflatten(0, shape), shared)
+
+    def _counts(self, keys: Sequence[str]) -> list[int]:
+        if self.grid:
+            return [self.grid[0] * self.grid[1]] * len(keys)
+        sizes = (os.path.getsize(self.path(key)) for key in keys)  # noqa: PTH202  (as in ``_read``)
+        return [(size - _CHECKSUM_BYTES) // self.token_bytes for size in sizes]
+
+    def _write(self, key: str, kernel_size: int | None, values: Tensor, positions: Tensor | None) -> None:
+        content = values.contiguous().numpy().tobytes()
+        if not self.grid:
+            assert positions is not None
+            content += positions.int().contiguous().numpy().tobytes()
+        write_atomically(Path(self.path(key, kernel_size)), content + _checksum(content))
+
+    def _read(self, key: str, kernel_size: int | None, *arrays: np.ndarray) -> None:
+        """Fill ``arrays`` from the entry. A full grid's has only the first."""
+        path = self.path(key, kernel_size)
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123  (a Path costs as much as the read)
+            for array in arrays[:1] if self.grid else arrays:
+                if file.readinto(array.view(np.uint8).data) != array.nbytes:
                     raise MachineError(f"The cache entry {path} is damaged.")
-        return bag
 
 
 def _checksum(content: bytes | memoryview) -> bytes:
-    return zlib.crc32(content).to_bytes(4, "little")
+    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES, "little")

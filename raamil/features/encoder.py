@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -11,40 +11,23 @@ from typing import Any
 
 import numpy as np
 import safetensors.torch
-import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
 from raamil.errors import InputError
+from raamil.features.encoder_spec import EncoderSpec
 from raamil.features.products import freeze
-from raamil.nn.neighbours import Grid
+from raamil.nn.bag import Grid
 
 PREPROCESSING = 1
 """Part of every cache key. Raise it when the same pixels would give other tokens."""
-BATCH = 8
-
-
-@dataclass(frozen=True)
-class EncoderSpec:
-    """All that it takes, with the weights, to build an encoder again with no model hub."""
-
-    name: str
-    architecture: str
-    arguments: dict[str, Any]
-    size: tuple[int, int]
-    """Height and width of the input."""
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    licence: str
-
-    def build(self) -> nn.Module:
-        """The architecture, with no weights yet."""
-        return timm.create_model(self.architecture, pretrained=False, **{**self.arguments, "num_classes": 0})
+BATCH = {"cpu": 8, "cuda": 64, "mps": 32}
+"""Tiles that pass through the encoder at once, by the kind of device."""
 
 
 class Encoder:
-    """Images to a grid of tokens: the last layer after its norm, without class or register tokens."""
+    """Images to a grid of tokens: a layer's output after the final norm, without class or register tokens."""
 
     def __init__(self, spec: EncoderSpec, model: nn.Module) -> None:
         freeze(model)
@@ -54,34 +37,79 @@ class Encoder:
         _, rows, columns, self.width = self._features(torch.zeros(1, 3, *spec.size)).shape
         self.grid: Grid = (rows, columns)
 
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def licence(self) -> str:
+        return self.spec.licence
+
+    @cached_property
+    def layers(self) -> int:
+        """How many layers can give tokens: a transformer's blocks, or a convolutional network's stages."""
+        return len(self.model.feature_info) if hasattr(self.model, "forward_intermediates") else 0
+
+    def shape(self, layer: int | None) -> tuple[Grid, int]:
+        """The grid and the width of a layer's tokens."""
+        if layer is None:
+            return self.grid, self.width
+        if not 1 <= layer <= self.layers:
+            choice = f"Give 1 to {self.layers}" if self.layers else "Leave --layer out"
+            raise InputError(f"The encoder {self.name} has no layer {layer} that gives tokens. {choice}.")
+        _, rows, columns, width = self.grids(torch.zeros(1, 3, *self.spec.size), [layer])[0].shape
+        return (rows, columns), width
+
     def to(self, device: torch.device) -> "Encoder":
         self.model.to(device)
         self.device = device
         return self
 
-    def pixels(self, image: Image.Image) -> Tensor:
-        """The whole RGB image, resized with antialiasing and normalised: (1, 3, height, width)."""
+    def resized(self, image: Image.Image) -> Image.Image:
+        """The whole image at the encoder's size, with antialiasing."""
         height, width = self.spec.size
         # Large images are first averaged down to no less than three times the target, which is far quicker.
-        small = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
-        return ((torch.from_numpy(np.array(small)).permute(2, 0, 1) / 255 - self._mean) / self._std)[None]
+        return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+
+    def pixels(self, image: Image.Image) -> Tensor:
+        """The whole RGB image, resized and normalised: (1, 3, height, width)."""
+        values = torch.from_numpy(np.array(self.resized(image))).permute(2, 0, 1) / 255
+        return ((values - self._mean) / self._std)[None]
+
+    def batches(self, images: Iterable[Image.Image]) -> Iterator[Tensor]:
+        """``pixels``, a batch at a time. Only one full-size image is held at once."""
+        pixels = map(self.pixels, images)
+        while batch := list(islice(pixels, BATCH[self.device.type])):
+            yield torch.cat(batch)
+
+    @torch.no_grad()
+    def grids(self, pixels: Tensor, layers: Sequence[int | None]) -> list[Tensor]:
+        """Each layer's (images, rows, columns, D). Layers count from 1, and the pass stops at the deepest.
+
+        ``None`` is the encoder's own output. For a transformer that is its last layer.
+        """
+        found: dict[int | None, Tensor] = {None: self._features(pixels)} if None in layers else {}
+        if numbered := sorted({layer for layer in layers if layer is not None}):
+            indices = [layer - 1 for layer in numbered]
+            options = {"norm": True, "stop_early": True, "intermediates_only": True, "output_fmt": "NCHW"}
+            maps = self.model.forward_intermediates(pixels.to(self.device), indices=indices, **options)
+            found |= {layer: each.permute(0, 2, 3, 1) for layer, each in zip(numbered, maps, strict=True)}
+        return [found[layer] for layer in layers]
+
+    def rounded(self, grids: Tensor) -> Tensor:
+        """(images, rows, columns, D) -> (images, tokens, D) in float16, on the CPU."""
+        tokens = grids.flatten(1, 2).half().cpu()
+        if not tokens.isfinite().all():
+            raise InputError(f"The encoder {self.name} gives tokens that float16 cannot hold. Use another.")
+        return tokens
 
     def encode(self, image: Image.Image) -> Tensor:
         """(tokens, D) in float16."""
         return self.encode_bag([image])[0]
 
     def encode_bag(self, images: Iterable[Image.Image]) -> list[Tensor]:
-        """``encode`` in batches, which several threads share better. Only one full-size image is held at a time.
-
-        A batch can change a token's last bit, so what goes into the cache is encoded on its own.
-        """
-        pixels, tokens = map(self.pixels, images), list[Tensor]()
-        while batch := list(islice(pixels, BATCH)):
-            grids = self._features(torch.cat(batch)).flatten(1, 2).half().cpu()
-            if not grids.isfinite().all():
-                raise InputError(f"The encoder {self.spec.name} gives tokens that float16 cannot hold. Use another.")
-            tokens += grids.unbind()
-        return tokens
+        """Whole images to their tokens. Models registered by raamil 0.1 call this."""
+        return [tokens for batch in self.batches(images) for tokens in self.rounded(self._features(batch))]
 
     @torch.no_grad()
     def _features(self, pixels: Tensor) -> Tensor:

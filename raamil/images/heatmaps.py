@@ -1,4 +1,4 @@
-"""Attention drawn over a patient's images, all on one scale, as in the paper's Fig. 2."""
+"""Attention drawn over a patient's sources, all on one scale, as in the paper's Fig. 2."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,66 +9,87 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
+from raamil.images import feature_files
+from raamil.images.attention import AttentionMap, Box, relative, scale_top, top_regions
 from raamil.images.decoding import read_image
+from raamil.images.slides import Slide, is_slide
 from raamil.tables.spreadsheets import csv_bytes
 
 COLOURS = "inferno"
 SCALE_LABEL = "attention (1 = an even spread over the patient's images)"
 REGIONS = 5
+LONGEST = 4096
+"""The longest side of a picture of a slide."""
+_ANY_MPP = 1.0
+"""Pictures are cut by pixels, so a slide that does not state its pixel size needs none here."""
 
 
-def relative(attention: np.ndarray) -> np.ndarray:
-    """A bag's attention as multiples of an even spread."""
-    return attention * attention.size
+def has_pixels(path: Path) -> bool:
+    return path.suffix.lower() not in feature_files.SUFFIXES
 
 
-def scale_top(heat: np.ndarray) -> float:
-    """The top of a patient's scale. It is never below 2, so that a flat map does not look like a finding."""
-    return max(float(heat.max()), 2.0)
+def picture(path: Path, box: Box | None, longest: int = LONGEST) -> Image.Image:
+    """What a source shows in ``box``, at full detail if that fits. A feature file shows an empty ground."""
+    left, top, right, bottom = box = box or (0, 0, longest // 4, longest)
+    scale = min(longest / max(right - left, bottom - top), 1)
+    size = (max(round((right - left) * scale), 1), max(round((bottom - top) * scale), 1))
+    if not has_pixels(path):
+        return Image.new("RGB", size, "white")
+    if is_slide(path):
+        with Slide(path, _ANY_MPP) as slide:
+            return slide.read(box, size)
+    return read_image(path).crop(box).resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
 
 
 def overlay(image: Image.Image, heat: np.ndarray, top: float) -> Image.Image:
-    """``heat`` (rows, columns) stretched over the whole image, as the image was for the encoder."""
-    levels = Image.fromarray(np.rint(np.clip(heat / top, 0, 1) * 255).astype(np.uint8))
+    """``heat`` (rows, columns) stretched over the whole image. Where it is NaN, the image is only greyed."""
+    missing = np.isnan(heat)
+    levels = Image.fromarray(np.rint(np.clip(np.nan_to_num(heat) / top, 0, 1) * 255).astype(np.uint8))
     coloured = levels.resize(image.size, Image.Resampling.BILINEAR)
     coloured.putpalette(colormaps[COLOURS](np.arange(256), bytes=True)[:, :3].tobytes())
-    return Image.blend(image.convert("L").convert("RGB"), coloured.convert("RGB"), 0.6)
+    grey = image.convert("L").convert("RGB")
+    holes = Image.fromarray(missing).resize(image.size, Image.Resampling.NEAREST)
+    return Image.composite(grey, Image.blend(grey, coloured.convert("RGB"), 0.6), holes)
 
 
-def peaks(heat: np.ndarray, count: int) -> list[tuple[int, int, int]]:
-    """The most attended (image, row, column) positions, each outside the regions of those before it."""
-    left, found = heat.copy(), list[tuple[int, int, int]]()
-    while len(found) < count and left.max() >= 0:
-        image, row, column = (int(index) for index in np.unravel_index(left.argmax(), left.shape))
-        found.append((image, row, column))
-        left[image, max(row - 2, 0) : row + 3, max(column - 2, 0) : column + 3] = -1
-    return found
-
-
-def write_heatmaps(folder: Path, paths: Sequence[Path], attention: np.ndarray) -> None:
-    """One map for each image at its own size, the scale, and the top regions at full resolution."""
+def write_heatmaps(folder: Path, paths: Sequence[Path], maps: Sequence[AttentionMap]) -> None:
+    """A map for each source, the scale, and the top regions at full resolution."""
     folder.mkdir(parents=True, exist_ok=True)
-    heat = relative(attention)
-    top, regions, table = scale_top(heat), peaks(heat, REGIONS), []
-    rows, columns = heat.shape[1:]
-    for index, path in enumerate(paths):
-        image = read_image(path)
-        overlay(image, heat[index], top).save(folder / f"{index + 1:03d}-{path.stem[:60]}.png", compress_level=3)
-        for rank, (owner, row, column) in enumerate(regions, 1):
-            if owner == index:
-                left, right = _span(column, columns, image.width)
-                upper, lower = _span(row, rows, image.height)
-                image.crop((left, upper, right, lower)).save(folder / f"region-{rank}.png")
-                table.append((rank, str(path), left, upper, right, lower, float(heat[index, row, column])))
-    header = ["region", "image", "left", "top", "right", "bottom", "attention"]
-    (folder / "regions.csv").write_bytes(csv_bytes(header, sorted(table)))
+    heats = relative(maps)
+    top = scale_top(heats)
+    for number, (path, attention, heat) in enumerate(zip(paths, maps, heats, strict=True), 1):
+        if attention.box is not None:
+            _save(_map(path, attention.box, heat, top), folder / f"{number:03d}-{path.stem[:60]}.png")
+
+    rows = []
+    for rank, region in enumerate(top_regions(maps, REGIONS), 1):
+        path = paths[region.source]
+        if region.box is not None and has_pixels(path):
+            _save(picture(path, region.box), folder / f"region-{rank}.png")
+        rows.append((rank, str(path), *(region.box or [""] * 4), region.heat, region.row, region.column))
+    header = ["region", "image", "left", "top", "right", "bottom", "attention", "row", "column"]
+    (folder / "regions.csv").write_bytes(csv_bytes(header, rows))
+
     figure = Figure(figsize=(5, 0.9), layout="constrained")
     scale = ScalarMappable(Normalize(0, top), COLOURS)
     figure.colorbar(scale, cax=figure.add_subplot(), orientation="horizontal", label=SCALE_LABEL)
-    figure.savefig(folder / "scale.png", dpi=120)
+    figure.savefig(folder / "scale.png", dpi=120, metadata={"Software": "raamil"})
 
 
-def _span(position: int, tokens: int, pixels: int) -> tuple[int, int]:
-    """The pixels under a token and its two neighbours."""
-    return max(position - 1, 0) * pixels // tokens, -(-min(position + 2, tokens) * pixels // tokens)
+def _map(path: Path, box: Box, heat: np.ndarray, top: float) -> Image.Image:
+    """An image's map has the image's own size, so that the two can be laid over each other."""
+    if not has_pixels(path) or is_slide(path):
+        return overlay(picture(path, box, LONGEST // 2), heat, top)
+    image = read_image(path)
+    whole = image.convert("L").convert("RGB")
+    whole.paste(overlay(image.crop(box), heat, top), box)
+    return whole
+
+
+def _save(image: Image.Image, path: Path) -> None:
+    """Signed, so that it is never read into a bag."""
+    signature = PngInfo()
+    signature.add_text("Software", "raamil")
+    image.save(path, compress_level=3, pnginfo=signature)

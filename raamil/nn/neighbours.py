@@ -1,44 +1,50 @@
-"""The k x k neighbourhood N(i) of each token on an image's grid, and the distances within it."""
+"""The k x k neighbourhood N(i) of each token on its source's grid, and the distances within it.
+
+An ``index`` is (tokens, k * k): the token at each offset, row by row, or -1 where there is none.
+"""
 
 from functools import cache
 
 import torch
 from torch import Tensor
 
-Grid = tuple[int, int]
-"""Rows and columns of one image's tokens."""
+from raamil.nn.bag import Grid, all_cells
+
+_ROWS_AT_ONCE = 4096
+
+
+def neighbour_index(places: Tensor, kernel_size: int) -> Tensor:
+    """Find the neighbours by position. ``places`` is (tokens, 3): source, row and column, with none twice."""
+    source, row, column = places.long().unbind(1)
+    # Numbered with a margin, so that no offset wraps round into another row or source.
+    height, width = int(row.max()) + kernel_size, int(column.max()) + kernel_size
+    numbers = (source * height + row) * width + column
+    steps = torch.arange(kernel_size) - kernel_size // 2
+    offsets = (steps[:, None] * width + steps).flatten()
+    wanted = numbers[:, None] + offsets
+
+    ranked, order = numbers.sort()
+    found = torch.searchsorted(ranked, wanted).clamp_max_(len(ranked) - 1)
+    return torch.where(ranked[found] == wanted, order[found], -1).int()
 
 
 @cache
-def neighbourhood(grid: Grid, kernel_size: int) -> tuple[Tensor, Tensor]:
-    """Each token's neighbours and whether they lie on the grid, both (tokens, k * k).
-
-    A position off the grid points at the token itself, and must be given no weight.
-    """
-    rows, columns = grid
-    with torch.inference_mode(False):  # The cached tensors are also used in training.
-        own = torch.arange(rows * columns)[:, None]
-        offset = torch.arange(kernel_size**2)
-        row = own // columns + offset // kernel_size - kernel_size // 2
-        column = own % columns + offset % kernel_size - kernel_size // 2
-        on_grid = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
-        return torch.where(on_grid, row * columns + column, own), on_grid
+def grid_index(grid: Grid, kernel_size: int) -> Tensor:
+    """The index of one full grid."""
+    with torch.inference_mode(False):  # The cached tensor is also used in training.
+        return neighbour_index(torch.nn.functional.pad(all_cells(grid), (1, 0)), kernel_size)
 
 
-def neighbour_distances(tokens: Tensor, grid: Grid, kernel_size: int) -> Tensor:
-    """d_ij = ||z_i - z_j||^2 / D: (images, tokens, D) -> (images, tokens, k * k), 0 off the grid."""
-    rows, columns = grid
-    z = tokens.unflatten(1, grid)
-    area = kernel_size**2
-    distances = z.new_zeros(len(z), rows, columns, area)
+def neighbour_distances(tokens: Tensor, index: Tensor) -> Tensor:
+    """d_ij = ||z_i - z_j||^2 / D: (blocks, tokens, D) -> (blocks, tokens, k * k), and 0 where there is no j."""
+    area = index.shape[1]
+    distances = tokens.new_zeros(*tokens.shape[:2], area)
     # d_ij = d_ji, so each offset after the centre also fills its mirror image before it.
     for offset in range(area // 2 + 1, area):
-        down, right = (step - kernel_size // 2 for step in divmod(offset, kernel_size))
-        if down >= rows or abs(right) >= columns:
-            continue
-        here = (slice(None), slice(rows - down), slice(max(0, -right), columns - max(0, right)))
-        there = (slice(None), slice(down, rows), slice(max(0, right), columns - max(0, -right)))
-        distance = (z[here] - z[there]).square_().mean(-1)
-        distances[(*here, offset)] = distance
-        distances[(*there, area - 1 - offset)] = distance
-    return distances.flatten(1, 2)
+        paired = torch.nonzero(index[:, offset] >= 0).flatten()
+        for i in paired.split(_ROWS_AT_ONCE):
+            j = index[i, offset]
+            distance = (tokens.index_select(1, i) - tokens.index_select(1, j)).square_().mean(-1)
+            distances[:, i, offset] = distance
+            distances[:, j, area - 1 - offset] = distance
+    return distances

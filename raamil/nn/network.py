@@ -1,22 +1,24 @@
-"""The trained part of RAA-MIL, in plain torch (sections 2.2.2 and 2.2.3 of the paper)."""
+"""The trained part of RAA-MIL, in plain torch (sections 2.2.2 and 2.2.3 of the paper).
+
+Tokens come as (blocks, tokens, D), where the blocks share one ``index`` of neighbours. Whole images are a block each,
+on the network's own ``grid``. Any other bag is one block, and brings its index.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raamil.nn.neighbours import Grid, neighbour_distances, neighbourhood
+from raamil.nn.bag import Grid
+from raamil.nn.neighbours import grid_index, neighbour_distances
 from raamil.nn.settings import TrainingSettings
 
 
 class RegionAffinityAttention(nn.Module):
-    """Refines each token through its k x k neighbourhood, within one image.
+    """Refines each token through its k x k neighbourhood, within one source.
 
     alpha_ij = softmax over j in N(i) of f(d_ij)
     z_i_out  = z_i + gate * (LN(sum_j alpha_ij z_j) - z_i)
     """
-
-    index: Tensor
-    off_grid: Tensor
 
     def __init__(self, *, width: int, grid: Grid, kernel_size: int, affinity_width: int) -> None:
         super().__init__()
@@ -25,21 +27,20 @@ class RegionAffinityAttention(nn.Module):
         self.affinity_out = nn.Linear(affinity_width, 1, bias=False)  # The softmax would cancel a bias.
         self.norm = nn.LayerNorm(width)
         self.gate = nn.Parameter(torch.zeros(()))
-        index, on_grid = neighbourhood(grid, kernel_size)
-        self.register_buffer("index", index, persistent=False)
-        self.register_buffer("off_grid", ~on_grid, persistent=False)
 
-    def forward(self, tokens: Tensor, distances: Tensor | None = None) -> Tensor:
-        """(images, tokens, D) -> the same shape. Frozen tokens' ``distances`` can be computed once."""
+    def forward(self, tokens: Tensor, distances: Tensor | None = None, index: Tensor | None = None) -> Tensor:
+        """(blocks, tokens, D) -> the same shape. Frozen tokens' ``distances`` can be computed once."""
+        if index is None:
+            index = grid_index(self.grid, self.kernel_size).to(tokens.device)
         if distances is None:
-            distances = neighbour_distances(tokens, self.grid, self.kernel_size)
+            distances = neighbour_distances(tokens, index)
         affinity = self.affinity_out(self.affinity_in(distances.unsqueeze(-1)).relu()).squeeze(-1)
-        alpha = affinity.masked_fill(self.off_grid, -torch.inf).softmax(-1)
-        images, count, _ = tokens.shape
-        first = torch.arange(0, images * count, count, device=tokens.device)[:, None, None]
-        mixed = functional.embedding_bag(
-            (self.index + first).flatten(0, 1), tokens.flatten(0, 1), per_sample_weights=alpha.flatten(0, 1), mode="sum"
-        )
+        alpha = affinity.masked_fill(index < 0, -torch.inf).softmax(-1)
+
+        blocks, count, _ = tokens.shape
+        first = torch.arange(0, blocks * count, count, device=tokens.device)[:, None, None]
+        rows = (first + index.clamp_min(0)).flatten(0, 1)  # A missing neighbour has no weight, so any row will do.
+        mixed = functional.embedding_bag(rows, tokens.flatten(0, 1), per_sample_weights=alpha.flatten(0, 1), mode="sum")
         return tokens + self.gate * (self.norm(mixed.view_as(tokens)) - tokens)
 
 
@@ -60,7 +61,7 @@ class GatedAttention(nn.Module):
 class MILNetwork(nn.Module):
     """One bag of frozen tokens to class logits. ``settings.model = "vanilla"`` leaves RAA out."""
 
-    def __init__(self, settings: TrainingSettings, *, width: int, grid: Grid, classes: int) -> None:
+    def __init__(self, settings: TrainingSettings, *, width: int, grid: Grid = (1, 1), classes: int) -> None:
         super().__init__()
         self.attention = GatedAttention(width=width, attention_width=settings.attention_width)
         self.classifier = nn.Sequential(
@@ -76,12 +77,14 @@ class MILNetwork(nn.Module):
                 width=width, grid=grid, kernel_size=settings.kernel_size, affinity_width=settings.affinity_width
             )
 
-    def pool(self, tokens: Tensor, distances: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """(images, tokens, D) -> the bag embedding m = sum_i softmax(u)_i x_i, and the logits u."""
-        refined = (tokens if self.raa is None else self.raa(tokens, distances)).flatten(0, 1)
+    def pool(
+        self, tokens: Tensor, distances: Tensor | None = None, index: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """(blocks, tokens, D) -> the bag embedding m = sum_i softmax(u)_i x_i, and the logits u."""
+        refined = (tokens if self.raa is None else self.raa(tokens, distances, index)).flatten(0, 1)
         logits = self.attention(refined)
         return logits.softmax(0) @ refined, logits
 
-    def forward(self, tokens: Tensor, distances: Tensor | None = None) -> Tensor:
-        """(images, tokens, D) -> (classes,)."""
-        return self.classifier(self.pool(tokens, distances)[0])
+    def forward(self, tokens: Tensor, distances: Tensor | None = None, index: Tensor | None = None) -> Tensor:
+        """(blocks, tokens, D) -> (classes,)."""
+        return self.classifier(self.pool(tokens, distances, index)[0])

@@ -5,12 +5,40 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from raamil.features.cache import Blocks
 from raamil.features.products import product
-from raamil.nn.network import MILNetwork, RegionAffinityAttention
+from raamil.nn.network import GatedAttention, MILNetwork, RegionAffinityAttention
 from raamil.training import head_kernels, token_kernels
 from raamil.training.token_kernels import Array, f32
+
+_VANILLA = {
+    "": (MILNetwork,),
+    "attention": (GatedAttention,),
+    "attention.w_ab": (nn.Linear, "weight"),
+    "attention.w_c": (nn.Linear, "weight"),
+    "classifier": (nn.Sequential,),
+    "classifier.0": (nn.Linear, "weight", "bias"),
+    "classifier.1": (nn.ReLU,),
+    "classifier.2": (nn.Dropout,),
+    "classifier.3": (nn.Linear, "weight", "bias"),
+}
+_RAA = {
+    "raa": (RegionAffinityAttention, "gate"),
+    "raa.affinity_in": (nn.Linear, "weight", "bias"),
+    "raa.affinity_out": (nn.Linear, "weight"),
+    "raa.norm": (nn.LayerNorm, "weight", "bias"),
+}
+
+
+def can_compile(network: nn.Module) -> bool:
+    """Whether the network has exactly the layers and tensors that the loops know. Any other trains in torch."""
+    found = {}
+    for name, module in network.named_modules():
+        tensors = dict(module.named_parameters(recurse=False)) | dict(module.named_buffers(recurse=False))
+        found[name] = (type(module), *tensors)
+    return found in (_VANILLA, _VANILLA | _RAA)
 
 
 def _views(*parameters: Tensor, flat: bool = True) -> tuple[list[Array], list[Array]]:
@@ -25,7 +53,7 @@ def _views(*parameters: Tensor, flat: bool = True) -> tuple[list[Array], list[Ar
     return values, gradients
 
 
-class _Workspace:
+class _Scratch:
     """One allocation for all of a step's arrays. It is reused, and NumPy asks for huge pages for it."""
 
     def __init__(self) -> None:
@@ -50,32 +78,24 @@ class _Refinement:
     def __init__(self, raa: RegionAffinityAttention) -> None:
         self._mlp, self._d_mlp = _views(raa.affinity_in.weight, raa.affinity_in.bias, raa.affinity_out.weight)
         self._norm, self._d_norm = _views(raa.norm.weight, raa.norm.bias, raa.gate)
-        self._eps, self._workspace = f32(raa.norm.eps), _Workspace()
-        index, on_grid = raa.index.numpy(), ~raa.off_grid.numpy()
-        visits = np.zeros((len(index), raa.kernel_size**2 + 3, 2), np.int32)
-        visits[..., 0] = -1
-        for token, present in enumerate(on_grid):
-            columns = np.flatnonzero(present)
-            visits[token, :, 1] = token
-            visits[token, : len(columns)] = np.stack([columns, index[token, columns]], axis=1)
-        self._on_grid, self._visits = on_grid.astype(f32), (visits, on_grid.sum(axis=1))
+        self._eps, self._scratch = f32(raa.norm.eps), _Scratch()
 
-    def forward(self, z: Array, d: Array, out: Array) -> None:
+    def forward(self, z: Array, d: Array, index: Array, out: Array) -> None:
         gain, bias, gate = self._norm
-        arrays = self._workspace.arrays(z.shape[1:], z.shape, z.shape[:2], d.shape, d.shape, (3, z.shape[2]))
+        on_grid, *self._visits = token_kernels.list_visits(index)
+        arrays = self._scratch.arrays(z.shape[1:], z.shape, z.shape[:2], d.shape, d.shape, (3, z.shape[2]))
         self._kept = (z, d, *arrays)
         image, normed, inverse_sd, alpha, _, _ = arrays
-        token_kernels.affinities(d, self._on_grid, *self._mlp, alpha)
+        token_kernels.affinities(d, on_grid, *self._mlp, alpha)
         token_kernels.refine(z, image, alpha, *self._visits, gain, bias, gate[0], self._eps, normed, inverse_sd, out)
 
     def backward(self, d_out: Array, weights: Array, d_pooled: Array) -> None:
         z, d, image, normed, inverse_sd, alpha, d_alpha, sums = self._kept
         gain, bias, gate = self._norm
         d_alpha[:], sums[:] = 0, 0
+        kept = (z, image, normed, inverse_sd)
         incoming = (d_out.reshape(z.shape), weights.reshape(z.shape[:2]), d_pooled)
-        token_kernels.refine_backward(
-            z, image, normed, inverse_sd, *incoming, *self._visits, gain, gate[0], d_alpha, sums
-        )
+        token_kernels.refine_backward(*kept, *incoming, *self._visits, gain, gate[0], d_alpha, sums)
         token_kernels.affinities_backward(d, alpha, d_alpha, *self._mlp, *self._d_mlp)
         token_kernels.norm_gradients(sums, gain, bias, gate[0], *self._d_norm)
 
@@ -83,12 +103,14 @@ class _Refinement:
 class CompiledNetwork:
     """The same logits and gradients as ``network`` and ``focal_loss``, within float32 rounding.
 
-    It takes float16 tokens. It shares the network's parameters and their ``grad``, which may from then on
-    only change in place.
+    It shares the network's parameters and their ``grad``, which may from then on only change in place.
     """
 
     def __init__(self, network: MILNetwork) -> None:
-        self._raa, self._workspace = None if network.raa is None else _Refinement(network.raa), _Workspace()
+        if not can_compile(network):
+            raise TypeError("The compiled step does not know this network's layers.")
+        self._raa = None if network.raa is None else _Refinement(network.raa)
+        self._scratch = _Scratch()
         (self._w_ab,), (self._d_w_ab,) = _views(network.attention.w_ab.weight, flat=False)
         (self._w_c,), (self._d_w_c,) = _views(network.attention.w_c.weight)
         first, _, self._dropout, second = cast(Any, network.classifier)
@@ -96,17 +118,15 @@ class CompiledNetwork:
         self._second, self._d_second = _views(second.weight, second.bias, flat=False)
         self._ones = torch.ones(first.out_features)
 
-    def __call__(self, tokens: Tensor, distances: Tensor | None) -> Tensor:
-        """(images, tokens, D) -> (classes,), with no dropout."""
-        *_, pooled = self._pool(tokens, distances)
+    def __call__(self, bag: Blocks) -> Tensor:
+        """The class logits, with no dropout."""
+        *_, pooled = self._pool(bag)
         return torch.from_numpy(self._classify(pooled, self._ones.numpy())[1])
 
-    def backpropagate(
-        self, tokens: Tensor, distances: Tensor | None, label: int, *, weight: float, gamma: float, smoothing: float
-    ) -> float:
+    def backpropagate(self, bag: Blocks, label: int, *, weight: float, gamma: float, smoothing: float) -> float:
         """Return one bag's loss, and set the parameters' ``grad``, which must be zero, to its gradients."""
         kept = self._dropout(self._ones).numpy()
-        x, hidden, weights, pooled = self._pool(tokens, distances)
+        x, hidden, weights, pooled = self._pool(bag)
         active, logits = self._classify(pooled, kept)
         loss, d_logits = head_kernels.focal(logits, label, float(weight), float(gamma), float(smoothing))
 
@@ -118,17 +138,17 @@ class CompiledNetwork:
             self._raa.backward(product(hidden, self._w_ab, x), weights, d_pooled)
         return loss
 
-    def _pool(self, tokens: Tensor, distances: Tensor | None) -> tuple[Array, Array, Array, Array]:
+    def _pool(self, bag: Blocks) -> tuple[Array, Array, Array, Array]:
         """The refined tokens, their gated activations, their attention, and the bag embedding."""
-        z = tokens.numpy().view(np.int16)
+        z = bag.tokens.numpy().view(np.int16)
         count, width = z.shape[0] * z.shape[1], z.shape[2]
-        x, hidden, weights, pooled = self._workspace.arrays(
-            (count, width), (count, len(self._w_ab)), (count,), (width,)
-        )
-        if self._raa is None or distances is None:
+        x, hidden, weights, pooled = self._scratch.arrays((count, width), (count, len(self._w_ab)), (count,), (width,))
+        if self._raa is None:
             token_kernels.widen(z, x)
         else:
-            self._raa.forward(z, distances.numpy(), x.reshape(z.shape))
+            assert bag.distances is not None
+            assert bag.index is not None
+            self._raa.forward(z, bag.distances.numpy(), bag.index.numpy(), x.reshape(z.shape))
         hidden = product(x, self._w_ab.T, hidden)
         token_kernels.pool(x, hidden.reshape(count, 2, -1), self._w_c, weights, pooled)
         return x, hidden, weights, pooled

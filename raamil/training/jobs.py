@@ -14,6 +14,7 @@ class DevelopmentBag:
     """A development patient as training sees them. Hold-out patients have no fold, and so no bag."""
 
     keys: tuple[str, ...]
+    """Their entries in the token cache."""
     label: int
     fold: int
 

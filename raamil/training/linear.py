@@ -34,8 +34,9 @@ class LinearBaseline:
         return cls(**safetensors.numpy.load(content))
 
 
-def mean_token(images: Iterable[Tensor]) -> np.ndarray:
-    return np.mean([tokens.float().mean(0).numpy() for tokens in images], axis=0, dtype=float)
+def mean_token(sources: Iterable[Tensor]) -> np.ndarray:
+    """The mean of the sources' means."""
+    return np.mean([tokens.float().mean(0).numpy() for tokens in sources], axis=0, dtype=float)
 
 
 def fit_majority(features: np.ndarray, truth: np.ndarray, folds: np.ndarray) -> LinearBaseline:

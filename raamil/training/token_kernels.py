@@ -1,8 +1,8 @@
 """Numba loops for the passes over a bag's tokens that lie between the matrix products of a training step.
 
-The equations are those of ``network.py``, and the tests hold both to one reference. Every array is
-C-contiguous, and float32 unless it is an index or the tokens z (see ``widen``). Shapes: P images, T tokens
-an image, N = P * T, width D, K = k * k neighbours, attention width H.
+The equations are those of ``nn/network.py``, and the tests hold both to one reference. Every array is
+C-contiguous, and float32 unless it is an index or the tokens z (see ``widen``). Shapes: P blocks, T tokens
+a block, N = P * T, width D, K = k * k neighbours, attention width H.
 """
 
 from typing import Any
@@ -49,6 +49,26 @@ def widen(halves: Array, out: Array) -> None:
         normal: Any = _from_bits(np.int32((size << 13) + (112 << 23)))  # type: ignore[call-arg]
         value = f32(size) * f32(2**-24) if size < 1024 else normal
         target[n] = -value if source[n] < 0 else value
+
+
+@kernel
+def list_visits(index: Array) -> tuple[Array, Array, Array]:
+    """From the neighbours' index (T, K): ``on_grid`` for ``affinities``, and ``refine``'s ``visits`` and ``counts``."""
+    tokens, area = index.shape
+    on_grid = np.zeros((tokens, area), f32)
+    visits = np.empty((tokens, area + 3, 2), np.int32)
+    counts = np.zeros(tokens, np.int64)
+    for i in range(tokens):
+        count = 0
+        for column in range(area):
+            if index[i, column] >= 0:
+                on_grid[i, column] = 1
+                visits[i, count, 0], visits[i, count, 1] = column, index[i, column]
+                count += 1
+        for padding in range(count, count + 3):
+            visits[i, padding, 0], visits[i, padding, 1] = -1, i
+        counts[i] = count
+    return on_grid, visits, counts
 
 
 @kernel

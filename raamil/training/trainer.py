@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from raamil.devices import one_thread
+from raamil.features.cache import Blocks
 from raamil.files import derived_seed
 from raamil.nn.loss import balanced_weights, focal_loss
 from raamil.nn.network import MILNetwork
 from raamil.stats.scores import accuracy, weighted_f1
-from raamil.training.compiled_step import CompiledAdamW, CompiledNetwork
+from raamil.training.compiled_step import CompiledAdamW, CompiledNetwork, can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, Epoch, FoldJob, FoldResult, best_epoch
 
 
@@ -23,7 +24,7 @@ class Trainer:
     """One fold's network and optimiser, with the steps that move them."""
 
     def __init__(self, job: FoldJob, device: torch.device, compiled: bool = True) -> None:
-        """Without ``compiled``, a CPU takes the plain torch path that GPUs take."""
+        """A CPU takes the Numba step if that can run the network, and ``compiled`` allows it. All else is torch."""
         settings, cache = job.settings, job.cache
         self.job, self.device = job, device
         self.training = [bag for bag in job.bags if bag.fold != job.fold]
@@ -32,7 +33,7 @@ class Trainer:
         self.kernel_size = settings.kernel_size if settings.model == "raa" else None
         cache.prepare(job.keys, self.kernel_size)
 
-        self.network = MILNetwork(settings, width=cache.width, grid=cache.grid, classes=job.classes).to(device)
+        self.network = MILNetwork(settings, width=cache.width, classes=job.classes).to(device)
         parameters = list(self.network.parameters())
         self.optimiser = torch.optim.AdamW(
             [
@@ -43,16 +44,15 @@ class Trainer:
             fused=True,
         )
         self._compiled: CompiledNetwork | None = None
-        if compiled and device.type == "cpu":
+        if compiled and device.type == "cpu" and can_compile(self.network):
             self._compiled, self._compiled_optimiser = CompiledNetwork(self.network), CompiledAdamW(self.optimiser)
-        self._on_device: dict[DevelopmentBag, tuple[Tensor, Tensor | None]] = {}
+        self._on_device: dict[DevelopmentBag, Blocks] = {}
         self._room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 0
 
     def step(self, bag: DevelopmentBag) -> Tensor:
         """One optimiser step. The loss stays a tensor, so that a GPU is not waited for."""
         if self._compiled is not None:
-            tokens, distances = self._load(bag)
-            value = self._compiled.backpropagate(tokens, distances, bag.label, **self._loss_terms(bag))
+            value = self._compiled.backpropagate(self._load(bag), bag.label, **self._loss_terms(bag))
             self._compiled_optimiser.step()
             return torch.scalar_tensor(value)
         loss = self._loss(self._logits(bag), bag)
@@ -74,21 +74,18 @@ class Trainer:
         return torch.stack(logits).softmax(-1).cpu().numpy(), torch.stack(losses).cpu().numpy()
 
     def _logits(self, bag: DevelopmentBag) -> Tensor:
-        tokens, distances = self._on_device.get(bag) or self._load(bag)
+        blocks = self._on_device.get(bag) or self._load(bag)
         if self._compiled is None:
-            return self.network(tokens.float(), distances)
-        return self._compiled(tokens, distances)
+            return self.network(blocks.tokens.float(), blocks.distances, blocks.index)
+        return self._compiled(blocks)
 
-    def _load(self, bag: DevelopmentBag) -> tuple[Tensor, Tensor | None]:
+    def _load(self, bag: DevelopmentBag) -> Blocks:
         """Read a bag from the cache. On CUDA it stays on the device, while half the memory lasts."""
-        tokens, distances = self.job.cache.tokens(bag.keys).to(self.device), None
-        if self.kernel_size is not None:
-            distances = self.job.cache.distances(bag.keys, self.kernel_size).to(self.device)
-        size = tokens.nbytes + (0 if distances is None else distances.nbytes)
-        if size <= self._room:
-            self._room -= size
-            self._on_device[bag] = (tokens, distances)
-        return tokens, distances
+        blocks = self.job.cache.blocks(bag.keys, self.kernel_size).to(self.device)
+        if blocks.nbytes <= self._room:
+            self._room -= blocks.nbytes
+            self._on_device[bag] = blocks
+        return blocks
 
     def _loss(self, logits: Tensor, bag: DevelopmentBag) -> Tensor:
         return focal_loss(logits, bag.label, **self._loss_terms(bag))

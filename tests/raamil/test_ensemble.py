@@ -14,8 +14,10 @@ from raamil.cohort.audit import audit
 from raamil.cohort.patients import Source
 from raamil.cohort.split import draw_split
 from raamil.features.cache import TokenCache
+from raamil.features.cache_filling import Backlog
 from raamil.features.pretrained import load_encoder
-from raamil.features.tokeniser import cache_for, encode_missing
+from raamil.features.tokeniser import Tokeniser
+from raamil.features.view import View
 from raamil.images.decoding import read_image
 from raamil.images.heatmaps import write_heatmaps
 from raamil.training.jobs import DevelopmentBag, FoldJob
@@ -33,7 +35,7 @@ def untrained(tiny):
         network.raa.gate.data.fill_(0.4)
         network.attention.w_c.weight.data *= 20
     checkpoints = [safetensors.torch.save(network.state_dict()) for network in networks]
-    return Ensemble(load_encoder(tiny), TrainingSettings(), "ABC", checkpoints), networks
+    return Ensemble(Tokeniser(load_encoder(tiny), View()), TrainingSettings(), "ABC", checkpoints), networks
 
 
 def test_the_package_is_found_from_beside_its_clone(tmp_path):
@@ -85,8 +87,8 @@ def test_the_peak_lies_on_the_mark_of_a_non_square_rotated_image(tiny, tmp_path)
     exif = Image.Exif()
     exif[0x0112] = 6
     path = save(field(99, (0, 3)).transpose(Image.Transpose.ROTATE_90), tmp_path / "a.jpg", exif=exif, quality=95)
-    result = Ensemble(encoder, settings, ["plain", "marked"], checkpoints).predict([path])
-    write_heatmaps(tmp_path / "maps", [path], result.attention)
+    result = Ensemble(Tokeniser(encoder, View()), settings, ["plain", "marked"], checkpoints).predict([path])
+    write_heatmaps(tmp_path / "maps", [path], result.maps)
 
     drawn = np.asarray(Image.open(tmp_path / "maps/001-a.png").convert("L"))
     row, column = np.unravel_index(drawn.argmax(), drawn.shape)
@@ -98,10 +100,10 @@ def test_the_peak_lies_on_the_mark_of_a_non_square_rotated_image(tiny, tmp_path)
 
 
 def test_on_the_demo_attention_finds_the_telling_cells():
-    folder, encoder = demo.demo_cohort(), load_encoder("dinov2-small")
-    cohort, cache = audit(Source(folder)), cache_for(encoder)
+    folder, tokeniser = demo.demo_cohort(), Tokeniser(load_encoder("dinov2-small"), View())
+    cohort, cache = audit(Source(folder)), tokeniser.cache
     assert (len(cohort.patients), cohort.errors, cohort.warnings) == (75, [], ())
-    encode_missing(encoder, [image for patient in cohort.patients for image in patient.images])
+    Backlog(tokeniser, cohort.patients).encode()
     places = draw_split(cohort, 0).places
     bags = tuple(
         DevelopmentBag(p.keys, cohort.classes.index(p.label), places[p.id])
@@ -110,7 +112,10 @@ def test_on_the_demo_attention_finds_the_telling_cells():
     )
     settings = TrainingSettings(max_epochs=demo.MAX_EPOCHS)
     checkpoints = [train_fold(FoldJob(cache, bags, 4, fold, settings, 0), CPU).weights for fold in range(2)]
-    ensemble, cells = Ensemble(encoder, settings, cohort.classes, checkpoints), read_table(folder / "telling_cells.csv")
+    ensemble, cells = (
+        Ensemble(tokeniser, settings, cohort.classes, checkpoints),
+        read_table(folder / "telling_cells.csv"),
+    )
 
     y, x = np.indices((demo.SIDE, demo.SIDE))
     attention, area = [], []

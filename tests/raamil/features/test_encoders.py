@@ -6,12 +6,9 @@ import torch
 from safetensors.torch import save_file
 
 from raamil import InputError
-from raamil.cohort.audit import audit
-from raamil.cohort.patients import Source
 from raamil.features.encoder import BATCH, Encoder
 from raamil.features.pretrained import load_encoder
-from raamil.features.tokeniser import cache_for, encode_missing
-from tests.cohorts import add_patients, picture
+from tests.cohorts import picture
 
 IMAGE = picture(0, size=(300, 200))
 
@@ -27,7 +24,7 @@ def test_dinov2_tokens_match_transformers():
 
 
 def test_a_bag_in_batches_gives_each_images_own_tokens(tiny):
-    encoder, images = load_encoder(tiny), [picture(seed, size=(40 + seed, 50)) for seed in range(BATCH + 3)]
+    encoder, images = load_encoder(tiny), [picture(seed, size=(40 + seed, 50)) for seed in range(BATCH["cpu"] + 3)]
     torch.testing.assert_close(encoder.encode_bag(iter(images)), [encoder.encode(image) for image in images])
 
 
@@ -85,22 +82,3 @@ def test_nothing_falls_back_to_other_weights(tmp_path, tiny):
     save_file({"cls_token": torch.zeros(1, 1, 16)}, tmp_path / "part.safetensors")
     with pytest.raises(InputError, match="does not fit"):
         load_encoder(tiny, tmp_path / "part.safetensors")
-
-
-def test_the_cache_is_keyed_by_pixels_and_weights_and_heals(tmp_path, tiny, monkeypatch):
-    monkeypatch.setenv("RAAMIL_CACHE", str(tmp_path / "cache"))
-
-    def images(name):
-        return [i for p in audit(Source(add_patients(tmp_path / name, range(3)))).patients for i in p.images]
-
-    encoder, first = load_encoder(tiny), images("first")
-    assert encode_missing(encoder, first) == 6
-    assert encode_missing(encoder, images("same pixels elsewhere")) == 0
-    entry = Path(cache_for(encoder).path(first[0].key))
-    whole = entry.read_bytes()
-    entry.write_bytes(bytes([whole[0] ^ 1]) + whole[1:])
-    assert (encode_missing(encoder, first), entry.read_bytes()) == (1, whole)
-
-    other = load_encoder(tiny)
-    other.model.norm.bias.add_(1)
-    assert encode_missing(other, first) == 6

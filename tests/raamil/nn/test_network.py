@@ -8,24 +8,24 @@ import torch
 
 from raamil import MILNetwork, TrainingSettings, focal_loss
 from raamil.features import products
-from raamil.nn.neighbours import neighbour_distances
+from raamil.features.cache import Blocks
+from raamil.nn.neighbours import grid_index, neighbour_distances, neighbour_index
 from raamil.training import token_kernels
 from raamil.training.compiled_step import CompiledNetwork
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def by_the_paper(network, tokens, grid, k):
-    rows, columns = grid
-    refined = []
-    for z in tokens:
-        for i in range(rows * columns):
-            if (raa := network.raa) is None:
-                refined.append(z[i])
-                continue
-            row, column = divmod(i, columns)
+def by_the_paper(network, tokens, places, k):
+    refined, z = [], tokens.flatten(0, 1)
+    for i, (source, row, column) in enumerate(places):
+        if (raa := network.raa) is None:
+            refined.append(z[i])
+        else:
             near = [
-                j for j in range(len(z)) if abs(j // columns - row) <= k // 2 and abs(j % columns - column) <= k // 2
+                j
+                for j, (s, r, c) in enumerate(places)
+                if s == source and abs(r - row) <= k // 2 and abs(c - column) <= k // 2
             ]
             d = [((z[i] - z[j]) ** 2).sum() / z.shape[1] for j in near]
             f = [
@@ -48,6 +48,19 @@ def build(model, k, grid, width=21):
     return network, tokens.half().float()
 
 
+def blocks(tokens, index):
+    return Blocks(tokens.half(), neighbour_distances(tokens, index), index)
+
+
+def ragged_places():
+    """Grids of three sizes with holes, an island, and a source of one token; each in no order."""
+    rng, places = np.random.default_rng(0), []
+    for source, (rows, columns) in enumerate([(5, 7), (1, 1), (9, 2)]):
+        cells = rng.permutation(list(np.ndindex(rows, columns)))[: max(rows * columns * 2 // 3, 1)]
+        places += [(source, row, column) for row, column in cells.tolist()]
+    return [*places, (2, 5000, 3000)]
+
+
 @pytest.mark.parametrize("path", ["torch", "compiled", "compiled on oneDNN", pytest.param("cuda", marks=cuda)])
 @pytest.mark.parametrize(
     ("model", "k", "grid"),
@@ -58,29 +71,38 @@ def build(model, k, grid, width=21):
         ("raa", 7, (2, 3)),
         ("raa", 1, (2, 2)),
         ("vanilla", 3, (3, 4)),
+        ("raa", 3, "ragged"),
+        ("raa", 7, "ragged"),
     ],
 )
 def test_outputs_and_gradients_follow_the_equations(model, k, grid, path, monkeypatch):
-    network, tokens = build(model, k, grid)
+    if grid == "ragged":
+        places = ragged_places()
+        network, tokens = build(model, k, (len(places), 1))
+        tokens, index = tokens[:1], neighbour_index(torch.tensor(places), k)
+    else:
+        places = list(np.ndindex(2, *grid))
+        network, tokens = build(model, k, grid)
+        index = None
     with torch.no_grad():
         for parameter in network.parameters():
             parameter.add_(0.2 * torch.randn_like(parameter))
         if network.raa is not None:
             network.raa.gate.fill_(0.6)
     reference, terms = copy.deepcopy(network).double(), {"weight": 1.5, "gamma": 1.5, "smoothing": 0.1}
-    expected = by_the_paper(reference, tokens.double(), grid, k)
+    expected = by_the_paper(reference, tokens.double(), places, k)
     focal_loss(expected, 1, **terms).backward()
 
     if path.startswith("compiled"):
         if "oneDNN" in path and not torch.backends.mkldnn.is_available():
             pytest.skip("this torch has no oneDNN")
         monkeypatch.setattr(products, "_ONEDNN", "oneDNN" in path)
-        compiled, bag = CompiledNetwork(network), (tokens.half(), neighbour_distances(tokens, grid, k))
-        found = compiled(*bag)
-        compiled.backpropagate(*bag, 1, **terms)
+        compiled, bag = CompiledNetwork(network), blocks(tokens, grid_index(grid, k) if index is None else index)
+        found = compiled(bag)
+        compiled.backpropagate(bag, 1, **terms)
     else:
         device = "cuda" if path == "cuda" else "cpu"
-        found = network.to(device)(tokens.to(device)).cpu()
+        found = network.to(device)(tokens.to(device), index=index if index is None else index.to(device)).cpu()
         focal_loss(found, 1, **terms).backward()
 
     torch.testing.assert_close(found.double(), expected, rtol=1e-5, atol=1e-5)
@@ -115,5 +137,5 @@ def test_the_compiled_path_agrees_where_activations_saturate():
     network, tokens = build("raa", 3, (4, 4))
     network.raa.gate.data.fill_(0.5)
     tokens = (300 * tokens).half().float()
-    found = CompiledNetwork(network)(tokens.half(), neighbour_distances(tokens, (4, 4), 3))
+    found = CompiledNetwork(network)(blocks(tokens, grid_index((4, 4), 3)))
     torch.testing.assert_close(found, network(tokens), rtol=1e-3, atol=1e-3)

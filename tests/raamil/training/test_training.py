@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -6,9 +7,12 @@ import pytest
 import safetensors.torch
 import torch
 
-from raamil import MILNetwork, TrainingSettings
+from raamil import MILNetwork, TrainingSettings, focal_loss
 from raamil.errors import MachineError
 from raamil.features.cache import TokenCache
+from raamil.nn.bag import Bag, Frame
+from raamil.nn.neighbours import neighbour_distances, neighbour_index
+from raamil.training.compiled_step import can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, FoldJob, best_epoch
 from raamil.training.trainer import Trainer, train_fold
 
@@ -89,6 +93,44 @@ def test_compiled_steps_are_those_of_autograd_and_torchs_adamw(job, model):
         return torch.stack(losses), weights, trainer.validate()
 
     torch.testing.assert_close(trained(True), trained(False), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("addition", ["a layer", "another activation", "a tensor"])
+def test_what_the_compiled_step_does_not_know_trains_in_torch(job, addition, monkeypatch):
+    plain = MILNetwork.__init__
+
+    def extended(network, *arguments, **keywords):
+        plain(network, *arguments, **keywords)
+        if addition == "a layer":
+            network.classifier.append(torch.nn.Linear(2, 2))
+        elif addition == "another activation":
+            network.classifier[1] = torch.nn.Tanh()
+        else:
+            network.attention.register_buffer("scale", torch.tensor(9.0))
+            network.attention.register_forward_hook(lambda module, _, logits: logits * module.scale)
+
+    assert can_compile(Trainer(job, CPU).network)
+    monkeypatch.setattr(MILNetwork, "__init__", extended)
+    trainer = Trainer(with_settings(job, dropout=0), CPU)
+    bag, before = job.bags[3], copy.deepcopy(trainer.network)
+    blocks = job.cache.blocks(bag.keys, 3)
+    logits = before(blocks.tokens.float(), blocks.distances, blocks.index)
+    assert trainer.step(bag) == focal_loss(logits, bag.label, weight=1.5, gamma=2, smoothing=0.05)
+    assert not torch.equal(trainer.network.classifier[-1].weight, before.classifier[-1].weight)
+
+
+def test_ragged_entries_give_the_bag_and_the_neighbours_that_were_stored(tmp_path):
+    cache, sources = TokenCache(tmp_path, "ragged", None, 8), []
+    for key, cells in {"one": [[0, 0], [0, 1], [4, 4]], "two": [[1, 1], [0, 0]]}.items():
+        sources.append(Bag.of_source(torch.randn(len(cells), 8).half(), torch.tensor(cells), Frame((5, 5))))
+        cache.store(key, sources[-1].tokens, torch.tensor(cells))
+    cache.prepare(["one", "two"], 3)
+    bag, blocks = Bag.of_sources(sources), cache.blocks(["one", "two"], 3)
+    assert torch.equal(cache.bag(["one", "two"]).places, bag.places)
+    assert torch.equal(blocks.tokens, bag.tokens[None])
+    assert [sorted(set(row) - {-1}) for row in blocks.index.tolist()] == [[0, 1], [0, 1], [2], [3, 4], [3, 4]]
+    assert torch.equal(blocks.index, neighbour_index(bag.places, 3))
+    assert torch.equal(blocks.distances, neighbour_distances(bag.tokens[None].float(), blocks.index))
 
 
 def test_gate_norms_and_biases_do_not_decay(job):

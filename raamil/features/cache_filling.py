@@ -1,0 +1,108 @@
+"""Encoding what the token cache lacks. Every piece is stored as it is finished, so a kill loses little."""
+
+import math
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+
+from raamil.cohort.patients import Patient
+from raamil.errors import InputError, MachineError
+from raamil.features.tiles import SourceFile
+from raamil.features.tokeniser import Piece, Tokeniser, repeatable_inference
+from raamil.features.view import entry_key
+from raamil.files import fingerprint
+from raamil.images.facts import ImageFile, inspect_image
+from raamil.parallel import Progress, in_threads
+
+
+@dataclass(frozen=True)
+class _Task:
+    file: ImageFile
+    piece: Piece
+    key: str
+    """The entry that the piece is stored as."""
+    tiles: int
+
+
+class Backlog:
+    """The sources of these patients whose entries are missing or damaged."""
+
+    def __init__(self, tokeniser: Tokeniser, patients: Iterable[Patient], progress: Progress | None = None) -> None:
+        """``progress`` follows the search for tissue, which gives each slide's tiles."""
+        self._tokeniser, self._cache = tokeniser, tokeniser.cache
+        wanted: dict[str, tuple[ImageFile, int | None]] = {}
+        for patient in patients:
+            files = sorted(patient.images, key=lambda file: file.key)
+            for file, quota in zip(files, tokeniser.view.quotas(len(files)), strict=True):
+                if quota != 0:
+                    wanted[entry_key(file.key, quota)] = (file, quota)
+        missing = [key for key in wanted if not self._cache.holds(key)]
+
+        found = in_threads(lambda key: self._tasks_of(key, *wanted[key]), missing, progress)
+        self._sources = dict(zip(missing, found, strict=True))
+        self._tasks = [task for tasks in found for task in tasks if not self._cache.holds(task.key)]
+        self.missing, self.cached = len(missing), len(wanted) - len(missing)
+
+    @property
+    def tiles(self) -> int:
+        """At most this many are left to encode: an image's empty tiles are found only when it is decoded."""
+        return sum(task.tiles for task in self._tasks)
+
+    @property
+    def nbytes(self) -> int:
+        """The most that their tokens take."""
+        return self.tiles * math.prod(self._tokeniser.shape[0]) * self._cache.token_bytes
+
+    def require_room(self, kernel_sizes: Iterable[int]) -> int:
+        """The bytes needed, with the distances that training adds for each k. Raises if the disk lacks them."""
+        tokens = self.nbytes // self._cache.token_bytes
+        bytes_a_neighbour = 4 if self._cache.grid else 8
+        needed = self.nbytes + tokens * bytes_a_neighbour * sum(size**2 for size in kernel_sizes)
+        folder = next(path for path in (self._cache.root, *self._cache.root.parents) if path.exists())
+        if needed > (free := shutil.disk_usage(folder).free):
+            raise MachineError(
+                f"The tokens need up to {needed / 1e6:,.0f} MB in {self._cache.root}, and {free / 1e6:,.0f} MB are "
+                "free. Make room (raamil clean shows the cache), set RAAMIL_CACHE to a folder on a larger disk, or "
+                "start a study with --max-tiles."
+            )
+        return needed
+
+    def encode(self, progress: Progress | None = None) -> None:
+        """``progress`` counts tiles."""
+        tiles_by = list(accumulate(task.tiles for task in self._tasks))
+
+        def count_tiles(done: int, _tasks: int) -> None:
+            if progress is not None:
+                progress(tiles_by[done - 1], tiles_by[-1])
+
+        with repeatable_inference():
+            in_threads(self._run, self._tasks, count_tiles)
+        for key, tasks in self._sources.items():
+            if len(tasks) > 1:
+                self._join(key, [task.key for task in tasks])
+
+    def _tasks_of(self, key: str, file: ImageFile, quota: int | None) -> list[_Task]:
+        pieces = self._tokeniser.pieces(SourceFile.at(file.path), quota)
+        counts = [piece.tiles or min(self._most_tiles(file), quota or math.inf) for piece in pieces]
+        keys = [key] if len(pieces) == 1 else [fingerprint([key, sum(counts), n]) for n in range(len(pieces))]
+        return [_Task(file, piece, own, int(count)) for piece, own, count in zip(pieces, keys, counts, strict=True)]
+
+    def _most_tiles(self, file: ImageFile) -> int:
+        if file.kind == "features":
+            return file.count
+        side = self._tokeniser.view.tile
+        return 1 if side is None else math.prod(self._tokeniser.cutter.tile_counts(file.size, side))
+
+    def _run(self, task: _Task) -> None:
+        bag = task.piece.encode()
+        if inspect_image(task.file.path, self._tokeniser.view.slide_mpp).key != task.file.key:
+            raise InputError(f"{task.file.path} changed while it was being read. Run the command again.")
+        self._cache.store(task.key, bag.tokens, bag.places[:, 1:])
+
+    def _join(self, key: str, parts: list[str]) -> None:
+        whole = self._cache.bag(parts)
+        self._cache.store(key, whole.tokens, whole.places[:, 1:])
+        for part in parts:
+            Path(self._cache.path(part)).unlink(missing_ok=True)
