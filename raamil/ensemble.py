@@ -92,10 +92,7 @@ class Ensemble:
 
     def predict(self, images: Iterable[str | Path | BinaryIO]) -> Prediction:
         """Predict for one patient, from their images, slides or feature files."""
-        files = [
-            SourceFile.at(Path(image)) if isinstance(image, str | Path) else SourceFile(image, f"image {number}")
-            for number, image in enumerate(images)
-        ]
+        files = [_source_file(image, number) for number, image in enumerate(images)]
         return self.from_bag(self.tokeniser.bag(files))
 
     def from_tokens(self, tokens: Sequence[Tensor]) -> Prediction:
@@ -138,6 +135,14 @@ class Ensemble:
             for fold, network in enumerate(self._networks)
         ]
         return torch.stack(votes).numpy(), logits.softmax(1).mean(0).cpu().numpy()
+
+
+def _source_file(image: str | Path | BinaryIO, number: int) -> SourceFile:
+    if isinstance(image, str | Path):
+        return SourceFile.at(Path(image))
+    if image.seekable():
+        image.seek(0)
+    return SourceFile(image.read(), f"image {number}")
 
 
 def _maps(bag: Bag, attention: np.ndarray) -> tuple[AttentionMap, ...]:

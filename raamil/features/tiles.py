@@ -1,5 +1,6 @@
 """Cutting images and slides into the tiles that the encoder sees. An image that is not tiled is one tile."""
 
+import io
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -30,13 +31,17 @@ Recolour = Callable[[Image.Image], Image.Image]
 
 @dataclass(frozen=True)
 class SourceFile:
-    content: Path | BinaryIO
+    content: Path | bytes
     name: str
     """What messages call it."""
 
     @classmethod
     def at(cls, path: Path) -> "SourceFile":
         return cls(path, str(path))
+
+    @property
+    def readable(self) -> Path | BinaryIO:
+        return self.content if isinstance(self.content, Path) else io.BytesIO(self.content)
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ class Cutter:
     @contextmanager
     def image(self, file: SourceFile, quota: int | None) -> Iterator[Tiles]:
         """The image stays decoded until the block ends."""
-        with decoded(file.content, file.name) as image:
+        with decoded(file.readable, file.name) as image:
             if self.view.tile is None:
                 frame = Frame(self.tile_grid, (0, 0, *image.size), is_glass(image))
                 cells, tiles = np.zeros((1, 2), int), iter([self.encoder.resized(image)])

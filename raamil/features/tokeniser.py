@@ -129,10 +129,10 @@ class Tokeniser:
 
     def _key(self, file: SourceFile) -> str:
         if isinstance(self.encoder, ForeignEncoder):
-            return read_features(file.content, file.name).key
+            return read_features(file.readable, file.name).key
         if isinstance(file.content, Path) and is_slide(file.content):
             return inspect_slide(file.content, self.view.slide_mpp).key
-        with decoded(file.content, file.name) as image:
+        with decoded(file.readable, file.name) as image:
             return pixel_key(image)
 
 
@@ -145,7 +145,7 @@ def _pooled(grids: Tensor, grid: Grid) -> Tensor:
 
 def _feature_bag(encoder: ForeignEncoder, file: SourceFile, quota: int | None) -> Bag:
     """A token for each row of the file. With no coordinates, they stand in one column."""
-    features = read_features(file.content, file.name)
+    features = read_features(file.readable, file.name)
     encoder.check(features, file.name)
     if features.places is None:
         frame = Frame((len(features.values), 1))

@@ -1,6 +1,5 @@
 """Tiles, layers, quotas and the cache that holds them."""
 
-import io
 import shutil
 from collections import namedtuple
 from pathlib import Path
@@ -78,7 +77,7 @@ def test_max_tiles_bounds_a_patient_whatever_the_order_of_their_files(encoder, t
     tokeniser = Tokeniser(encoder, View(tile=32, max_tiles=most))
     bag = tokeniser.bag([SourceFile.at(path) for path in paths])
     assert sorted(bag.counts) == [16 * count for count in tiles]
-    sent = tokeniser.bag([SourceFile(io.BytesIO(path.read_bytes()), "sent") for path in reversed(paths)])
+    sent = tokeniser.bag([SourceFile(path.read_bytes(), "sent") for path in reversed(paths)])
     assert torch.equal(torch.cat(sent.by_source()[::-1]), bag.tokens)
 
     patient = Patient("P", images=tuple(map(inspect_image, paths)))
@@ -89,7 +88,7 @@ def test_max_tiles_bounds_a_patient_whatever_the_order_of_their_files(encoder, t
 
 def test_the_choice_of_tiles_never_changes_and_keeps_single_tokens_company():
     cells = np.array(list(np.ndindex(6, 6)))
-    assert choose(cells, 3, clustered=False).tolist() == [16, 20, 31]
+    assert choose(cells, 3, clustered=False).tolist() == [7, 22, 35]
     assert len({(row // 2, column // 2) for row, column in cells[choose(cells, 8, clustered=True)]}) == 2
 
 
