@@ -8,7 +8,6 @@ import torch
 
 from raamil.errors import InputError
 from raamil.files import fingerprint
-from raamil.images.feature_files import FeatureBag
 
 FILE = "features.json"
 
@@ -36,14 +35,14 @@ class ForeignEncoder:
         self.device = device
         return self
 
-    def check(self, features: FeatureBag, name: str) -> None:
+    def check(self, name: str, width: int, extractor: str, placed: bool) -> None:
         """Refuse a file that is not of the model's kind."""
         again = "Extract its features as those of the model's cohort were."
-        if (width := features.values.shape[1]) != self.width:
+        if width != self.width:
             raise InputError(f"{name} has {width} features a tile, and the model takes {self.width}. {again}")
-        if features.extractor and self.extractor and features.extractor != self.extractor:
-            raise InputError(f'{name} is from "{features.extractor}", and the model takes "{self.extractor}". {again}')
-        if self.placed and features.places is None:
+        if extractor and self.extractor and extractor != self.extractor:
+            raise InputError(f'{name} is from "{extractor}", and the model takes "{self.extractor}". {again}')
+        if self.placed and not placed:
             raise InputError(f"{name} has no coordinates, which the model needs. Give the .h5 file that has them.")
 
     def save(self, folder: Path) -> None:

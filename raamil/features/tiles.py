@@ -79,7 +79,7 @@ class Cutter:
     def slide(self, path: Path, quota: int | None) -> list[tuple[int, Callable[[], AbstractContextManager[Tiles]]]]:
         """A slide's tiles in pieces that can be read side by side: how many each has, and what opens it."""
         with Slide(path, self.view.slide_mpp) as slide:
-            side = self.slide_side(slide, path)
+            side = self.tile_microns(path) / slide.mpp
             tissue = slide.tissue_tiles(side)
             frame = self._frame(slide.size, side, blank=len(tissue) == 0)
             cells = self._chosen(tissue, quota, str(path))
@@ -93,8 +93,8 @@ class Cutter:
         parts = [cells[start : start + TILES_A_PIECE] for start in range(0, len(cells), TILES_A_PIECE)]
         return [(len(part), partial(opened, part)) for part in parts]
 
-    def slide_side(self, slide: Slide, path: Path) -> float:
-        """A tile's side in the slide's full-resolution pixels."""
+    def tile_microns(self, path: Path) -> float:
+        """The side of this slide's tiles, or why the view has none for a slide."""
         if self.view.tile is None:
             raise InputError(
                 f"{path} is a whole slide, and this model takes single fields, which it shrinks whole. Export fields "
@@ -105,7 +105,7 @@ class Cutter:
                 f"{path} is a whole slide, and this model was trained on images of an unknown pixel size. "
                 "Give their microns a pixel with --mpp, so that the slide is read at the same scale."
             )
-        return self.view.tile * self.view.mpp / slide.mpp
+        return self.view.tile * self.view.mpp
 
     def tile_counts(self, size: tuple[int, int], side: float) -> Grid:
         """The rows and columns of tiles that it takes to cover a source."""

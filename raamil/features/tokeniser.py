@@ -146,7 +146,7 @@ def _pooled(grids: Tensor, grid: Grid) -> Tensor:
 def _feature_bag(encoder: ForeignEncoder, file: SourceFile, quota: int | None) -> Bag:
     """A token for each row of the file. With no coordinates, they stand in one column."""
     features = read_features(file.readable, file.name)
-    encoder.check(features, file.name)
+    encoder.check(file.name, features.values.shape[1], features.extractor, features.places is not None)
     if features.places is None:
         frame = Frame((len(features.values), 1))
         cells = all_cells(frame.grid)

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from raamil.cohort.patients import Patient
 from raamil.files import fingerprint
 from raamil.images.stain import StainReference
 
 DEFAULT_MPP = 0.5
+MOST_SHRINKING = 3
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,33 @@ class View:
         """The cache entries of a patient whose sources have these sorted hashes."""
         pairs = zip(keys, self.quotas(len(keys)), strict=True)
         return tuple(entry_key(key, quota) for key, quota in pairs if quota != 0)
+
+
+def describe_view(changes: dict[str, Any]) -> str:
+    """``View.changes`` in words."""
+    tile, mpp, side = (changes.get(name) for name in ("tile", "mpp", "side"))
+    parts = {
+        "tile": f"tiles of {tile} px" + (f" at {mpp:g} microns a pixel" if mpp else ""),
+        "side": "one token a tile" if side == 1 else f"{side} x {side} tokens a tile",
+        "max_tiles": f"at most {changes.get('max_tiles')} tiles a patient",
+        "layer": f"tokens from layer {changes.get('layer')}",
+        "stain": f"{changes.get('stain', {}).get('method', '').capitalize()} stain normalisation",
+    }
+    return ", ".join(text for name, text in parts.items() if name in changes)
+
+
+def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_side: int = 224) -> list[str]:
+    """Warn where the encoder would see whole images at under a third of their size."""
+    sizes = [file.size for patient in patients for file in patient.images if file.kind == "image"]
+    shrunk = [size for size in sizes if max(size) > MOST_SHRINKING * encoder_side]
+    if tile is not None or not shrunk:
+        return []
+    width, height = max(shrunk, key=max)
+    return [
+        f"{len(shrunk)} of {len(sizes)} images are shrunk more than {MOST_SHRINKING} times, from up to {width} x "
+        f"{height} px to {encoder_side}, which loses nuclear detail. --tile {2 * encoder_side} or "
+        f"--tile {encoder_side} cuts them into tiles, and keeps more."
+    ]
 
 
 def entry_key(source_key: str, quota: int | None) -> str:

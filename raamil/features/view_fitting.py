@@ -3,16 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
 from raamil.cohort.patients import Patient
-from raamil.errors import InputError, listed
-from raamil.features.encoder import Encoder
+from raamil.errors import InputError
+from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import Tokeniser
-from raamil.features.view import DEFAULT_MPP, View
 from raamil.images.decoding import decoded
 from raamil.images.facts import ImageFile
 from raamil.images.slides import Slide
@@ -23,53 +21,36 @@ from raamil.parallel import Progress, in_threads
 BAG_TOKENS = 8192
 """Tiles' grids are pooled until nine bags in ten have no more tokens than this."""
 STAIN_SAMPLES = 64
-MOST_SHRINKING = 3
 
 
 def fit_view(asked: Tokeniser, stain: str | None, development: Sequence[Patient]) -> Tokeniser:
-    if not isinstance(asked.encoder, Encoder):
-        return asked
-    view, files = asked.view, [file for patient in development for file in patient.images]
-    if any(file.kind == "slide" for file in files):
-        # A whole grid for each tile would be 150 GB for 200 slides.
-        view = replace(view, tile=view.tile or asked.encoder.spec.size[0], mpp=view.mpp or DEFAULT_MPP, side=1)
-    elif view.tile is not None:
-        view = replace(view, side=_side(asked, view.tile, development))
-    tokeniser = replace(asked, view=view)
-    return tokeniser.given(stain=stain and fit_stain(stain, _stain_samples(tokeniser, files)))
+    """Add how far the tiles' grids are pooled, and the stain that every source is mapped to."""
+    tile, side = asked.view.tile, asked.view.side
+    pooled = asked.given(side=_side(asked, tile, development)) if tile and not side else asked
+    files = [file for patient in development for file in patient.images]
+    return pooled.given(stain=stain and fit_stain(stain, _stain_samples(pooled, files)))
 
 
-def stain_failures(tokeniser: Tokeniser, patients: Sequence[Patient], progress: Progress | None = None) -> list[str]:
-    """Why any source's stain cannot be normalised. It fits nothing, so hold-out patients can be checked too."""
-    reference = tokeniser.view.stain
-    if reference is None:
-        return []
+def unusable_files(tokeniser: Tokeniser, patients: Sequence[Patient], progress: Progress | None = None) -> list[str]:
+    """Why any of these patients' files would give no tokens. It fits nothing, so it suits the hold-out too."""
+    encoder, reference = tokeniser.encoder, tokeniser.view.stain
 
     def failure(file: ImageFile) -> str | None:
         try:
-            with _stain_sample(tokeniser, file) as sample:
-                if not is_glass(sample):
-                    normaliser(reference, sample, str(file.path))
+            if isinstance(encoder, ForeignEncoder):
+                encoder.check(str(file.path), file.width, file.extractor, file.placed)
+            elif file.kind == "slide":
+                tokeniser.cutter.tile_microns(file.path)
+            if reference is not None:
+                with _stain_sample(tokeniser, file) as sample:
+                    if not is_glass(sample):
+                        normaliser(reference, sample, str(file.path))
         except InputError as error:
             return str(error)
         return None
 
     files = [file for patient in patients for file in patient.images]
     return [message for message in in_threads(failure, files, progress) if message]
-
-
-def shrinking_warnings(patients: Sequence[Patient], view: View, encoder_side: int) -> list[str]:
-    """Warn where the encoder would see images at under a third of their size."""
-    images = [file for patient in patients for file in patient.images if file.kind == "image"]
-    shrunk = [file for file in images if max(file.size) > MOST_SHRINKING * encoder_side]
-    if view.tile is not None or not shrunk:
-        return []
-    width, height = max((file.size for file in shrunk), key=max)
-    return [
-        f"{len(shrunk)} of {len(images)} images are shrunk more than {MOST_SHRINKING} times, from up to {width} x "
-        f"{height} px to {encoder_side}, which loses nuclear detail: {listed((file.path for file in shrunk), 1)}. "
-        f"--tile {2 * encoder_side} or --tile {encoder_side} cuts them into tiles, and keeps more."
-    ]
 
 
 def _side(asked: Tokeniser, tile: int, development: Sequence[Patient]) -> int | None:
@@ -97,5 +78,5 @@ def _stain_sample(tokeniser: Tokeniser, file: ImageFile) -> Iterator[Image.Image
             yield image
     else:
         with Slide(file.path, tokeniser.view.slide_mpp) as slide:
-            side = tokeniser.cutter.slide_side(slide, file.path)
+            side = tokeniser.cutter.tile_microns(file.path) / slide.mpp
             yield tokeniser.cutter.mosaic(slide, side, slide.tissue_tiles(side))

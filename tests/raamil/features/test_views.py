@@ -17,8 +17,8 @@ from raamil.features.cache_filling import Backlog
 from raamil.features.pretrained import load_encoder
 from raamil.features.tiles import SourceFile, choose
 from raamil.features.tokeniser import Tokeniser
-from raamil.features.view import View
-from raamil.features.view_fitting import fit_view, shrinking_warnings
+from raamil.features.view import View, shrinking_warnings
+from raamil.features.view_fitting import fit_view
 from raamil.images.facts import ImageFile, inspect_image
 from raamil.nn.neighbours import neighbour_index
 from tests.cohorts import add_patients, picture, save
@@ -116,9 +116,9 @@ def test_grids_are_pooled_only_where_bags_would_be_too_large(encoder):
 
 
 def test_shrunk_images_are_warned_of_until_they_are_tiled():
-    def warnings(size, **view):
+    def warnings(size, tile=None):
         patient = Patient("P", images=(ImageFile(Path("a.png"), "", (), False, size),))
-        return shrinking_warnings([patient], View(**view), 224)
+        return shrinking_warnings([patient], tile)
 
     assert "--tile 448" in warnings((896, 768))[0]
     assert warnings((672, 672)) == warnings((896, 768), tile=448) == []
