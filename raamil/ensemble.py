@@ -18,7 +18,7 @@ from raamil.features.tiles import SourceFile
 from raamil.features.tokeniser import Tokeniser, repeatable_inference
 from raamil.features.view import View
 from raamil.images.attention import AttentionMap
-from raamil.nn.bag import Bag, Frame
+from raamil.nn.bag import Bag, Frame, Grid
 from raamil.nn.neighbours import neighbour_distances, neighbour_index
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
@@ -146,12 +146,19 @@ def _source_file(image: str | Path | BinaryIO, number: int) -> SourceFile:
 
 
 def _maps(bag: Bag, attention: np.ndarray) -> tuple[AttentionMap, ...]:
-    maps, (sources, rows, columns) = [], bag.places.numpy().T
+    maps = []
     for source, frame in enumerate(bag.frames):
-        own, weights = sources == source, np.full(frame.grid, np.nan, np.float32)
-        weights[rows[own], columns[own]] = attention[own]
-        maps.append(AttentionMap(weights, frame.box))
+        own = bag.places[:, 0] == source
+        cells = bag.places[own, 1:].numpy()
+        corners = None if frame.corners is None else _on_grid(frame.corners, cells, frame.grid)
+        maps.append(AttentionMap(_on_grid(attention[own.numpy()], cells, frame.grid), frame.box, corners))
     return tuple(maps)
+
+
+def _on_grid(values: np.ndarray, cells: np.ndarray, grid: Grid) -> np.ndarray:
+    laid_out = np.full((*grid, *values.shape[1:]), np.nan, np.float32)
+    laid_out[cells[:, 0], cells[:, 1]] = values
+    return laid_out
 
 
 def _stacked(maps: Sequence[AttentionMap]) -> np.ndarray:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -50,9 +50,16 @@ def size(count: float) -> str:
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal; in a log or a notebook, a line at the start, every half minute, and at the end."""
-    columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    columns = (
+        TextColumn(title, markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+    )
     bar = Progress(*columns, console=_errors, refresh_per_second=2, redirect_stdout=False)
     task, last_line = bar.add_task(title, total=None), -float("inf")
+    started = time.monotonic()
 
     def update(done: int, total: int) -> None:
         nonlocal last_line
@@ -61,7 +68,9 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
             bar.start()
         elif done == total or time.monotonic() - last_line > 30:
             last_line = time.monotonic()
-            say(f"{title}: {done} of {total}")
+            elapsed = last_line - started
+            left = f", about {duration(elapsed * (total - done) / done)} left" if elapsed > 10 and done < total else ""
+            say(f"{title}: {done} of {total}{left}")
 
     try:
         yield update

@@ -159,4 +159,5 @@ def _feature_bag(encoder: ForeignEncoder, file: SourceFile, quota: int | None) -
     # A model that knows no coordinates keeps the same rows of a file, whether that has them or not.
     listed = cells if encoder.placed else all_cells((len(cells), 1))
     kept = choose(listed.numpy(), quota, clustered=encoder.placed)
-    return Bag.of_source(torch.from_numpy(features.values[kept]), cells[kept], frame)
+    corners = None if features.corners is None else features.corners[kept]
+    return Bag.of_source(torch.from_numpy(features.values[kept]), cells[kept], replace(frame, corners=corners))

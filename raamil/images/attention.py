@@ -17,6 +17,8 @@ class AttentionMap:
     """(rows, columns), with NaN where there is no token. They sum to 1 over the patient."""
     box: Box | None
     """What the grid covers. Features with no coordinates have none, and one row for each of the file's."""
+    corners: np.ndarray | None = None
+    """(rows, columns, 2): each token's true x and y, where another tool's tiles lie only near the grid."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,12 @@ def _around(attention: AttentionMap, row: int, column: int) -> Box | None:
     if attention.box is None:
         return None
     (rows, columns), (left, top, right, bottom) = attention.weights.shape, attention.box
-    x_from, x_to = _span(column, columns, right - left)
-    y_from, y_to = _span(row, rows, bottom - top)
+    width, height = right - left, bottom - top
+    if attention.corners is not None:  # Move the grid, so that this token lies where its tile did.
+        x, y = attention.corners[row, column]
+        left, top = round(x - column * width / columns), round(y - row * height / rows)
+    x_from, x_to = _span(column, columns, width)
+    y_from, y_to = _span(row, rows, height)
     return left + x_from, top + y_from, left + x_to, top + y_to
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +22,8 @@ class Frame:
     """The part of the source that the grid covers, where that is known."""
     blank: bool = False
     """Whether the source shows only empty glass."""
+    corners: np.ndarray | None = None
+    """(tokens, 2): each token's true x and y, where another tool's tiles lie only near the grid."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Two baselines that need no attention: logistic regression on mean tokens, and the majority class."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +7,9 @@ import safetensors.numpy
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
-from torch import Tensor
 
 from raamil.cohort.patients import FOLDS
+from raamil.nn.bag import Bag
 
 
 @dataclass(frozen=True)
@@ -34,9 +33,9 @@ class LinearBaseline:
         return cls(**safetensors.numpy.load(content))
 
 
-def mean_token(sources: Iterable[Tensor]) -> np.ndarray:
+def mean_token(bag: Bag) -> np.ndarray:
     """The mean of the sources' means."""
-    return np.mean([tokens.float().mean(0).numpy() for tokens in sources], axis=0, dtype=float)
+    return np.mean([tokens.float().mean(0).numpy() for tokens in bag.by_source()], axis=0, dtype=float)
 
 
 def fit_majority(features: np.ndarray, truth: np.ndarray, folds: np.ndarray) -> LinearBaseline:

@@ -26,7 +26,7 @@ class Parser(argparse.ArgumentParser):
 
     def keywords(self) -> dict[str, Any]:
         """What was typed, as keywords. ``Options`` checks the values."""
-        return vars(self.parse_args(self._words))
+        return vars(self.parse_intermixed_args(self._words))
 
     def error(self, message: str) -> NoReturn:
         super().error(redacted(message))
@@ -46,6 +46,6 @@ def _add(group: Any, option: Option) -> None:
         shape["metavar"] = option.metavar
         shape["choices"] = option.choices
     if option.positional:
-        group.add_argument(option.name, **shape)
+        group.add_argument(option.name, **shape | {"nargs": None if option.default is REQUIRED else "?"})
     else:
         group.add_argument(flag(option.name), required=option.default is REQUIRED, **shape)

@@ -13,8 +13,8 @@ from mlflow.entities import Run
 from raamil.cohort.patients import Patient
 from raamil.ensemble import Prediction
 from raamil.errors import check_format
-from raamil.images.decoding import read_image
-from raamil.images.heatmaps import relative, scale_top
+from raamil.images.attention import peak, relative, scale_top
+from raamil.images.heatmaps import picture
 from raamil.stats.intervals import Figures, evaluate
 from raamil.tables.predictions import PredictionTable
 from search.figures.result_figures import confusion_files, curves
@@ -75,7 +75,8 @@ def log_look(study: StoredStudy, look: Look, scored: Sequence[Scored], notes: Ma
     grids = io.BytesIO()
     np.savez_compressed(grids, *(s.prediction.attention for s in scored))
     files["attention/grids.npz"] = grids.getvalue()
-    examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(scored, plan.classes))]
+    mapped = [one for one in scored if any(each.box for each in one.prediction.maps)]
+    examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(mapped, plan.classes))]
     details = {"format": FORMAT, "baselines": list(scored[0].baselines), "examples": examples, **notes}
     files["look.json"] = json.dumps(details).encode()
 
@@ -132,19 +133,20 @@ def _examples(scored: Sequence[Scored], classes: Sequence[str]) -> list[Scored]:
 
 def _example(scored: Scored, stem: str, files: dict[str, bytes]) -> dict[str, Any]:
     """Describe a patient's most attended images, and add their thumbnails to ``files``."""
-    heat, images = relative(scored.prediction.attention), []
-    for index in np.argsort(-heat.max(axis=(1, 2)))[:IMAGES_SHOWN]:
-        thumbnail, buffer = read_image(scored.patient.images[index].path), io.BytesIO()
-        thumbnail.thumbnail((320, 320))
-        thumbnail.save(buffer, "JPEG", quality=88, comment=b"")
-        files[f"{stem}-{index}.jpg"] = buffer.getvalue()
-        images.append({"thumbnail": f"{stem}-{index}.jpg", "heat": heat[index].astype(float).round(3).tolist()})
+    maps, images = scored.prediction.maps, []
+    heats = relative(maps)
+    placed = [index for index, each in enumerate(maps) if each.box is not None]
+    for index in sorted(placed, key=lambda index: -peak(heats[index]))[:IMAGES_SHOWN]:
+        buffer, name = io.BytesIO(), f"{stem}-{index}.jpg"
+        picture(scored.patient.images[index].path, maps[index].box, 320).save(buffer, "JPEG", quality=88, comment=b"")
+        files[name] = buffer.getvalue()
+        images.append({"thumbnail": name, "heat": heats[index].astype(float).round(3).tolist()})
     return {
         "patient": scored.patient.id,
         "label": scored.patient.label,
         "prediction": scored.prediction.label,
         "probability": max(scored.prediction.probabilities.values()),
-        "bag": len(heat),
-        "top": scale_top(heat),
+        "bag": len(heats),
+        "top": scale_top(heats),
         "images": images,
     }

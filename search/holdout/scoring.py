@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from raamil.cohort.patients import Patient
-from raamil.devices import choose_device, one_thread
+from raamil.devices import choose_device
 from raamil.ensemble import Ensemble
-from raamil.images.decoding import read_image
-from raamil.parallel import in_threads
+from raamil.errors import refuse_errors
+from raamil.features.tiles import SourceFile
+from raamil.features.view_fitting import unusable_files
 from search import console
 from search.holdout.look_runs import Scored, find_look_run, headline, log_look
 from search.holdout.record import Look, Record, claim_look
@@ -17,7 +18,14 @@ from search.tuning.baseline_runs import baseline_predictors
 
 
 def take_look(
-    study: StoredStudy, level: str, patients: Sequence[Patient], *, again: bool, device: str, notes: dict[str, object]
+    study: StoredStudy,
+    level: str,
+    patients: Sequence[Patient],
+    *,
+    again: bool,
+    device: str,
+    slide_mpp: float | None,
+    notes: dict[str, object],
 ) -> Look:
     """Score for these patients' interrupted look, or else for a new one. The caller gives it to ``finish_look``."""
     plan, tracker = study.plan, study.tracker
@@ -30,19 +38,20 @@ def take_look(
     # All that can fail without scoring comes before the claim, so that it does not spend a look.
     with tracker.downloaded(model_uri(plan.name, version)) as folder:
         ensemble = Ensemble.load(folder, choose_device(device))
+    tokeniser = ensemble.tokeniser.given(slide_mpp=slide_mpp)
+    refuse_errors(unusable_files(tokeniser, patients))
     baselines = baseline_predictors(study, trial, champion.summary.baselines, ensemble)
     look = look or claim_look(tracker, plan, level, marks, version=version, trial=trial, again=again)
 
     run = find_look_run(study, look)
     if run is None or run.info.status != "FINISHED":
         console.say(f"Look {look.number}: scoring {len(patients)} patients with version {version}.")
-
-        def score(patient: Patient) -> Scored:
-            tokens = [ensemble.encoder.encode(read_image(image.path)) for image in patient.images]
-            others = {name: predict(tokens) for name, predict in baselines.items()}
-            return Scored(patient, ensemble.from_tokens(tokens), others)
-
-        with one_thread(), console.progress("Scoring patients") as progress:
-            scored = in_threads(score, patients, progress)
+        scored = []
+        with console.progress("Scoring patients") as progress:
+            for patient in patients:
+                bag = tokeniser.bag([SourceFile.at(file.path) for file in patient.images])
+                others = {name: predict(bag) for name, predict in baselines.items()}
+                scored.append(Scored(patient, ensemble.from_bag(bag), others))
+                progress(len(scored), len(patients))
         run = log_look(study, look, scored, notes)
     return replace(look, figures=headline(run))

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
+import torch
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array, DataType
@@ -23,8 +24,12 @@ from PIL import Image
 import raamil
 from raamil.ensemble import Ensemble
 from raamil.errors import MachineError
+from raamil.features.foreign import ForeignEncoder
 
 _SERVED_WITH = ("mlflow", "torch", "torchvision", "timm", "safetensors", "numpy", "pandas", "pillow")
+
+_HAEMATOXYLIN_AND_EOSIN = [(0.65, 0.70, 0.29), (0.07, 0.99, 0.11)]
+"""Optical densities, which give the example two stains for a model that normalises them."""
 
 _TRY_MODEL = """
 import json, os, sys, threading
@@ -38,16 +43,21 @@ os._exit(0)
 """
 
 
-def _example_image() -> bytes:
-    """Drawn from a formula, so that the model holds no one's pixels."""
+def _example_file(ensemble: Ensemble) -> bytes:
+    """An image or a feature file from a formula, so that the model holds nothing of anyone's."""
     buffer = io.BytesIO()
-    discs = Image.radial_gradient("L").resize((48, 48))
-    Image.merge("RGB", [discs.point(lambda v, low=low: low + v // 3) for low in (140, 70, 160)]).save(buffer, "PNG")
+    if isinstance(ensemble.encoder, ForeignEncoder):
+        features = torch.arange(3 * ensemble.encoder.width).view(3, -1).sin()
+        torch.save({"features": features, "coords": torch.tensor([[0, 0], [256, 0], [0, 256]])}, buffer)
+    else:
+        disc, ramp = Image.radial_gradient("L").resize((48, 48)), Image.linear_gradient("L").resize((48, 48))
+        stains = np.dstack([255 - np.asarray(disc), ramp]) / 255 @ _HAEMATOXYLIN_AND_EOSIN
+        Image.fromarray((240 * np.exp(-stains)).astype(np.uint8)).save(buffer, "PNG")
     return buffer.getvalue()
 
 
-def _example() -> list[dict[str, object]]:
-    return [{"patient_id": "synthetic-example", "images": [base64.b64encode(_example_image()).decode()]}]
+def _example(ensemble: Ensemble) -> list[dict[str, object]]:
+    return [{"patient_id": "synthetic-example", "images": [base64.b64encode(_example_file(ensemble)).decode()]}]
 
 
 def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]) -> None:
@@ -75,7 +85,7 @@ def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]
             code_paths=[str(code)],
             artifacts={"ensemble": str(weights)},
             signature=signature,
-            input_example=pd.DataFrame(_example()),
+            input_example=pd.DataFrame(_example(ensemble)),
             # No index has a build such as 2.9.1+cpu under that name.
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _SERVED_WITH],
             metadata=dict(metadata),
@@ -92,9 +102,9 @@ def prove_model(folder: Path, ensemble: Ensemble) -> None:
     ):
         assert trial.stdin is not None
         assert trial.stdout is not None
-        trial.stdin.write(json.dumps(_example()).encode() + b"\n")
+        trial.stdin.write(json.dumps(_example(ensemble)).encode() + b"\n")
         trial.stdin.flush()
-        expected = ensemble.predict([io.BytesIO(_example_image())]).probabilities
+        expected = ensemble.predict([io.BytesIO(_example_file(ensemble))]).probabilities
         try:
             output = trial.stdout.read()
         finally:

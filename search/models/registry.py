@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
 from raamil.errors import InputError
-from raamil.features.encoder import Encoder
+from raamil.features.tokeniser import Tokeniser
 from raamil.files import fingerprint
 from search import console
 from search.command_text import command
@@ -66,11 +66,11 @@ def require_champion(study: StoredStudy, number: int | None = None) -> Champion:
     raise InputError(f'The study "{study.plan.name}" has no champion yet. Finish it with {command("run")} first.')
 
 
-def promote(study: StoredStudy, winner: Trial, encoder: Encoder, summary: Summary) -> None:
+def promote(study: StoredStudy, winner: Trial, tokeniser: Tokeniser, summary: Summary) -> None:
     """Register the winner's own checkpoints, unless that was done before, and move the alias last."""
     client, name = study.tracker.client, model_name(study.plan.name)
     version = next((v for v in _versions(study) if v.tags["trial"] == str(winner.number)), None)
-    version = version or _register(study, winner, encoder)
+    version = version or _register(study, winner, tokeniser)
     description = _description(study.plan, winner, summary)
     client.update_model_version(name, version.version, description)
     client.set_model_version_tag(name, version.version, _SUMMARY, summary.to_json())
@@ -78,11 +78,11 @@ def promote(study: StoredStudy, winner: Trial, encoder: Encoder, summary: Summar
     client.set_registered_model_alias(name, ALIAS, version.version)
 
 
-def _register(study: StoredStudy, winner: Trial, encoder: Encoder) -> ModelVersion:
+def _register(study: StoredStudy, winner: Trial, tokeniser: Tokeniser) -> ModelVersion:
     console.say(f"Registering trial {winner.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
     checkpoints = [winner.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
-    ensemble = Ensemble(encoder, winner.settings, plan.classes, checkpoints)
+    ensemble = Ensemble(tokeniser, winner.settings, plan.classes, checkpoints)
     metadata = {
         "study": plan.name,
         "study_id": plan.id,

@@ -4,22 +4,20 @@ A request carries the images themselves. Nothing in it is ever taken for a path 
 """
 
 import base64
-import io
 import re
 import sys
-from itertools import starmap
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
-from PIL import Image
 
 from raamil.devices import choose_device, keep_freed_memory
 from raamil.ensemble import Ensemble
 from raamil.errors import InputError
-from raamil.images.decoding import read_image
+from raamil.features.tiles import SourceFile
 
 MAX_IMAGES = 512
 MAX_IMAGE_BYTES = 64 * 2**20
@@ -51,28 +49,24 @@ class ServedEnsemble(PythonModel):
         if images is None or not 1 <= len(images) <= MAX_IMAGES:
             count = 0 if images is None else len(images)
             raise InputError(f"the bag has {count} images. Send 1 to {MAX_IMAGES}; raamil predict takes more.")
-        boxes = []
-
-        def read(index: int, text: str) -> Image.Image:
-            image = read_image(_decoded(text, f"image {index}"), f"image {index}")
-            boxes.append([0, 0, *image.size])
-            return image
-
-        result = self._ensemble.from_tokens(self._ensemble.encoder.encode_bag(starmap(read, enumerate(images))))
+        files = [_decoded(text, f"image {index}") for index, text in enumerate(images)]
+        result = self._ensemble.from_bag(self._ensemble.tokeniser.bag(files))
         answer: dict[str, Any] = {"patient_id": patient, "prediction": result.label, "agreement": result.agreement}
         answer |= {f"p_{name}": value for name, value in result.probabilities.items()}
         if attention:
-            grids = enumerate(zip(boxes, result.attention.tolist(), strict=True))
-            answer["attention"] = [{"image": index, "box": box, "weights": grid} for index, (box, grid) in grids]
+            answer["attention"] = [
+                {"image": index, "box": each.box and list(each.box), "weights": np.nan_to_num(each.weights).tolist()}
+                for index, each in enumerate(result.maps)
+            ]
         return answer
 
 
-def _decoded(text: str, name: str) -> io.BytesIO:
+def _decoded(text: str, name: str) -> SourceFile:
     payload = "".join(re.sub(r"^\s*data:[^,]{0,200};base64,", "", str(text)).split())
     if len(payload) * 3 // 4 > MAX_IMAGE_BYTES:
         raise InputError(f"{name} is over {MAX_IMAGE_BYTES // 2**20} MiB. Compress it, or use raamil predict.")
     try:
-        return io.BytesIO(base64.b64decode(payload + "=" * (-len(payload) % 4), altchars=b"-_", validate=True))
+        return SourceFile(base64.b64decode(payload + "=" * (-len(payload) % 4), altchars=b"-_", validate=True), name)
     except ValueError:
         raise InputError(f"{name} is not base64. Send the file's bytes as base64, or as a data URI.") from None
 

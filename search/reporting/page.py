@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from raamil.features.view import describe_view
 from search import console
 from search.figures import result_figures
 from search.models.cv_summary import FIGURE_NAMES, MODEL_NAMES
@@ -32,7 +33,7 @@ def report_files(findings: Findings) -> dict[str, bytes]:
     environment = Environment(
         loader=PackageLoader("search.reporting", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"data_uri": _data_uri, "model_name": MODEL_NAMES.get}
+    environment.filters |= {"data_uri": _data_uri, "model_name": MODEL_NAMES.get, "describe_view": describe_view}
     folds = [fold for _, fold in sorted(winner.folds.items())] if winner and winner.settings.model == "raa" else []
     page = environment.get_template("report.html").render(
         findings=findings,

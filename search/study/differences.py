@@ -5,7 +5,7 @@ import itertools
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort
 from raamil.errors import InputError, listed
 from search.command_text import command
-from search.study.options import DEFAULT_TRIALS, RunOptions
+from search.study.options import DEFAULT_TRIALS, RunOptions, options_of
 from search.study.plan import Plan
 from search.study.space import Space, build_space, describe, searched
 from search.study.stored import Request, StoredStudy
@@ -31,7 +31,9 @@ def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
 
 def setting_differences(plan: Plan, changes: Space, options: RunOptions) -> list[str]:
     then = plan.space | {"seed": plan.seed, "split_seed": plan.split_seed, "pruning": plan.prune}
+    then |= {name: value or "not given" for name, value in plan.view_options.items()}
     now = build_space(plan.space | changes) | {"seed": options.seed, "split_seed": options.split_seed}
+    now |= {name: getattr(options, name) for name in plan.view_options}
     now["pruning"] = False if options.no_prune else None
     return [
         f"{name} is {describe(value)}, and was {describe(then[name])}"
@@ -54,7 +56,8 @@ def refuse(study: StoredStudy, differences: list[str], request: Request, options
     # A new study has no stored values, so the command spells out those that this one relied on.
     # Left out, --split-seed or --no-holdout would cost the user their hold-out.
     stored = {
-        **(vars(request.source) if request.source else {}),
+        **plan.view_options,
+        **(options_of(request.source) if request.source else {}),
         **({} if options.config else fixed),
         "encoder": request.encoder,
         "weights": request.weights,

@@ -33,6 +33,14 @@ def _device() -> Any:
     return option("auto: CUDA if present, else the CPU", default="auto", choices=("auto", "cpu", "cuda", "mps"))
 
 
+def _microns(help: str) -> Any:
+    return option(help, "MICRONS", least=0.05, most=20)
+
+
+def _max_tiles() -> Any:
+    return option("use at most this many tiles of a patient", "N", least=1)
+
+
 def _study() -> Any:
     return option("the study's name", "NAME", default=REQUIRED)
 
@@ -51,40 +59,69 @@ def _writable(file: Path) -> Path:
 
 @dataclass(frozen=True, kw_only=True)
 class CohortOptions(Options):
-    """How to read a cohort. Each of these is the field of that name in ``Source``."""
+    """How to read a cohort. But for ``features``, each of these is the field of that name in ``Source``."""
 
     data: Path | None = option("the cohort's folder", "DIR")
+    features: Path | None = option("in place of --data: a folder of CLAM, TRIDENT or STAMP features", "DIR")
+    slide_mpp: float | None = _microns("the microns a pixel of slides that do not state theirs")
     labels: Path | None = option("the CSV, TSV or XLSX table (default: labels.* in the folder)", "FILE")
     id_column: str | None = option("the table's patient column, where its name is unusual", "NAME")
     label_column: str | None = option("the table's diagnosis column, likewise", "NAME")
     id_pattern: str | None = option("take the patient from each file's name: the regex's first group", "REGEX")
 
+    @property
+    def folder(self) -> Path | None:
+        return self.features or self.data
+
     def given_for_cohort(self) -> dict[str, Any]:
-        return {name: value for name, value in self.given().items() if name in CohortOptions.declared()}
+        """As fields of ``Source``."""
+        given = {name: value for name, value in self.given().items() if name in CohortOptions.declared()}
+        if self.features and self.data:
+            raise InputError("--features takes the place of the cohort's folder. Give only one of the two.")
+        return given | ({"data": self.features, "features": True} if self.features else {})
 
     def source(self) -> "Source | None":
         """``None`` if no cohort is named."""
         from raamil.cohort.patients import Source
 
         given = self.given_for_cohort()
-        if given and self.data is None:
+        if given and self.folder is None:
             raise InputError(f"{flag(next(iter(given)))} says how to read a cohort. Give --data too.")
         return Source(**given) if given else None
 
     def required_source(self) -> "Source":
         if source := self.source():
             return source
-        raise InputError("--data is needed: the cohort's folder.")
+        raise InputError("The cohort's folder is needed: give it with --data, or with --features.")
+
+
+def options_of(source: "Source") -> dict[str, Any]:
+    """The options that name this source."""
+    folder = {"features": source.data, "data": None} if source.features else {}
+    return vars(source) | folder
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(CohortOptions):
+class TileOptions(CohortOptions):
+    """Each of these is the field of that name in ``View``."""
+
+    tile: int | None = option(
+        "cut images into tiles of this side (default: none; for slides, the encoder's)", "PIXELS", least=8, most=8192
+    )
+    mpp: float | None = _microns("read slides at this many microns a pixel (default: 0.5)")
+    max_tiles: int | None = _max_tiles()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(TileOptions):
     """What is left out is taken from the stored study, and for a new one from the default in its help."""
 
     trials: int | None = option(f"the study's total (default: {DEFAULT_TRIALS})", "N", least=1, most=MOST_TRIALS)
     study: str | None = option("the study's name (default: the cohort's folder's, or demo)", "NAME")
     encoder: str | None = option("lunit-dino (default with --data), dinov2-small, or a timm model", "NAME")
     weights: Path | None = option("the encoder's weights, in place of a download", "FILE")
+    layer: int | None = option("take tokens from this layer of the encoder (default: its last)", "N", least=1)
+    stain: str | None = option("map every image to the development patients' stain", choices=("reinhard", "macenko"))
     config: Path | None = option("settings to fix or to search", "FILE.toml")
     seed: int | None = option("seeds the sampler and the training (default: 0)", "N", least=0)
     split_seed: int | None = option("seeds the hold-out and the folds (default: 0)", "N", least=0)
@@ -104,7 +141,7 @@ class RunOptions(CohortOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions(CohortOptions):
+class CheckOptions(TileOptions):
     split_seed: int = option("the split to show", "N", default=0, least=0)
 
 
@@ -113,11 +150,11 @@ class PredictOptions(CohortOptions):
     model: str = option(
         "such as models:/raamil-demo@champion, or an exported folder", "MODEL_URI", default=REQUIRED, positional=True
     )
-    data: Path = option(
-        "one patient's folder, a folder of patients, or a cohort", "PATH", default=REQUIRED, positional=True
-    )
+    data: Path | None = option("one patient's folder, a folder of patients, or a cohort", "PATH", positional=True)
     out: Path | None = _output_file("default: standard output", "FILE.csv")
     heatmaps: Path | None = option("write attention maps and the most attended regions here", "DIR")
+    mpp: float | None = _microns("for slides, where the model was trained on tiled images: those images' pixel size")
+    max_tiles: int | None = _max_tiles()
     one_patient: bool = switch("PATH's subfolders are one patient's slides, and not patients")
     device: str = _device()
 

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT
 from raamil.errors import check_format
@@ -10,7 +11,7 @@ from raamil.files import fingerprint
 from raamil.tables.spreadsheets import csv_bytes
 from search.study.space import Space
 
-FORMAT = 1
+FORMAT = 2
 
 Marks = Sequence[str]
 
@@ -43,6 +44,8 @@ class Plan:
     seed: int
     split_seed: int
     prune: bool
+    view: dict[str, Any] = field(default_factory=dict)
+    """How it differs from the paper's: ``View.changes``."""
 
     @property
     def development(self) -> list[Member]:
@@ -55,6 +58,12 @@ class Plan:
     @property
     def holdout_marks(self) -> list[Marks]:
         return [member.marks for member in self.holdout]
+
+    @property
+    def view_options(self) -> dict[str, Any]:
+        """The options that ask for this view."""
+        values = {name: self.view.get(name) for name in ("tile", "mpp", "slide_mpp", "max_tiles", "layer")}
+        return values | {"stain": self.view.get("stain", {}).get("method")}
 
     def validation(self, fold: int) -> list[Member]:
         return [member for member in self.members if member.fold == fold]

@@ -34,6 +34,12 @@ def searched(space: Space) -> Space:
     return {name: entry for name, entry in space.items() if isinstance(entry, list | dict)}
 
 
+def kernel_sizes(space: Space) -> list[int]:
+    """Those that a trial may use."""
+    sizes = space["kernel_size"]
+    return [] if space["model"] == "vanilla" else sizes if isinstance(sizes, list) else [sizes]
+
+
 def settings_for(space: Space, values: Mapping[str, Any]) -> TrainingSettings:
     return TrainingSettings(**(space | dict(values)))
 

@@ -172,11 +172,12 @@ def create_study(tracker: Tracker, experiment: Experiment, plan: Plan, request: 
     tracker.put(run, {"study.json": content, "splits.csv": plan.splits_csv()})
     settings = {name: describe(entry) for name, entry in plan.space.items()}
     chosen = {"encoder": plan.encoder, "seed": plan.seed, "split_seed": plan.split_seed, "prune": plan.prune}
+    view = {name: value for name, value in plan.view_options.items() if value is not None}
     versions = {"python": platform.python_version(), "raamil": raamil.__version__}
     versions |= {package: version(package) for package in PACKAGES}
     tracker.log(
         run,
-        params=settings | chosen | plan.hashes,
+        params=settings | chosen | view | plan.hashes,
         tags={
             **{f"version.{package}": number for package, number in versions.items()},
             **({"data": "synthetic"} if plan.synthetic else {}),

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 from mlflow.entities import Run
-from torch import Tensor
 
 from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
+from raamil.nn.bag import Bag
 from raamil.stats.optimism import Validation
 from raamil.training.jobs import Diverged, FoldJob
 from raamil.training.linear import LinearBaseline, fit_logistic, fit_majority, mean_token
@@ -25,8 +25,8 @@ from search.workers.fold_queue import FoldQueue, Outcome
 _LINEAR = {"logistic": fit_logistic, "majority": fit_majority}
 _ABLATES = "ablation_of_trial"
 
-Predictor = Callable[[Sequence[Tensor]], np.ndarray]
-"""A patient's tokens, image by image, to class probabilities."""
+Predictor = Callable[[Bag], np.ndarray]
+"""A patient's bag to class probabilities."""
 
 
 def train_baselines(
@@ -36,7 +36,7 @@ def train_baselines(
     trained = {}
     if winner.settings.model == "raa" and (vanilla := _train_vanilla(study, winner, jobs, queue)):
         trained["vanilla"] = vanilla
-    features = np.array([mean_token(jobs.cache.tokens([key])[0] for key in bag.keys) for bag in jobs.bags])
+    features = np.array([mean_token(jobs.cache.bag(bag.keys)) for bag in jobs.bags])
     truth, folds = np.array([bag.label for bag in jobs.bags]), np.array([bag.fold for bag in jobs.bags])
     for name, fit in _LINEAR.items():
         run = _find(study, name, winner.number) or study.start("baseline", name, {"model": name})
@@ -124,17 +124,18 @@ def baseline_predictors(
         if isinstance(weights, LinearBaseline):
             predictors[name] = partial(_predict_linear, weights)
         else:
-            vanilla = Ensemble(champion.encoder, replace(champion.settings, model="vanilla"), champion.classes, weights)
+            settings = replace(champion.settings, model="vanilla")
+            vanilla = Ensemble(champion.tokeniser, settings, champion.classes, weights)
             predictors[name] = partial(_predict_mil, vanilla)
     return predictors
 
 
-def _predict_linear(model: LinearBaseline, tokens: Sequence[Tensor]) -> np.ndarray:
-    return model.by_fold(mean_token(tokens)[None]).mean(axis=0)[0]
+def _predict_linear(model: LinearBaseline, bag: Bag) -> np.ndarray:
+    return model.by_fold(mean_token(bag)[None]).mean(axis=0)[0]
 
 
-def _predict_mil(model: Ensemble, tokens: Sequence[Tensor]) -> np.ndarray:
-    return np.array(list(model.from_tokens(tokens).probabilities.values()))
+def _predict_mil(model: Ensemble, bag: Bag) -> np.ndarray:
+    return np.array(list(model.from_bag(bag).probabilities.values()))
 
 
 def _linear(study: StoredStudy, run: Run) -> LinearBaseline | None:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from mlflow.entities import Run
 
-from raamil.features.cache import TokenCache
+from raamil.features.tokeniser import Tokeniser
 from raamil.nn.settings import TrainingSettings
 from raamil.stats import scores
 from raamil.stats.intervals import confusion_matrix
@@ -25,10 +25,10 @@ WEIGHTS, EPOCHS, PREDICTIONS = "model.safetensors", "epoch_predictions.csv", "pr
 class Jobs:
     """Makes a study's fold jobs. It holds the development patients only."""
 
-    def __init__(self, plan: Plan, cache: TokenCache) -> None:
-        self.cache, self._classes, self._seed = cache, len(plan.classes), plan.seed
+    def __init__(self, plan: Plan, tokeniser: Tokeniser) -> None:
+        self.cache, self._classes, self._seed = tokeniser.cache, len(plan.classes), plan.seed
         self.bags = tuple(
-            DevelopmentBag(tuple(member.keys), plan.classes.index(member.label), member.fold)
+            DevelopmentBag(tokeniser.view.entries(member.keys), plan.classes.index(member.label), member.fold)
             for member in plan.members
             if member.fold is not None
         )

@@ -9,10 +9,11 @@ import pandas as pd
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Cohort, Source
 from raamil.cohort.split import Places, draw_split
+from raamil.features.view import shrinking_warnings
 from search import console
 from search.command_text import command
 from search.stores.locations import Location
-from search.study.options import CheckOptions
+from search.study.options import CheckOptions, options_of
 from search.workflows.results import Audit
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def check_cohort(location: Location, options: CheckOptions) -> Audit:
     split = with_split(read_cohort(source), options.split_seed, record)
     cohort = split.cohort
     errors = cohort.errors
-    warnings = [*cohort.warnings, *fresh_test_hint(cohort, source, record)]
+    shrinking = shrinking_warnings(cohort.patients, options.tile)
+    warnings = [*cohort.warnings, *shrinking, *fresh_test_hint(cohort, source, record)]
     rows = [(patient.id, patient.label, len(patient.paths)) for patient in cohort.patients]
     lines = [
         split.table() if cohort.classes else "No labelled patient was found.",
@@ -83,7 +85,7 @@ def fresh_test_hint(cohort: Cohort, source: Source, record: "Record | None") -> 
     if record is None or not (studies := record.studies_of(patients)):
         return []
     new = [marks for marks in patients if not (record.scored(marks) or record.studies_of([marks]))]
-    evaluate = command("evaluate", {"study": studies[-1].study, **vars(source)})
+    evaluate = command("evaluate", {"study": studies[-1].study, **options_of(source)})
     hint = (
         f'{len(new)} patients are new since the study "{studies[-1].study}". Before any study trains on them, '
         f"they can be a fresh test of its model: {evaluate}"

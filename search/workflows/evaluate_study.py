@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from sqlalchemy.exc import OperationalError
 
@@ -35,8 +36,11 @@ def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[Findin
         marks = [patient.marks for patient in patients]
         if not (options.again or record.unfinished(study.plan, level, marks)):
             refuse_repeat(record, marks)
+        slide_mpp = source.slide_mpp if source else study.plan.view.get("slide_mpp")
         with study.at_work():
-            look = take_look(study, level, patients, again=options.again, device=options.device, notes=notes)
+            look = take_look(
+                study, level, patients, again=options.again, device=options.device, slide_mpp=slide_mpp, notes=notes
+            )
             findings = publish_report(study)
         finish_look(study.tracker, look)
     return findings, findings.result_of(look)
@@ -77,7 +81,10 @@ def _patients(study: StoredStudy, external: Source | None, record: Record) -> tu
     if external is None:
         cohort = read_cohort(study.request.source or Source(demo_cohort()))
         return holdout_patients(study.plan, cohort), {}
-    cohort = read_cohort(external)
+    takes_features = study.request.source is not None and study.request.source.features
+    if external.features and not takes_features:
+        raise InputError(f'The study "{study.plan.name}" takes images or slides. Give those with --data.')
+    cohort = read_cohort(replace(external, features=takes_features))
     for warning in cohort.warnings:
         console.warn(warning)
     patients, left_out = external_patients(study.plan, cohort, external, record)

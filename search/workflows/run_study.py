@@ -6,8 +6,8 @@ import torch
 
 from raamil.cohort.patients import Cohort
 from raamil.devices import choose_device
-from raamil.features.encoder import Encoder
-from raamil.features.tokeniser import cache_for, encode_missing
+from raamil.features.cache_filling import Backlog
+from raamil.features.tokeniser import Tokeniser
 from raamil.parallel import usable_cores
 from search import console
 from search.holdout.patients import holdout_patients
@@ -19,6 +19,7 @@ from search.reporting.findings import Findings, gather
 from search.reporting.page import publish_report
 from search.stores.locations import Location
 from search.study.options import RunOptions
+from search.study.space import kernel_sizes
 from search.study.stored import PROMOTED_AT, StoredStudy
 from search.tuning.baseline_runs import baselines_intact, train_baselines
 from search.tuning.driver import Driver
@@ -35,7 +36,7 @@ def run_study(location: Location, name: str, options: RunOptions) -> Findings:
     # On a cluster --device is the workers'; the driver's machine may have no such device.
     device = "auto" if options.cluster and options.device != "cpu" else options.device
     choose_device(device)
-    study, trials, cohort, encoder = set_up(location, name, options)
+    study, trials, cohort, tokeniser = set_up(location, name, options)
     request = study.request
     closed = Record.read(study.tracker).why_closed(study.plan, trials=request.trials, no_holdout=request.no_holdout)
     if closed:
@@ -50,8 +51,8 @@ def run_study(location: Location, name: str, options: RunOptions) -> Findings:
     look = None
     with study.at_work():
         if not promoted:
-            _encode(study, cohort, encoder.to(choose_device(device)))
-            _search_and_promote(study, trials, encoder, options)
+            _encode(study, cohort, tokeniser, device)
+            _search_and_promote(study, trials, tokeniser, options)
         if not _searched(study, trials):
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
         elif not closed:
@@ -73,17 +74,22 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
     return baselines_intact(study, champion.summary.trial, champion.summary.baselines)
 
 
-def _encode(study: StoredStudy, cohort: Cohort, encoder: Encoder) -> None:
+def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, device: str) -> None:
     development = {member.id for member in study.plan.development}
-    images = [image for patient in cohort.patients if patient.id in development for image in patient.images]
+    with console.progress("Preparing images") as progress:
+        backlog = Backlog(tokeniser, [patient for patient in cohort.patients if patient.id in development], progress)
+    needed = backlog.require_room(kernel_sizes(study.plan.space))
+    if backlog.tiles:
+        console.say(f"Up to {backlog.tiles:,} images or tiles to encode, for up to {console.size(needed)} of cache.")
+    tokeniser.encoder.to(choose_device(device))
     with console.progress("Encoding images") as progress:
-        count = encode_missing(encoder, images, progress)
-    console.say(f"Encoded {count} images; {len(images) - count} were in the cache.")
-    encoder.to(torch.device("cpu"))
+        backlog.encode(progress)
+    console.say(f"Encoded {backlog.missing} images; {backlog.cached} were in the cache.")
+    tokeniser.encoder.to(torch.device("cpu"))
 
 
-def _search_and_promote(study: StoredStudy, trials: OptunaStudy, encoder: Encoder, options: RunOptions) -> None:
-    jobs = Jobs(study.plan, cache_for(encoder))
+def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Tokeniser, options: RunOptions) -> None:
+    jobs = Jobs(study.plan, tokeniser)
     discard_unfinished_folds(study)
     with closing(_executor(options)) as executor:
         queue = FoldQueue(executor)
@@ -91,7 +97,7 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, encoder: Encode
         ranking = intact_trials(study, jobs, queue)
         baselines = train_baselines(study, ranking[0], jobs, queue)
     summary = summarise(study, ranking, baselines)
-    promote(study, ranking[0], encoder, summary)
+    promote(study, ranking[0], tokeniser, summary)
     corrected = summary.rows[0].corrected
     figures = {
         "best_cv_weighted_f1": summary.rows[0].weighted_f1,
@@ -115,8 +121,9 @@ def _executor(options: RunOptions) -> Executor:
 
 
 def _open_holdout(study: StoredStudy, cohort: Cohort, device: str) -> Look | None:
+    patients, slide_mpp = holdout_patients(study.plan, cohort), study.plan.view.get("slide_mpp")
     try:
-        return take_look(study, "holdout", holdout_patients(study.plan, cohort), again=False, device=device, notes={})
+        return take_look(study, "holdout", patients, again=False, device=device, slide_mpp=slide_mpp, notes={})
     except AlreadyScored:
         console.say("Another study has meanwhile scored these patients, so this run leaves the hold-out alone.")
         return None

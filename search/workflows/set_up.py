@@ -5,8 +5,9 @@ from dataclasses import replace
 from raamil.cohort import demo
 from raamil.cohort.patients import Cohort, Source
 from raamil.errors import refuse_errors
-from raamil.features.encoder import Encoder
 from raamil.features.pretrained import DINOV2_SMALL, LUNIT_DINO, load_encoder
+from raamil.features.tokeniser import Tokeniser
+from raamil.features.view import View, describe_view
 from search import console
 from search.command_text import command
 from search.holdout.record import Record, record_split
@@ -20,9 +21,10 @@ from search.study.space import Space, build_space, read_config
 from search.study.stored import Request, StoredStudy, create_study, find_experiment, find_study
 from search.tuning.optuna_store import OptunaStudy, open_optuna_study
 from search.workflows.check_cohort import fresh_test_hint, read_cohort, with_split
+from search.workflows.choose_view import asked_view, fitted_view, foreign_encoder, settings_for_encoder, view_warnings
 
 
-def set_up(location: Location, name: str, options: RunOptions) -> tuple[StoredStudy, OptunaStudy, Cohort, Encoder]:
+def set_up(location: Location, name: str, options: RunOptions) -> tuple[StoredStudy, OptunaStudy, Cohort, Tokeniser]:
     """Check all the input before anything is stored."""
     changes = read_config(options.config) if options.config else {}
     changes |= options.given_settings()
@@ -47,26 +49,30 @@ def set_up(location: Location, name: str, options: RunOptions) -> tuple[StoredSt
         differences = data_differences(study.plan, cohort) + setting_differences(study.plan, changes, options)
         refuse(study, differences, request, options)
 
-    encoder = load_encoder(request.encoder, request.weights)
+    encoder = foreign_encoder(cohort, options) if source.features else load_encoder(request.encoder, request.weights)
     if study is None:
         defaults = {"max_epochs": demo.MAX_EPOCHS} if request.source is None else {}
-        study = _create(
-            tracker or Tracker(location), name, cohort, encoder, build_space(defaults | changes), request, options
-        )
+        space = build_space(defaults | settings_for_encoder(encoder, changes))
+        asked = asked_view(encoder, cohort, options)
+        study = _create(tracker or Tracker(location), name, cohort, asked, space, request, options)
     elif encoder.fingerprint != study.plan.encoder_hash:
-        refuse(
-            study, [f"the encoder {request.encoder} has other weights than its {study.plan.encoder}"], request, options
-        )
+        refuse(study, [f"the encoder {encoder.name} has other weights than its {study.plan.encoder}"], request, options)
     trials = open_optuna_study(study, storage_url(options.storage))
     study.remember(request)
     console.say(replace(split, places={member.id: member.fold for member in study.plan.members}).table())
-    return study, trials, cohort, encoder
+    tokeniser = Tokeniser(encoder, View.from_changes(study.plan.view))
+    if study.plan.view:
+        console.say(f"The study uses {describe_view(study.plan.view)}.")
+    for warning in view_warnings(tokeniser, cohort):
+        console.warn(warning)
+    return study, trials, cohort, tokeniser
 
 
 def _request(options: RunOptions, stored: Request | None) -> Request:
     source = _source(options, stored.source if stored else None)
     if stored is None:
-        encoder = options.encoder or (DINOV2_SMALL if source is None else LUNIT_DINO).name
+        usual = DINOV2_SMALL if source is None else LUNIT_DINO
+        encoder = "" if options.features else options.encoder or usual.name
         return Request(options.trials or DEFAULT_TRIALS, options.no_holdout, source, encoder, options.weights)
     encoder = options.encoder or stored.encoder
     weights = options.weights or (stored.weights if encoder == stored.encoder else None)
@@ -78,8 +84,8 @@ def _source(options: RunOptions, stored: Source | None) -> Source | None:
     if stored is None:
         return options.source()
     given = options.given_for_cohort()
-    if options.data and stored.labels and stored.labels.is_relative_to(stored.data):
-        given.setdefault("labels", options.data / stored.labels.relative_to(stored.data))
+    if options.folder and stored.labels and stored.labels.is_relative_to(stored.data):
+        given.setdefault("labels", options.folder / stored.labels.relative_to(stored.data))
     return replace(stored, **given)
 
 
@@ -87,7 +93,7 @@ def _create(
     tracker: Tracker,
     name: str,
     cohort: Cohort,
-    encoder: Encoder,
+    asked: Tokeniser,
     space: Space,
     request: Request,
     options: RunOptions,
@@ -97,20 +103,23 @@ def _create(
     def draw(record: Record) -> Plan:
         split = with_split(cohort, options.split_seed or 0, record)
         refuse_errors(split.cohort.errors)
+        development = [patient for patient in cohort.patients if split.places[patient.id] is not None]
+        tokeniser = fitted_view(asked, options.stain, cohort, development)
         return Plan(
             name=name,
             id=experiment.tags[OWN_EXPERIMENT],
             synthetic=request.source is None,
             classes=cohort.classes,
             members=[Member(p.id, p.label, p.site, split.places[p.id], p.keys, p.marks) for p in cohort.patients],
-            warnings=split.cohort.warnings,
-            encoder=encoder.spec.name,
-            encoder_hash=encoder.fingerprint,
-            encoder_licence=encoder.spec.licence,
+            warnings=(*split.cohort.warnings, *view_warnings(tokeniser, cohort)),
+            encoder=asked.encoder.name,
+            encoder_hash=asked.encoder.fingerprint,
+            encoder_licence=asked.encoder.licence,
             space=space,
             seed=options.seed or 0,
             split_seed=options.split_seed or 0,
             prune=not options.no_prune,
+            view=tokeniser.view.changes(),
         )
 
     return create_study(tracker, experiment, record_split(tracker, draw), request, command("run", options.given()))

@@ -45,7 +45,7 @@ class Workspace:
     def run(self, data: AnyPath | None = None, **options: Any) -> "Study":
         """Search, register the best trial's ensemble, and evaluate it once. The same call again resumes."""
         checked = RunOptions.from_keywords({"data": data, **options})
-        name = study_name(checked.study, checked.data)
+        name = study_name(checked.study, checked.folder)
         with study_lock(self._location, name), database_lock(storage_url(checked.storage), name):
             from search.workflows.run_study import run_study
 
@@ -58,7 +58,7 @@ class Workspace:
 
         return check_cohort(self._location, checked)
 
-    def predict(self, model: AnyPath, data: AnyPath, **options: Any) -> "DataFrame":
+    def predict(self, model: AnyPath, data: AnyPath | None = None, **options: Any) -> "DataFrame":
         """A row for each patient, from a model's URI or an exported folder. May raise ``IncompletePrediction``."""
         checked = PredictOptions.from_keywords({"model": model, "data": data, **options})
         from search.workflows.frames import predictions_frame
@@ -117,7 +117,7 @@ class Study:
         self._findings = None
         return describe_outcome(findings)
 
-    def predict(self, data: AnyPath, **options: Any) -> "DataFrame":
+    def predict(self, data: AnyPath | None = None, **options: Any) -> "DataFrame":
         """``Workspace.predict`` with this study's champion."""
         from search.models.registry import model_uri
 
