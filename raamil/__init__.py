@@ -30,4 +30,4 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that a command's --help does not wait for torch.
     if name not in _HOMES:
         raise AttributeError(f"module 'raamil' has no attribute {name!r}")
-    return getattr(import_module(f"raamil.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

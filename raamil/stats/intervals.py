@@ -5,6 +5,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -93,7 +94,7 @@ def evaluate(truth: np.ndarray, probabilities: np.ndarray) -> Figures:
                 pr_auc=estimate(pr[label], support),
             )
         )
-    # A ROC-AUC is only as sure as its smaller side, and a weighted mean of them as this many patients.
+    # A ROC-AUC is only as sure as the smaller of its two groups, and a weighted mean of them as this many patients.
     sizes = confusion.sum(axis=1)
     effective = {"roc_auc": 1 / ((sizes / count) ** 2 / np.minimum(sizes, count - sizes).clip(1)).sum()}
     estimates = {name: estimate(values, effective.get(name, count)) for name, values in overall.items()}
@@ -114,16 +115,24 @@ def paired_differences(truth: np.ndarray, model: np.ndarray, baseline: np.ndarra
 
 
 def permutation_p(truth: np.ndarray, probabilities: np.ndarray, shuffles: int = 9999) -> float:
-    """How often the model's own predictions, dealt to patients at random, reach its weighted F1."""
+    """How often the model's own predictions, given to patients at random, reach its weighted F1."""
     predicted = probabilities.argmax(axis=1)
-    dealt = np.random.default_rng(0).permuted(np.tile(predicted[:, None], shuffles), axis=0)
-    as_good = scores.weighted_f1(truth, dealt) >= scores.weighted_f1(truth, predicted) - 1e-12
+    shuffled = np.random.default_rng(0).permuted(np.tile(predicted[:, None], shuffles), axis=0)
+    as_good = scores.weighted_f1(truth, shuffled) >= scores.weighted_f1(truth, predicted) - 1e-12
     return float((as_good.sum() + 1) / (shuffles + 1))
+
+
+@lru_cache(maxsize=2)
+def _weightings(patients: int) -> np.ndarray:
+    """Everyone once, and then the resamples. A report scores several models on the same ones."""
+    weights = np.asfortranarray(np.vstack([np.ones(patients), scores.resamples(patients, RESAMPLES)]))
+    weights.flags.writeable = False
+    return weights
 
 
 def _resampled(truth: np.ndarray, probabilities: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
     """The overall figures and each class's two areas: first as observed, then on each resample."""
-    weights = np.vstack([np.ones(len(truth)), scores.resamples(len(truth), RESAMPLES)])
+    weights = _weightings(len(truth))
     positives = [truth == label for label in range(probabilities.shape[1])]
     support = np.array([weights @ positive for positive in positives])
     predicted = probabilities.argmax(axis=1)

@@ -33,25 +33,37 @@ def weighted_f1(truth: Array, predicted: Array, weights: Array | None = None) ->
 
 def roc_auc(positive: Array, score: Array, weights: Array) -> Array:
     """The chance that a positive patient outscores a negative one, ties counting half."""
-    hits, misses = _by_threshold(positive, score, weights)
-    wins = (misses * (hits.cumsum(-1) - hits / 2)).sum(-1)
-    return ratio(wins, hits.sum(-1) * misses.sum(-1))
+    hits = _Ranked(positive, score, weights)
+    misses = _Ranked(~positive, score, weights)
+    outscored = misses.below(hits.scores) + misses.below(hits.scores, ties=True)
+    return ratio((hits.weights * outscored).sum(0) / 2, hits.total * misses.total).T
 
 
 def pr_auc(positive: Array, score: Array, weights: Array) -> Array:
     """Average precision. It needs both positive and negative patients to say anything."""
-    hits, misses = _by_threshold(positive, score, weights)
-    precision = ratio(hits.cumsum(-1), (hits + misses).cumsum(-1), 0)
-    return ratio((hits * precision).sum(-1), hits.sum(-1) * (misses.sum(-1) > 0))
+    hits = _Ranked(positive, score, weights)
+    misses = _Ranked(~positive, score, weights)
+    found = hits.total - hits.below(hits.scores)
+    false_alarms = misses.total - misses.below(hits.scores)
+    precision = ratio(found, found + false_alarms, 0)
+    return ratio((hits.weights * precision).sum(0), hits.total * (misses.total > 0)).T
 
 
-def _by_threshold(positive: Array, score: Array, weights: Array) -> tuple[Array, Array]:
-    """The weight of the positive and of the negative patients at each distinct score, highest first."""
-    order = np.argsort(-score)
-    starts = np.flatnonzero(np.diff(score[order], prepend=np.inf))
-    ranked = weights[..., order]
-    hits = np.add.reduceat(ranked * positive[order], starts, axis=-1)
-    return hits, np.add.reduceat(ranked, starts, axis=-1) - hits
+class _Ranked:
+    """Some of the patients, by rising score. They are on the first axis, so that a step moves whole rows."""
+
+    def __init__(self, chosen: Array, score: Array, weights: Array) -> None:
+        order = np.flatnonzero(chosen)[np.argsort(score[chosen])]
+        self.scores = score[order]
+        self.weights = weights.T[order]
+        self._running = np.zeros((len(order) + 1, *self.weights.shape[1:]))
+        for rank, row in enumerate(self.weights):  # Several times as quick as cumsum down the first axis.
+            self._running[rank + 1] = self._running[rank] + row
+        self.total = self._running[-1]
+
+    def below(self, thresholds: Array, *, ties: bool = False) -> Array:
+        """The weight of those who score less than each threshold."""
+        return self._running[np.searchsorted(self.scores, thresholds, "right" if ties else "left")]
 
 
 def resamples(patients: int, count: int, seed: int = 0) -> Array:

@@ -39,7 +39,7 @@ def append_entry(tracker: Tracker, decide: Callable[[list[Entry]], Entry]) -> No
             if name not in run.data.params.values():  # A file that the record names is never written again.
                 tracker.put(run, {f"{name}.json": content})
             try:
-                tracker.client.log_param(run.info.run_id, key, name)
+                tracker.client.log_param(run.info.run_id, key, name, synchronous=True)
                 return
             except MlflowException:
                 winner = tracker.client.get_run(run.info.run_id).data.params.get(key)

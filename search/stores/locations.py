@@ -1,7 +1,7 @@
 """Where a study's state lives: a working folder, and a tracking store in it or on a server."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -9,6 +9,7 @@ from raamil.errors import InputError
 from raamil.files import fingerprint
 
 RECORD_EXPERIMENT = "raamil-holdout-record"
+_DATABASES = ("postgres", "mysql", "mssql")
 
 
 def sqlite_uri(path: Path) -> str:
@@ -25,6 +26,9 @@ class Location:
     database: Path | None
     """The store's SQLite file, or ``None`` for a server."""
     server: str | None = field(default=None, repr=False)
+    """The URL of an MLflow server, or of a database server."""
+    registry_uri: str | None = field(default=None, repr=False)
+    """Where the models are registered, if not in the tracking store."""
 
     @classmethod
     def of(cls, folder: Path, tracking_uri: str | None = None) -> "Location":
@@ -40,16 +44,22 @@ class Location:
                 f"MLFLOW_TRACKING_URI is {uri}, a plain folder, which has no model registry. "
                 "Unset it, or give a sqlite:/// file or a server's URL."
             )
-        return cls(folder, None, uri)
+        return cls(folder, None, _with_driver(uri, "MLFLOW_TRACKING_URI") if uri.startswith("postgres") else uri)
 
     @classmethod
     def of_this_process(cls, tracking_uri: str | None = None) -> "Location":
-        """Where a command works. Nothing else reads the current folder or MLFLOW_TRACKING_URI."""
-        return cls.of(Path.cwd(), tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"))
+        """Where a command works. Nothing else reads the current folder or MLflow's two URIs."""
+        location = cls.of(Path.cwd(), tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"))
+        return replace(location, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI"))
 
     @property
     def tracking_uri(self) -> str:
         return str(self.server) if self.database is None else sqlite_uri(self.database)
+
+    @property
+    def is_served(self) -> bool:
+        """Whether a server decides where the runs' files go. With a bare database, they go to ``home``."""
+        return self.database is None and not str(self.server).startswith(_DATABASES)
 
     @property
     def has_store(self) -> bool:
@@ -62,9 +72,11 @@ class Location:
 
 
 def storage_url(url: str | None) -> str | None:
-    """``--storage`` as SQLAlchemy should get it, with the driver that the ``postgres`` extra installs."""
-    if url is None:
-        return None
+    return None if url is None else _with_driver(url, "--storage")
+
+
+def _with_driver(url: str, setting: str) -> str:
+    """A database's URL as SQLAlchemy should get it, with the driver that the ``postgres`` extra installs."""
     from sqlalchemy import make_url
     from sqlalchemy.exc import ArgumentError
 
@@ -74,9 +86,9 @@ def storage_url(url: str | None) -> str | None:
             parsed = parsed.set(drivername="postgresql+psycopg2")
         parsed.get_dialect().import_dbapi()
     except (ArgumentError, ValueError):
-        raise InputError("--storage needs a database URL, such as postgresql://user@host/optuna.") from None
+        raise InputError(f"{setting} needs a database URL, such as postgresql://user@host/optuna.") from None
     except ImportError as error:
-        raise InputError(f"--storage needs a database driver ({error}). Install raamil's postgres extra.") from None
+        raise InputError(f"{setting} needs a database driver ({error}). Install raamil's postgres extra.") from None
     return parsed.render_as_string(hide_password=False)
 
 

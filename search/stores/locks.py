@@ -35,14 +35,15 @@ def study_lock(location: Location, study: str) -> Iterator[None]:
     except Timeout:
         raise _busy(study) from None
     try:
-        yield
+        with database_lock(location.server, study):
+            yield
     finally:
         lock.release()
 
 
 @contextmanager
 def database_lock(url: str | None, study: str | None = None) -> Iterator[None]:
-    """The same across machines, where Optuna's store is PostgreSQL. With no study, it waits its turn."""
+    """The same across machines, if the URL is PostgreSQL's. With no study, it waits its turn."""
     if url is None or not url.startswith("postgres"):
         yield
         return

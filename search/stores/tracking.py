@@ -18,6 +18,7 @@ from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from raamil.errors import MachineError
+from search import stopping
 from search.stores.locations import Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT, create_once, follow_move
 
@@ -45,14 +46,20 @@ class Tracker:
         if self.database is not None:
             artifacts = (self.database.parent / "mlruns").as_uri()
             create_once(self.database, lambda uri: SqlAlchemyStore(uri, artifacts).engine.dispose())
-        self.client = MlflowClient(self.uri, self.uri)
+        self._client = MlflowClient(self.uri, location.registry_uri or self.uri)
         if self.database is not None:
             follow_move(self.database)
+
+    @property
+    def client(self) -> MlflowClient:
+        """Every store call starts here, so this is where a request to stop is honoured."""
+        stopping.check()
+        return self._client
 
     def create_experiment(self, name: str) -> Experiment:
         """Create the experiment, or take the one that another process has just created."""
         key = uuid.uuid4().hex
-        location = None if self.database is None else (self.database.parent / "mlruns" / key[:12]).as_uri()
+        location = None if self.location.is_served else (self.location.home / "mlruns" / key[:12]).as_uri()
         tags = {OWN_EXPERIMENT: key, "mlflow.experimentKind": "custom_model_development"}
         try:
             return self.client.get_experiment(self.client.create_experiment(name, location, tags))
@@ -120,6 +127,7 @@ class Tracker:
             [Metric(name, float(value), now, step) for step, values in steps for name, value in values.items()],
             [Param(name, str(value)) for name, value in (params or {}).items()],
             [RunTag(name, str(value)) for name, value in (tags or {}).items()],
+            synchronous=True,  # Whatever MLFLOW_ENABLE_ASYNC_LOGGING says: a resume relies on the order of writes.
         )
 
     def put(self, run: Run, files: Mapping[str, bytes]) -> None:

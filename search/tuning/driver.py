@@ -6,6 +6,7 @@ into line with what the runs say.
 
 import math
 import time
+from dataclasses import replace
 from functools import partial
 
 from raamil.cohort.patients import FOLDS
@@ -17,18 +18,29 @@ from search.tuning.optuna_store import OptunaStudy
 from search.tuning.pruning import PruningRule
 from search.tuning.sampling import distributions, propose
 from search.tuning.trials import Trial, ranked, start_trial, stored_trials, trial_params
-from search.workers.fold_queue import FoldQueue, Outcome
+from search.workers.fold_queue import FoldQueue, Lost, Outcome, machine_failure
 
+MOST_OPEN_TRIALS = 8
+"""TPE draws at random until ten trials have ended, and learns only from those that have. With every trial started
+at once, it would choose none."""
+MOST_UNCHECKED_CRASHES = 3
+"""While no fold has ever finished, this many crashed trials point to the machine, and the run stops."""
 _RULE = PruningRule()
 
 
 class Driver:
     def __init__(self, study: StoredStudy, optuna_study: OptunaStudy, jobs: Jobs, queue: FoldQueue) -> None:
-        self._study, self._optuna, self._jobs, self._queue = study, optuna_study, jobs, queue
+        self._study = study
+        self._optuna = optuna_study
+        self._jobs = jobs
+        self._queue = queue
         self._trials = {trial.number: trial for trial in stored_trials(study)}
         self._started = len(optuna_study.trials())
         self._in_flight: set[tuple[int, int]] = set()
-        self._clock, self._folds_trained = time.monotonic(), 0
+        self._losses: list[tuple[Trial, FoldJob, Lost]] = []
+        self._crashes = 0
+        self._clock = time.monotonic()
+        self._folds_trained = 0
 
     def search(self, timeout: float | None) -> None:
         """Run until the study has its trials. After ``timeout`` seconds, only finish those begun."""
@@ -38,15 +50,17 @@ class Driver:
         def may_ask() -> bool:
             # However short the timeout, the first pass starts a trial.
             in_time = time.monotonic() < deadline or not (self._folds_trained or self._open())
-            return self._started < self._study.request.trials and in_time
+            return self._started < self._study.request.trials and in_time and len(self._open()) < MOST_OPEN_TRIALS
 
         while self._open() or may_ask():
             while self._queue.has_room() and (work := self._next_fold(may_ask())):
                 trial, fold = work
                 job = self._jobs.job(trial.settings, fold)
                 self._in_flight.add((trial.number, fold))
-                self._queue.add(job, partial(self._on_fold, trial, job))
+                self._queue.add(job, partial(self._on_fold, trial, job), partial(self._on_lost, trial, job))
             self._queue.advance()
+            while self._losses:
+                self._judge_loss(*self._losses.pop(0))
             for trial in self._open():
                 self._judge(trial)
 
@@ -71,13 +85,18 @@ class Driver:
 
     def _next_fold(self, may_ask: bool) -> tuple[Trial, int] | None:
         """A fold that is sure to be needed; else a new trial's; else one that pruning may make needless."""
-        spare = None
+        spare = []
         for trial in self._open():
             waiting = [f for f in range(FOLDS) if f not in trial.folds and (trial.number, f) not in self._in_flight]
-            if waiting and (waiting[0] == len(trial.scores) or not self._prunable(trial)):
+            if not waiting:
+                continue
+            if waiting[0] == len(trial.scores) or not self._prunable(trial):
                 return trial, waiting[0]
-            spare = spare or ((trial, waiting[0]) if waiting else None)
-        return (self._ask(), 0) if may_ask else spare
+            spare.append((trial, waiting[0]))
+        if may_ask:
+            return self._ask(), 0
+        # The fewer verdicts that stand before a fold, the likelier it is to be needed.
+        return min(spare, key=lambda work: work[1] - len(work[0].scores), default=None)
 
     def _prunable(self, trial: Trial) -> bool:
         return self._study.plan.prune and trial.number >= _RULE.min_complete
@@ -101,6 +120,26 @@ class Driver:
             self._close(trial, "failed", outcome.reason)
         else:
             trial.folds[job.fold] = log_fold(self._study, trial.run, job, outcome, trial_params(self._study, trial))
+
+    def _on_lost(self, trial: Trial, job: FoldJob, lost: Lost) -> None:
+        self._in_flight.discard((trial.number, job.fold))
+        self._losses.append((trial, job, lost))
+
+    def _judge_loss(self, trial: Trial, job: FoldJob, lost: Lost) -> None:
+        """A fold was lost at every attempt. If the machine is to blame, stop; if the trial is, it alone fails."""
+        if trial.state is not None:
+            return
+        if lost.traceback:
+            self._study.tracker.put(trial.run, {"traceback.txt": lost.traceback.encode(errors="replace")})
+        trained = [other for other in self._trials.values() if other is not trial and other.folds]
+        if trained:
+            # Settings that are known to work are the control. If they are lost too, the queue stops the run.
+            self._queue.run(self._jobs.job(replace(trained[0].settings, max_epochs=1), job.fold))
+        elif not lost.traceback or self._crashes >= MOST_UNCHECKED_CRASHES:
+            raise machine_failure(job.fold, lost)
+        self._crashes += 1
+        if trial.state is None:
+            self._close(trial, "failed", f"Fold {job.fold} crashed: {lost.reason[:500]}")
 
     def _judge(self, trial: Trial) -> None:
         if len(trial.scores) == FOLDS:

@@ -27,11 +27,12 @@ def propose(space: Space, earlier: Sequence[FrozenTrial], seed: int) -> dict[str
     """The values that TPE suggests after the ``earlier`` trials.
 
     It is asked in a scratch study, so that the stored one gains a trial in a single write. It is
-    seeded afresh for each trial, so that a resumed study goes on as an unbroken one would.
+    seeded afresh for each trial, so that a resumed study goes on as an unbroken one would. It counts
+    running trials as poor ones (the constant liar), so that trials in flight do not crowd one spot.
     """
     if not earlier:
         return first_values(space)
-    sampler = optuna.samplers.TPESampler(seed=derived_seed("trial", seed, len(earlier)))
+    sampler = optuna.samplers.TPESampler(seed=derived_seed("trial", seed, len(earlier)), constant_liar=True)
     scratch = optuna.create_study(direction="maximize", sampler=sampler)
     scratch.add_trials(earlier)
     return scratch.ask(distributions(space)).params

@@ -9,7 +9,7 @@ from search import console
 from search.study.stored import StoredStudy
 from search.tuning.fold_runs import EPOCHS, WEIGHTS, FoldRun, Jobs
 from search.tuning.trials import Trial, ranked, stored_trials
-from search.workers.fold_queue import FoldQueue, Outcome
+from search.workers.fold_queue import FoldQueue
 
 
 def intact_trials(study: StoredStudy, jobs: Jobs, queue: FoldQueue) -> list[Trial]:
@@ -30,15 +30,12 @@ def intact_trials(study: StoredStudy, jobs: Jobs, queue: FoldQueue) -> list[Tria
     raise SearchFailed(
         f"All {len(trials)} trials failed, so nothing was registered.\n"
         + "".join(f"- {count} x {reason}\n" for reason, count in reasons.most_common(5))
-        + "Start a new --study with a lower learning_rate in --config."
+        + "Start a new --study with other settings in --config: if training diverged, a lower learning_rate."
     )
 
 
 def _restored(fold: FoldRun, settings: TrainingSettings, jobs: Jobs, queue: FoldQueue) -> bool:
     """Training repeats exactly on one machine, so a damaged file can often be had back, byte for byte."""
     console.warn(f'A file of "{fold.run.info.run_name}" is damaged. Training it again to restore the file.')
-    outcomes: list[Outcome] = []
-    queue.add(jobs.job(settings, fold.fold), outcomes.append)
-    while not outcomes:
-        queue.advance()
-    return isinstance(outcomes[0], FoldResult) and fold.restore(outcomes[0])
+    outcome = queue.run(jobs.job(settings, fold.fold))
+    return isinstance(outcome, FoldResult) and fold.restore(outcome)

@@ -5,6 +5,7 @@ job is then pinned to one worker. The driver's cache stays the source, so no wor
 tokens with it.
 """
 
+import pkgutil
 import threading
 import time
 from collections import Counter
@@ -26,6 +27,9 @@ try:
 except ImportError:
     raise InputError('--cluster needs Dask. In raamil\'s folder, run: pip install ".[cluster]"') from None
 
+PAUSE_SECONDS = 60.0
+"""How long a worker may stay paused for memory before it is given up."""
+_PAUSE_ADVICE = "Give it more memory, or start it with --memory-limit 0."
 _IMAGES_A_MESSAGE = 128
 _one_fold_at_a_time = threading.Lock()  # Torch's random state belongs to the whole process.
 
@@ -38,7 +42,9 @@ class DaskCluster:
             raise InputError(
                 f"--cluster {address}: no Dask scheduler answers ({error}). Start it, or correct the address."
             ) from None
-        self._device, self._waiting_said = device, False
+        self._device = device
+        self._waiting_said = False
+        self._paused_since: dict[str, float] = {}
         self._running: dict[str, tuple[Task, Any]] = {}
         self._stocked: set[str] = set()
         self._workers: list[str] = []
@@ -46,8 +52,9 @@ class DaskCluster:
 
     def _free(self) -> list[str]:
         # A broken node fails fast and is free again at once, so it would use up every attempt.
-        healthy = [worker for worker in self._workers if self._failures[worker] < ATTEMPTS - 1]
-        return [worker for worker in healthy or self._workers if worker not in self._running]
+        awake = [worker for worker in self._workers if worker not in self._paused_since]
+        healthy = [worker for worker in awake if self._failures[worker] < ATTEMPTS - 1]
+        return [worker for worker in healthy or awake if worker not in self._running]
 
     def has_room(self) -> bool:
         return bool(self._free())
@@ -66,9 +73,11 @@ class DaskCluster:
         self._running[worker] = (task, future)
 
     def _stock(self, worker: str, job: FoldJob) -> None:
-        version, missing = self._client.run(_missing, job.cache, job.keys, workers=[worker])[worker]
+        # Asked through the standard library: another release may not have this module, or may have it elsewhere.
+        version = self._client.run(pkgutil.resolve_name, "raamil:__version__", workers=[worker])[worker]
         if version != raamil.__version__:
             raise InputError(f"The Dask worker {worker} has raamil {version}. Install {raamil.__version__} there.")
+        missing = self._client.run(_missing, job.cache, job.keys, workers=[worker])[worker]
         for start in range(0, len(missing), _IMAGES_A_MESSAGE):
             keys = missing[start : start + _IMAGES_A_MESSAGE]
             entries = {key: Path(job.cache.path(key)).read_bytes() for key in keys}
@@ -81,7 +90,7 @@ class DaskCluster:
         try:
             if self._client.status != "running":
                 raise ConnectionError(self._client.status)
-            self._workers = sorted(self._client.nthreads())
+            self._survey()
         except OSError as error:
             raise MachineError("The connection to the Dask scheduler was lost.") from error
         if not (self._workers or self._waiting_said):
@@ -95,7 +104,21 @@ class DaskCluster:
                 self._failures[worker] = self._failures[worker] + 1 if isinstance(outcome, Lost) else 0
                 if isinstance(outcome, Lost):
                     self._stocked.discard(worker)  # Its copy of the tokens is checked before its next job.
+        if self._workers and not (self._running or ended) and all(map(self._given_up, self._workers)):
+            raise MachineError(f"Every Dask worker has paused for lack of memory. {_PAUSE_ADVICE}")
         return ended
+
+    def _survey(self) -> None:
+        """Near its memory limit a worker pauses: it finishes a job that has begun, and begins no other."""
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        paused = [worker for worker, facts in workers.items() if facts["status"] == "paused"]
+        for worker in paused - self._paused_since.keys():
+            console.warn(f"The Dask worker {worker} has paused for lack of memory. {_PAUSE_ADVICE}")
+        self._paused_since = {worker: self._paused_since.get(worker, time.monotonic()) for worker in paused}
+        self._workers = sorted(workers)
+
+    def _given_up(self, worker: str) -> bool:
+        return worker in self._paused_since and time.monotonic() - self._paused_since[worker] > PAUSE_SECONDS
 
     def _outcome(self, worker: str, future: Any) -> Outcome | Lost | None:
         if isinstance(future, Lost):
@@ -105,6 +128,8 @@ class DaskCluster:
                 return future.result(timeout=60)
             except Exception as error:  # The worker died before it could hand the result over.
                 reason = f"the worker {worker} failed ({type(error).__name__}: {error})."
+        elif self._given_up(worker) and not self._client.call_stack([future]):
+            reason = f"the worker {worker} stayed paused."
         elif worker in self._workers:
             return None
         else:
@@ -121,9 +146,9 @@ def _on(worker: Any, cache: TokenCache) -> TokenCache:
     return replace(cache, root=Path(worker.local_directory) / "raamil")
 
 
-def _missing(cache: TokenCache, keys: list[str], dask_worker: Any) -> tuple[str, list[str]]:
+def _missing(cache: TokenCache, keys: list[str], dask_worker: Any) -> list[str]:
     local = _on(dask_worker, cache)
-    return raamil.__version__, [key for key in keys if not local.holds(key)]
+    return [key for key in keys if not local.holds(key)]
 
 
 def _receive(cache: TokenCache, entries: dict[str, bytes], dask_worker: Any) -> None:

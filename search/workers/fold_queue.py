@@ -1,31 +1,42 @@
 """Handing fold jobs to workers, and trying again when a worker is lost."""
 
+import os
+import traceback
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
+import torch
+
+import raamil
 from raamil.devices import choose_device, keep_freed_memory
-from raamil.errors import MachineError
+from raamil.errors import InputError, MachineError
 from raamil.training.jobs import Diverged, FoldJob, FoldResult
-from search import console
+from search import console, stopping
 
 ATTEMPTS = 3
+_OF_THE_MACHINE = (OSError, ImportError, MachineError, InputError)
+"""A full disk, a broken install, a damaged cache, a missing device."""
 
 Outcome = FoldResult | Diverged
 
 
 @dataclass(frozen=True)
 class Lost:
-    """The worker died or failed. That says nothing about the trial."""
+    """A job gave no result. One loss does not tell whether the job or the machine is to blame."""
 
     reason: str
+    traceback: str = ""
+    """Empty unless the training itself raised an error."""
 
 
 @dataclass(eq=False)
 class Task:
     job: FoldJob
     on_done: Callable[[Outcome], None]
+    on_lost: Callable[[Lost], None] | None = None
     attempts: int = 0
 
 
@@ -47,29 +58,42 @@ class FoldQueue:
     """Runs jobs, and calls each one's ``on_done`` in the driver's own thread."""
 
     def __init__(self, executor: Executor) -> None:
-        self._executor, self._waiting = executor, deque[Task]()
+        self._executor = executor
+        self._waiting = deque[Task]()
 
     def has_room(self) -> bool:
         return not self._waiting and self._executor.has_room()
 
-    def add(self, job: FoldJob, on_done: Callable[[Outcome], None]) -> None:
-        self._waiting.append(Task(job, on_done))
+    def add(
+        self, job: FoldJob, on_done: Callable[[Outcome], None], on_lost: Callable[[Lost], None] | None = None
+    ) -> None:
+        """A job that is lost at every attempt goes to ``on_lost``. With none, it stops the run."""
+        self._waiting.append(Task(job, on_done, on_lost))
         self._dispatch()
+
+    def run(self, job: FoldJob) -> Outcome:
+        """Wait for one job. Others go on meanwhile."""
+        outcomes: list[Outcome] = []
+        self.add(job, outcomes.append)
+        while not outcomes:
+            self.advance()
+        return outcomes[0]
 
     def advance(self) -> None:
         """Wait a moment for outcomes, and deliver them."""
         self._dispatch()
-        for task, outcome in self._executor.collect():
+        ended = self._executor.collect()
+        stopping.check()
+        for task, outcome in ended:
             if not isinstance(outcome, Lost):
                 task.on_done(outcome)
             elif task.attempts < ATTEMPTS:
                 console.warn(f"Fold {task.job.fold} was lost, and will be trained again: {outcome.reason}")
                 self._waiting.appendleft(task)
+            elif task.on_lost is not None:
+                task.on_lost(outcome)
             else:
-                raise MachineError(
-                    f"Fold {task.job.fold} was lost {ATTEMPTS} times: {outcome.reason}\n"
-                    "If memory ran out, use fewer workers. No trial was used up."
-                )
+                raise machine_failure(task.job.fold, outcome)
 
     def _dispatch(self) -> None:
         while self._waiting and self._executor.has_room():
@@ -78,12 +102,26 @@ class FoldQueue:
             self._executor.submit(task)
 
 
+def machine_failure(fold: int, lost: Lost) -> MachineError:
+    return MachineError(
+        f"Fold {fold} was lost {ATTEMPTS} times: {lost.reason}\n"
+        "If memory ran out, use fewer workers. No trial was used up."
+    )
+
+
 def run_job(job: FoldJob, device: str, worker: int) -> Outcome | Lost:
     """What a worker does with a job, on this machine or on a cluster."""
     keep_freed_memory()
+    if not os.access(Path(raamil.__file__).parent, os.W_OK):
+        # Numba would turn to the home folder, and fail where that is read-only too, as in many containers.
+        os.environ.setdefault("NUMBA_CACHE_DIR", str(job.cache.root / "numba"))
     try:
         from raamil.training.trainer import train_fold  # Only workers need Numba.
 
-        return train_fold(job, choose_device(device, worker))
-    except Exception as error:  # Out of memory, a full disk, a damaged cache: the driver decides what follows.
-        return Lost(f"{type(error).__name__}: {error}")
+        chosen = choose_device(device, worker)
+        if chosen.type == "cuda":
+            torch.cuda.set_device(chosen)  # Else every worker also takes memory on the first GPU.
+        return train_fold(job, chosen)
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        return Lost(reason, "" if isinstance(error, _OF_THE_MACHINE) else traceback.format_exc())

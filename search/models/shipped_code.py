@@ -1,0 +1,70 @@
+"""The copy of ``raamil`` that a registered model carries, and the packages that it needs.
+
+Python keeps one module of each name, so a copy named ``raamil`` would lose to whichever release the process had
+imported already. The copy is named after its content instead, and its imports are rewritten to match.
+"""
+
+import ast
+import re
+import sys
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+
+import raamil
+from raamil.files import fingerprint
+
+ENTRY_FILE = Path(__file__).with_name("served_model.py")
+_PACKAGE = Path(raamil.__file__).parent
+_LOADED_BY = {"timm": "torchvision", "tifffile": "imagecodecs", "openslide": "openslide_bin"}
+"""What a package loads for itself. No import of ours names it, but its version decides the pixels or the tokens."""
+
+
+def copy_library(parent: Path) -> Path:
+    """Write the copy into ``parent``, and return its folder."""
+    sources = {path.relative_to(_PACKAGE).as_posix(): path.read_text("utf-8") for path in _PACKAGE.rglob("*.py")}
+    folder = parent / f"raamil_{fingerprint(sources)[:12]}"
+    for name, source in sources.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(importing_from(folder.name, source), "utf-8")
+    return folder
+
+
+def importing_from(package: str, source: str) -> str:
+    """``source``, with ``package`` in the place of ``raamil`` in its imports."""
+    source = re.sub(r"^(\s*)import raamil$", rf"\1import {package} as raamil", source, flags=re.MULTILINE)
+    return re.sub(r"^(\s*from )raamil(?=[\w.]* import )", rf"\1{package}", source, flags=re.MULTILINE)
+
+
+def requirements() -> list[str]:
+    """Every package that the entry file imports, directly or through raamil, pinned as it is installed here."""
+    modules = {name.partition(".")[0] for name in _reached_from(ENTRY_FILE)}
+    modules -= {"raamil", *sys.stdlib_module_names}
+    modules |= {_LOADED_BY[module] for module in modules & _LOADED_BY.keys()}
+    providers = packages_distributions()
+    # MLflow's three distributions all provide ``mlflow``, and the one of that name brings the others.
+    names = {min(providers[module], key=len) for module in modules if module in providers}
+    # No index has a build such as 2.9.1+cpu under that name.
+    return sorted(f"{name.lower()}=={version(name).partition('+')[0]}" for name in names)
+
+
+def _reached_from(entry: Path) -> set[str]:
+    """The dotted names that are imported, wherever in a file, by ``entry`` and by all of raamil that it reaches."""
+    reached: set[str] = set()
+    unread = [entry]
+    while unread:
+        for name in _imports(unread.pop()) - reached:
+            reached.add(name)
+            if name.startswith("raamil."):
+                stem = _PACKAGE.joinpath(*name.split(".")[1:])
+                unread += [file for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()]
+    return reached
+
+
+def _imports(file: Path) -> set[str]:
+    names = set()
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+    return names
