@@ -1,17 +1,20 @@
 """The one place where an image file becomes upright 8-bit RGB pixels."""
 
+import struct
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from raamil.errors import InputError
+from raamil.images import pillow_images
+from raamil.images.pixels import Refusal, several_planes
 
 MAX_PIXELS = 80_000_000
+MAX_SIDE = 100_000
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp"}
 WHOLE_SLIDE_SUFFIXES = {
     ".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".czi", ".vsi", ".isyntax", ".svslide",
@@ -22,9 +25,13 @@ UNSUPPORTED_SUFFIXES = {
     ".ppm", ".pgm", ".psd",
 }  # fmt: skip
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
+_TIFF_SIGNATURES = (b"II", b"MM")
 _EXPORT_FIELDS = "Export the fields of interest as PNG or TIFF (QuPath can), and use those in its place."
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels an image. {_EXPORT_FIELDS}"
+_WHOLE_SLIDE = f"is a whole-slide file, and raamil reads single fields. {_EXPORT_FIELDS}"
+
+_Decoder = Callable[[BinaryIO, ExitStack], Image.Image]
+"""Takes its share of the pixel budget on the stack before it decodes."""
 
 
 class _Budget:
@@ -54,7 +61,7 @@ _PIXELS = _Budget(MAX_PIXELS)
 def read_image(source: Path | BinaryIO, name: str | None = None) -> Image.Image:
     """Decode an image, or raise an ``InputError`` that calls it ``name``."""
     with ExitStack() as held:
-        return _read(source, name or str(source), held)
+        return _read(source, name or str(source), held, _decode)
 
 
 @contextmanager
@@ -64,88 +71,110 @@ def decoded(source: Path | BinaryIO, name: str | None = None) -> Iterator[Image.
     All threads together hold at most ``MAX_PIXELS``, so do not decode a second image inside the block.
     The image is closed at the block's end: keep only what was made from it.
     """
-    with ExitStack() as held, closing(_read(source, name or str(source), held)) as image:
+    with ExitStack() as held, closing(_read(source, name or str(source), held, _decode)) as image:
         yield image
 
 
-def _read(source: Path | BinaryIO, name: str, held: ExitStack) -> Image.Image:
+@contextmanager
+def decoded_formerly(path: Path) -> Iterator[Image.Image]:
+    """As ``decoded``, but as the first release read a file: its first page, with Pillow, however wrongly.
+
+    The hold-out record and stored studies keep the hashes of these pixels.
+    """
+    with ExitStack() as held, closing(_read(path, str(path), held, _decode_first_page)) as image:
+        yield image
+
+
+def may_have_read_differently(path: Path) -> bool:
+    """Whether ``decoded_formerly`` can give other pixels than ``decoded``. Only the header is read."""
+    from raamil.images.tiffs import find_image
+
+    with path.open("rb") as file:
+        image = find_image(file) if file.read(2) in _TIFF_SIGNATURES else None
+        return image is not None and not image.suits_pillow
+
+
+def _read(source: Path | BinaryIO, name: str, held: ExitStack, decode: _Decoder) -> Image.Image:
     if isinstance(source, Path) and source.suffix.lower() in WHOLE_SLIDE_SUFFIXES:
-        raise InputError(f"{name} is a whole-slide file, and raamil reads single fields. {_EXPORT_FIELDS}")
+        raise InputError(f"{name} {_WHOLE_SLIDE}")
     try:
         if not isinstance(source, Path):
-            return _decode(source, name, held)
+            return decode(source, held)
         # From a path Pillow would map an uncompressed TIFF with the sides of its rotated form.
         with source.open("rb") as file:
-            return _decode(file, name, held)
-    except (InputError, MemoryError):
+            return decode(file, held)
+    except MemoryError:
         raise
+    except Refusal as refusal:
+        problem = str(refusal)
     except Image.DecompressionBombError:
-        raise InputError(f"{name} is {_TOO_LARGE}") from None
+        problem = f"is {_TOO_LARGE}"
     except UnidentifiedImageError:
-        raise InputError(
-            f"{name} is not a readable PNG, JPEG, TIFF, BMP or WebP image. Convert, replace or remove it."
-        ) from None
-    except Exception as error:  # Pillow's decoders raise many kinds of error on damaged data.
+        problem = "is not a readable PNG, JPEG, TIFF, BMP or WebP image. Convert, replace or remove it."
+    except Exception as error:  # The decoders raise many kinds of error on damaged data.
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{name} cannot be read ({cause}). Copy it again, or remove it.") from None
+        problem = f"cannot be read ({cause}). Copy it again, or remove it."
+    # Raised out here, so that no traceback keeps a half-decoded image once its share is returned.
+    raise InputError(f"{name} {problem}")
 
 
-def _decode(file: BinaryIO, name: str, held: ExitStack) -> Image.Image:
-    image: Image.Image = Image.open(file, formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise InputError(f"{name} is {image.width} x {image.height}, {_TOO_LARGE}")
-    tags = dict(image.tag_v2) if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
-    if str(tags.get(TiffImagePlugin.IMAGEDESCRIPTION)).startswith("Aperio Image Library") and _pages(image) > 1:
-        raise InputError(f"{name} is a whole-slide file, and raamil reads single fields. {_EXPORT_FIELDS}")
-    if _is_stack(image):
-        raise InputError(f"{name} holds {_pages(image)} planes. Save each plane that you want as its own file.")
-    held.enter_context(_PIXELS.share(image.width * image.height))
-    image.load()
-    if image.format == "JPEG" and _ends_in_zeros(file):
-        raise OSError("it was only partly copied")
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode == "F" or image.mode.startswith("I"):
-        image = _to_8_bit(image, tags, name)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _ends_in_zeros(file: BinaryIO) -> bool:
-    """An interrupted copy can leave a full-size JPEG with no end marker, which decodes without complaint."""
+def _decode(file: BinaryIO, held: ExitStack) -> Image.Image:
     file.seek(0)
-    content = file.read()
-    return content.endswith(bytes(16)) and content.rfind(b"\xff\xd9") < content.rfind(b"\xff\xda")
+    signature = file.read(8)
+    if signature.startswith(_TIFF_SIGNATURES):
+        return _decode_tiff(file, held)
+    try:
+        return _decode_first_page(file, held)
+    except (ValueError, SyntaxError, UnidentifiedImageError):
+        if signature != pillow_images.PNG_SIGNATURE:
+            raise
+    held.close()
+    return _decode_first_page(pillow_images.without_png_notes(file), held)
 
 
-def _pages(image: Image.Image) -> int:
-    return getattr(image, "n_frames", 1)
+def _decode_tiff(file: BinaryIO, held: ExitStack) -> Image.Image:
+    from raamil.images.tiffs import find_image  # tifffile takes a while to import, and most cohorts have no TIFF.
+
+    image = find_image(file)
+    if image is None:
+        return _decode_first_page(file, held)
+    if image.is_aperio_slide:
+        raise Refusal(_WHOLE_SLIDE)
+    _reserve(image.size, held)
+    if image.suits_pillow:
+        # Damaged pixels raise other errors. These come from tags, of which tifffile needs fewer.
+        with suppress(UnidentifiedImageError, KeyError, TypeError, ValueError, struct.error):
+            if sorted(pillow_images.open_image(file).size) == sorted(image.size):
+                return pillow_images.read_pixels(file)
+    return image.read_pixels()
 
 
-def _is_stack(image: Image.Image) -> bool:
-    """Whether a second page is as large as the first. Smaller ones are thumbnails."""
-    if image.format == "MPO" or _pages(image) == 1:  # MPO is a camera's JPEG with its preview.
-        return False
-    first = image.size
+def _decode_first_page(file: BinaryIO, held: ExitStack) -> Image.Image:
+    _reserve(_size_of_lone_image(file), held)
+    return pillow_images.read_pixels(file)
+
+
+def _size_of_lone_image(file: BinaryIO) -> tuple[int, int]:
+    """A second page that is smaller than the first is a thumbnail."""
+    image = pillow_images.open_image(file)
+    size = image.size
+    planes = pillow_images.plane_count(image)
+    if planes == 1:
+        return size
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        raise several_planes(planes)
+    if str(image.tag_v2.get(TiffImagePlugin.IMAGEDESCRIPTION)).startswith("Aperio Image Library"):
+        raise Refusal(_WHOLE_SLIDE)
     image.seek(1)
-    second = image.size
-    image.seek(0)
-    return second >= first
+    if image.size >= size:
+        raise several_planes(planes)
+    return size
 
 
-def _to_8_bit(image: Image.Image, tags: dict, name: str) -> Image.Image:
-    """Scale by the format's range. An image's own range would make pale and dark fields look alike."""
-    values = np.asarray(image)
-    top = 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= top):
-        raise InputError(f"{name} has values outside 0 to {top}. Save it with 8 or 16 bits a channel.")
-    if image.mode == "F":
-        grey = np.rint(values * 255).astype(np.uint8)
-    else:
-        bits = min(tags.get(TiffImagePlugin.BITSPERSAMPLE, (16,))[0], 16)
-        grey = (values >> (bits - 8)).astype(np.uint8)
-    if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0:  # Zero is white.
-        grey = 255 - grey
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
+def _reserve(size: tuple[int, int], held: ExitStack) -> None:
+    width, height = size
+    if width * height > MAX_PIXELS:
+        raise Refusal(f"is {width} x {height}, {_TOO_LARGE}")
+    if max(size) > MAX_SIDE:
+        raise Refusal(f"is {width} x {height}, over the limit of {MAX_SIDE:,} pixels a side. {_EXPORT_FIELDS}")
+    held.enter_context(_PIXELS.share(width * height))

@@ -1,9 +1,10 @@
 """What the audit needs to know of each file, remembered so that a second study decodes nothing."""
 
 import hashlib
+import io
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,9 @@ from PIL import Image
 from raamil.errors import InputError
 from raamil.files import cache_root, fingerprint, write_atomically
 from raamil.images import feature_files, slides
-from raamil.images.decoding import decoded
+from raamil.images.decoding import decoded, decoded_formerly, may_have_read_differently
+from raamil.images.likeness import likeness_of
+from raamil.images.pixels import strips
 
 FORMAT = 2
 
@@ -48,13 +51,17 @@ class ImageFile:
     """The encoder that a feature file names, if any."""
     placed: bool = False
     """Whether a feature file's tiles have coordinates."""
+    likeness: str = ""
+    """What a recompressed, resized, turned or flipped copy shares. Empty for features, and with too little detail."""
+    former_key: str = ""
+    """The hash of the pixels that the first release decoded from this file, where it is not ``key``."""
 
 
 def pixel_key(image: Image.Image) -> str:
     """The hash of a decoded image."""
     digest = hashlib.sha256(f"{image.width}x{image.height}:".encode())
-    for top in range(0, image.height, 256):  # In strips, so that a large image is not held twice.
-        digest.update(image.crop((0, top, image.width, min(top + 256, image.height))).tobytes())
+    for box in strips(image.size):
+        digest.update(image.crop(box).tobytes())
     return digest.hexdigest()[:32]
 
 
@@ -88,20 +95,61 @@ def inspect_image(path: Path, slide_mpp: float | None = None) -> ImageFile:
 def describe_picture(path: Path) -> ImageFile:
     """Decode a file as one image, even if it could be read as a slide."""
     with decoded(path) as image:
-        key, size = pixel_key(image), image.size
-        counts = np.array(image.histogram()).reshape(3, 256)
-    shares, levels = counts / (size[0] * size[1]), np.arange(256)
+        facts = _describe_pixels(path, image)
+    return _with_former_key(facts) if may_have_read_differently(path) else facts
+
+
+def former_copy(path: Path) -> ImageFile | None:
+    """A PNG in the cache with the pixels that the first release decoded from a file. None where it gave none."""
+    content = io.BytesIO()
+    try:
+        with decoded_formerly(path) as image:
+            copy = cache_root() / f"images-v{FORMAT}" / "former" / f"{pixel_key(image)}.png"
+            image.info.clear()
+            image.save(content, "PNG", compress_level=1)
+            facts = _describe_pixels(copy, image)
+    except InputError:
+        return None
+    write_atomically(copy, content.getvalue())
+    return facts
+
+
+def _with_former_key(facts: ImageFile) -> ImageFile:
+    try:
+        with decoded_formerly(facts.path) as image:
+            former_key = pixel_key(image)
+    except InputError:
+        return facts
+    return facts if former_key == facts.key else replace(facts, former_key=former_key)
+
+
+def _describe_pixels(path: Path, image: Image.Image) -> ImageFile:
+    counts = np.array(image.histogram()).reshape(3, 256)
+    shares = counts / (image.width * image.height)
+    levels = np.arange(256)
     colour = shares @ levels
     variance = (shares * (levels - colour[:, None]) ** 2).sum(axis=1)
     blank = bool(variance.max() < 1.5**2)
     dark = not blank and not counts[:, 64:].any()
     mask_like = not blank and bool(np.count_nonzero(counts, axis=1).max() <= 8)
-    return ImageFile(path, key, tuple(colour.tolist()), blank, size, dark=dark, mask_like=mask_like)
+    return ImageFile(
+        path,
+        pixel_key(image),
+        tuple(colour.tolist()),
+        blank,
+        image.size,
+        dark=dark,
+        mask_like=mask_like,
+        likeness="" if blank else likeness_of(image),
+    )
 
 
 def _describe_slide(path: Path, mpp: float | None) -> ImageFile:
     slide = slides.inspect_slide(path, mpp)
-    return ImageFile(path, slide.key, slide.colour, False, slide.size, "slide", mpp=slide.mpp)
+    likeness = likeness_of(slide.thumbnail)
+    return _with_former_key(
+        ImageFile(path, slide.key, slide.colour, False, slide.size, "slide", mpp=slide.mpp, likeness=likeness)
+    )
 
 
 def _describe_features(path: Path) -> ImageFile:
