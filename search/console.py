@@ -1,5 +1,6 @@
 """Progress on standard error. Users' text is printed as it is, never as markup."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from search import stopping
 from search.redaction import redacted
 
 # In a notebook rich would give each line a box of its own, and a bar would need widgets.
@@ -17,6 +19,7 @@ _errors = Console(stderr=True, force_jupyter=False, markup=False, highlight=Fals
 
 
 def say(message: str) -> None:
+    stopping.check()
     _errors.print(redacted(message).encode(errors="backslashreplace").decode())
 
 
@@ -58,22 +61,31 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
         TimeRemainingColumn(),
     )
     bar = Progress(*columns, console=_errors, refresh_per_second=2, redirect_stdout=False)
-    task, last_line = bar.add_task(title, total=None), -float("inf")
+    task = bar.add_task(title, total=None)
     started = time.monotonic()
+    last_line = -math.inf
 
     def update(done: int, total: int) -> None:
         nonlocal last_line
+        stopping.check()
+        bar.update(task, completed=done, total=total)
         if _errors.is_terminal:
-            bar.update(task, completed=done, total=total)
             bar.start()
         elif done == total or time.monotonic() - last_line > 30:
             last_line = time.monotonic()
-            elapsed = last_line - started
-            left = f", about {duration(elapsed * (total - done) / done)} left" if elapsed > 10 and done < total else ""
-            say(f"{title}: {done} of {total}{left}")
+            say(f"{title}: {done} of {total}{_time_left(last_line - started, done, total)}")
 
     try:
         yield update
+        (shown,) = bar.tasks
+        if shown.total is not None and shown.completed < shown.total:  # The last items were skipped.
+            update(int(shown.total), int(shown.total))
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def _time_left(elapsed: float, done: int, total: int) -> str:
+    if elapsed <= 10 or not 0 < done < total:
+        return ""
+    return f", about {duration(elapsed * (total - done) / done)} left"

@@ -36,6 +36,7 @@ class Driver:
         self._queue = queue
         self._trials = {trial.number: trial for trial in stored_trials(study)}
         self._started = len(optuna_study.trials())
+        self._total = max(study.request.trials, self._started)
         self._in_flight: set[tuple[int, int]] = set()
         self._losses: list[tuple[Trial, FoldJob, Lost]] = []
         self._crashes = 0
@@ -44,25 +45,29 @@ class Driver:
 
     def search(self, timeout: float | None) -> None:
         """Run until the study has its trials. After ``timeout`` seconds, only finish those begun."""
-        self._resume()
         deadline = self._clock + (math.inf if timeout is None else timeout)
-
-        def may_ask() -> bool:
-            # However short the timeout, the first pass starts a trial.
-            in_time = time.monotonic() < deadline or not (self._folds_trained or self._open())
-            return self._started < self._study.request.trials and in_time and len(self._open()) < MOST_OPEN_TRIALS
-
-        while self._open() or may_ask():
-            while self._queue.has_room() and (work := self._next_fold(may_ask())):
-                trial, fold = work
-                job = self._jobs.job(trial.settings, fold)
-                self._in_flight.add((trial.number, fold))
-                self._queue.add(job, partial(self._on_fold, trial, job), partial(self._on_lost, trial, job))
+        self._resume()
+        self._stop_asking_after(deadline)
+        while self._open() or self._started < self._total:
+            while self._queue.has_room() and (work := self._next_fold()):
+                self._train(*work)
+                self._stop_asking_after(deadline)
             self._queue.advance()
+            self._stop_asking_after(deadline)
             while self._losses:
                 self._judge_loss(*self._losses.pop(0))
             for trial in self._open():
                 self._judge(trial)
+
+    def _stop_asking_after(self, deadline: float) -> None:
+        # Only while a trial is open: the shortest timeout still runs one, and its line then ends the count.
+        if self._open() and time.monotonic() >= deadline:
+            self._total = self._started
+
+    def _train(self, trial: Trial, fold: int) -> None:
+        job = self._jobs.job(trial.settings, fold)
+        self._in_flight.add((trial.number, fold))
+        self._queue.add(job, partial(self._on_fold, trial, job), partial(self._on_lost, trial, job))
 
     def _open(self) -> list[Trial]:
         return [trial for trial in self._trials.values() if trial.state is None]
@@ -83,7 +88,7 @@ class Driver:
             else:
                 self._tell(trial)
 
-    def _next_fold(self, may_ask: bool) -> tuple[Trial, int] | None:
+    def _next_fold(self) -> tuple[Trial, int] | None:
         """A fold that is sure to be needed; else a new trial's; else one that pruning may make needless."""
         spare = []
         for trial in self._open():
@@ -93,7 +98,7 @@ class Driver:
             if waiting[0] == len(trial.scores) or not self._prunable(trial):
                 return trial, waiting[0]
             spare.append((trial, waiting[0]))
-        if may_ask:
+        if self._started < self._total and len(self._open()) < MOST_OPEN_TRIALS:
             return self._ask(), 0
         # The fewer verdicts that stand before a fold, the likelier it is to be needed.
         return min(spare, key=lambda work: work[1] - len(work[0].scores), default=None)
@@ -154,7 +159,8 @@ class Driver:
 
     def _close(self, trial: Trial, state: str, reason: str = "") -> None:
         trial.state, trial.reason = state, reason
-        self._study.tracker.log(trial.run, tags=({"reason": reason} if reason else {}) | {"state": state})
+        tags = ({"reason": reason} if reason else {}) | {"state": state}
+        self._study.tracker.log(trial.run, metrics=_progress_metrics(trial), tags=tags)
         self._tell(trial)
         self._report(trial)
 
@@ -164,7 +170,8 @@ class Driver:
         self._optuna.tell(trial.number, trial.state, trial.scores)
 
     def _report(self, trial: Trial) -> None:
-        total, done = max(self._study.request.trials, self._started), self._started - len(self._open())
+        total = self._total
+        done = self._started - len(self._open())
         outcome = f"F1 {trial.objective:.3f}" if trial.state == "complete" else f"{trial.state}. {trial.reason}"
         parts = [f"[{done}/{total}] trial {trial.number}: {outcome}"]
         if best := self._ranked():
@@ -177,3 +184,11 @@ class Driver:
             pace = (time.monotonic() - self._clock) / self._folds_trained
             parts.append(f"about {console.duration(folds_left * pace)} left")
         console.say(" | ".join(parts))
+
+
+def _progress_metrics(trial: Trial) -> dict[str, float]:
+    """What the UI can show of any trial. Only a complete one has ``cv_weighted_f1``, by which they are ranked."""
+    metrics: dict[str, float] = {"folds": len(trial.scores)}
+    if trial.scores:
+        metrics["mean_f1_so_far"] = trial.objective
+    return metrics
