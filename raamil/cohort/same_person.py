@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from raamil.cohort.patients import Cohort, Patient
+from raamil.cohort.group_split import connected
+from raamil.cohort.patients import FOLDS, Cohort, Patient
 from raamil.errors import listed
+from raamil.images.facts import ImageFile
+from raamil.images.likeness import near_copies
 
 # Ids that name a slide, with the person as the first group; and whether the form alone shows that.
 _SLIDE_IDS = (
@@ -18,12 +21,63 @@ _SLIDE_IDS = (
     (r"^(.*\d)[A-Za-z]{1,2}\d?(?:\.|$)", False),
 )
 _MOST_SLIDES = 8
+_EXAMPLES = 10
+
+_Copies = dict[str, ImageFile]
+"""One picture, as each of the patients who have it has it."""
 
 
 def with_shared_people(cohort: Cohort) -> Cohort:
     faults = (*cohort.faults, *_shared_pixels(cohort.patients))
-    warnings = (*cohort.warnings, *_ids_of_slides(cohort.patients))
-    return replace(cohort, faults=faults, warnings=warnings)
+    pictures = _near_copies(cohort.patients)
+    # A picture that more patients have than a fold holds shows the microscope, and linking them would leave no split.
+    most = max(_MOST_SLIDES, len(cohort.patients) / FOLDS)
+    linking = [copies for copies in pictures if len(copies) <= most]
+    common = [copies for copies in pictures if len(copies) > most]
+    warnings = (*cohort.warnings, *_copy_warnings(linking, common), *_ids_of_slides(cohort.patients))
+    linked = tuple(sorted(tuple(sorted(names)) for names in connected(linking)))
+    return replace(cohort, faults=faults, warnings=warnings, linked=linked)
+
+
+def _near_copies(patients: Sequence[Patient]) -> list[_Copies]:
+    """The pictures that several patients have, other than with the very same pixels, which is an error."""
+    owners = defaultdict(list)
+    for patient in patients:
+        for image in patient.images:
+            owners[image.likeness].append((patient.id, image))
+    likenesses = list(owners)
+    pairs = [(likenesses[one], likenesses[other]) for one, other in near_copies(likenesses, likenesses)]
+    pictures = []
+    for alike in connected([*pairs, *([likeness] for likeness in likenesses if likeness)]):
+        copies = dict(owner for likeness in sorted(alike) for owner in owners[likeness])
+        if len({image.key for image in copies.values()}) > 1:
+            pictures.append(dict(sorted(copies.items())))
+    return sorted(pictures, key=list)
+
+
+def _copy_warnings(linking: list[_Copies], common: list[_Copies]) -> list[str]:
+    warnings = []
+    if linking:
+        warnings.append(
+            "Near-copies (recompressed, resized, turned or flipped) are under different patients, who may be one "
+            "person and are dealt to the same side and fold. Remove each copy, or give one person one id."
+            + _examples(linking)
+        )
+    if common:
+        warnings.append(
+            "Many patients have nearly the same picture, as with an empty field or a calibration slide. They are "
+            "dealt as different people. Remove those files." + _examples(common)
+        )
+    return warnings
+
+
+def _examples(pictures: list[_Copies]) -> str:
+    lines = []
+    for copies in pictures[:_EXAMPLES]:
+        lines.append(listed((f'{image.path} (patient "{name}")' for name, image in copies.items()), 4))
+    if len(pictures) > _EXAMPLES:
+        lines.append(f"And {len(pictures) - _EXAMPLES:,} more.")
+    return "".join(f"\n    {line}" for line in lines)
 
 
 def _shared_pixels(patients: Sequence[Patient]) -> list[str]:

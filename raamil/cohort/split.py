@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from raamil.cohort.group_split import connected, deal_groups
 from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, Cohort, Patient, grouped
-from raamil.errors import InputError
+from raamil.errors import InputError, listed
 from raamil.files import fingerprint
 
 MAX_CLASSES = 100
@@ -46,24 +46,39 @@ def draw_split(cohort: Cohort, seed: int, remembered: Places | None = None, fold
         warnings += notes
     places = {patient.id: dealt[patient.id] for patient in cohort.patients if patient.label}
     errors, gaps = _check(cohort, places, folds_by)
-    return Split(places, tuple(grouped(errors)), tuple(warnings + gaps))
+    return Split(places, tuple(grouped(errors)), tuple(warnings + gaps + _parted(cohort, places)))
+
+
+def _parted(cohort: Cohort, places: Places) -> list[str]:
+    parted = [names for names in cohort.linked if len({places[name] for name in names if name in places}) > 1]
+    if not parted:
+        return []
+    return [
+        f"The patients {listed(' and '.join(names[:4]) for names in parted)} share a near-copy, and stay on different "
+        "sides or in different folds, as the table or an earlier study placed them. That inflates the figures: "
+        "remove each copy, or give one person one id."
+    ]
 
 
 def _deal_patients(
     patients: list[Patient], linked: Iterable[Iterable[str]], sides: dict[str, str], folds: dict[str, int]
 ) -> dict[str, int | None]:
     given_sides, given_folds = set(sides), set(folds)
-    _deal_sides(patients, sides)
-    _deal_folds([patient for patient in patients if sides[patient.id] == DEVELOPMENT], folds)
-    places = {p.id: folds[p.id] if sides[p.id] == DEVELOPMENT else None for p in patients}
+    # Those who may be one person follow whichever of them is least free to move, and else one in development.
+    ids = {patient.id for patient in patients}
+    groups = [sorted(names & ids) for names in connected(linked)]
+    for group in groups:
+        group.sort(key=lambda name: (name not in sides, sides.get(name) == HOLDOUT, name not in folds))
+    followers = {name for group in groups for name in group[1:] if name not in sides}
+    dealt = [patient for patient in patients if patient.id not in followers]
+    _deal_sides(dealt, sides)
+    _deal_folds([patient for patient in dealt if sides[patient.id] == DEVELOPMENT], folds)
+    places = {p.id: folds[p.id] if sides[p.id] == DEVELOPMENT else None for p in dealt}
 
-    # Those who may be one person follow whichever of them is least free to move, and else one in a fold.
-    for names in connected(linked):
-        group = sorted(names & places.keys())
-        group.sort(key=lambda name: (name not in given_sides, places[name] is None, name not in given_folds))
+    for group in groups:
         for name in group[1:]:
             place = places[group[0]]
-            stays_in_development = place is not None and places[name] is not None and name not in given_folds
+            stays_in_development = place is not None and sides.get(name) == DEVELOPMENT and name not in given_folds
             if name not in given_sides or stays_in_development:
                 places[name] = place
     return places

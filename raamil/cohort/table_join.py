@@ -76,6 +76,8 @@ class _Join:
             last = rows[-1].patient
             if not (last in (self.by_pattern or {}) or best_level(self.root, [last]).fit):
                 self.warnings.append(f"{self.table.at(rows.pop())} was taken for a row of totals, and passed over.")
+        if not rows and not self.errors:
+            self.errors.append(f"{self.table.path} has no row with a patient id. Add a row for each patient.")
         return rows
 
     def _find_files(self) -> Groups:

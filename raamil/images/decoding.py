@@ -56,6 +56,9 @@ class _Budget:
 
 
 _PIXELS = _Budget(MAX_PIXELS)
+# glibc keeps freed blocks of up to 32 MiB for the thread that had them, so with Pillow's 16 MiB each thread could
+# hold on to a whole image's memory after it has returned its share.
+Image.core.set_block_size(64 * 2**20)
 
 
 def read_image(source: Path | BinaryIO, name: str | None = None) -> Image.Image:

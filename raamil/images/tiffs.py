@@ -51,6 +51,9 @@ class TiffImage:
         page, tiff = self.page, self.page.parent
         if self.in_planes or page.offset != tiff.pages.first.offset or (tiff.is_bigtiff and tiff.byteorder == ">"):
             return False
+        is_turned = page.tags.valueof("Orientation", 1) != 1
+        if is_turned and page.compression != COMPRESSION.NONE and _chunk_bytes(page) > _MAX_CHUNK_BYTES / 2:
+            return False  # Pillow would hold the strip, the image and its upright form all at once.
         if page.photometric not in _MODES:
             return page.compression in _PILLOW_COMPRESSIONS
         several = page.samplesperpixel > 1
@@ -114,7 +117,7 @@ def find_image(file: BinaryIO) -> TiffImage | None:
         page = _main_page(pages)
         planes = _plane_count(page, pages)
         in_planes = planes == 3 and _has_colour_planes(page, pages)
-        chunk_bytes = math.prod(page.chunks) * np.dtype(page.dtype).itemsize
+        chunk_bytes = _chunk_bytes(page)
     except Exception:  # tifffile raises many kinds of error on odd tags, most of which Pillow passes over.
         return None
     if planes > 1 and not in_planes:
@@ -126,6 +129,11 @@ def find_image(file: BinaryIO) -> TiffImage | None:
 
 def _first_pages(pages: TiffPages) -> list[TiffPage]:
     return [page.aspage() for page in islice(pages, _PAGES_SEARCHED)]
+
+
+def _chunk_bytes(page: TiffPage) -> int:
+    """The size of one decoded strip or tile."""
+    return math.prod(page.chunks) * np.dtype(page.dtype).itemsize
 
 
 def _area(page: TiffPage) -> int:

@@ -13,6 +13,7 @@ from typing import Any
 
 MAX_MEMORY = 2**30
 MAX_SECONDS = 15
+_STRAY = "a stray value far outside the table can do that"
 
 Rows = list[tuple[int, list[str]]]
 """The rows that are not empty, with their numbers."""
@@ -22,13 +23,10 @@ def read_workbook(content: bytes) -> list[tuple[str, Rows]]:
     """Each sheet's name and rows, the hidden sheets last. A ``ValueError`` says why there are none."""
     child = subprocess.run([sys.executable, "-P", __file__], input=content, capture_output=True, check=False)
     if child.returncode != 0:
-        raise ValueError(
-            f"it takes over {MAX_MEMORY >> 30} GB or {MAX_SECONDS} seconds to open, or is damaged; "
-            "a stray value far outside the table can do that"
-        )
+        raise ValueError(f"it takes over {MAX_MEMORY >> 30} GB or {MAX_SECONDS} seconds, or is damaged; {_STRAY}")
     answer = json.loads(child.stdout)
     if isinstance(answer, str):
-        raise ValueError(answer)
+        raise ValueError(f"{answer}; {_STRAY}" if "Cell limit" in answer else answer)
     return answer
 
 

@@ -1,12 +1,14 @@
 import struct
+import threading
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from raamil import InputError
-from raamil.images.decoding import read_image
+from raamil.images import decoding
+from raamil.images.decoding import decoded, read_image
 from raamil.images.facts import inspect_image
 from tests.cohorts import picture, save
 
@@ -108,3 +110,55 @@ def test_a_rewritten_file_is_inspected_anew(tmp_path):
     first = inspect_image(save(RGB, tmp_path / "a.png"))
     assert inspect_image(tmp_path / "a.png") == first
     assert inspect_image(save(picture(1), tmp_path / "a.png")).key != first.key
+
+
+def test_a_png_with_a_large_profile_or_text_is_read(tmp_path):
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Scanner", "x" * 3_000_000, zip=True)
+    assert np.array_equal(read_image(save(RGB, tmp_path / "text.png", pnginfo=notes)), RGB)
+    assert np.array_equal(read_image(save(RGB, tmp_path / "profile.png", icc_profile=bytes(3_000_000))), RGB)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_with_a_trailer_that_holds_markers_is_read(tmp_path, progressive):
+    path = save(RGB, tmp_path / "a.jpg", progressive=progressive)
+    plain = read_image(path)
+    path.write_bytes(path.read_bytes() + b"maker\xff\xd9\xff\xda" + bytes(100))
+    assert np.array_equal(read_image(path), plain)
+
+
+def test_orientation_applies_beside_an_exif_entry_of_the_wrong_type(tmp_path):
+    orientation = struct.pack("<HHII", 274, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 282, 2, 4, b"n/a\0")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    path = save(RGB.transpose(Image.Transpose.ROTATE_90), tmp_path / "a.png", exif=exif)
+    assert np.array_equal(read_image(path), RGB)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.webp"])
+def test_unreadable_exif_is_passed_over(tmp_path, name):
+    assert np.array_equal(read_image(save(RGB, tmp_path / name, exif=b"Exif\0\0not exif", lossless=True)), RGB)
+
+
+def test_an_image_of_several_strips_is_joined_without_a_seam(tmp_path):
+    values = np.random.default_rng(0).integers(0, 256, (1100, 1000), np.uint8)
+    path = save(Image.fromarray(values.astype(np.uint16) * 257), tmp_path / "a.tif")
+    assert np.array_equal(read_image(path), np.dstack([values] * 3))
+
+
+def test_a_needle_of_an_image_is_refused(tmp_path):
+    with pytest.raises(InputError, match="100,000 pixels a side"):
+        read_image(save(Image.new("L", (1, 100_001)), tmp_path / "a.png"))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_thread_waits_until_another_has_let_go_of_its_pixels(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(decoding, "_PIXELS", decoding._Budget(RGB.width * RGB.height))
+    path = save(RGB, tmp_path / name)
+    second = threading.Thread(target=read_image, args=(path,), daemon=True)
+    with decoded(path):
+        second.start()
+        second.join(0.2)
+        assert second.is_alive()
+    second.join(30)
+    assert not second.is_alive()
