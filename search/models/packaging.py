@@ -8,9 +8,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
-from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 
 import mlflow.pyfunc
 import numpy as np
@@ -21,24 +20,24 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array, DataType
 from PIL import Image
 
-import raamil
 from raamil.ensemble import Ensemble
 from raamil.errors import MachineError
 from raamil.features.foreign import ForeignEncoder
+from search.models.shipped_code import ENTRY_FILE, copy_library, requirements, write_entry_file
 
-_SERVED_WITH = ("mlflow", "torch", "torchvision", "timm", "safetensors", "numpy", "pandas", "pillow")
+_COLUMN_TYPES = {str: "string", float: "double", bool: "boolean"}
 
 _HAEMATOXYLIN_AND_EOSIN = [(0.65, 0.70, 0.29), (0.07, 0.99, 0.11)]
 """Optical densities, which give the example two stains for a model that normalises them."""
 
 _TRY_MODEL = """
-import json, os, sys, threading
-request = json.loads(sys.stdin.readline())
+import os, sys, threading
+model, request, reply = sys.argv[1:]
 threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()  # Ends with its parent.
-import mlflow.pyfunc, pandas
-model = mlflow.pyfunc.load_model(sys.argv[1])
-answer = model.predict(pandas.DataFrame(request)).iloc[0].to_dict()
-print(json.dumps({"code": sys.modules["raamil"].__file__, "answer": answer}), flush=True)
+sys.modules.update(raamil=None, search=None)  # The model must bring its own code.
+import json, pathlib, mlflow.pyfunc, pandas
+patients = pandas.DataFrame(json.loads(pathlib.Path(request).read_bytes()))
+mlflow.pyfunc.load_model(model).predict(patients).to_json(reply, orient="records")
 os._exit(0)
 """
 
@@ -60,8 +59,9 @@ def _example(ensemble: Ensemble) -> list[dict[str, object]]:
     return [{"patient_id": "synthetic-example", "images": [base64.b64encode(_example_file(ensemble)).decode()]}]
 
 
-def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]) -> None:
-    signature = ModelSignature(
+def _signature(ensemble: Ensemble) -> ModelSignature:
+    decisions = getattr(ensemble, "decision_columns", {})
+    return ModelSignature(
         inputs=Schema([ColSpec("string", "patient_id"), ColSpec(Array(DataType.string), "images")]),
         outputs=Schema(
             [
@@ -69,55 +69,54 @@ def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]
                 ColSpec("string", "prediction"),
                 ColSpec("double", "agreement"),
                 *(ColSpec("double", f"p_{name}") for name in ensemble.classes),
+                *(ColSpec(_COLUMN_TYPES[kind], name) for name, kind in decisions.items()),
                 ColSpec(AnyType(), "attention", required=False),
             ]
         ),
         params=ParamSchema([ParamSpec("attention", "boolean", False)]),
     )
+
+
+def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]) -> None:
     with TemporaryDirectory(prefix="raamil-") as scratch:
-        code, weights = Path(scratch) / "raamil", Path(scratch) / "ensemble"
-        shutil.copytree(Path(raamil.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
-        entry = shutil.copy(Path(__file__).with_name("served_model.py"), scratch)
+        library = copy_library(Path(scratch))
+        entry = shutil.copyfile(ENTRY_FILE, Path(scratch) / ENTRY_FILE.name)
+        weights = Path(scratch) / "ensemble"
         ensemble.save(weights)
         mlflow.pyfunc.save_model(
             str(folder),
-            python_model=entry,
-            code_paths=[str(code)],
+            python_model=str(entry),
+            code_paths=[str(library)],
             artifacts={"ensemble": str(weights)},
-            signature=signature,
+            signature=_signature(ensemble),
             input_example=pd.DataFrame(_example(ensemble)),
-            # No index has a build such as 2.9.1+cpu under that name.
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _SERVED_WITH],
+            pip_requirements=requirements(),
             metadata=dict(metadata),
+            uv_project_path=scratch,  # Else MLflow copies the current folder's uv.lock and pyproject.toml.
         )
+    # Only now: MLflow runs the file while saving, and this process should not import a copy that is about to go.
+    write_entry_file(folder, library.name)
 
 
 def prove_model(folder: Path, ensemble: Ensemble) -> None:
-    """A new process, with no model hub, must load the folder's own code and give the ensemble's answer."""
-    command = [sys.executable, "-P", "-c", _TRY_MODEL, str(folder)]
+    """A new process, with no model hub and no raamil, must load the folder and give the ensemble's answer."""
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "MLFLOW_TRACKING_URI": "sqlite:///:memory:"}
-    with (
-        TemporaryFile() as log,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=environment) as trial,
-    ):
-        assert trial.stdin is not None
-        assert trial.stdout is not None
-        trial.stdin.write(json.dumps(_example(ensemble)).encode() + b"\n")
-        trial.stdin.flush()
-        expected = ensemble.predict([io.BytesIO(_example_file(ensemble))]).probabilities
-        try:
-            output = trial.stdout.read()
-        finally:
-            trial.stdin.close()
-        log.seek(0)
-        if not output.endswith(b"}\n"):
-            raise MachineError(
-                f"The new model failed in a fresh process:\n{log.read().decode(errors='replace')[-1500:]}"
-            )
-    reply = json.loads(output.splitlines()[-1])
-    answered = [reply["answer"][f"p_{name}"] for name in expected]
-    own_code = Path(reply["code"]).resolve().is_relative_to(folder.resolve())
-    if not (own_code and np.allclose(answered, list(expected.values()), rtol=0, atol=1e-3)):
-        raise MachineError(
-            f"In a fresh process the new model used {reply['code']}, and gave {answered} for {expected}."
-        )
+    if ensemble.encoder.device.type != "cuda":
+        environment["CUDA_VISIBLE_DEVICES"] = "-1"  # A served model takes a GPU if it sees one.
+    with TemporaryDirectory(prefix="raamil-") as scratch:
+        request, reply, log = (Path(scratch) / name for name in ("request.json", "reply.json", "log"))
+        request.write_text(json.dumps(_example(ensemble)))
+        command = [sys.executable, "-P", "-c", _TRY_MODEL, str(folder), str(request), str(reply)]
+        with (
+            log.open("wb") as output,
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment) as child,
+        ):
+            expected = ensemble.predict([io.BytesIO(_example_file(ensemble))]).probabilities
+            code = child.wait()
+        if code != 0:
+            printed = log.read_text(errors="replace")[-1500:]
+            raise MachineError(f"The new model failed in a fresh process, with exit code {code}:\n{printed}")
+        (answer,) = json.loads(reply.read_bytes())
+    answered = {name: answer[f"p_{name}"] for name in expected}
+    if not np.allclose(np.array(list(answered.values()), float), list(expected.values()), rtol=0, atol=1e-3):
+        raise MachineError(f"In a fresh process the new model gave {answered} for {expected}.")

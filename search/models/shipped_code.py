@@ -25,11 +25,16 @@ def copy_library(parent: Path) -> Path:
     folder = parent / f"raamil_{fingerprint(sources)[:12]}"
     for name, source in sources.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(importing_from(folder.name, source), "utf-8")
+        (folder / name).write_text(_importing_from(folder.name, source), "utf-8")
     return folder
 
 
-def importing_from(package: str, source: str) -> str:
+def write_entry_file(model: Path, package: str) -> None:
+    """Give the model's folder an entry file that imports the copy named ``package``."""
+    (model / ENTRY_FILE.name).write_text(_importing_from(package, ENTRY_FILE.read_text("utf-8")), "utf-8")
+
+
+def _importing_from(package: str, source: str) -> str:
     """``source``, with ``package`` in the place of ``raamil`` in its imports."""
     source = re.sub(r"^(\s*)import raamil$", rf"\1import {package} as raamil", source, flags=re.MULTILINE)
     return re.sub(r"^(\s*from )raamil(?=[\w.]* import )", rf"\1{package}", source, flags=re.MULTILINE)
