@@ -3,6 +3,10 @@
 ``torch.mm`` calls MKL, which is the quicker on Intel's processors but leaves AVX-512 unused on others;
 oneDNN uses it there, at about twice the speed. The choice rests on the processor alone, never on a
 timing, so results repeat.
+
+oneDNN is reached through a private operator. The public way, ``F.linear(x.to_mkldnn(), w).to_dense()``, gives the
+same bits but copies its input and its result: a training step's three products (980 x 384 x 256) took 20.8 ms that
+way and 18.1 ms this way, on one AVX2 core of an AMD EPYC. A torch without the operator uses ``torch.mm``.
 """
 
 import platform
@@ -44,13 +48,20 @@ def product(left: np.ndarray, right: np.ndarray, spare: np.ndarray) -> np.ndarra
 
 
 class _FrozenLinear(nn.Linear):
+    def __init__(self, layer: nn.Linear) -> None:
+        nn.Module.__init__(self)  # ``nn.Linear`` would draw new weights.
+        self.in_features = layer.in_features
+        self.out_features = layer.out_features
+        self.weight = layer.weight
+        self.bias = layer.bias
+
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
 
 def freeze(model: nn.Module) -> None:
     """Put a model in inference mode for good, with its linear layers on the quicker product."""
-    model.eval().requires_grad_(False)
-    for module in model.modules():
+    for name, module in list(model.named_modules(remove_duplicate=False)):
         if type(module) is nn.Linear:
-            module.__class__ = _FrozenLinear
+            model.set_submodule(name, _FrozenLinear(module))
+    model.eval().requires_grad_(False)
