@@ -1,8 +1,8 @@
 """The same fold jobs on a Dask cluster. Its workers need no shared disk and no database.
 
-Each worker is sent the tokens once, when it is first seen, and keeps them in its scratch folder. A
-job is then pinned to one worker. The driver's cache stays the source, so no worker's loss takes
-tokens with it.
+A worker is sent each entry of the token cache once, when a job first needs it there, and keeps it in its scratch
+folder. A job is then pinned to one worker. The driver's cache stays the source, so no worker's loss takes tokens
+with it.
 """
 
 import pkgutil
@@ -46,7 +46,8 @@ class DaskCluster:
         self._waiting_said = False
         self._paused_since: dict[str, float] = {}
         self._running: dict[str, tuple[Task, Any]] = {}
-        self._stocked: set[str] = set()
+        self._stocked: dict[str, set[str]] = {}
+        """The driver's paths of the entries that each worker holds. Jobs differ in their cache and in its keys."""
         self._workers: list[str] = []
         self._failures = Counter[str]()
 
@@ -64,7 +65,8 @@ class DaskCluster:
         future: Any
         try:
             if worker not in self._stocked:
-                self._stock(worker, task.job)
+                self._require_same_version(worker)
+            self._stock(worker, task.job)
             future = self._client.submit(_train, task.job, self._device, workers=[worker], pure=False)
         except ModuleNotFoundError as error:
             raise InputError(f"The Dask worker {worker} cannot import raamil ({error}). Install it there.") from None
@@ -72,18 +74,24 @@ class DaskCluster:
             future = Lost(f"the worker {worker} could not take the tokens ({error}).")
         self._running[worker] = (task, future)
 
-    def _stock(self, worker: str, job: FoldJob) -> None:
+    def _require_same_version(self, worker: str) -> None:
         # Asked through the standard library: another release may not have this module, or may have it elsewhere.
         version = self._client.run(pkgutil.resolve_name, "raamil:__version__", workers=[worker])[worker]
         if version != raamil.__version__:
             raise InputError(f"The Dask worker {worker} has raamil {version}. Install {raamil.__version__} there.")
-        missing = self._client.run(_missing, job.cache, job.keys, workers=[worker])[worker]
+
+    def _stock(self, worker: str, job: FoldJob) -> None:
+        held = self._stocked.setdefault(worker, set())
+        unchecked = [key for key in job.keys if job.cache.path(key) not in held]
+        if not unchecked:
+            return
+        missing = self._client.run(_missing, job.cache, unchecked, workers=[worker])[worker]
         for start in range(0, len(missing), _IMAGES_A_MESSAGE):
             keys = missing[start : start + _IMAGES_A_MESSAGE]
             entries = {key: Path(job.cache.path(key)).read_bytes() for key in keys}
             self._client.run(_receive, job.cache, entries, workers=[worker])
         console.say(f"Sent the tokens of {len(missing)} images to the worker {worker}.")
-        self._stocked.add(worker)
+        held.update(map(job.cache.path, unchecked))
 
     def collect(self) -> list[tuple[Task, Outcome | Lost]]:
         time.sleep(0.2)
@@ -103,7 +111,7 @@ class DaskCluster:
                 del self._running[worker]
                 self._failures[worker] = self._failures[worker] + 1 if isinstance(outcome, Lost) else 0
                 if isinstance(outcome, Lost):
-                    self._stocked.discard(worker)  # Its copy of the tokens is checked before its next job.
+                    self._stocked.pop(worker, None)  # Its copy of the tokens is checked before its next job.
         if self._workers and not (self._running or ended) and all(map(self._given_up, self._workers)):
             raise MachineError(f"Every Dask worker has paused for lack of memory. {_PAUSE_ADVICE}")
         return ended
