@@ -58,7 +58,7 @@ class Watched:
                 # Resident sizes count shared libraries once for each process, so this errs on the high side.
                 self.peak_memory = max(self.peak_memory, sum(member.memory_info().rss for member in family))
                 for member in family:
-                    if "spawn_main" in " ".join(member.cmdline()):
+                    if "worker_process" in " ".join(member.cmdline()):
                         self.worker_seconds[member.pid] = sum(member.cpu_times()[:2])
             time.sleep(0.25)
 
