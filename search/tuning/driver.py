@@ -25,6 +25,7 @@ MOST_OPEN_TRIALS = 8
 at once, it would choose none."""
 MOST_UNCHECKED_CRASHES = 3
 """While no fold has ever finished, this many crashed trials point to the machine, and the run stops."""
+FOLDS_DONE, MEAN_SO_FAR = "folds", "mean_f1_so_far"
 _RULE = PruningRule()
 
 
@@ -188,7 +189,7 @@ class Driver:
 
 def _progress_metrics(trial: Trial) -> dict[str, float]:
     """What the UI can show of any trial. Only a complete one has ``cv_weighted_f1``, by which they are ranked."""
-    metrics: dict[str, float] = {"folds": len(trial.scores)}
+    metrics: dict[str, float] = {FOLDS_DONE: len(trial.scores)}
     if trial.scores:
-        metrics["mean_f1_so_far"] = trial.objective
+        metrics[MEAN_SO_FAR] = trial.objective
     return metrics
