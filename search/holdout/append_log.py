@@ -14,10 +14,14 @@ from mlflow.exceptions import MlflowException
 from raamil.errors import check_format
 from search.stores.locations import RECORD_EXPERIMENT
 from search.stores.locks import file_lock
-from search.stores.tracking import Tracker, checksum
+from search.stores.tracking import DESCRIPTION, Tracker, checksum
 
-FORMAT = 1
-_NOTE = "raamil's record of which patients were held out and scored. Do not delete it."
+FORMAT = 2
+"""A release that reads only format 1 hashes some TIFFs otherwise, and would take their patients for unseen."""
+_NOTE = (
+    "Bookkeeping, with no results: raamil's record of which patients were held out and scored. Do not delete it. "
+    "For a study's results, open the experiment that has the study's name."
+)
 
 Entry = dict[str, Any]
 
@@ -63,8 +67,10 @@ def _writable_run(tracker: Tracker) -> Run:
     )
     if experiment.lifecycle_stage == "deleted":
         tracker.client.restore_experiment(experiment.experiment_id)
+    if DESCRIPTION not in experiment.tags:
+        tracker.client.set_experiment_tag(experiment.experiment_id, DESCRIPTION, _NOTE)
     if not tracker.runs(experiment.experiment_id, "record"):
-        tracker.finish(tracker.start(experiment.experiment_id, "record", "record", {"mlflow.note.content": _NOTE}))
+        tracker.finish(tracker.start(experiment.experiment_id, "record", "record", {DESCRIPTION: _NOTE}))
     run = tracker.runs(experiment.experiment_id, "record")[0]
     tracker.undelete(run)
     if run.info.status != "FINISHED":

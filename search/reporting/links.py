@@ -1,6 +1,5 @@
 """The links and commands that take a user from a finished study to the UI and the server."""
 
-import json
 import os
 import re
 import shlex
@@ -8,44 +7,96 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlparse
+from urllib.request import url2pathname
 
 from mlflow.entities import Run
 
-from search.models.registry import model_uri
+from search.models.registry import model_name, model_uri
+from search.stores.saved_views import TAG_PREFIX, chart_view, column, table_view
+from search.stores.tracking import DESCRIPTION
+from search.study.space import searched
 from search.study.stored import StoredStudy
+from search.tuning.driver import FOLDS_DONE, MEAN_SO_FAR
 
 LOCAL_UI = "http://127.0.0.1:5000"
+_RANKED, _COMPARED = "ranked", "compared"
+_TRIALS, _SCORE = "tags.level = 'trial'", "cv_weighted_f1"
+_SYNTHETIC = "Synthetic data: drawn cells. These figures say nothing about real smears."
 
 
-def ui(study: StoredStudy) -> str:
-    uri = study.tracker.uri
+def _address(uri: str) -> str:
+    """Where a store's UI is, without the login that its URL may hold."""
     return re.sub(r"://\S*@", "://", uri).rstrip("/") if uri.startswith("http") else LOCAL_UI
 
 
-def _page(study: StoredStudy, path: str, **query: str) -> str:
+def _route(path: str, **query: str) -> str:
     # Without the workflow type, a new browser opens on MLflow's empty GenAI page.
-    # It goes last, since the comparison page finds its runs only as the first parameter.
-    return f"{ui(study)}/#/{path}?{urlencode({**query, 'workflowType': 'machine_learning'}, quote_via=quote)}"
+    return f"#/{path}?{urlencode({**query, 'workflowType': 'machine_learning'}, quote_via=quote)}"
+
+
+def _page(study: StoredStudy, path: str, **query: str) -> str:
+    return f"{_address(study.tracker.uri)}/{_route(path, **query)}"
 
 
 def run_link(study: StoredStudy, run: Run, tab: str = "") -> str:
     return _page(study, f"experiments/{study.experiment}/runs/{run.info.run_id}{tab}")
 
 
-def trials_link(study: StoredStudy) -> str:
-    return _page(
-        study,
-        f"experiments/{study.experiment}/runs",
-        searchFilter="tags.level = 'trial'",
-        orderByKey="metrics.`cv_weighted_f1`",
-        orderByAsc="false",
-    )
+def pages(study: StoredStudy) -> dict[str, str]:
+    """The study's pages in the UI, by title. The two of its trials need ``publish_views``."""
+    runs = f"experiments/{study.experiment}/runs"
+    registry = _address(study.tracker.location.registry_uri or study.tracker.uri)
+    model = f"models/{quote(model_name(study.plan.name), safe='')}"
+    return {
+        "The report": run_link(study, study.run, "/artifacts/report.html"),
+        "The trials, ranked": _page(study, runs, viewStateShareKey=_RANKED),
+        "The trials, compared": _page(study, runs, viewStateShareKey=_COMPARED, compareRunsMode="CHART"),
+        "The registered model": f"{registry}/{_route(model)}",
+    }
 
 
-def compare_link(study: StoredStudy, runs: Sequence[Run]) -> str:
-    ids = json.dumps([run.info.run_id for run in runs], separators=(",", ":"))
-    return _page(study, "compare-runs", runs=ids, experiments=json.dumps([study.experiment]))
+def report_file(study: StoredStudy) -> Path | None:
+    """The stored report, if it is a file on this machine. Inside the working folder, its path starts there."""
+    artifacts = urlparse(study.run.info.artifact_uri)
+    path = Path(url2pathname(artifacts.path)) / "report.html"
+    if artifacts.scheme not in ("", "file") or not path.is_file():
+        return None
+    folder = study.tracker.location.folder
+    return path.relative_to(folder) if path.is_relative_to(folder) else path
+
+
+def publish_views(study: StoredStudy) -> None:
+    """Save the views of the trials, and describe the experiment. A description that a user wrote is kept below."""
+    settings = list(searched(study.plan.space))
+    tags = {
+        TAG_PREFIX + _RANKED: table_view(_TRIALS, _SCORE, _ranked_columns(settings)),
+        TAG_PREFIX + _COMPARED: chart_view(_TRIALS, _SCORE, settings),
+    }
+    stored = study.tracker.client.get_experiment(study.experiment).tags
+    tags[DESCRIPTION] = _description(study, stored.get(DESCRIPTION, ""))
+    for name, value in tags.items():
+        if stored.get(name) != value:
+            study.tracker.client.set_experiment_tag(study.experiment, name, value)
+
+
+def _ranked_columns(settings: Sequence[str]) -> dict[str, int]:
+    outcome = {
+        column("tags", "state"): 90,
+        column("metrics", _SCORE): 130,
+        column("metrics", MEAN_SO_FAR): 130,
+        column("metrics", FOLDS_DONE): 60,
+    }
+    return outcome | {column("params", name): 120 for name in settings}
+
+
+def _description(study: StoredStudy, earlier: str) -> str:
+    """Markdown with none of the user's names in it, and with links that hold under any address of the UI."""
+    base = f"{_address(study.tracker.uri)}/"
+    line = " | ".join(f"[{title}]({link.removeprefix(base)})" for title, link in pages(study).items())
+    own = [line, _SYNTHETIC] if study.plan.synthetic else [line]
+    kept = [part for part in earlier.split("\n\n") if part and part != _SYNTHETIC and "[The report](#/" not in part]
+    return "\n\n".join([" ".join(own), *kept])
 
 
 def commands(study: StoredStudy) -> dict[str, str]:

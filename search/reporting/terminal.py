@@ -34,12 +34,7 @@ def describe_outcome(findings: Findings) -> str:
     lines.append("")
     for purpose, words in links.commands(study).items():
         lines += [f"{purpose}:", f"  {words}"]
-    pages = {
-        "The report": links.run_link(study, study.run, "/artifacts/report.html"),
-        "The trials, ranked": links.trials_link(study),
-        "The best trials, compared": links.compare_link(study, [trial.run for trial in findings.ranked[:5]]),
-    }
-    for title, link in pages.items():
+    for title, link in links.pages(study).items():
         lines += [f"{title}:", f"  {link}"]
-    lines += ["The report as a file:", "  " + command("report", {"study": plan.name})]
+    lines += ["The report as a file:", f"  {links.report_file(study) or command('report', {'study': plan.name})}"]
     return "\n".join(lines)

@@ -23,6 +23,7 @@ from search.stores.locations import Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT, create_once, follow_move
 
 PARENT = "mlflow.parentRunId"
+DESCRIPTION = "mlflow.note.content"
 
 
 class DamagedArtifact(MachineError):

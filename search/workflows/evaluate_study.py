@@ -16,6 +16,7 @@ from search.holdout.record import Record, finish_look, refuse_repeat
 from search.holdout.scoring import take_look
 from search.models.registry import require_champion
 from search.reporting.findings import Findings, Result
+from search.reporting.links import publish_views
 from search.reporting.page import publish_report
 from search.stores.locations import Location, storage_url
 from search.stores.locks import database_lock, study_lock
@@ -41,6 +42,7 @@ def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[Findin
             look = take_look(
                 study, level, patients, again=options.again, device=options.device, slide_mpp=slide_mpp, notes=notes
             )
+            publish_views(study)
             findings = publish_report(study)
         finish_look(study.tracker, look)
     return findings, findings.result_of(look)

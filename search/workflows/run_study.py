@@ -16,6 +16,7 @@ from search.holdout.scoring import take_look
 from search.models.cv_summary import summarise
 from search.models.registry import find_champion, promote
 from search.reporting.findings import Findings, gather
+from search.reporting.links import publish_views
 from search.reporting.page import publish_report
 from search.stores.locations import Location
 from search.study.options import RunOptions
@@ -37,6 +38,7 @@ def run_study(location: Location, name: str, options: RunOptions) -> Findings:
     device = "auto" if options.cluster and options.device != "cpu" else options.device
     choose_device(device)
     study, trials, cohort, tokeniser = set_up(location, name, options)
+    publish_views(study)
     request = study.request
     closed = Record.read(study.tracker).why_closed(study.plan, trials=request.trials, no_holdout=request.no_holdout)
     if closed:

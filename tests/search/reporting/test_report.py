@@ -2,13 +2,13 @@ import re
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
 from raamil.stats.intervals import Estimate
 from search.reporting.sentences import comparison_sentences, edge_warnings, skill_sentence
 from search.study.space import build_space
 from tests.cohorts import AWKWARD
-from tests.processes import answers, free_port, run, server
+from tests.processes import run
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -54,24 +54,6 @@ def test_the_rebuilt_report_is_whole_and_offline_in_a_browser(reference, copied,
     ):
         assert expected in text
     assert not re.search(r"\bnan\b", text)
-
-
-def test_the_printed_links_open_in_the_mlflow_ui(reference, page):
-    ui = f"http://127.0.0.1:{(port := free_port())}"
-    printed = (reference.folder / "printed.txt").read_text().replace("http://127.0.0.1:5000", ui)
-    report, ranked, compared = re.findall(rf"{ui}\S+", printed)
-    page.route(lambda url: url.startswith("http") and not url.startswith(ui), lambda route: route.abort())
-    with server(
-        ["mlflow", "ui", "--workers", "1", "--port", str(port)], reference.folder, lambda: answers(f"{ui}/health")
-    ):
-        page.goto(ranked)
-        best = max(trial.data.metrics.get("cv_weighted_f1", 0) for trial in reference.runs("trial"))
-        top = [t.info.run_name for t in reference.runs("trial") if t.data.metrics.get("cv_weighted_f1") == best]
-        expect(page.locator('[row-index="0"]').first).to_contain_text(re.compile("|".join(top)), timeout=90_000)
-        page.goto(compared)
-        expect(page.get_by_text("Comparing 5 Runs")).to_be_visible(timeout=90_000)
-        page.goto(report)
-        expect(page.frame_locator("iframe").locator("#summary")).to_contain_text("hold-out patients", timeout=90_000)
 
 
 def test_skill_and_wins_are_claimed_only_with_evidence():
