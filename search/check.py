@@ -17,7 +17,7 @@ def main(words: list[str] | None = None) -> int:
     as_json = keywords.pop("json")
     audit = Workspace().check(**keywords)
     if as_json:
-        patients = audit.patients.to_dict("records")
+        patients = json.loads(audit.patients.to_json(orient="records"))  # A missing fold becomes null.
         print(json.dumps({"patients": patients, "errors": audit.errors, "warnings": audit.warnings}, indent=1))
     else:
         print(audit.summary)

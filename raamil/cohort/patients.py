@@ -68,9 +68,13 @@ class Patient:
         return tuple(image for image in self.images if not image.blank) or self.images
 
     @property
+    def own_marks(self) -> tuple[str, ...]:
+        return tuple(sorted({image.key for image in self.telling_images}))
+
+    @property
     def marks(self) -> tuple[str, ...]:
         """The hashes by which the patient is recognised."""
-        return self.recorded_marks or tuple(sorted({image.key for image in self.telling_images}))
+        return self.recorded_marks or self.own_marks
 
 
 @dataclass(frozen=True)

@@ -30,13 +30,25 @@ _Copies = dict[str, ImageFile]
 def with_shared_people(cohort: Cohort) -> Cohort:
     faults = (*cohort.faults, *_shared_pixels(cohort.patients))
     pictures = _near_copies(cohort.patients)
-    # A picture that more patients have than a fold holds shows the microscope, and linking them would leave no split.
-    most = max(_MOST_SLIDES, len(cohort.patients) / FOLDS)
+    most = _most_sharing(cohort.patients)
     linking = [copies for copies in pictures if len(copies) <= most]
     common = [copies for copies in pictures if len(copies) > most]
     warnings = (*cohort.warnings, *_copy_warnings(linking, common), *_ids_of_slides(cohort.patients))
     linked = tuple(sorted(tuple(sorted(names)) for names in connected(linking)))
     return replace(cohort, faults=faults, warnings=warnings, linked=linked)
+
+
+def telling_likenesses(patients: Sequence[Patient]) -> dict[str, str]:
+    """Each image's likeness by its hash, except for the pictures that are too common to tell who a patient is."""
+    most = _most_sharing(patients)
+    common = {image.key for copies in _near_copies(patients) if len(copies) > most for image in copies.values()}
+    images = (image for patient in patients for image in patient.images)
+    return {image.key: image.likeness for image in images if image.likeness and image.key not in common}
+
+
+def _most_sharing(patients: Sequence[Patient]) -> float:
+    """A picture that more patients have than a fold holds shows the microscope. Linking them would leave no split."""
+    return max(_MOST_SLIDES, len(patients) / FOLDS)
 
 
 def _near_copies(patients: Sequence[Patient]) -> list[_Copies]:

@@ -21,10 +21,11 @@ def holdout_patients(plan: Plan, cohort: Cohort) -> list[Patient]:
         )
     patients, relabelled = [], []
     for member in plan.holdout:
-        today = files[member.marks[0]][1]
+        today = files[next(key for key in member.keys if key in member.marks)][1]
         relabelled += [member.id] if class_key(today.label) != class_key(member.label) else []
         images = tuple(files[key][0] for key in member.keys)
-        patients.append(Patient(member.id, member.label, today.site or member.site, images=images))
+        site = today.site or member.site
+        patients.append(Patient(member.id, member.label, site, images=images, recorded_marks=tuple(member.marks)))
     if relabelled:
         console.warn(f"The table has since relabelled {listed(relabelled)}. The study's own labels are scored.")
     return patients
@@ -33,9 +34,10 @@ def holdout_patients(plan: Plan, cohort: Cohort) -> list[Patient]:
 def external_patients(plan: Plan, cohort: Cohort, source: Source, record: Record) -> tuple[list[Patient], list[str]]:
     """The patients to score, with the model's class names; and the ids of those left out."""
     classes = {class_key(name): name for name in plan.classes}
-    known = {mark for member in plan.members for mark in member.marks}
-    left_out = [patient.id for patient in cohort.patients if not known.isdisjoint(patient.marks)]
-    new = outside_closed_holdouts([p for p in cohort.patients if known.isdisjoint(p.marks)], record, plan.id)
+    cohort = record.recognised(cohort)
+    known = _known_to(plan, cohort)
+    left_out = sorted(known)
+    new = outside_closed_holdouts([patient for patient in cohort.patients if patient.id not in known], record, plan.id)
     errors = cohort.errors + [
         f'{source.data}: the model has no class "{label}". Use {listed(plan.classes)}, or remove those patients.'
         for label in sorted({patient.label for patient in new if patient.label})
@@ -43,10 +45,30 @@ def external_patients(plan: Plan, cohort: Cohort, source: Source, record: Record
     ]
     refuse_errors(errors)
     if not new:
-        raise InputError(f'The study "{plan.name}" has no new patient to score in {source.data}. Give some.')
+        why = f": it knows {len(known)} of them by their images, or by near-copies of those" if known else ""
+        raise InputError(f'The study "{plan.name}" has no new patient to score in {source.data}{why}. Give some.')
     if left_out:
         console.say(f"Left out, since the study knows them: {', '.join(left_out)}")
     return [replace(patient, label=classes[class_key(patient.label)]) for patient in new], left_out
+
+
+def _known_to(plan: Plan, cohort: Cohort) -> set[str]:
+    """The ids of the study's own patients, and of those who share a near-copy with one of them."""
+    marks = {mark for member in plan.members for mark in member.marks}
+    known = {patient.id for patient in cohort.patients if not marks.isdisjoint(patient.marks)}
+    return known.union(*(names for names in cohort.linked if not known.isdisjoint(names)))
+
+
+def known_id_warnings(plan: Plan, patients: list[Patient]) -> list[str]:
+    """Two hospitals may number their patients alike, so an id alone leaves nobody out."""
+    ids = {class_key(member.id) for member in plan.members}
+    namesakes = [patient.id for patient in patients if class_key(patient.id) in ids]
+    if not namesakes:
+        return []
+    return [
+        f'{len(namesakes)} patients have ids that the study "{plan.name}" has too, with other images: '
+        f"{listed(namesakes)}. They are scored as new. If they are the same people, this is no external test."
+    ]
 
 
 def outside_closed_holdouts(patients: list[Patient], record: Record, study_id: str) -> list[Patient]:

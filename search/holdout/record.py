@@ -1,17 +1,21 @@
 """The rules that keep "evaluated once" true, and the record that they rest on.
 
 The record covers one tracking store. It knows a patient only by their marks, the hashes of their
-images' pixels: one image in common makes two entries the same person.
+images' pixels: one image in common makes two entries the same person. Beside each mark it keeps the image's
+likeness, by which a near-copy leads back to that mark. Entries in format 1 have no likenesses.
 """
 
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 
-from raamil.cohort.patients import Patient
+from raamil.cohort.patients import Cohort, Patient
+from raamil.cohort.same_person import telling_likenesses
 from raamil.cohort.split import Places
 from raamil.errors import InputError, listed
+from raamil.images.likeness import near_copies
 from search.command_text import command
 from search.holdout.append_log import Entry, append_entry, read_entries
 from search.stores.tracking import Tracker
@@ -64,10 +68,36 @@ class Record:
         claims = [entry["look"] for entry in entries if "look" in entry]
         self.looks = [Look(**claim | {"figures": figures.get(claim["id"], {})}) for claim in claims]
         self._scored = {mark for look in self.looks for mark in look.marks}
+        self._likenesses = {mark: text for entry in entries for mark, text in entry.get("likenesses", {}).items()}
 
     @classmethod
     def read(cls, tracker: Tracker) -> "Record":
         return cls(read_entries(tracker))
+
+    def recognised(self, cohort: Cohort) -> Cohort:
+        """The cohort, with each patient's marks joined by the recorded marks of the same pictures.
+
+        Those are the marks of near-copies, and of the same file as an earlier release decoded it.
+        """
+        known = self._scored.union(*(split.folds for split in self.splits))
+        if not known:
+            return cohort
+        asked = telling_likenesses(cohort.patients)
+        asked_keys, recorded_keys = list(asked), list(self._likenesses)
+        copies_of = defaultdict(set)
+        for one, other in near_copies(list(asked.values()), list(self._likenesses.values())):
+            copies_of[asked_keys[one]].add(recorded_keys[other])
+
+        patients = []
+        for patient in cohort.patients:
+            marks = set(patient.own_marks)
+            for image in patient.telling_images:
+                marks |= copies_of[image.key] | (known & {image.former_key})
+            patients.append(replace(patient, recorded_marks=tuple(sorted(marks))))
+        return replace(cohort, patients=tuple(patients))
+
+    def unrecorded(self, likenesses: dict[str, str]) -> dict[str, str]:
+        return {mark: likeness for mark, likeness in likenesses.items() if mark not in self._likenesses}
 
     def remembered(self, patients: Iterable[Patient], seed: int) -> Places:
         """Where known patients were first placed under this seed."""
@@ -127,14 +157,19 @@ class AlreadyScored(InputError):
     """The look would be a repeat, and was not asked for as one."""
 
 
-def record_split(tracker: Tracker, draw: Callable[[Record], Plan]) -> Plan:
+def record_split(tracker: Tracker, patients: Sequence[Patient], draw: Callable[[Record], Plan]) -> Plan:
     """Draw a study's split and record it in one step, so that two studies cannot place one patient differently."""
     drawn = []
+    likenesses = telling_likenesses(patients)
 
     def decide(entries: list[Entry]) -> Entry:
-        drawn.append(plan := draw(Record(entries)))
-        folds = {mark: member.fold for member in plan.members for mark in member.marks}
-        return {"split": asdict(RecordedSplit(plan.name, plan.id, plan.split_seed, folds))}
+        record = Record(entries)
+        plan = draw(record)
+        drawn.append(plan)
+        # Where a table has put near-copies on both sides, the picture counts as trained on.
+        folds = {mark: member.fold for member in (*plan.holdout, *plan.development) for mark in member.marks}
+        split = RecordedSplit(plan.name, plan.id, plan.split_seed, folds)
+        return {"split": asdict(split), "likenesses": record.unrecorded(likenesses)}
 
     append_entry(tracker, decide)
     return drawn[-1]
@@ -152,10 +187,13 @@ def refuse_repeat(record: Record, patients: Sequence[Marks]) -> None:
 
 
 def claim_look(
-    tracker: Tracker, plan: Plan, level: str, patients: Sequence[Marks], *, version: int, trial: int, again: bool
+    tracker: Tracker, plan: Plan, level: str, scored: Sequence[Patient], *, version: int, trial: int, again: bool
 ) -> Look:
     """Write the look into the record. Nothing may be scored before this returns."""
     claims = []
+    patients = [patient.marks for patient in scored]
+    # A hold-out's likenesses came with its split, where the whole cohort showed which pictures are common.
+    likenesses = telling_likenesses(scored) if level == "external" else {}
 
     def decide(entries: list[Entry]) -> Entry:
         record = Record(entries)
@@ -176,7 +214,7 @@ def claim_look(
             trained_before=[any(split.trains_on(marks) for split in others) for marks in patients],
         )
         claims.append(look)
-        return {"look": asdict(look)}
+        return {"look": asdict(look), "likenesses": record.unrecorded(likenesses)}
 
     append_entry(tracker, decide)
     return claims[-1]

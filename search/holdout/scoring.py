@@ -29,7 +29,7 @@ def take_look(
 ) -> Look:
     """Score for these patients' interrupted look, or else for a new one. The caller gives it to ``finish_look``."""
     plan, tracker = study.plan, study.tracker
-    patients = sorted(patients, key=lambda patient: patient.marks)  # The order of the record's lists.
+    patients = sorted(patients, key=lambda patient: patient.own_marks)  # The order of the record's lists.
     marks = [patient.marks for patient in patients]
     look = Record.read(tracker).unfinished(plan, level, marks)
     champion = require_champion(study, look.version if look else None)
@@ -41,7 +41,7 @@ def take_look(
     tokeniser = ensemble.tokeniser.given(slide_mpp=slide_mpp)
     refuse_errors(unusable_files(tokeniser, patients))
     baselines = baseline_predictors(study, trial, champion.summary.baselines, ensemble)
-    look = look or claim_look(tracker, plan, level, marks, version=version, trial=trial, again=again)
+    look = look or claim_look(tracker, plan, level, patients, version=version, trial=trial, again=again)
 
     run = find_look_run(study, look)
     if run is None or run.info.status != "FINISHED":

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Cohort, Source
+from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Source
 from raamil.cohort.split import Places, draw_split
 from raamil.features.view import shrinking_warnings
 from search import console
@@ -26,6 +26,15 @@ class SplitCohort:
 
     cohort: Cohort
     places: Places
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each patient. ``fold`` is missing in the hold-out, and ``split`` too where there is no label."""
+        rows = []
+        for patient in self.cohort.patients:
+            fold = self.places.get(patient.id)
+            side = HOLDOUT if fold is None else DEVELOPMENT
+            rows.append((patient.id, patient.label, len(patient.paths), side if patient.label else None, fold))
+        return pd.DataFrame(rows, columns=["patient_id", "label", "images", "split", "fold"]).astype({"fold": "Int64"})
 
     def table(self) -> str:
         patients, images = Counter[tuple[str | None, bool]](), Counter[tuple[str | None, bool]]()
@@ -48,7 +57,6 @@ def check_cohort(location: Location, options: CheckOptions) -> Audit:
     errors = cohort.errors
     shrinking = shrinking_warnings(cohort.patients, options.tile)
     warnings = [*cohort.warnings, *shrinking, *fresh_test_hint(cohort, source, record)]
-    rows = [(patient.id, patient.label, len(patient.paths)) for patient in cohort.patients]
     lines = [
         split.table() if cohort.classes else "No labelled patient was found.",
         "",
@@ -56,7 +64,7 @@ def check_cohort(location: Location, options: CheckOptions) -> Audit:
         *(f"Error: {text}" for text in errors),
         f"Errors: {len(errors)}. Warnings: {len(warnings)}.",
     ]
-    return Audit(pd.DataFrame(rows, columns=["patient_id", "label", "images"]), errors, warnings, "\n".join(lines))
+    return Audit(split.frame(), errors, warnings, "\n".join(lines))
 
 
 def _record(location: Location) -> "Record | None":
@@ -74,6 +82,7 @@ def read_cohort(source: Source) -> Cohort:
 
 
 def with_split(cohort: Cohort, seed: int, record: "Record | None") -> SplitCohort:
+    cohort = record.recognised(cohort) if record else cohort
     split = draw_split(cohort, seed, record.remembered(cohort.patients, seed) if record else None)
     faults, warnings = (*cohort.faults, *split.errors), (*cohort.warnings, *split.warnings)
     return SplitCohort(replace(cohort, faults=faults, warnings=warnings), split.places)

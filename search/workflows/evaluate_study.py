@@ -11,7 +11,7 @@ from raamil.cohort.patients import Patient, Source
 from raamil.errors import InputError
 from search import console
 from search.command_text import command
-from search.holdout.patients import external_patients, holdout_patients
+from search.holdout.patients import external_patients, holdout_patients, known_id_warnings
 from search.holdout.record import Record, finish_look, refuse_repeat
 from search.holdout.scoring import take_look
 from search.models.registry import require_champion
@@ -20,6 +20,7 @@ from search.reporting.links import publish_views
 from search.reporting.page import publish_report
 from search.stores.locations import Location, storage_url
 from search.stores.locks import database_lock, study_lock
+from search.study.former_bags import as_stored
 from search.study.options import EvaluateOptions
 from search.study.stored import StoredStudy, open_study
 from search.tuning.optuna_store import remembered_storage
@@ -82,7 +83,7 @@ def _patients(study: StoredStudy, external: Source | None, record: Record) -> tu
     """Whom to score, and what the look is to note of them."""
     if external is None:
         cohort = read_cohort(study.request.source or Source(demo_cohort()))
-        return holdout_patients(study.plan, cohort), {}
+        return holdout_patients(study.plan, as_stored(study.plan, cohort)), {}
     takes_features = study.request.source is not None and study.request.source.features
     if external.features and not takes_features:
         raise InputError(f'The study "{study.plan.name}" takes images or slides. Give those with --data.')
@@ -90,4 +91,8 @@ def _patients(study: StoredStudy, external: Source | None, record: Record) -> tu
     for warning in cohort.warnings:
         console.warn(warning)
     patients, left_out = external_patients(study.plan, cohort, external, record)
-    return patients, {"cohort": external.data.resolve().name, "left_out": left_out, "warnings": cohort.warnings}
+    doubts = known_id_warnings(study.plan, patients)
+    for doubt in doubts:
+        console.warn(doubt)
+    warnings = [*cohort.warnings, *doubts]
+    return patients, {"cohort": external.data.resolve().name, "left_out": left_out, "warnings": warnings}

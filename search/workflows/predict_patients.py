@@ -43,7 +43,7 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     source = replace(source, features=isinstance(tokeniser.encoder, ForeignEncoder))
     listing = list_patients(source, ensemble.classes, one_patient=options.one_patient)
     with console.progress("Checking images") as progress:
-        cohort = inspected(listing, progress, source.slide_mpp)
+        cohort = record.recognised(inspected(listing, progress, source.slide_mpp))
     for warning in cohort.warnings:
         console.warn(warning)
     console.say(f"Patients found in {source.data}: {len(cohort.patients)} ({listed(p.id for p in cohort.patients)}).")

@@ -15,6 +15,7 @@ from search.stores.locations import Location, storage_url
 from search.stores.sqlite_stores import OWN_EXPERIMENT
 from search.stores.tracking import Tracker
 from search.study.differences import data_differences, refuse, setting_differences
+from search.study.former_bags import as_stored
 from search.study.options import DEFAULT_TRIALS, RunOptions
 from search.study.plan import Member, Plan
 from search.study.space import Space, build_space, read_config
@@ -39,10 +40,10 @@ def set_up(location: Location, name: str, options: RunOptions) -> tuple[StoredSt
         console.say("No --data was given, so this study uses a synthetic demo cohort of drawn cells.")
     source = request.source or Source(demo.demo_cohort())
     split_seed = study.plan.split_seed if study else options.split_seed or 0
-    cohort = read_cohort(source)
+    cohort = as_stored(study.plan, read_cohort(source)) if study else read_cohort(source)
     record = Record.read(tracker) if tracker else None
     split = with_split(cohort, split_seed, record)
-    for warning in (*split.cohort.warnings, *fresh_test_hint(cohort, source, record)):
+    for warning in (*split.cohort.warnings, *fresh_test_hint(split.cohort, source, record)):
         console.warn(warning)
     refuse_errors((cohort if study else split.cohort).errors)
     if study:
@@ -103,6 +104,7 @@ def _create(
     def draw(record: Record) -> Plan:
         split = with_split(cohort, options.split_seed or 0, record)
         refuse_errors(split.cohort.errors)
+        patients = split.cohort.patients
         development = [patient for patient in cohort.patients if split.places[patient.id] is not None]
         tokeniser = fitted_view(asked, options.stain, cohort, development)
         return Plan(
@@ -110,7 +112,7 @@ def _create(
             id=experiment.tags[OWN_EXPERIMENT],
             synthetic=request.source is None,
             classes=cohort.classes,
-            members=[Member(p.id, p.label, p.site, split.places[p.id], p.keys, p.marks) for p in cohort.patients],
+            members=[Member(p.id, p.label, p.site, split.places[p.id], p.keys, p.marks) for p in patients],
             warnings=(*split.cohort.warnings, *view_warnings(tokeniser, cohort)),
             encoder=asked.encoder.name,
             encoder_hash=asked.encoder.fingerprint,
@@ -122,4 +124,5 @@ def _create(
             view=tokeniser.view.changes(),
         )
 
-    return create_study(tracker, experiment, record_split(tracker, draw), request, command("run", options.given()))
+    plan = record_split(tracker, cohort.patients, draw)
+    return create_study(tracker, experiment, plan, request, command("run", options.given()))

@@ -1,11 +1,13 @@
+import json
 import shutil
 import subprocess
 
 from mlflow.entities import ViewType
+from PIL import Image
 
 from search.holdout.record import Record
 from search.study.plan import Member, Plan
-from tests.cohorts import AWKWARD, add_patients, read_table, write_table
+from tests.cohorts import AWKWARD, add_patients, picture, read_table, save, write_table
 from tests.processes import Command, environment, run
 from tests.stores import Store
 
@@ -96,6 +98,36 @@ def test_an_external_cohort_is_a_look_of_its_own_without_the_known_patients(copi
     add_patients(outside, range(200, 203), ["other"])
     assert 'no class "other"' in run(copied.folder, *words, code=2).err
     assert (len(copied.runs("external")), copied.looks()) == (1, ["1"])
+
+
+def turned_copy(cohort, folder):
+    shutil.copytree(cohort, folder)
+    for path in folder.glob("images/*/*.png"):
+        Image.open(path).rotate(90).save(path.with_suffix(".jpg"), quality=90)
+        path.unlink()
+    return folder
+
+
+def test_a_recompressed_copy_is_no_external_cohort_and_a_known_id_is_a_doubt(copied):
+    outside = turned_copy(copied.folder / "cohort", copied.folder / "outside")
+    words = ["evaluate", "--study", "cohort", "--data"]
+    assert "it knows 36 of them" in run(copied.folder, *words, outside, code=2).err
+    assert copied.runs("external") == []
+    checked = json.loads(run(copied.folder, "check", "--data", outside, "--json").out)["patients"]
+    places = {row["patient_id"]: (row["split"], "" if row["fold"] is None else str(row["fold"])) for row in checked}
+    assert places == {name: (row["split"], row["fold"]) for name, row in copied.splits().items()}
+
+    add_patients(outside, range(100, 103), AWKWARD)
+    for index in range(2):
+        save(picture([999, index]), outside / f"images/pat007/{index}.jpg")
+    doubt = "has too, with other images: pat007."
+    assert doubt in run(copied.folder, *words, outside).err
+    (look,) = copied.runs("external")
+    scored = [row["patient_id"] for row in copied.table(look, "predictions.csv")]
+    assert scored == ["pat007", "pat100", "pat101", "pat102"]
+    assert doubt in copied.path(copied.runs("study")[0], "report.html").read_text()
+    again = turned_copy(outside, copied.folder / "again")
+    assert "4 of these 4 patients were scored before" in run(copied.folder, *words, again, code=2).err
 
 
 def plan(name, *folds, synthetic=False):
