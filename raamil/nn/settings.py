@@ -1,6 +1,6 @@
 """Every training setting, declared once: its TOML key, flag and MLflow param all come from here."""
 
-import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -10,12 +10,12 @@ from raamil.errors import InputError
 MODELS = ("raa", "vanilla")
 
 
-def _setting(default: Any, meaning: str, rule: str, holds: Callable[[Any], bool]) -> Any:
-    return field(default=default, metadata={"meaning": meaning, "rule": rule, "holds": holds})
+def _setting(default: Any, meaning: str, rule: str, holds: Callable[[Any], bool], most: int | None = None) -> Any:
+    return field(default=default, metadata={"meaning": meaning, "rule": rule, "holds": holds, "most": most})
 
 
-def _count(default: int, meaning: str) -> Any:
-    return _setting(default, meaning, "a whole number, 1 or more", lambda value: value >= 1)
+def _count(default: int, meaning: str, most: int = 10_000) -> Any:
+    return _setting(default, meaning, "a whole number, 1 or more", lambda value: value >= 1, most)
 
 
 def _share(default: float, meaning: str) -> Any:
@@ -35,9 +35,9 @@ class TrainingSettings:
     learning_rate: float = _setting(2e-4, "AdamW's step size", "a number above 0", lambda value: value > 0)
     weight_decay: float = _setting(0.01, "AdamW's decay", "a number, 0 or more", lambda value: value >= 0)
     dropout: float = _share(0.25, "dropout in the classifier")
-    affinity_width: int = _count(16, "hidden width of the affinity MLP")
-    attention_width: int = _count(128, "width of the gated attention")
-    classifier_width: int = _count(128, "hidden width of the classifier")
+    affinity_width: int = _count(16, "hidden width of the affinity MLP", most=1024)
+    attention_width: int = _count(128, "width of the gated attention", most=8192)
+    classifier_width: int = _count(128, "hidden width of the classifier", most=8192)
     max_epochs: int = _count(30, "most epochs that a fold trains for")
     patience: int = _count(6, "epochs without a better one before a fold stops")
     lr_patience: int = _count(3, "epochs without a higher F1 before the learning rate falls")
@@ -60,8 +60,16 @@ def checked(name: str, value: Any) -> Any:
     if kind is str:
         fits = isinstance(value, str)
     else:
-        number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
         fits = number and kind(value) == value
     if not (fits and setting.metadata["holds"](kind(value))):
         raise InputError(f"{name} must be {setting.metadata['rule']}, not {value!r}.")
     return kind(value)
+
+
+def bounded(name: str, value: Any) -> Any:
+    """``checked``, and within what a machine can train. This is for new input: what is stored opens at any size."""
+    value, most = checked(name, value), SETTINGS[name].metadata["most"]
+    if most is not None and value > most:
+        raise InputError(f"{name} must be at most {most:,}, not {value:,}.")
+    return value

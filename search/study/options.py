@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raamil.errors import InputError
-from raamil.nn.settings import MODELS, SETTINGS, checked
+from raamil.nn.settings import MODELS, SETTINGS, bounded
 from search.command_text import flag
 from search.study.declaration import REQUIRED, Options, option, switch
 
@@ -26,7 +26,7 @@ def _setting(name: str, metavar: str | None = "N", **limits: Any) -> Any:
     """A training setting that has a flag as well as its key in ``--config``."""
     setting = SETTINGS[name]
     meaning = f"{setting.metadata['meaning']} (default: {setting.default})"
-    return option(meaning, metavar, rule=partial(checked, name), **limits)
+    return option(meaning, metavar, rule=partial(bounded, name), **limits)
 
 
 def _device() -> Any:
@@ -144,6 +144,7 @@ class RunOptions(TileOptions):
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions(TileOptions):
     split_seed: int = option("the split to show", "N", default=0, least=0)
+    overviews: Path | None = option("draw each slide here, with the tiles that a study would use", "DIR")
 
 
 @dataclass(frozen=True, kw_only=True)

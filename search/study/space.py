@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from raamil.errors import InputError
-from raamil.nn.settings import SETTINGS, TrainingSettings, checked
+from raamil.nn.settings import SETTINGS, TrainingSettings, bounded
 from raamil.tables.spreadsheets import decode
 from search.study.declaration import suggestion
 
 Space = dict[str, Any]
 """Every setting, as in the TOML file: a list of choices, a ``{low, high, log}`` range, or a fixed value."""
+
+MAX_CONFIG_BYTES = 100_000
 
 _DEFAULT_SEARCH: Space = {
     "kernel_size": [3, 5, 7],
@@ -65,7 +67,11 @@ def describe(entry: Any) -> str:
 def read_config(path: Path) -> Space:
     """The ``[space]`` table of a TOML file. Every mistake in it is reported at once."""
     try:
-        text = decode(path.read_bytes())[0].replace("\u00a0", " ")  # As pasted from a web page.
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+        if len(content) > MAX_CONFIG_BYTES:
+            raise InputError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes. Give --config a file of settings alone.")
+        text = decode(content)[0].replace("\u00a0", " ")  # As pasted from a web page.
         document = tomllib.loads("\n".join(text.splitlines()) + "\n")
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path after --config.") from None
@@ -90,18 +96,18 @@ def _entry(name: str, entry: Any) -> Any:
     if name not in SETTINGS:
         raise InputError(f'"{name}" is not a setting. {suggestion(name, SETTINGS, "settings")}')
     if not isinstance(entry, list | dict):
-        return checked(name, entry)
+        return bounded(name, entry)
     if name == "model":
         raise InputError("model cannot be searched. Every RAA study is compared with vanilla MIL anyway.")
     if isinstance(entry, list):
-        choices = sorted({checked(name, choice) for choice in entry})
+        choices = sorted({bounded(name, choice) for choice in entry})
         if not choices:
             raise InputError(f"{name} has no choices. Give at least one.")
         return choices if len(choices) > 1 else choices[0]
     log = entry.get("log", False)
     if entry.keys() - {"log"} != {"low", "high"} or not isinstance(log, bool):
         raise InputError(f"{name} must be a range such as {{ low = 1, high = 3, log = false }}, not {entry}.")
-    low, high = checked(name, entry["low"]), checked(name, entry["high"])
+    low, high = bounded(name, entry["low"]), bounded(name, entry["high"])
     if low >= high or (log and low <= 0):
         raise InputError(f"{name} needs low below high, and above 0 on a log scale, not {low} to {high}.")
     return list(range(low, high + 1, 2)) if name == "kernel_size" else {"low": low, "high": high, "log": log}

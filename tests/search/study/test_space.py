@@ -46,6 +46,11 @@ def test_a_config_fixes_and_searches_settings(tmp_path, encoding):
         ("[space]\ndropout = { low = 0, high = 0.1, log = true }", "log scale"),
         ("[space]\ndropout = { low = 0, high = 0.1, step = 2 }", "a range such as"),
         ("[space\n", "line 1"),
+        ("[space]\nattention_width = 1_000_000_000", "at most 8,192"),
+        ("[space]\naffinity_width = { low = 1, high = 1e9 }", "at most 1,024"),
+        ("[space]\nmax_epochs = [5, 10_001]", "at most 10,000"),
+        pytest.param("[space]\nweight_decay = 1" + "0" * 400, "a number, 0 or more", id="beyond a float"),
+        pytest.param("#" * 100_001, "over 100,000 bytes", id="a huge file"),
     ],
 )
 def test_a_wrong_config_names_the_file_and_the_rule(tmp_path, text, message):
