@@ -2,17 +2,21 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Source
+from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Source, grouped
 from raamil.cohort.split import Places, draw_split
-from raamil.features.view import shrinking_warnings
+from raamil.errors import InputError
+from raamil.features.view import View, shrinking_warnings
+from raamil.files import write_atomically
+from raamil.parallel import in_threads
 from search import console
 from search.command_text import command
-from search.stores.locations import Location
+from search.stores.locations import Location, file_name
 from search.study.options import CheckOptions, options_of
 from search.workflows.results import Audit
 
@@ -51,20 +55,64 @@ class SplitCohort:
 
 def check_cohort(location: Location, options: CheckOptions) -> Audit:
     source = options.required_source()
+    if options.overviews:
+        _make_folder(options.overviews)
     record = _record(location)
     split = with_split(read_cohort(source), options.split_seed, record)
     cohort = split.cohort
     errors = cohort.errors
     shrinking = shrinking_warnings(cohort.patients, options.tile)
     warnings = [*cohort.warnings, *shrinking, *fresh_test_hint(cohort, source, record)]
+    drawn = []
+    if options.overviews:
+        view = View(options.tile, options.mpp, options.slide_mpp, options.max_tiles)
+        drawn, failures = _write_overviews(options.overviews, cohort, view)
+        errors += grouped(failures)
     lines = [
         split.table() if cohort.classes else "No labelled patient was found.",
         "",
+        *drawn,
         *(f"Warning: {text}" for text in warnings),
         *(f"Error: {text}" for text in errors),
         f"Errors: {len(errors)}. Warnings: {len(warnings)}.",
     ]
     return Audit(split.frame(), errors, warnings, "\n".join(lines))
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--overviews {folder} cannot be made ({error.strerror}). Give a folder of yours.") from None
+
+
+def _write_overviews(folder: Path, cohort: Cohort, view: View) -> tuple[list[str], list[str]]:
+    """What was drawn, as lines of the summary; and the errors of slides that turn out to be damaged."""
+    from raamil.features.overviews import overview, slides_of  # It imports torch, which a plain check is spared.
+
+    def write(job: tuple[str, Path, int | None]) -> int | str:
+        name, path, quota = job
+        try:
+            content, tiles = overview(path, quota, view)
+        except InputError as error:
+            return str(error)
+        write_atomically(folder / f"{file_name(name)}.png", content)
+        return tiles
+
+    jobs = [
+        (f"{patient.id}-{number}-{path.stem}", path, quota)
+        for patient in cohort.patients
+        for number, (path, quota) in enumerate(slides_of(patient, view), 1)
+    ]
+    if not jobs:
+        return ["--overviews draws whole slides, and no readable one was found."], []
+    with console.progress("Drawing slides") as progress:
+        results = in_threads(write, jobs, progress)
+    counts = [result for result in results if isinstance(result, int)]
+    failures = [result for result in results if isinstance(result, str)]
+    if not counts:
+        return [], failures
+    return [f"Overviews in {folder}: {len(counts)}, with {min(counts):,} to {max(counts):,} tiles a slide."], failures
 
 
 def _record(location: Location) -> "Record | None":
@@ -81,9 +129,9 @@ def read_cohort(source: Source) -> Cohort:
         return audit(source, progress)
 
 
-def with_split(cohort: Cohort, seed: int, record: "Record | None") -> SplitCohort:
+def with_split(cohort: Cohort, seed: int, record: "Record | None", folds_by: str | None = None) -> SplitCohort:
     cohort = record.recognised(cohort) if record else cohort
-    split = draw_split(cohort, seed, record.remembered(cohort.patients, seed) if record else None)
+    split = draw_split(cohort, seed, record.remembered(cohort.patients, seed) if record else None, folds_by)
     faults, warnings = (*cohort.faults, *split.errors), (*cohort.warnings, *split.warnings)
     return SplitCohort(replace(cohort, faults=faults, warnings=warnings), split.places)
 
