@@ -1,15 +1,24 @@
-PYTHON ?= python3
+# What the pinned packages have wheels for.
+SUPPORTED := raamil needs Python 3.11 to 3.14, on Linux or on a Mac with Apple silicon. Choose one with: make PYTHON=python3.12
+IS_SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))
+PYTHON ?= $(firstword $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+  $$name -c '$(IS_SUPPORTED)' 2>/dev/null && echo $$name && break; done) python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 export MLFLOW_DISABLE_TELEMETRY := true
+# The UI's port, for make ui and for the links that make demo prints. macOS keeps 5000 for AirPlay.
+PORT ?= $(or $(MLFLOW_PORT),$(if $(filter Darwin,$(shell uname)),5050,5000))
 
-.PHONY: demo test lint ui serve benchmark install
+.PHONY: demo test test-quick lint ui serve benchmark install
 
 demo: install  ## The 50-trial study on the synthetic cohort
-	$(BIN)/raamil run --trials 50
+	MLFLOW_PORT=$(PORT) $(BIN)/raamil run --trials 50
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n logical --maxprocesses 4 --dist worksteal
+
+test-quick: $(VENV)/.test  ## Without whole studies, servers, downloads and the real cohorts
+	$(BIN)/python -m pytest -n logical --maxprocesses 4 --dist worksteal -m "not slow"
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -18,7 +27,7 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 
 ui: install
-	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1
+	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 --port $(PORT)
 
 serve: install  ## make serve STUDY=name
 	. $(BIN)/activate && mlflow models serve -m "models:/raamil-$(or $(STUDY),demo)@champion" --env-manager local -p 5001
@@ -28,8 +37,15 @@ benchmark: $(VENV)/.benchmark  ## make benchmark DATA=folder; the demo cohort wi
 
 install: $(VENV)/.installed
 
+# An environment is made anew if its Python is unsupported or gone, or if its first install never finished.
 $(VENV)/.installed $(VENV)/.test $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "raamil needs Python 3.11 or later: make PYTHON=python3.12")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -c constraints.txt -e ".$(filter-out [installed],[$*])"
-	touch $@ $(VENV)/.installed
+	@if test -e $(VENV)/.unfinished || ! $(BIN)/python -c '$(IS_SUPPORTED)' 2>/dev/null; then \
+	  $(PYTHON) -c '$(IS_SUPPORTED)' || { echo "$(PYTHON) will not do. $(SUPPORTED)" >&2; exit 1; }; \
+	  $(PYTHON) -m venv $$(test -e $(VENV)/pyvenv.cfg && echo --clear) $(VENV) && touch $(VENV)/.unfinished; \
+	fi
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV)"
+	@$(BIN)/pip install --only-binary :all: -c constraints.txt -e ".$(filter-out [installed],[$*])" || \
+	  { echo "The install failed. If the network was down, run make again. $(SUPPORTED)" >&2; exit 1; }
+	@rm -f $(VENV)/.unfinished
+	@touch $@ $(VENV)/.installed

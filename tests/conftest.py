@@ -12,6 +12,14 @@ from tests import cohorts
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+SLOW_FIXTURES = {"flags", "reference", "postgres", "real_cohorts"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
