@@ -2,12 +2,16 @@
 
 import ctypes
 import platform
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
 
 from raamil.errors import InputError
+
+_mps_turn = threading.Lock()
 
 
 def choose_device(name: str, worker: int = 0) -> torch.device:
@@ -28,6 +32,29 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Float32 products that keep all their bits, so that tokens with one cache key are the same on any device.
+
+    By default cuDNN rounds a convolution's inputs to TF32, and a user's own code may allow more such shortcuts.
+    """
+    backends: Any = torch.backends
+    operations = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
+    before = [operation.fp32_precision for operation in operations]
+    for operation in operations:
+        operation.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for operation, precision in zip(operations, before, strict=True):
+            operation.fp32_precision = precision
+
+
+def turn_on(device: torch.device) -> AbstractContextManager[object]:
+    """Threads that share a device compute inside this. Apple's can abort the process if two use it at once."""
+    return _mps_turn if device.type == "mps" else nullcontext()
 
 
 def keep_freed_memory() -> None:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from raamil.devices import one_thread
+from raamil.devices import full_precision, one_thread, turn_on
 from raamil.errors import InputError
 from raamil.features.cache import TokenCache
 from raamil.features.encoder import Encoder
@@ -36,7 +36,7 @@ def repeatable_inference() -> Iterator[None]:
 
     That scales better than all the cores on one piece, and gives the same bits whatever the cores and the load.
     """
-    with _turn, one_thread():
+    with _turn, one_thread(), full_precision():
         yield
 
 
@@ -111,9 +111,12 @@ class Tokeniser:
 
     def _encode(self, opened: Callable[[], AbstractContextManager[Tiles]]) -> Bag:
         encoder, tile_grid = self.cutter.encoder, self.shape[0]
+        batches = []
         with opened() as tiles:
-            grids = (encoder.grids(batch, [self.view.layer])[0] for batch in encoder.batches(tiles.images))
-            tokens = torch.cat([encoder.rounded(_pooled(batch, tile_grid)) for batch in grids]).flatten(0, 1)
+            for pixels in encoder.batches(tiles.images):
+                with turn_on(encoder.device):
+                    batches.append(encoder.rounded(_pooled(encoder.grids(pixels, [self.view.layer])[0], tile_grid)))
+        tokens = torch.cat(batches).flatten(0, 1)
         corners = torch.from_numpy(tiles.cells) * torch.tensor(tile_grid)
         cells = (corners[:, None] + all_cells(tile_grid)).flatten(0, 1)
         inside = (cells < torch.tensor(tiles.frame.grid)).all(dim=1)
