@@ -1,7 +1,7 @@
 # A team's set-up on one host; docs/teams.md explains it. Nothing here asks for a login, so the
 # published ports are bound to localhost.
 x-raamil: &raamil
-  image: raamil:local
+  # No image name: services that are built at once would race for one tag. They share all their layers.
   build:
     context: ..
     dockerfile: docker/Dockerfile
@@ -34,10 +34,10 @@ services:
       mlflow server --host 0.0.0.0 --port 5000 --workers 1
       --backend-store-uri postgresql+psycopg2://raamil@postgres:5432/mlflow
       --artifacts-destination /artifacts
-      --allowed-hosts mlflow:5000,localhost:5000,127.0.0.1:5000
+      --allowed-hosts mlflow:5000,localhost:${PORT:-5000},127.0.0.1:${PORT:-5000},127.0.0.1:5000
     environment:
       PGPASSWORD: ${POSTGRES_PASSWORD}
-    ports: ["127.0.0.1:5000:5000"]
+    ports: ["127.0.0.1:${PORT:-5000}:5000"]
     volumes: ["artifacts:/artifacts"]
     depends_on:
       postgres: {condition: service_healthy}
@@ -57,7 +57,7 @@ services:
   worker:
     <<: *raamil
     command: >-
-      dask worker tcp://scheduler:8786 --nthreads 1 --no-nanny --worker-port 8790
+      dask worker tcp://scheduler:8786 --nthreads 1 --no-nanny --memory-limit 0 --worker-port 8790
       --no-dashboard --dashboard-address 127.0.0.1:0
     deploy:
       replicas: ${RAAMIL_WORKERS:-2}

@@ -2,6 +2,9 @@
 
 Each entry is an artifact of one run, and counts from the moment that the param ``entry.N`` names it.
 MLflow never lets a param change, so of two writers only one can add entry N.
+
+Two first writers may each create a run. So before the first entry is added to one, each other run that the writer
+sees is made void, by taking its ``entry.0``. Of two runs, the writer of the later one sees both.
 """
 
 import json
@@ -22,13 +25,14 @@ _NOTE = (
     "Bookkeeping, with no results: raamil's record of which patients were held out and scored. Do not delete it. "
     "For a study's results, open the experiment that has the study's name."
 )
+_FIRST, _VOID = "entry.0", "void"
 
 Entry = dict[str, Any]
 
 
 def read_entries(tracker: Tracker) -> list[Entry]:
     experiment = tracker.client.get_experiment_by_name(RECORD_EXPERIMENT)
-    runs = [] if experiment is None else tracker.runs(experiment.experiment_id, "record")
+    runs = [] if experiment is None else _candidates(tracker, experiment.experiment_id)
     return _entries(tracker, runs[0]) if runs else []
 
 
@@ -42,15 +46,26 @@ def append_entry(tracker: Tracker, decide: Callable[[list[Entry]], Entry]) -> No
             key, name = f"entry.{len(entries)}", checksum(content)
             if name not in run.data.params.values():  # A file that the record names is never written again.
                 tracker.put(run, {f"{name}.json": content})
-            try:
-                tracker.client.log_param(run.info.run_id, key, name, synchronous=True)
+            if _claim(tracker, run, key, name):
                 return
-            except MlflowException:
-                winner = tracker.client.get_run(run.info.run_id).data.params.get(key)
-                if winner is None:
-                    raise
-                if winner == name:  # The write went through, and only its answer was lost.
-                    return
+
+
+def _claim(tracker: Tracker, run: Run, key: str, value: str) -> bool:
+    """Write the param. False if another writer has given it another value."""
+    try:
+        tracker.client.log_param(run.info.run_id, key, value, synchronous=True)
+    except MlflowException:
+        stored = tracker.client.get_run(run.info.run_id).data.params.get(key)
+        if stored is None:
+            raise
+        return bool(stored == value)  # The write may have gone through, and only its answer been lost.
+    return True
+
+
+def _candidates(tracker: Tracker, experiment: str) -> list[Run]:
+    """The runs that are not void: first the one that has entries, and then the oldest."""
+    runs = [run for run in tracker.runs(experiment, "record") if run.data.params.get(_FIRST) != _VOID]
+    return sorted(runs, key=lambda run: _FIRST not in run.data.params)
 
 
 def _entries(tracker: Tracker, run: Run) -> list[Entry]:
@@ -71,8 +86,12 @@ def _writable_run(tracker: Tracker) -> Run:
         tracker.client.set_experiment_tag(experiment.experiment_id, DESCRIPTION, _NOTE)
     if not tracker.runs(experiment.experiment_id, "record"):
         tracker.finish(tracker.start(experiment.experiment_id, "record", "record", {DESCRIPTION: _NOTE}))
-    run = tracker.runs(experiment.experiment_id, "record")[0]
-    tracker.undelete(run)
+    while True:
+        run, *others = _candidates(tracker, experiment.experiment_id)
+        for each in (run, *others):
+            tracker.undelete(each)
+        if _FIRST in run.data.params or all(_claim(tracker, other, _FIRST, _VOID) for other in others):
+            break
     if run.info.status != "FINISHED":
         tracker.finish(run)
     return run

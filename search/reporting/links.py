@@ -19,15 +19,20 @@ from search.study.space import searched
 from search.study.stored import StoredStudy
 from search.tuning.driver import FOLDS_DONE, MEAN_SO_FAR
 
-LOCAL_UI = "http://127.0.0.1:5000"
+_USUAL_PORT = "5000"
 _RANKED, _COMPARED = "ranked", "compared"
 _TRIALS, _SCORE = "tags.level = 'trial'", "cv_weighted_f1"
 _SYNTHETIC = "Synthetic data: drawn cells. These figures say nothing about real smears."
 
 
+def _port() -> str:
+    """``mlflow ui`` reads the same variable. macOS keeps the usual port for AirPlay."""
+    return os.environ.get("MLFLOW_PORT") or _USUAL_PORT
+
+
 def _address(uri: str) -> str:
     """Where a store's UI is, without the login that its URL may hold."""
-    return re.sub(r"://\S*@", "://", uri).rstrip("/") if uri.startswith("http") else LOCAL_UI
+    return re.sub(r"://\S*@", "://", uri).rstrip("/") if uri.startswith("http") else f"http://127.0.0.1:{_port()}"
 
 
 def _route(path: str, **query: str) -> str:
@@ -108,9 +113,15 @@ def commands(study: StoredStudy) -> dict[str, str]:
         activate = min(str(scripts / "activate"), os.path.relpath(scripts / "activate", folder), key=len)
         found["First, in each new terminal"] = f". {shlex.quote(activate)}"
     if not study.tracker.uri.startswith("http"):
-        elsewhere = study.tracker.database != folder / "mlflow.db"
-        store = ' --backend-store-uri "$MLFLOW_TRACKING_URI"' * elsewhere
-        found["Open the UI"] = f"{quiet} MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false mlflow ui --workers 1{store}"
+        registry = study.tracker.location.registry_uri
+        flags = ["--workers 1"]
+        if _port() != _USUAL_PORT:
+            flags.append(f"--port {shlex.quote(_port())}")
+        if study.tracker.database != folder / "mlflow.db":
+            flags.append('--backend-store-uri "$MLFLOW_TRACKING_URI"')
+        if registry and not registry.startswith("http"):
+            flags.append('--registry-store-uri "$MLFLOW_REGISTRY_URI"')
+        found["Open the UI"] = f"{quiet} MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false mlflow ui {' '.join(flags)}"
     model = shlex.quote(model_uri(study.plan.name))
     found["Serve the model"] = f"{quiet} mlflow models serve -m {model} --env-manager local -p 5001"
     return found

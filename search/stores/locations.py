@@ -44,13 +44,14 @@ class Location:
                 f"MLFLOW_TRACKING_URI is {uri}, a plain folder, which has no model registry. "
                 "Unset it, or give a sqlite:/// file or a server's URL."
             )
-        return cls(folder, None, _with_driver(uri, "MLFLOW_TRACKING_URI") if uri.startswith("postgres") else uri)
+        return cls(folder, None, _store_url(uri, "MLFLOW_TRACKING_URI"))
 
     @classmethod
     def of_this_process(cls, tracking_uri: str | None = None) -> "Location":
         """Where a command works. Nothing else reads the current folder or MLflow's two URIs."""
         location = cls.of(Path.cwd(), tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"))
-        return replace(location, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI"))
+        registry = os.environ.get("MLFLOW_REGISTRY_URI")
+        return replace(location, registry_uri=_store_url(registry, "MLFLOW_REGISTRY_URI")) if registry else location
 
     @property
     def tracking_uri(self) -> str:
@@ -73,6 +74,10 @@ class Location:
 
 def storage_url(url: str | None) -> str | None:
     return None if url is None else _with_driver(url, "--storage")
+
+
+def _store_url(uri: str, setting: str) -> str:
+    return _with_driver(uri, setting) if uri.startswith("postgres") else uri
 
 
 def _with_driver(url: str, setting: str) -> str:

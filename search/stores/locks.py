@@ -35,15 +35,18 @@ def study_lock(location: Location, study: str) -> Iterator[None]:
     except Timeout:
         raise _busy(study) from None
     try:
-        with database_lock(location.server, study):
+        with database_lock(location.server, study, owner="tracking"):
             yield
     finally:
         lock.release()
 
 
 @contextmanager
-def database_lock(url: str | None, study: str | None = None) -> Iterator[None]:
-    """The same across machines, if the URL is PostgreSQL's. With no study, it waits its turn."""
+def database_lock(url: str | None, study: str | None = None, *, owner: str = "raamil") -> Iterator[None]:
+    """The same across machines, if the URL is PostgreSQL's. With no study, it waits its turn.
+
+    ``owner`` keeps a command that names one database for both stores from locking itself out.
+    """
     if url is None or not url.startswith("postgres"):
         yield
         return
@@ -51,6 +54,6 @@ def database_lock(url: str | None, study: str | None = None) -> Iterator[None]:
 
     with create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
         function = "pg_advisory_lock" if study is None else "pg_try_advisory_lock"
-        if connection.scalar(text(f"SELECT {function}(:key)"), {"key": derived_seed("raamil", study)}) is False:
+        if connection.scalar(text(f"SELECT {function}(:key)"), {"key": derived_seed(owner, study)}) is False:
             raise _busy(str(study))
         yield

@@ -20,10 +20,15 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from raamil.errors import MachineError
 from search import stopping
 from search.stores.locations import Location
+from search.stores.locks import database_lock
 from search.stores.sqlite_stores import OWN_EXPERIMENT, create_once, follow_move
 
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
+_SHARE_THE_FOLDER = (
+    "With a database as MLFLOW_TRACKING_URI, files stay in the working folder that began them. "
+    "Mount that folder here under the same path, or restore it from a backup."
+)
 
 
 class DamagedArtifact(MachineError):
@@ -47,7 +52,8 @@ class Tracker:
         if self.database is not None:
             artifacts = (self.database.parent / "mlruns").as_uri()
             create_once(self.database, lambda uri: SqlAlchemyStore(uri, artifacts).engine.dispose())
-        self._client = MlflowClient(self.uri, location.registry_uri or self.uri)
+        with database_lock(location.server):  # Two first users would both create the tables.
+            self._client = MlflowClient(self.uri, location.registry_uri or self.uri)
         if self.database is not None:
             follow_move(self.database)
 
@@ -143,7 +149,9 @@ class Tracker:
 
     def get(self, run: Run, name: str, expected: str | None = None) -> bytes:
         """An artifact's content, held to the ``expected`` checksum if there is one."""
-        damaged = DamagedArtifact(f"{run.info.artifact_uri}/{name} is missing or damaged. Restore it from a backup.")
+        bare_database = self.database is None and not self.location.is_served
+        advice = _SHARE_THE_FOLDER if bare_database else "Restore it from a backup."
+        damaged = DamagedArtifact(f"{run.info.artifact_uri}/{name} is missing or damaged. {advice}")
         repository = get_artifact_repository(run.info.artifact_uri, self.uri)
         with TemporaryDirectory(prefix="raamil-") as folder:
             try:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Protocol
 
 import torch
@@ -112,7 +113,7 @@ def machine_failure(fold: int, lost: Lost) -> MachineError:
 def run_job(job: FoldJob, device: str, worker: int) -> Outcome | Lost:
     """What a worker does with a job, on this machine or on a cluster."""
     keep_freed_memory()
-    if not os.access(Path(raamil.__file__).parent, os.W_OK):
+    if not _can_write_in(Path(raamil.__file__).parent / "training" / "__pycache__"):
         # Numba would turn to the home folder, and fail where that is read-only too, as in many containers.
         os.environ.setdefault("NUMBA_CACHE_DIR", str(job.cache.root / "numba"))
     try:
@@ -125,3 +126,13 @@ def run_job(job: FoldJob, device: str, worker: int) -> Outcome | Lost:
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"
         return Lost(reason, "" if isinstance(error, _OF_THE_MACHINE) else traceback.format_exc())
+
+
+def _can_write_in(folder: Path) -> bool:
+    """By trying, as Numba does: permissions say little on Windows and on network disks."""
+    try:
+        folder.mkdir(exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True

@@ -6,70 +6,17 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import requests
 import yaml
 
 from tests.cohorts import read_table
+from tests.postgres import PASSWORD
 from tests.processes import Command, environment, free_port, run, server
 from tests.search.conftest import TRIALS
 from tests.stores import Store
-
-PASSWORD = "never-in-a-log"
-
-
-@pytest.fixture
-def postgres(need, pytestconfig):
-    """A server set up as the official image would be. Gives its port and the folder of its programs."""
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    programs, port = Path(need(initdb, "PostgreSQL")).resolve().parent, free_port()
-    with tempfile.TemporaryDirectory() as home:
-        Path(home, "password").write_text(PASSWORD)
-        user = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
-        if user:
-            shutil.chown(home, user)
-
-        def call(program, *words):
-            subprocess.run([programs / program, *words], check=True, user=user, cwd=home, stdout=subprocess.DEVNULL)
-
-        call(
-            "initdb",
-            "-D",
-            "data",
-            "-U",
-            "raamil",
-            "--pwfile",
-            "password",
-            "--auth-host",
-            "scram-sha-256",
-            "-E",
-            "UTF8",
-            "-N",
-        )
-        call("pg_ctl", "-D", "data", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {home} -F", "start")
-        try:
-            script = (pytestconfig.rootpath / "docker/create-optuna.sql").read_text()
-            call(
-                "psql",
-                "-h",
-                home,
-                "-p",
-                str(port),
-                "-U",
-                "raamil",
-                "postgres",
-                "-c",
-                "CREATE DATABASE mlflow",
-                "-c",
-                script,
-            )
-            yield port, programs
-        finally:
-            call("pg_ctl", "-D", "data", "-m", "immediate", "stop")
 
 
 def test_the_compose_file_is_valid_and_publishes_to_localhost_only(need, pytestconfig):
@@ -79,10 +26,13 @@ def test_the_compose_file_is_valid_and_publishes_to_localhost_only(need, pytestc
     services = yaml.safe_load(file.read_text())["services"]
     assert [port[:10] for service in services.values() for port in service.get("ports", [])] == ["127.0.0.1:"] * 2
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["search"]
+    # Services are built at once, and two that name one image race to tag it.
+    tags = [service.get("image", name) for name, service in services.items() if "build" in service]
+    assert len(set(tags)) == len(tags) == 5
 
 
 def test_the_whole_job_on_a_teams_servers(reference, empty, flags, postgres, tmp_path, pytestconfig):
-    ports = {"5432": postgres[0], **{port: free_port() for port in ("5000", "5001", "8786", "8790")}}
+    ports = {"5432": postgres.port, **{port: free_port() for port in ("5000", "5001", "8786", "8790")}}
     given = {
         "POSTGRES_PASSWORD": PASSWORD,
         "RAAMIL_STUDY": "cohort",
@@ -99,7 +49,7 @@ def test_the_whole_job_on_a_teams_servers(reference, empty, flags, postgres, tmp
 
     def healthy(name):
         variables = environment()
-        variables["PATH"] += f"{os.pathsep}{postgres[1]}"
+        variables["PATH"] += f"{os.pathsep}{postgres.programs}"
         return (
             subprocess.run(services[name]["healthcheck"]["test"][1:], env=variables, capture_output=True).returncode
             == 0
