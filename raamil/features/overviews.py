@@ -18,7 +18,8 @@ USUAL_TILE = 224
 def slides_of(patient: Patient, view: View) -> Iterator[tuple[Path, int | None]]:
     """Each of a patient's slides, with its share of ``max_tiles``."""
     files = sorted(patient.images, key=lambda file: file.key)
-    for file, quota in zip(files, view.quotas(len(files)), strict=True):
+    quotas = view.quotas(len(files)) if files else []
+    for file, quota in zip(files, quotas, strict=True):
         if file.kind == "slide":
             yield file.path, quota
 

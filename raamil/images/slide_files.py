@@ -1,5 +1,6 @@
 """Opening a slide's file, and finding out early that it was only partly copied."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,16 +45,30 @@ def stated_mpp(handle: "OpenSlide") -> float | None:
 
 
 def check_complete(path: Path) -> None:
-    """Refuse a slide of the TIFF family whose pixels run past the file's end, or end in a copy's unwritten zeros."""
+    if lacks_pixels(path):
+        raise InputError(f"{path} is truncated: a part of its pixels is missing. Copy it again, or remove it.")
+
+
+def lacks_pixels(path: Path) -> bool:
+    """Whether a file of the TIFF family has pixels that run past its end, or that end in a copy's unwritten zeros."""
     import tifffile
 
     try:
         with tifffile.TiffFile(path) as tiff:
-            complete = all(_is_complete(tiff.pages.get(index)) for index in range(len(tiff.pages)))
+            return not all(_is_complete(tiff.pages.get(index)) for index in range(len(tiff.pages)))
     except Exception:  # Another format, or so damaged that OpenSlide will say so.
-        return
-    if not complete:
-        raise InputError(f"{path} is truncated: a part of its pixels is missing. Copy it again, or remove it.")
+        return False
+
+
+def lacks_directory(path: Path) -> bool:
+    """Whether a TIFF ends before its first directory, which libtiff writes after the pixels."""
+    try:
+        with path.open("rb") as file:
+            header, size = file.read(16), file.seek(0, os.SEEK_END)
+    except OSError:
+        return False
+    offset = header[8:16] if b"+" in header[2:4] else header[4:8]  # A plus marks a BigTIFF.
+    return header[:2] in (b"II", b"MM") and int.from_bytes(offset, "little" if header[:2] == b"II" else "big") >= size
 
 
 def _is_complete(page: "TiffPage | TiffFrame") -> bool:

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from raamil.errors import InputError
 from raamil.images import tissue
 from raamil.images.decoding import MAX_PIXELS
-from raamil.images.slide_files import PLAUSIBLE_MPP, TIFF_SUFFIXES, check_complete, open_slide, stated_mpp
+from raamil.images.slide_files import PLAUSIBLE_MPP, TIFF_SUFFIXES, check_complete, lacks_pixels, open_slide, stated_mpp
 
 SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".czi", ".svslide", ".dcm"}
 THUMBNAIL = 512
@@ -42,7 +42,7 @@ class SlideFacts:
 
 
 def is_slide(path: Path) -> bool:
-    """Whether a file is a slide. A TIFF is one only if tiled, and either huge or a pyramid with a pixel size."""
+    """Whether a file is a slide. A TIFF is one only if tiled, and huge, cut short, or a pyramid with a pixel size."""
     suffix = path.suffix.lower()
     if suffix not in TIFF_SUFFIXES:
         return suffix in SUFFIXES
@@ -55,6 +55,8 @@ def is_slide(path: Path) -> bool:
                 return False
             if page.imagewidth * page.imagelength > MAX_PIXELS or (page.is_svs and len(tiff.pages) > 1):
                 return True
+        if lacks_pixels(path):
+            return True
         with open_slide(path) as handle:
             return handle.level_count > 1 and PLAUSIBLE_MPP[0] <= (stated_mpp(handle) or 0) <= PLAUSIBLE_MPP[1]
     except Exception:  # Reading it as an image will say what is wrong with it.

@@ -55,8 +55,6 @@ class SplitCohort:
 
 def check_cohort(location: Location, options: CheckOptions) -> Audit:
     source = options.required_source()
-    if options.overviews:
-        _make_folder(options.overviews)
     record = _record(location)
     split = with_split(read_cohort(source), options.split_seed, record)
     cohort = split.cohort
@@ -106,6 +104,7 @@ def _write_overviews(folder: Path, cohort: Cohort, view: View) -> tuple[list[str
     ]
     if not jobs:
         return ["--overviews draws whole slides, and no readable one was found."], []
+    _make_folder(folder)
     with console.progress("Drawing slides") as progress:
         results = in_threads(write, jobs, progress)
     counts = [result for result in results if isinstance(result, int)]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from raamil.cohort.disk.companions import own_output
 from raamil.errors import InputError, listed
-from raamil.images import decoding, feature_files, slides
+from raamil.images import decoding, feature_files, slide_files, slides
 
 # Files that are plainly pictures are listed even where they cannot be read, so that the audit says so.
 PICTURES = decoding.SUFFIXES | decoding.WHOLE_SLIDE_SUFFIXES | decoding.UNSUPPORTED_SUFFIXES | set(slides.SUFFIXES)
@@ -125,6 +125,8 @@ def stem_of(path: Path) -> str:
 def stands_alone(path: Path) -> bool:
     """Whether a file is a whole slide, as pixels or as features, and not one field of many."""
     suffix = path.suffix.lower()
+    if suffix in slide_files.TIFF_SUFFIXES and slide_files.lacks_directory(path):
+        return True  # It may have been one, and its patient must not drop out of the cohort unnoticed.
     return suffix in FEATURES or suffix in decoding.WHOLE_SLIDE_SUFFIXES or slides.is_slide(path)
 
 

@@ -6,6 +6,7 @@ from raamil.cohort.audit import audit
 from raamil.cohort.layouts import list_cohort, list_patients
 from raamil.cohort.patients import Source
 from tests.cohorts import write_table
+from tests.slides import scan, write_slide
 
 SLIDES = [(f"P{n // 2}", f"TCGA-{n}-DX1.0A{n}", "AB"[n // 2 % 2]) for n in range(8)]
 BAGS = {f"P{n}": [f"TCGA-{m}-DX1.0A{m}" for m in (2 * n, 2 * n + 1)] for n in range(4)}
@@ -62,6 +63,20 @@ def test_a_slides_parts_and_its_thumbnail_are_not_in_its_bag(tmp_path):
     cohort = list_cohort(Source(tmp_path))
     assert bags(cohort) == BAGS
     assert {path.suffix for patient in cohort.patients for path in patient.paths} == {".mrxs"}
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize("cut", ["in the first level", "in the last level", "before the directory"])
+def test_a_truncated_tiff_slide_is_an_error_and_neither_a_stray_file_nor_a_plain_image(tmp_path, cut):
+    section = scan(256, 0.5, [(10, 10, 120, 180)])
+    path = write_slide(tmp_path / "A/P0.tif", section, 0.5)
+    write_slide(tmp_path / "B/P1.tif", scan(256, 0.5, [(90, 10, 220, 80)]), 0.5)
+    if cut == "before the directory":
+        section.save(path, compression="tiff_lzw")
+    content = path.read_bytes()
+    path.write_bytes(content[: -300 if cut == "in the last level" else len(content) // 2])
+    (error,) = audit(Source(tmp_path)).errors
+    assert error.startswith(f'Patient "P0": {path}')
 
 
 TREES = {

@@ -11,13 +11,12 @@ from raamil.features.view import View
 from search import Workspace
 from tests.processes import run
 from tests.slides import scan, write_slide
-from tests.stores import Store
 
 OUTLINE = (0, 140, 60)
 
 
-def slide_cohort(folder, count):
-    for number in range(count):
+def two_slides(folder):
+    for number in range(2):
         section = scan(256, 0.5, [(10, 10, 120, 180)], seed=number)
         write_slide(folder / "AB"[number % 2] / f"P{number:02}.tif", section, 0.5)
     return folder
@@ -37,7 +36,7 @@ def outlined_tiles(path, side):
 
 @pytest.mark.parametrize(("max_tiles", "count"), [(None, 24), (4, 4)])
 def test_an_overview_outlines_the_tiles_that_a_study_encodes_and_joins_no_bag(tmp_path, tiny, max_tiles, count):
-    data = slide_cohort(tmp_path / "data", 2)
+    data = two_slides(tmp_path / "data")
     options = {"tile": 32, "mpp": 1.0, "max_tiles": max_tiles}
     audit = Workspace(tmp_path).check(data, overviews=data / "A/drawn", **options)
     assert f"2, with {count} to {count} tiles a slide" in audit.summary
@@ -47,7 +46,7 @@ def test_an_overview_outlines_the_tiles_that_a_study_encodes_and_joins_no_bag(tm
     with opened() as tiles:
         assert outlined_tiles(data / "A/drawn/P00-1-P00.png", 64) == set(map(tuple, tiles.cells.tolist()))
     assert Workspace(tmp_path).check(data).patients.equals(audit.patients)
-    with pytest.raises(InputError, match="--overviews .*P00.tif cannot be made"):
+    with pytest.raises(InputError, match=r"--overviews .*P00.tif cannot be made"):
         Workspace(tmp_path).check(data, overviews=data / "A/P00.tif")
 
 
@@ -55,44 +54,29 @@ def stored_files(folder):
     return {path: path.read_bytes() for name in ("mlruns", "cache") for path in folder.glob(f"{name}/**/*.*")}
 
 
-def refused_and_then_resumed(folder, words, spoil):
-    """What a study says of the files that ``spoil`` ruins, once it is seen to have lost nothing by them."""
-    words = ["run", *words, "--study", "cohort", "--workers", 1, "--max-epochs", 1]
-    cache = {"RAAMIL_CACHE": str(folder / "cache")}
-    run(folder, *words, "--trials", 1, **cache)
+def test_a_truncated_slide_and_an_empty_one_are_named_and_the_study_loses_nothing(copied):
+    folder, cache = copied.folder, {"RAAMIL_CACHE": str(copied.folder / "cache")}
+    words = ["run", "--study", "cohort", "--data", "cohort"]
     stored = stored_files(folder)
-    sound = {path: path.read_bytes() for path in folder.glob("data/*/*")}
-    spoil()
-    refusal = run(folder, *words, "--trials", 2, code=2, **cache).err
+    cut = write_slide(folder / "cohort/images/pat000/cut.svs", scan(256, 0.5, [(10, 10, 120, 180)]), 0.5)
+    cut.write_bytes(cut.read_bytes()[:-300])
+    empty = write_slide(folder / "cohort/images/pat001/empty.tif", scan(256, 0.5), 0.5)
+
+    refusal = run(folder, *words, "--trials", 11, code=2, **cache).err
+    assert "cut.svs is truncated" in refusal
+    assert "empty.tif shows no tissue" in refusal
     assert stored.items() <= stored_files(folder).items()
-    assert len(Store(folder).optuna_trials()) == len(Store(folder).runs("trial")) == 1
-
-    for path, content in sound.items():
-        path.write_bytes(content)
-    run(folder, *words, "--trials", 2, **cache)
-    assert [trial.state.name for trial in Store(folder).optuna_trials()] == ["COMPLETE"] * 2
-    return refusal
+    cut.unlink()
+    empty.unlink()
+    run(folder, *words, **cache)
+    assert len(copied.optuna_trials()) == len(copied.runs("trial")) == 10
 
 
-def test_a_truncated_slide_and_an_empty_one_are_named_before_any_training(tmp_path, tiny):
-    data = slide_cohort(tmp_path / "data", 12)
-
-    def spoil():
-        content = (data / "A/P00.tif").read_bytes()
-        (data / "A/P00.tif").write_bytes(content[: len(content) - 300])
-        write_slide(data / "B/P01.tif", scan(256, 0.5), 0.5)
-
-    refusal = refused_and_then_resumed(tmp_path, ["--data", "data", "--encoder", tiny, "--mpp", 2], spoil)
-    assert "P00.tif is truncated" in refusal
-    assert "P01.tif shows no tissue" in refusal
-
-
-def test_features_with_nan_are_named_before_any_training(tmp_path):
+def test_features_with_nan_are_named_before_anything_is_stored(tmp_path):
     for number in range(12):
         folder = tmp_path / "data" / "AB"[number % 2]
         folder.mkdir(parents=True, exist_ok=True)
         np.save(folder / f"P{number:02}.npy", np.random.default_rng(number).normal(size=(5, 8)))
-    refusal = refused_and_then_resumed(
-        tmp_path, ["--features", "data"], lambda: np.save(tmp_path / "data/A/P00.npy", [[1.0, np.nan] * 4])
-    )
-    assert "P00.npy holds NaN" in refusal
+    np.save(tmp_path / "data/A/P00.npy", [[1.0, np.nan] * 4])
+    assert "P00.npy holds NaN" in run(tmp_path, "run", "--features", "data", code=2).err
+    assert not list(tmp_path.glob("*.db"))
