@@ -12,10 +12,11 @@ from raamil.errors import listed
 from raamil.images.facts import ImageFile
 from raamil.images.likeness import near_copies
 
+_BARCODES = (r"(TCGA-\w\w-\w{4})", r"(C3[LN]-\d{5})")
+"""A person, as TCGA and CPTAC name one."""
 # Ids that name a slide, with the person as the first group; and whether the form alone shows that.
 _SLIDE_IDS = (
-    (r"(TCGA-\w\w-\w{4})", True),
-    (r"(C3[LN]-\d{5})", True),
+    *((barcode, True) for barcode in _BARCODES),
     (r"(?i)^(.+?)[-_ .]*(?:slide|block|section|scan|level|node|core|dx)[-_ ]?\w{1,2}\b", True),
     (r"^(.*\d)[-_ .][A-Za-z]{0,2}\d{0,2}(?:\.|$)", False),
     (r"^(.*\d)[A-Za-z]{1,2}\d?(?:\.|$)", False),
@@ -115,7 +116,8 @@ def _ids_of_slides(patients: Sequence[Patient]) -> list[str]:
     for pattern, certain in _SLIDE_IDS:
         people = defaultdict(list)
         for patient in patients:
-            if match := re.search(pattern, patient.id[:200]):
+            is_person = pattern not in _BARCODES and any(re.fullmatch(barcode, patient.id) for barcode in _BARCODES)
+            if not is_person and (match := re.search(pattern, patient.id[:200])):
                 people[match[1]].append(patient)
         shared = [group for group in people.values() if len(group) > 1]
         if shared and ((certain and len(people) > 1) or _like_people(shared)):

@@ -78,3 +78,9 @@ def test_two_slide_folders_of_one_person_are_warned_of_with_a_pattern_that_joins
     (warning,) = [warning for warning in audit(Source(tmp_path)).warnings if "--id-pattern" in warning]
     joined = audit(Source(tmp_path, id_pattern=re.search("--id-pattern '(.+?)'", warning)[1]))
     assert [len(patient.images) for patient in joined.patients] == [2] * 12
+
+
+def test_barcodes_that_differ_only_at_the_end_are_different_people(tmp_path):
+    for number in range(3):
+        save(picture(number), tmp_path / "A" / f"TCGA-S3-AA1{number}" / "0.png")
+    assert audit(Source(tmp_path)).warnings == ()
