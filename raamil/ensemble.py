@@ -19,9 +19,11 @@ from raamil.features.tokeniser import Tokeniser, repeatable_inference
 from raamil.features.view import View
 from raamil.images.attention import AttentionMap
 from raamil.nn.bag import Bag, Frame, Grid
+from raamil.nn.linear_member import LinearMember, bag_summary, blend
 from raamil.nn.neighbours import neighbour_distances, neighbour_index
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
+from raamil.stats.decisions import Decision, Decisions
 
 FORMAT = 2
 CHUNK_SOURCES, CHUNK_TOKENS = 8, 8192
@@ -44,23 +46,60 @@ class Prediction:
     """
     maps: tuple[AttentionMap, ...] = ()
     """The same for each image on its own grid, with its place in the image's pixels."""
+    decision: Decision | None = None
+    """``None`` from a model of raamil 0.1, as are the four below."""
+
+    @property
+    def status(self) -> str | None:
+        """``ok``; ``blank`` for empty glass; or ``unfamiliar`` for a patient unlike the development patients."""
+        return self.decision.status if self.decision else None
+
+    @property
+    def calibrated(self) -> dict[str, float] | None:
+        return self.decision.calibrated if self.decision else None
+
+    @property
+    def risk(self) -> float | None:
+        """The calibrated probability of the positive classes. It takes an operating point, as ``refer`` does."""
+        return self.decision.risk if self.decision else None
+
+    @property
+    def refer(self) -> bool | None:
+        return self.decision.refer if self.decision else None
+
+    @property
+    def decision_columns(self) -> dict[str, object]:
+        return self.decision.columns if self.decision else {}
 
 
 class Ensemble:
     """A frozen encoder, its view, and one trained network for each fold. Safe to call from several threads."""
 
     def __init__(
-        self, tokeniser: Tokeniser, settings: TrainingSettings, classes: Sequence[str], checkpoints: Sequence[bytes]
+        self,
+        tokeniser: Tokeniser,
+        settings: TrainingSettings,
+        classes: Sequence[str],
+        checkpoints: Sequence[bytes],
+        decisions: Decisions | None = None,
     ) -> None:
+        self.decisions = decisions
         self.tokeniser = replace(tokeniser, view=replace(tokeniser.view, slide_mpp=None))
         self.encoder, self.settings, self.classes = tokeniser.encoder, settings, tuple(classes)
         self._checkpoints = tuple(checkpoints)
         self._width = tokeniser.shape[1]
-        self._networks = []
-        for checkpoint in checkpoints:
+        self._networks, self._linear = list[MILNetwork](), list[LinearMember]()
+        for state in map(safetensors.torch.load, checkpoints):
+            if settings.linear_weight:
+                self._linear.append(LinearMember.taken_from(state))
             network = MILNetwork(settings, width=self._width, classes=len(classes))
-            network.load_state_dict(safetensors.torch.load(checkpoint))
+            network.load_state_dict(state)
             self._networks.append(network.eval().to(self.encoder.device))
+
+    @property
+    def decision_columns(self) -> dict[str, type]:
+        """What a table of its predictions has beyond the probabilities."""
+        return self.decisions.column_types if self.decisions else {}
 
     @classmethod
     def load(cls, folder: str | Path, device: str | torch.device = "cpu") -> "Ensemble":
@@ -74,11 +113,14 @@ class Ensemble:
         checkpoints = [(folder / f"fold-{fold}.safetensors").read_bytes() for fold in range(stored["folds"])]
         encoder = foreign.ForeignEncoder.load(folder) if (folder / foreign.FILE).exists() else Encoder.load(folder)
         tokeniser = Tokeniser(encoder.to(torch.device(device)), View.from_changes(stored.get("view", {})))
-        return cls(tokeniser, TrainingSettings(**stored["settings"]), stored["classes"], checkpoints)
+        settings = TrainingSettings(**stored["settings"])
+        return cls(tokeniser, settings, stored["classes"], checkpoints, Decisions.load(folder))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.encoder.save(folder)
+        if self.decisions:
+            self.decisions.save(folder)
         for fold, checkpoint in enumerate(self._checkpoints):
             (folder / f"fold-{fold}.safetensors").write_bytes(checkpoint)
         stored = {
@@ -102,14 +144,21 @@ class Ensemble:
 
     def from_bag(self, bag: Bag) -> Prediction:
         with repeatable_inference():
-            folds, attention = self._attend(bag)
-        mean, maps = folds.mean(axis=0), _maps(bag, attention)
+            folds, attention = self._attend(self.tokeniser.layer_of(bag, self.settings.layer))
+            if self._linear:
+                summary = bag_summary(bag, self.tokeniser.shape[0])
+                linear = np.array([member.probabilities(summary) for member in self._linear])
+                folds = blend(folds, linear, self.settings.linear_weight)
+            mean, maps, decision = folds.mean(axis=0), _maps(bag, attention), None
+            if self.decisions:
+                decision = self.decisions.decide(mean, self.tokeniser.layer_of(bag).mean_token(), blank=bag.blank)
         return Prediction(
             label=self.classes[mean.argmax()],
             probabilities=dict(zip(self.classes, mean.tolist(), strict=True)),
             agreement=float((folds.argmax(axis=1) == mean.argmax()).mean()),
             attention=_stacked(maps),
             maps=maps,
+            decision=decision,
         )
 
     @torch.no_grad()

@@ -45,7 +45,7 @@ class Blocks:
         return sum(part.nbytes for part in vars(self).values() if part is not None)
 
     def to(self, device: torch.device) -> "Blocks":
-        return Blocks(*(part if part is None else part.to(device) for part in vars(self).values()))
+        return Blocks(**{name: part.to(device) for name, part in vars(self).items() if part is not None})
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, product
 from pathlib import Path
 
 from raamil.cohort.patients import Patient
@@ -31,18 +31,19 @@ class Backlog:
 
     def __init__(self, tokeniser: Tokeniser, patients: Iterable[Patient], progress: Progress | None = None) -> None:
         """``progress`` follows the search for tissue, which gives each slide's tiles."""
-        self._tokeniser, self._cache = tokeniser, tokeniser.cache
+        self._tokeniser, self._caches = tokeniser, tokeniser.caches
+        self._cache = self._caches[0]
         wanted: dict[str, tuple[ImageFile, int | None]] = {}
         for patient in patients:
             files = sorted(patient.images, key=lambda file: file.key)
             for file, quota in zip(files, tokeniser.view.quotas(len(files)), strict=True):
                 if quota != 0:
                     wanted[entry_key(file.key, quota)] = (file, quota)
-        missing = [key for key in wanted if not self._cache.holds(key)]
+        missing = [key for key in wanted if not self._held(key)]
 
         found = in_threads(lambda key: self._tasks_of(key, *wanted[key]), missing, progress)
         self._sources = dict(zip(missing, found, strict=True))
-        self._tasks = [task for tasks in found for task in tasks if not self._cache.holds(task.key)]
+        self._tasks = [task for tasks in found for task in tasks if not self._held(task.key)]
         self.missing, self.cached = len(missing), len(wanted) - len(missing)
 
     @property
@@ -53,7 +54,7 @@ class Backlog:
     @property
     def nbytes(self) -> int:
         """The most that their tokens take."""
-        return self.tiles * math.prod(self._tokeniser.shape[0]) * self._cache.token_bytes
+        return self.tiles * math.prod(self._tokeniser.shape[0]) * self._cache.token_bytes * len(self._caches)
 
     def require_room(self, kernel_sizes: Iterable[int]) -> int:
         """The bytes needed, with the distances that training adds for each k. Raises if the disk lacks them."""
@@ -83,6 +84,9 @@ class Backlog:
             if len(tasks) > 1:
                 self._join(key, [task.key for task in tasks])
 
+    def _held(self, key: str) -> bool:
+        return all(cache.holds(key) for cache in self._caches)
+
     def _tasks_of(self, key: str, file: ImageFile, quota: int | None) -> list[_Task]:
         pieces = self._tokeniser.pieces(SourceFile.at(file.path), quota)
         counts = [piece.tiles or min(self._most_tiles(file), quota or math.inf) for piece in pieces]
@@ -99,10 +103,12 @@ class Backlog:
         bag = task.piece.encode()
         if inspect_image(task.file.path, self._tokeniser.view.slide_mpp).key != task.file.key:
             raise InputError(f"{task.file.path} changed while it was being read. Run the command again.")
-        self._cache.store(task.key, bag.tokens, bag.places[:, 1:])
+        for cache, tokens in zip(self._caches, bag.tokens.split(self._cache.width, dim=1), strict=True):
+            cache.store(task.key, tokens, bag.places[:, 1:])
 
     def _join(self, key: str, parts: list[str]) -> None:
-        whole = self._cache.bag(parts)
-        self._cache.store(key, whole.tokens, whole.places[:, 1:])
-        for part in parts:
-            Path(self._cache.path(part)).unlink(missing_ok=True)
+        for cache in self._caches:
+            whole = cache.bag(parts)
+            cache.store(key, whole.tokens, whole.places[:, 1:])
+        for cache, part in product(self._caches, parts):
+            Path(cache.path(part)).unlink(missing_ok=True)

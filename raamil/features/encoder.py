@@ -88,13 +88,18 @@ class Encoder:
 
         ``None`` is the encoder's own output. For a transformer that is its last layer.
         """
-        found: dict[int | None, Tensor] = {None: self._features(pixels)} if None in layers else {}
-        if numbered := sorted({layer for layer in layers if layer is not None}):
-            indices = [layer - 1 for layer in numbered]
-            options = {"norm": True, "stop_early": True, "intermediates_only": True, "output_fmt": "NCHW"}
-            maps = self.model.forward_intermediates(pixels.to(self.device), indices=indices, **options)
-            found |= {layer: each.permute(0, 2, 3, 1) for layer, each in zip(numbered, maps, strict=True)}
-        return [found[layer] for layer in layers]
+        numbered = sorted({layer for layer in layers if layer is not None})
+        if not numbered:
+            return [self._features(pixels)]
+        output, maps = self.model.forward_intermediates(
+            pixels.to(self.device),
+            indices=[layer - 1 for layer in numbered],
+            norm=True,
+            stop_early=None not in layers,
+            output_fmt="NCHW",
+        )
+        found = dict(zip(numbered, maps, strict=True))
+        return [self._as_grids(output) if layer is None else found[layer].permute(0, 2, 3, 1) for layer in layers]
 
     def rounded(self, grids: Tensor) -> Tensor:
         """(images, rows, columns, D) -> (images, tokens, D) in float16, on the CPU."""
@@ -113,8 +118,10 @@ class Encoder:
 
     @torch.no_grad()
     def _features(self, pixels: Tensor) -> Tensor:
+        return self._as_grids(self.model.forward_features(pixels.to(self.device)))
+
+    def _as_grids(self, features: Tensor) -> Tensor:
         """(images, rows, columns, D)."""
-        features = self.model.forward_features(pixels.to(self.device))
         if features.ndim == 4:
             return features if getattr(self.model, "output_fmt", None) == "NHWC" else features.permute(0, 2, 3, 1)
         patches = features[:, getattr(self.model, "num_prefix_tokens", 0) :]

@@ -22,4 +22,7 @@ class EncoderSpec:
 
     def build(self) -> nn.Module:
         """The architecture, with no weights yet."""
-        return timm.create_model(self.architecture, pretrained=False, **{**self.arguments, "num_classes": 0})
+        arguments = {**self.arguments, "num_classes": 0}
+        if "mlp_layer" in arguments:  # timm looks up its other layers' names itself.
+            arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])
+        return timm.create_model(self.architecture, pretrained=False, **arguments)

@@ -64,12 +64,38 @@ class Tokeniser:
         return (min(rows, side), min(columns, side)), width
 
     @property
-    def cache(self) -> TokenCache:
-        changes = replace(self.view, max_tiles=None).changes()  # That is part of each entry's own key.
-        name = fingerprint([self.encoder.fingerprint, changes]) if changes else self.encoder.fingerprint
+    def layers(self) -> tuple[int | None, ...]:
+        """A bag's tokens are these layers' side by side, the view's own first. They all have one ``shape``."""
+        return (self.view.layer, *(self.view.layers or ()))
+
+    def place_of(self, layer: int) -> int:
+        """Where a network's ``layer`` is among them. 0, and the last layer by its number, are the view's own."""
+        return self.layers.index(layer) if layer in self.layers else 0
+
+    def layer_of(self, bag: Bag, layer: int = 0) -> Bag:
+        return replace(bag, tokens=bag.tokens.split(self.shape[1], dim=1)[self.place_of(layer)])
+
+    @property
+    def caches(self) -> list[TokenCache]:
+        """One for each layer, so that studies share whichever they have in common."""
         whole_images = isinstance(self.encoder, Encoder) and self.view.tile is None
         grid, width = self.shape
-        return TokenCache(cache_root(), name, grid if whole_images else None, width)
+        caches = []
+        for layer in self.layers:
+            # The most tiles are part of each entry's own key.
+            changes = replace(self.view, max_tiles=None, layer=layer, layers=None).changes()
+            name = fingerprint([self.encoder.fingerprint, changes]) if changes else self.encoder.fingerprint
+            caches.append(TokenCache(cache_root(), name, grid if whole_images else None, width))
+        return caches
+
+    @property
+    def cache(self) -> TokenCache:
+        return self.caches[0]
+
+    def cached_bag(self, keys: Sequence[str]) -> Bag:
+        """The bag of a patient whose sources have these hashes, and have been encoded."""
+        bags = [cache.bag(self.view.entries(keys)) for cache in self.caches]
+        return replace(bags[0], tokens=torch.hstack([bag.tokens for bag in bags]))
 
     @property
     def cutter(self) -> Cutter:
@@ -105,18 +131,21 @@ class Tokeniser:
     def joined(self, pieces: Sequence[Bag]) -> Bag:
         """One source from its encoded pieces."""
         if not pieces:
-            return Bag.of_full_grid(torch.empty(0, self.shape[1], dtype=torch.float16), Frame((0, 0)))
+            width = self.shape[1] * len(self.layers)
+            return Bag.of_full_grid(torch.empty(0, width, dtype=torch.float16), Frame((0, 0)))
         tokens, places = torch.cat([bag.tokens for bag in pieces]), torch.cat([bag.places for bag in pieces])
         return Bag(tokens, places, pieces[0].frames)
 
     def _encode(self, opened: Callable[[], AbstractContextManager[Tiles]]) -> Bag:
         encoder, tile_grid = self.cutter.encoder, self.shape[0]
-        batches = []
+
+        def encode(batch: Tensor) -> Tensor:
+            with turn_on(encoder.device):
+                by_layer = [_pooled(grids, tile_grid) for grids in encoder.grids(batch, self.layers)]
+                return encoder.rounded(torch.cat(by_layer, dim=-1))
+
         with opened() as tiles:
-            for pixels in encoder.batches(tiles.images):
-                with turn_on(encoder.device):
-                    batches.append(encoder.rounded(_pooled(encoder.grids(pixels, [self.view.layer])[0], tile_grid)))
-        tokens = torch.cat(batches).flatten(0, 1)
+            tokens = torch.cat([encode(batch) for batch in encoder.batches(tiles.images)]).flatten(0, 1)
         corners = torch.from_numpy(tiles.cells) * torch.tensor(tile_grid)
         cells = (corners[:, None] + all_cells(tile_grid)).flatten(0, 1)
         inside = (cells < torch.tensor(tiles.frame.grid)).all(dim=1)

@@ -25,6 +25,8 @@ class View:
     max_tiles: int | None = None
     """The most tiles of one patient. A whole image counts as one, and so does a row of a feature file."""
     layer: int | None = None
+    layers: tuple[int, ...] | None = None
+    """Earlier layers, whose tokens a bag holds beside those of ``layer``."""
     side: int | None = None
     """A tile's grid is averaged down to this many tokens a side."""
     stain: StainReference | None = None
@@ -35,8 +37,9 @@ class View:
 
     @classmethod
     def from_changes(cls, changes: dict[str, Any]) -> "View":
-        stain = changes.get("stain")
-        return cls(**changes | {"stain": stain and StainReference(**stain)})
+        stain, layers = changes.get("stain"), changes.get("layers")
+        typed: dict[str, Any] = {"stain": stain and StainReference(**stain), "layers": layers and tuple(layers)}
+        return cls(**changes | typed)
 
     def quotas(self, sources: int) -> list[int | None]:
         """The most tiles of each of a patient's sources, in the order of their hashes. They share evenly."""
@@ -60,9 +63,10 @@ def describe_view(changes: dict[str, Any]) -> str:
         "side": "one token a tile" if side == 1 else f"{side} x {side} tokens a tile",
         "max_tiles": f"at most {changes.get('max_tiles')} tiles a patient",
         "layer": f"tokens from layer {changes.get('layer')}",
+        "layers": f"also tokens from the layers {' and '.join(map(str, changes.get('layers', ())))}",
         "stain": f"{changes.get('stain', {}).get('method', '').capitalize()} stain normalisation",
     }
-    return ", ".join(text for name, text in parts.items() if name in changes)
+    return ", ".join(text for name, text in parts.items() if name in changes) or "whole images"
 
 
 def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_side: int = 224) -> list[str]:

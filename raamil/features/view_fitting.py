@@ -25,10 +25,24 @@ STAIN_SAMPLES = 64
 
 def fit_view(asked: Tokeniser, stain: str | None, development: Sequence[Patient]) -> Tokeniser:
     """Add how far the tiles' grids are pooled, and the stain that every source is mapped to."""
-    tile, side = asked.view.tile, asked.view.side
-    pooled = asked.given(side=_side(asked, tile, development)) if tile and not side else asked
     files = [file for patient in development for file in patient.images]
-    return pooled.given(stain=stain and fit_stain(stain, _stain_samples(pooled, files)))
+    return pooled(asked, development).given(stain=stain and fit_stain(stain, _stain_samples(asked, files)))
+
+
+def pooled(asked: Tokeniser, development: Sequence[Patient]) -> Tokeniser:
+    """Add how many tokens a side each tile of an image keeps, unless it can keep all."""
+    if asked.view.side or not asked.view.tile:
+        return asked
+    tiles = [_image_tiles(asked, patient) for patient in development]
+    large_bag = min(float(np.quantile(tiles, 0.9)), asked.view.max_tiles or math.inf)
+    side = max(math.isqrt(int(BAG_TOKENS / large_bag)), 1)
+    return asked.given(side=side) if side < max(asked.shape[0]) else asked
+
+
+def most_tiles(tokeniser: Tokeniser, patient: Patient) -> float:
+    """A bound that needs no decoding. A slide has none."""
+    slides = any(file.kind == "slide" for file in patient.images)
+    return min(math.inf if slides else _image_tiles(tokeniser, patient), tokeniser.view.max_tiles or math.inf)
 
 
 def unusable_files(tokeniser: Tokeniser, patients: Sequence[Patient], progress: Progress | None = None) -> list[str]:
@@ -53,13 +67,9 @@ def unusable_files(tokeniser: Tokeniser, patients: Sequence[Patient], progress: 
     return [message for message in in_threads(failure, files, progress) if message]
 
 
-def _side(asked: Tokeniser, tile: int, development: Sequence[Patient]) -> int | None:
-    """How many tokens a side each tile of an image keeps, or ``None`` for all."""
-    cutter = asked.cutter
-    tiles = [sum(math.prod(cutter.tile_counts(file.size, tile)) for file in patient.images) for patient in development]
-    large_bag = min(float(np.quantile(tiles, 0.9)), asked.view.max_tiles or math.inf)
-    side = max(math.isqrt(int(BAG_TOKENS / large_bag)), 1)
-    return side if side < max(cutter.tile_grid) else None
+def _image_tiles(tokeniser: Tokeniser, patient: Patient) -> int:
+    tile = tokeniser.view.tile
+    return sum(math.prod(tokeniser.cutter.tile_counts(file.size, tile)) if tile else 1 for file in patient.images)
 
 
 def _stain_samples(tokeniser: Tokeniser, files: Sequence[ImageFile]) -> Iterator[tuple[str, Image.Image]]:

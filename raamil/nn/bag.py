@@ -67,6 +67,10 @@ class Bag:
         """The tokens of each source that has any."""
         return [tokens for tokens in self.tokens.split(self.counts) if len(tokens)]
 
+    def mean_token(self) -> np.ndarray:
+        """The mean of the sources' means."""
+        return np.mean([tokens.float().mean(0).numpy() for tokens in self.by_source()], axis=0, dtype=float)
+
     def chunks(self, most_sources: int, enough_tokens: int) -> Iterator[slice]:
         """Runs of whole sources, so that no token is parted from its neighbours."""
         start = end = sources = 0

@@ -1,7 +1,8 @@
 """The trained part of RAA-MIL, in plain torch (sections 2.2.2 and 2.2.3 of the paper).
 
 Tokens come as (blocks, tokens, D), where the blocks share one ``index`` of neighbours. Whole images are a block each,
-on the network's own ``grid``. Any other bag is one block, and brings its index.
+on the network's own ``grid``. Any other bag is one block, and brings its index. In a sample of a bag, the tokens past
+the index's length are only neighbours of the others.
 """
 
 import torch
@@ -13,6 +14,21 @@ from raamil.nn.neighbours import grid_index, neighbour_distances
 from raamil.nn.settings import TrainingSettings
 
 
+class Standardiser(nn.Module):
+    """z = (z - centre) * scale, feature by feature. The trainer sets both, from its training patients."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return (tokens - self.centre) * self.scale
+
+
 class RegionAffinityAttention(nn.Module):
     """Refines each token through its k x k neighbourhood, within one source.
 
@@ -20,20 +36,23 @@ class RegionAffinityAttention(nn.Module):
     z_i_out  = z_i + gate * (LN(sum_j alpha_ij z_j) - z_i)
     """
 
-    def __init__(self, *, width: int, grid: Grid, kernel_size: int, affinity_width: int) -> None:
+    def __init__(self, *, width: int, grid: Grid, kernel_size: int, affinity_width: int, gate: float = 0) -> None:
         super().__init__()
         self.grid, self.kernel_size = grid, kernel_size
         self.affinity_in = nn.Linear(1, affinity_width)
         self.affinity_out = nn.Linear(affinity_width, 1, bias=False)  # The softmax would cancel a bias.
         self.norm = nn.LayerNorm(width)
-        self.gate = nn.Parameter(torch.zeros(()))
+        self.gate = nn.Parameter(torch.tensor(float(gate)))
 
-    def forward(self, tokens: Tensor, distances: Tensor | None = None, index: Tensor | None = None) -> Tensor:
-        """(blocks, tokens, D) -> the same shape. Frozen tokens' ``distances`` can be computed once."""
+    def neighbourhoods(self, tokens: Tensor, distances: Tensor | None, index: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The distances and the index, where they are not given. Frozen tokens' can be computed once."""
         if index is None:
             index = grid_index(self.grid, self.kernel_size).to(tokens.device)
-        if distances is None:
-            distances = neighbour_distances(tokens, index)
+        return neighbour_distances(tokens, index) if distances is None else distances, index
+
+    def forward(self, tokens: Tensor, distances: Tensor | None = None, index: Tensor | None = None) -> Tensor:
+        """(blocks, tokens, D) -> (blocks, len(index), D)."""
+        distances, index = self.neighbourhoods(tokens, distances, index)
         affinity = self.affinity_out(self.affinity_in(distances.unsqueeze(-1)).relu()).squeeze(-1)
         alpha = affinity.masked_fill(index < 0, -torch.inf).softmax(-1)
 
@@ -41,7 +60,8 @@ class RegionAffinityAttention(nn.Module):
         first = torch.arange(0, blocks * count, count, device=tokens.device)[:, None, None]
         rows = (first + index.clamp_min(0)).flatten(0, 1)  # A missing neighbour has no weight, so any row will do.
         mixed = functional.embedding_bag(rows, tokens.flatten(0, 1), per_sample_weights=alpha.flatten(0, 1), mode="sum")
-        return tokens + self.gate * (self.norm(mixed.view_as(tokens)) - tokens)
+        own = tokens[:, : len(index)]
+        return own + self.gate * (self.norm(mixed.view_as(own)) - own)
 
 
 class GatedAttention(nn.Module):
@@ -63,6 +83,7 @@ class MILNetwork(nn.Module):
 
     def __init__(self, settings: TrainingSettings, *, width: int, grid: Grid = (1, 1), classes: int) -> None:
         super().__init__()
+        self.standardiser = Standardiser(width) if settings.standardise else None
         self.attention = GatedAttention(width=width, attention_width=settings.attention_width)
         self.classifier = nn.Sequential(
             nn.Linear(width, settings.classifier_width),
@@ -74,14 +95,21 @@ class MILNetwork(nn.Module):
         self.raa: RegionAffinityAttention | None = None
         if settings.model == "raa":
             self.raa = RegionAffinityAttention(
-                width=width, grid=grid, kernel_size=settings.kernel_size, affinity_width=settings.affinity_width
+                width=width,
+                grid=grid,
+                kernel_size=settings.kernel_size,
+                affinity_width=settings.affinity_width,
+                gate=settings.gate_start,
             )
 
     def pool(
         self, tokens: Tensor, distances: Tensor | None = None, index: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """(blocks, tokens, D) -> the bag embedding m = sum_i softmax(u)_i x_i, and the logits u."""
-        refined = (tokens if self.raa is None else self.raa(tokens, distances, index)).flatten(0, 1)
+        z = tokens if self.standardiser is None else self.standardiser(tokens)
+        if self.raa is not None:  # The distances are the encoder's own, so that all folds can share them.
+            z = self.raa(z, *self.raa.neighbourhoods(tokens, distances, index))
+        refined = z.flatten(0, 1)
         logits = self.attention(refined)
         return logits.softmax(0) @ refined, logits
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from raamil.features.cache import Blocks
 from raamil.features.products import product
-from raamil.nn.network import GatedAttention, MILNetwork, RegionAffinityAttention
-from raamil.training import head_kernels, token_kernels
+from raamil.nn.network import GatedAttention, MILNetwork, RegionAffinityAttention, Standardiser
+from raamil.training import head_kernels, pooling_kernels, token_kernels
 from raamil.training.token_kernels import Array, f32
 
 _VANILLA = {
@@ -30,6 +30,7 @@ _RAA = {
     "raa.affinity_out": (nn.Linear, "weight"),
     "raa.norm": (nn.LayerNorm, "weight", "bias"),
 }
+_STANDARDISED = {"standardiser": (Standardiser, "centre", "scale")}
 
 
 def can_compile(network: nn.Module) -> bool:
@@ -38,7 +39,7 @@ def can_compile(network: nn.Module) -> bool:
     for name, module in network.named_modules():
         tensors = dict(module.named_parameters(recurse=False)) | dict(module.named_buffers(recurse=False))
         found[name] = (type(module), *tensors)
-    return found in (_VANILLA, _VANILLA | _RAA)
+    return found in [_VANILLA | raa | scaling for raa in ({}, _RAA) for scaling in ({}, _STANDARDISED)]
 
 
 def _views(*parameters: Tensor, flat: bool = True) -> tuple[list[Array], list[Array]]:
@@ -80,21 +81,22 @@ class _Refinement:
         self._norm, self._d_norm = _views(raa.norm.weight, raa.norm.bias, raa.gate)
         self._eps, self._scratch = f32(raa.norm.eps), _Scratch()
 
-    def forward(self, z: Array, d: Array, index: Array, out: Array) -> None:
+    def forward(self, z: Array, scaling: Array, d: Array, index: Array, out: Array) -> None:
         gain, bias, gate = self._norm
         on_grid, *self._visits = token_kernels.list_visits(index)
-        arrays = self._scratch.arrays(z.shape[1:], z.shape, z.shape[:2], d.shape, d.shape, (3, z.shape[2]))
-        self._kept = (z, d, *arrays)
+        arrays = self._scratch.arrays(z.shape[1:], out.shape, out.shape[:2], d.shape, d.shape, (3, z.shape[2]))
+        self._kept = (z, scaling, d, *arrays)
         image, normed, inverse_sd, alpha, _, _ = arrays
         token_kernels.affinities(d, on_grid, *self._mlp, alpha)
-        token_kernels.refine(z, image, alpha, *self._visits, gain, bias, gate[0], self._eps, normed, inverse_sd, out)
+        norm = (gain, bias, gate[0], self._eps)
+        token_kernels.refine(z, scaling, image, alpha, *self._visits, *norm, normed, inverse_sd, out)
 
     def backward(self, d_out: Array, weights: Array, d_pooled: Array) -> None:
-        z, d, image, normed, inverse_sd, alpha, d_alpha, sums = self._kept
+        z, scaling, d, image, normed, inverse_sd, alpha, d_alpha, sums = self._kept
         gain, bias, gate = self._norm
         d_alpha[:], sums[:] = 0, 0
-        kept = (z, image, normed, inverse_sd)
-        incoming = (d_out.reshape(z.shape), weights.reshape(z.shape[:2]), d_pooled)
+        kept = (z, scaling, image, normed, inverse_sd)
+        incoming = (d_out.reshape(normed.shape), weights.reshape(inverse_sd.shape), d_pooled)
         token_kernels.refine_backward(*kept, *incoming, *self._visits, gain, gate[0], d_alpha, sums)
         token_kernels.affinities_backward(d, alpha, d_alpha, *self._mlp, *self._d_mlp)
         token_kernels.norm_gradients(sums, gain, bias, gate[0], *self._d_norm)
@@ -111,6 +113,8 @@ class CompiledNetwork:
             raise TypeError("The compiled step does not know this network's layers.")
         self._raa = None if network.raa is None else _Refinement(network.raa)
         self._scratch = _Scratch()
+        standardiser = network.standardiser
+        self._scaling = np.empty((0, 0), f32) if standardiser is None else np.stack(list(standardiser.buffers()))
         (self._w_ab,), (self._d_w_ab,) = _views(network.attention.w_ab.weight, flat=False)
         (self._w_c,), (self._d_w_c,) = _views(network.attention.w_c.weight)
         first, _, self._dropout, second = cast(Any, network.classifier)
@@ -132,7 +136,9 @@ class CompiledNetwork:
 
         d_active = head_kernels.dense_backward(active, self._second[0], d_logits, *self._d_second)
         d_pooled = head_kernels.dense_backward(pooled, self._first[0], d_active * kept * (active > 0), *self._d_first)
-        token_kernels.pool_backward(x, hidden.reshape(len(x), 2, -1), self._w_c, weights, pooled, d_pooled, self._d_w_c)
+        pooling_kernels.pool_backward(
+            x, hidden.reshape(len(x), 2, -1), self._w_c, weights, pooled, d_pooled, self._d_w_c
+        )
         self._d_w_ab[:] = product(hidden.T, x, self._d_w_ab)
         if self._raa is not None:
             self._raa.backward(product(hidden, self._w_ab, x), weights, d_pooled)
@@ -141,16 +147,17 @@ class CompiledNetwork:
     def _pool(self, bag: Blocks) -> tuple[Array, Array, Array, Array]:
         """The refined tokens, their gated activations, their attention, and the bag embedding."""
         z = bag.tokens.numpy().view(np.int16)
-        count, width = z.shape[0] * z.shape[1], z.shape[2]
+        blocks, tokens, width = z.shape
+        count = blocks * (tokens if bag.index is None else len(bag.index))
         x, hidden, weights, pooled = self._scratch.arrays((count, width), (count, len(self._w_ab)), (count,), (width,))
         if self._raa is None:
-            token_kernels.widen(z, x)
+            token_kernels.load(z.reshape(x.shape), self._scaling, x)
         else:
             assert bag.distances is not None
             assert bag.index is not None
-            self._raa.forward(z, bag.distances.numpy(), bag.index.numpy(), x.reshape(z.shape))
+            self._raa.forward(z, self._scaling, bag.distances.numpy(), bag.index.numpy(), x.reshape(blocks, -1, width))
         hidden = product(x, self._w_ab.T, hidden)
-        token_kernels.pool(x, hidden.reshape(count, 2, -1), self._w_c, weights, pooled)
+        pooling_kernels.pool(x, hidden.reshape(count, 2, -1), self._w_c, weights, pooled)
         return x, hidden, weights, pooled
 
     def _classify(self, pooled: Array, kept: Array) -> tuple[Array, Array]:

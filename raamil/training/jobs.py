@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raamil.features.cache import TokenCache
+from raamil.nn.linear_member import LinearMember
 from raamil.nn.settings import TrainingSettings
 
 
@@ -20,6 +21,15 @@ class DevelopmentBag:
 
 
 @dataclass(frozen=True)
+class FoldMember:
+    """A fold's linear member. No setting changes it, so it is fitted once for all trials."""
+
+    member: LinearMember
+    validation: np.ndarray
+    """Its probabilities for the fold's validation patients."""
+
+
+@dataclass(frozen=True)
 class FoldJob:
     """All that decides a fold's result. The bags of ``fold`` validate, and the others train."""
 
@@ -29,6 +39,8 @@ class FoldJob:
     fold: int
     settings: TrainingSettings
     seed: int
+    linear: FoldMember | None = None
+    """Needed where ``settings.linear_weight`` is above 0."""
 
     @property
     def keys(self) -> list[str]:
@@ -67,6 +79,6 @@ class Diverged:
     reason: str
 
 
-def best_epoch(f1: Sequence[float], loss: Sequence[float]) -> int:
-    """The epoch with the highest validation weighted F1, ties going to the lower validation loss."""
-    return max(range(len(f1)), key=lambda epoch: (round(f1[epoch], 9), -loss[epoch]))
+def best_epoch(f1: Sequence[float], loss: Sequence[float], rule: str = "f1") -> int:
+    """The epoch with the lowest validation loss: under the rule "f1", among those with the highest weighted F1."""
+    return max(range(len(f1)), key=lambda epoch: (round(f1[epoch], 9) if rule == "f1" else 0, -loss[epoch]))

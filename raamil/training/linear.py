@@ -1,4 +1,4 @@
-"""Two baselines that need no attention: logistic regression on mean tokens, and the majority class."""
+"""Models that need no attention: the linear member, logistic regression on mean tokens, and the majority class."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from raamil.cohort.patients import FOLDS
-from raamil.nn.bag import Bag
+from raamil.nn.linear_member import LinearMember
+from raamil.training.regression import fit_linear_member
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,13 @@ class LinearBaseline:
         """(patients, D) -> probabilities, (folds, patients, classes)."""
         return softmax(features @ self.weight.swapaxes(1, 2) + self.bias[:, None], axis=-1)
 
+    def out_of_fold(self, features: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """(patients, classes): each patient's probabilities from the one fold that did not train on them."""
+        return self.by_fold(features)[folds, np.arange(len(folds))]
+
+    def member(self, fold: int) -> LinearMember:
+        return LinearMember(self.weight[fold], self.bias[fold])
+
     def to_bytes(self) -> bytes:
         return safetensors.numpy.save({"weight": self.weight, "bias": self.bias})
 
@@ -33,9 +41,10 @@ class LinearBaseline:
         return cls(**safetensors.numpy.load(content))
 
 
-def mean_token(bag: Bag) -> np.ndarray:
-    """The mean of the sources' means."""
-    return np.mean([tokens.float().mean(0).numpy() for tokens in bag.by_source()], axis=0, dtype=float)
+def fit_linear_members(summaries: np.ndarray, truth: np.ndarray, folds: np.ndarray) -> LinearBaseline:
+    members = [fit_linear_member(summaries[folds != fold], truth[folds != fold]) for fold in range(FOLDS)]
+    weights = np.ascontiguousarray([member.weight for member in members])
+    return LinearBaseline(weights, np.array([member.bias for member in members]))
 
 
 def fit_majority(features: np.ndarray, truth: np.ndarray, folds: np.ndarray) -> LinearBaseline:

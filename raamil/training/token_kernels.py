@@ -29,7 +29,7 @@ def _from_bits(_context: Any, bits: Any) -> Any:
 
 
 @njit(cache=True, fastmath={"contract"}, error_model="numpy")
-def _exp(x: Any) -> Any:
+def quick_exp(x: Any) -> Any:
     """exp to float32 rounding, as 2^n * exp(r). The C library's own would stop a loop from vectorising."""
     x = f32(-80) if x < f32(-80) else x
     x = f32(40) if x > f32(40) else x  # Callers multiply two of these, which must not overflow.
@@ -49,6 +49,17 @@ def widen(halves: Array, out: Array) -> None:
         normal: Any = _from_bits(np.int32((size << 13) + (112 << 23)))  # type: ignore[call-arg]
         value = f32(size) * f32(2**-24) if size < 1024 else normal
         target[n] = -value if source[n] < 0 else value
+
+
+@kernel
+def load(halves: Array, scaling: Array, out: Array) -> None:
+    """``widen`` into ``out`` (T, D), and standardise. ``scaling`` has a row of centres and one of scales, or none."""
+    widen(halves, out)
+    if len(scaling):
+        centre, scale = scaling[0], scaling[1]
+        for i in range(len(out)):
+            for c in range(len(centre)):
+                out[i, c] = (out[i, c] - centre[c]) * scale[c]
 
 
 @kernel
@@ -92,7 +103,7 @@ def affinities(d: Array, on_grid: Array, w_in: Array, b_in: Array, w_out: Array,
             for j in range(area):
                 rows[i, j] -= top
         for n in range(len(flat)):
-            flat[n] = _exp(flat[n]) * present[n]
+            flat[n] = quick_exp(flat[n]) * present[n]
         for i in range(tokens):
             total = f32(0)
             for j in range(area):
@@ -138,6 +149,7 @@ def affinities_backward(
 @kernel
 def refine(
     z: Array,
+    scaling: Array,
     image: Array,
     alpha: Array,
     visits: Array,
@@ -152,13 +164,13 @@ def refine(
 ) -> None:
     """out (P, T, D) = z + gate * (LN(sum_j alpha_ij z_j) - z), keeping what the backward pass needs.
 
-    z is as ``widen`` takes it, and ``image`` (T, D) is room for one image of it. ``visits[i, :counts[i]]``
+    z is as ``load`` takes it, and ``image`` is room for one block of it. ``visits[i, :counts[i]]``
     lists token i's neighbours as (column of alpha, token), padded to a multiple of four with column -1.
     """
-    images, tokens, width = z.shape
+    images, tokens, width = normed.shape
     mixed = np.empty(width, f32)
     for p in range(images):
-        widen(z[p], image)
+        load(z[p], scaling, image)
         for i in range(tokens):
             mixed[:] = 0
             for v in range(0, counts[i], 4):
@@ -187,6 +199,7 @@ def refine(
 @kernel
 def refine_backward(
     z: Array,
+    scaling: Array,
     image: Array,
     normed: Array,
     inverse_sd: Array,
@@ -205,11 +218,12 @@ def refine_backward(
     g is a refined token's whole gradient: ``d_out`` through the attention logit, and
     ``weights * d_pooled`` through the pooled sum.
     """
-    images, tokens, width = z.shape
+    images, tokens, width = normed.shape
     d_mixed = np.empty(width, f32)
     by_normed, by_one, by_z = sums[0], sums[1], sums[2]
     for p in range(images):
-        widen(z[p], image)
+        if images > 1:  # Else ``refine`` has left it there.
+            load(z[p], scaling, image)
         for i in range(tokens):
             weight, unit = weights[p, i], normed[p, i]
             for c in range(width):
@@ -250,49 +264,3 @@ def norm_gradients(
         d_bias[c] += gate * by_one[c]
         total += gain[c] * by_normed[c] + bias[c] * by_one[c] - by_z[c]
     d_gate[0] += total
-
-
-@kernel
-def pool(x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array) -> None:
-    """Gated attention pooling of x (N, D). ``hidden`` (N, 2, H) turns from W_a x, W_b x into a, b."""
-    tokens, width = x.shape
-    for i in range(tokens):
-        a, b, logit = hidden[i, 0], hidden[i, 1], f32(0)
-        for h in range(len(w_c)):
-            a[h] = f32(2) / (f32(1) + _exp(f32(-2) * a[h])) - f32(1)
-        for h in range(len(w_c)):
-            b[h] = f32(1) / (f32(1) + _exp(-b[h]))
-        for h in range(len(w_c)):
-            logit += w_c[h] * a[h] * b[h]
-        weights[i] = logit
-    top = weights.max()
-    for i in range(tokens):
-        weights[i] = _exp(weights[i] - top)
-    total = 0.0
-    for i in range(tokens):
-        total += weights[i]
-    pooled[:] = 0
-    for i in range(tokens):
-        weight = f32(weights[i] / total)
-        weights[i] = weight
-        for c in range(width):
-            pooled[c] += weight * x[i, c]
-
-
-@kernel
-def pool_backward(
-    x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array, d_pooled: Array, d_w_c: Array
-) -> None:
-    """Add to ``d_w_c``, and turn ``hidden`` from a, b into the gradients of W_a x, W_b x."""
-    tokens, width = x.shape
-    for i in range(tokens):
-        along = f32(0)
-        for c in range(width):
-            along += (x[i, c] - pooled[c]) * d_pooled[c]
-        d_logit = weights[i] * along
-        a, b = hidden[i, 0], hidden[i, 1]
-        for h in range(len(w_c)):
-            tanh, sigmoid = a[h], b[h]
-            d_w_c[h] += d_logit * tanh * sigmoid
-            a[h] = d_logit * w_c[h] * sigmoid * (f32(1) - tanh * tanh)
-            b[h] = d_logit * w_c[h] * tanh * sigmoid * (f32(1) - sigmoid)

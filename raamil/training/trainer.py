@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -13,11 +14,17 @@ from torch import Tensor
 from raamil.devices import one_thread
 from raamil.features.cache import Blocks
 from raamil.files import derived_seed
+from raamil.nn.linear_member import blend
 from raamil.nn.loss import balanced_weights, focal_loss
 from raamil.nn.network import MILNetwork
 from raamil.stats.scores import accuracy, weighted_f1
 from raamil.training.compiled_step import CompiledAdamW, CompiledNetwork, can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, Epoch, FoldJob, FoldResult, best_epoch
+from raamil.training.sampling import sample
+
+KEPT_BYTES = 2**29
+"""Bags that are sampled stay in memory up to this much, so that a step does not read what it leaves out."""
+_TOKENS_FOR_SCALE = 2048
 
 
 class Trainer:
@@ -34,28 +41,52 @@ class Trainer:
         cache.prepare(job.keys, self.kernel_size)
 
         self.network = MILNetwork(settings, width=cache.width, classes=job.classes).to(device)
-        parameters = list(self.network.parameters())
-        self.optimiser = torch.optim.AdamW(
-            [
-                {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
-                {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
-            ],
-            lr=settings.learning_rate,
-            fused=True,
-        )
+        if self.network.standardiser is not None:
+            self.network.standardiser.load_state_dict(self._scaling())
+        self.optimiser = torch.optim.AdamW(self._parameter_groups(), lr=settings.learning_rate, fused=True)
         self._compiled: CompiledNetwork | None = None
         if compiled and device.type == "cpu" and can_compile(self.network):
             self._compiled, self._compiled_optimiser = CompiledNetwork(self.network), CompiledAdamW(self.optimiser)
-        self._on_device: dict[DevelopmentBag, Blocks] = {}
-        self._room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 0
+
+        self._sampler = np.random.default_rng(derived_seed("tokens", job.seed, job.fold))
+        self._kept: dict[DevelopmentBag, Blocks] = {}
+        if settings.token_share < 1:
+            self._kept_on, self._room = torch.device("cpu"), KEPT_BYTES
+        else:
+            self._kept_on, self._room = device, torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 0
+
+    def _scaling(self) -> dict[str, Tensor]:
+        """Each training patient counts alike, whatever the size of their bag."""
+        moments = []
+        for bag in self.training:
+            tokens = self.job.cache.tokens(bag.keys).flatten(0, 1)
+            some = tokens[:: math.ceil(len(tokens) / _TOKENS_FOR_SCALE)].double()
+            moments.append(torch.stack([some.mean(0), some.square().mean(0)]))
+        mean, mean_square = torch.stack(moments).mean(0)
+        variance = (mean_square - mean.square()).clamp_min(0)
+        floor = 1e-4 * variance.mean() + 1e-12  # A feature that is constant here may not be so in a new patient.
+        return {"centre": mean.float(), "scale": (variance + floor).rsqrt().float()}
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        settings, named = self.job.settings, dict(self.network.named_parameters())
+        gate = [named.pop("raa.gate")] if settings.gate_learning_rate and "raa.gate" in named else []
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in named.values() if p.ndim > 1], "weight_decay": settings.weight_decay},
+            {"params": [p for p in named.values() if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": gate, "weight_decay": 0.0, "lr": settings.gate_learning_rate},
+        ]
+        return [group for group in groups if group["params"]]
 
     def step(self, bag: DevelopmentBag) -> Tensor:
         """One optimiser step. The loss stays a tensor, so that a GPU is not waited for."""
+        blocks, share = self._load(bag), self.job.settings.token_share
+        if share < 1:
+            blocks = sample(blocks, share, self._sampler)
         if self._compiled is not None:
-            value = self._compiled.backpropagate(self._load(bag), bag.label, **self._loss_terms(bag))
+            value = self._compiled.backpropagate(blocks, bag.label, **self._loss_terms(bag))
             self._compiled_optimiser.step()
             return torch.scalar_tensor(value)
-        loss = self._loss(self._logits(bag), bag)
+        loss = self._loss(self._logits(blocks), bag)
         loss.backward()
         self.optimiser.step()
         self.optimiser.zero_grad()
@@ -67,24 +98,33 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self) -> tuple[np.ndarray, np.ndarray]:
-        """The validation patients' probabilities and losses."""
+        """The validation patients' probabilities, with the linear member's blended in; and the network's losses."""
         self.network.eval()
-        logits = [self._logits(bag) for bag in self.validation]
+        logits = [self._logits(self._load(bag)) for bag in self.validation]
         losses = [self._loss(row, bag) for row, bag in zip(logits, self.validation, strict=True)]
-        return torch.stack(logits).softmax(-1).cpu().numpy(), torch.stack(losses).cpu().numpy()
+        probabilities = torch.stack(logits).softmax(-1).cpu().numpy()
+        if self.job.linear is not None:
+            probabilities = blend(probabilities, self.job.linear.validation, self.job.settings.linear_weight)
+        return probabilities, torch.stack(losses).cpu().numpy()
 
-    def _logits(self, bag: DevelopmentBag) -> Tensor:
-        blocks = self._on_device.get(bag) or self._load(bag)
-        if self._compiled is None:
-            return self.network(blocks.tokens.float(), blocks.distances, blocks.index)
-        return self._compiled(blocks)
+    def checkpoint(self) -> bytes:
+        member = {} if self.job.linear is None else self.job.linear.member.state()
+        return safetensors.torch.save(self.network.state_dict() | member)
+
+    def _logits(self, blocks: Blocks) -> Tensor:
+        if self._compiled is not None:
+            return self._compiled(blocks)
+        blocks = blocks.to(self.device)
+        return self.network(blocks.tokens.float(), blocks.distances, blocks.index)
 
     def _load(self, bag: DevelopmentBag) -> Blocks:
-        """Read a bag from the cache. On CUDA it stays on the device, while half the memory lasts."""
-        blocks = self.job.cache.blocks(bag.keys, self.kernel_size).to(self.device)
+        """Read a bag from the cache, and keep it while there is room."""
+        if bag in self._kept:
+            return self._kept[bag]
+        blocks = self.job.cache.blocks(bag.keys, self.kernel_size).to(self._kept_on)
         if blocks.nbytes <= self._room:
             self._room -= blocks.nbytes
-            self._on_device[bag] = blocks
+            self._kept[bag] = blocks
         return blocks
 
     def _loss(self, logits: Tensor, bag: DevelopmentBag) -> Tensor:
@@ -96,15 +136,16 @@ class Trainer:
 
 
 def train_fold(job: FoldJob, device: torch.device) -> FoldResult | Diverged:
-    """Train until the validation weighted F1 stops improving, and keep the best epoch."""
+    """Train until validation stops improving, and keep the best epoch."""
     started, settings = time.time(), job.settings
     with repeatable(device):
         torch.manual_seed(derived_seed("weights", job.seed, job.fold))
         trainer = Trainer(job, device)
         torch.manual_seed(derived_seed("dropout", job.seed, job.fold))
         shuffler = np.random.default_rng(derived_seed("order", job.seed, job.fold))
+        by_f1 = settings.epoch_rule == "f1"
         scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(
-            trainer.optimiser, mode="max", factor=settings.lr_factor, patience=settings.lr_patience
+            trainer.optimiser, mode="max" if by_f1 else "min", factor=settings.lr_factor, patience=settings.lr_patience
         )
         truth = np.array([bag.label for bag in trainer.validation])
         history: list[Epoch] = []
@@ -129,12 +170,12 @@ def train_fold(job: FoldJob, device: torch.device) -> FoldResult | Diverged:
                     train_seconds=train_seconds,
                 )
             )
-            best = best_epoch([e.val_weighted_f1 for e in history], [e.val_loss for e in history])
+            best = best_epoch([e.val_weighted_f1 for e in history], [e.val_loss for e in history], settings.epoch_rule)
             if best == epoch:
-                weights = safetensors.torch.save(trainer.network.state_dict())
+                weights = trainer.checkpoint()
             elif epoch - best >= settings.patience:
                 break
-            scheduler.step(history[-1].val_weighted_f1)
+            scheduler.step(history[-1].val_weighted_f1 if by_f1 else history[-1].val_loss)
     return FoldResult(tuple(history), best, weights, np.stack(probabilities), np.stack(losses), started, time.time())
 
 

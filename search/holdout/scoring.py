@@ -40,7 +40,7 @@ def take_look(
         ensemble = Ensemble.load(folder, choose_device(device))
     tokeniser = ensemble.tokeniser.given(slide_mpp=slide_mpp)
     refuse_errors(unusable_files(tokeniser, patients))
-    baselines = baseline_predictors(study, trial, champion.summary.baselines, ensemble)
+    baselines = baseline_predictors(study, trial, champion.summary.baselines, ensemble.settings, tokeniser)
     look = look or claim_look(tracker, plan, level, patients, version=version, trial=trial, again=again)
 
     run = find_look_run(study, look)
@@ -49,8 +49,9 @@ def take_look(
         scored = []
         with console.progress("Scoring patients") as progress:
             for patient in patients:
-                bag = tokeniser.bag([SourceFile.at(file.path) for file in patient.images])
-                others = {name: predict(bag) for name, predict in baselines.items()}
+                files = [SourceFile.at(file.path) for file in patient.images]
+                bag = tokeniser.bag(files)
+                others = {name: predict(files, bag) for name, predict in baselines.items()}
                 scored.append(Scored(patient, ensemble.from_bag(bag), others))
                 progress(len(scored), len(patients))
         run = log_look(study, look, scored, notes)

@@ -8,15 +8,20 @@ from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
 from raamil.errors import check_format
+from raamil.nn.settings import MODELS
 from raamil.stats.intervals import Estimate
-from raamil.stats.optimism import Validation, corrected_weighted_f1
+from raamil.stats.optimism import Validation, corrected_weighted_f1, gain_over_first
 from search.study.stored import StoredStudy
+from search.tuning.baseline_runs import Trained
+from search.tuning.baselines import UNSCOUTED
 from search.tuning.trials import Trial
 
-FORMAT = 1
+FORMAT = 2
 MODEL_NAMES = {
     "raa": "RAA-MIL",
     "vanilla": "Vanilla MIL",
+    "paper": "The paper's recipe",
+    "linear": "Linear member alone",
     "logistic": "Logistic regression",
     "majority": "Majority class",
 }
@@ -44,6 +49,22 @@ class Summary:
     complete_trials: int
     rows: Sequence[CrossValidated]
     """The winner's, and then the baselines'."""
+    blended: bool = False
+    """Whether the winner has a linear member."""
+    first_trial: int = 0
+    """The first complete one."""
+    gain: Estimate | None = None
+    """The corrected figure, minus that of the first trial alone. Format 1 has none."""
+
+    @property
+    def names(self) -> dict[str, str]:
+        """What to call each row's model."""
+        blends = {name: f"{MODEL_NAMES[name]} + linear" for name in MODELS if self.blended}
+        return {row.model: (MODEL_NAMES | blends)[row.model] for row in self.rows}
+
+    @property
+    def name(self) -> str:
+        return self.names[self.rows[0].model]
 
     @property
     def baselines(self) -> list[str]:
@@ -57,12 +78,10 @@ class Summary:
         stored = json.loads(text)
         check_format(stored.pop("format"), FORMAT, "The model version's summary")
         rows = [CrossValidated(**row | {"corrected": Estimate(**row["corrected"])}) for row in stored["rows"]]
-        return cls(**stored | {"rows": rows})
+        return cls(**stored | {"rows": rows, "gain": stored.get("gain") and Estimate(**stored["gain"])})
 
 
-def summarise(
-    study: StoredStudy, trials: Sequence[Trial], baselines: Mapping[str, tuple[Run, list[Validation]]]
-) -> Summary:
+def summarise(study: StoredStudy, trials: Sequence[Trial], baselines: Mapping[str, Trained]) -> Summary:
     """``trials`` are the complete ones, best first."""
 
     def row(model: str, run: Run, candidates: Sequence[Sequence[Validation]]) -> CrossValidated:
@@ -70,15 +89,20 @@ def summarise(
         figures = {
             name: metrics[f"cv_{name}"] for name in ("accuracy", "accuracy_std", "weighted_f1", "weighted_f1_std")
         }
-        return CrossValidated(model, **figures, corrected=corrected_weighted_f1(candidates))
+        optimism = 0.0 if model in UNSCOUTED else study.plan.scout_optimism
+        return CrossValidated(model, **figures, corrected=corrected_weighted_f1(candidates, optimism))
 
-    winner = trials[0]
-    # In the order of their numbers: in order of rank, a tie would go to the trial that is best on everyone.
-    in_order = sorted(trials, key=lambda trial: trial.number)
-    searched = [[trial.folds[fold].validation() for fold in range(FOLDS)] for trial in in_order]
+    winner, searched = trials[0], validations(trials)
     rows = [row(winner.settings.model, winner.run, searched)]
     rows += [row(name, run, [folds]) for name, (run, folds) in baselines.items()]
-    return Summary(winner.number, len(trials), rows)
+    blended, first = winner.settings.linear_weight > 0, min(trial.number for trial in trials)
+    return Summary(winner.number, len(trials), rows, blended, first, gain_over_first(searched))
+
+
+def validations(trials: Sequence[Trial]) -> list[list[Validation]]:
+    """In the order of their numbers: in order of rank, a tie would go to the trial that is best on everyone."""
+    in_order = sorted(trials, key=lambda trial: trial.number)
+    return [[trial.folds[fold].validation() for fold in range(FOLDS)] for trial in in_order]
 
 
 def interval(estimate: Estimate, sign: str = "") -> str:

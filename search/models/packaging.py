@@ -50,7 +50,7 @@ def _example_file(ensemble: Ensemble) -> bytes:
         torch.save({"features": features, "coords": torch.tensor([[0, 0], [256, 0], [0, 256]])}, buffer)
     else:
         disc, ramp = Image.radial_gradient("L").resize((48, 48)), Image.linear_gradient("L").resize((48, 48))
-        stains = np.dstack([255 - np.asarray(disc), ramp]) / 255 @ _HAEMATOXYLIN_AND_EOSIN
+        stains = np.dstack([255 - np.asarray(disc), np.asarray(ramp)]) / 255 @ _HAEMATOXYLIN_AND_EOSIN
         Image.fromarray((240 * np.exp(-stains)).astype(np.uint8)).save(buffer, "PNG")
     return buffer.getvalue()
 
@@ -60,7 +60,6 @@ def _example(ensemble: Ensemble) -> list[dict[str, object]]:
 
 
 def _signature(ensemble: Ensemble) -> ModelSignature:
-    decisions = getattr(ensemble, "decision_columns", {})
     return ModelSignature(
         inputs=Schema([ColSpec("string", "patient_id"), ColSpec(Array(DataType.string), "images")]),
         outputs=Schema(
@@ -69,7 +68,7 @@ def _signature(ensemble: Ensemble) -> ModelSignature:
                 ColSpec("string", "prediction"),
                 ColSpec("double", "agreement"),
                 *(ColSpec("double", f"p_{name}") for name in ensemble.classes),
-                *(ColSpec(_COLUMN_TYPES[kind], name) for name, kind in decisions.items()),
+                *(ColSpec(_COLUMN_TYPES[kind], name) for name, kind in ensemble.decision_columns.items()),
                 ColSpec(AnyType(), "attention", required=False),
             ]
         ),

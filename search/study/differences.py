@@ -7,6 +7,7 @@ from raamil.errors import InputError, listed
 from search.command_text import command
 from search.study.options import DEFAULT_TRIALS, RunOptions, options_of
 from search.study.plan import Plan
+from search.study.presets import PAPER, PRESETS
 from search.study.space import Space, build_space, describe, searched
 from search.study.stored import Request, StoredStudy
 
@@ -31,9 +32,9 @@ def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
 
 def setting_differences(plan: Plan, changes: Space, options: RunOptions) -> list[str]:
     then = plan.space | {"seed": plan.seed, "split_seed": plan.split_seed, "pruning": plan.prune}
-    then |= {name: value or "not given" for name, value in plan.view_options.items()}
+    then |= {name: value or "not given" for name, value in plan.options.items()}
     now = build_space(plan.space | changes) | {"seed": options.seed, "split_seed": options.split_seed}
-    now |= {name: getattr(options, name) for name in plan.view_options}
+    now |= {name: getattr(options, name) for name in plan.options}
     now["pruning"] = False if options.no_prune else None
     return [
         f"{name} is {describe(value)}, and was {describe(then[name])}"
@@ -49,17 +50,22 @@ def refuse(study: StoredStudy, differences: list[str], request: Request, options
     names = (f"{plan.name}-{number}" for number in itertools.count(2))
     free = next(name for name in names if study.tracker.client.get_experiment_by_name(name) is None)
 
-    defaults = build_space({"model": plan.space["model"]}) | {"model": "raa"}
+    preset = PRESETS[plan.preset]
+    defaults = build_space(preset.space | {"model": plan.space["model"]}) | {"model": preset.space.get("model", "raa")}
+    if preset.adapts and "layer" in searched(plan.space):
+        defaults["layer"] = plan.space["layer"]
     changed = {name: value for name, value in plan.space.items() if value != defaults.get(name)}
     flagged = {name: value for name, value in changed.items() if name in RunOptions.declared()}
     fixed = {name: value for name, value in flagged.items() if name not in searched(plan.space)}
     # A new study has no stored values, so the command spells out those that this one relied on.
     # Left out, --split-seed or --no-holdout would cost the user their hold-out.
     stored = {
-        **plan.view_options,
+        **plan.options,
+        **({"tile": None, "mpp": None} if plan.scout else {}),
+        "preset": plan.preset != PAPER and plan.preset,
         **(options_of(request.source) if request.source else {}),
         **({} if options.config else fixed),
-        "encoder": request.encoder,
+        "encoder": isinstance(request.encoder, str) and request.encoder,
         "weights": request.weights,
         "trials": request.trials != DEFAULT_TRIALS and request.trials,
         "seed": plan.seed,

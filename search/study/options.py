@@ -13,6 +13,7 @@ from raamil.errors import InputError
 from raamil.nn.settings import MODELS, SETTINGS, bounded
 from search.command_text import flag
 from search.study.declaration import REQUIRED, Options, option, switch
+from search.study.presets import PRESETS
 
 if TYPE_CHECKING:
     from raamil.cohort.patients import Source
@@ -39,6 +40,10 @@ def _microns(help: str) -> Any:
 
 def _max_tiles() -> Any:
     return option("use at most this many tiles of a patient", "N", least=1)
+
+
+def _folds_by() -> Any:
+    return option("keep patients who share this column's value, such as a site, in one fold and side", "COLUMN")
 
 
 def _study() -> Any:
@@ -119,13 +124,15 @@ class RunOptions(TileOptions):
 
     trials: int | None = option(f"the study's total (default: {DEFAULT_TRIALS})", "N", least=1, most=MOST_TRIALS)
     study: str | None = option("the study's name (default: the cohort's folder's, or demo)", "NAME")
-    encoder: str | None = option("lunit-dino (default with --data), dinov2-small, or a timm model", "NAME")
+    preset: str | None = option("paper (default), or auto: a scouted scale and a better recipe", choices=tuple(PRESETS))
+    encoder: str | None = option("lunit-dino (default with --data), dinov2-small, uni, ..., or a timm model", "NAME")
     weights: Path | None = option("the encoder's weights, in place of a download", "FILE")
     layer: int | None = option("take tokens from this layer of the encoder (default: its last)", "N", least=1)
     stain: str | None = option("map every image to the development patients' stain", choices=("reinhard", "macenko"))
     config: Path | None = option("settings to fix or to search", "FILE.toml")
     seed: int | None = option("seeds the sampler and the training (default: 0)", "N", least=0)
     split_seed: int | None = option("seeds the hold-out and the folds (default: 0)", "N", least=0)
+    folds_by: str | None = _folds_by()
     model: str | None = _setting("model", None, choices=MODELS)
     max_epochs: int | None = _setting("max_epochs")
     patience: int | None = _setting("patience")

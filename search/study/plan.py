@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from raamil.cohort.patients import DEVELOPMENT, HOLDOUT
+from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Patient
 from raamil.errors import check_format
 from raamil.files import fingerprint
+from raamil.nn.settings import TrainingSettings
 from raamil.tables.spreadsheets import csv_bytes
+from search.study.presets import PAPER
 from search.study.space import Space
 
 FORMAT = 2
@@ -30,6 +32,16 @@ class Member:
 
 
 @dataclass(frozen=True)
+class ScoutedScale:
+    """How a regression did at one scale, in cross-validation on development patients."""
+
+    scale: str
+    log_loss: float
+    weighted_f1: float
+    chosen: bool
+
+
+@dataclass(frozen=True)
 class Plan:
     name: str
     id: str
@@ -46,6 +58,12 @@ class Plan:
     prune: bool
     view: dict[str, Any] = field(default_factory=dict)
     """How it differs from the paper's: ``View.changes``."""
+    preset: str = PAPER
+    scout: Sequence[ScoutedScale] = ()
+    """Empty where the scale was not chosen by the labels."""
+    scout_optimism: float = 0.0
+    """How much weighted F1 that choice flatters by."""
+    folds_by: str | None = None
 
     @property
     def development(self) -> list[Member]:
@@ -60,10 +78,15 @@ class Plan:
         return [member.marks for member in self.holdout]
 
     @property
-    def view_options(self) -> dict[str, Any]:
-        """The options that ask for this view."""
-        values = {name: self.view.get(name) for name in ("tile", "mpp", "slide_mpp", "max_tiles", "layer")}
-        return values | {"stain": self.view.get("stain", {}).get("method")}
+    def options(self) -> dict[str, Any]:
+        """The options that ask for this preset, view and kind of split."""
+        values = {name: self.view.get(name) for name in ("tile", "mpp", "slide_mpp", "max_tiles")}
+        stain = self.view.get("stain", {}).get("method")
+        return values | {"stain": stain, "preset": self.preset, "folds_by": self.folds_by}
+
+    def development_of(self, cohort: Cohort) -> list[Patient]:
+        ids = {member.id for member in self.development}
+        return [patient for patient in cohort.patients if patient.id in ids]
 
     def validation(self, fold: int) -> list[Member]:
         return [member for member in self.members if member.fold == fold]
@@ -87,4 +110,8 @@ class Plan:
     def from_json(cls, content: bytes) -> "Plan":
         stored = json.loads(content)
         check_format(stored.pop("format"), FORMAT, f'The study "{stored.get("name")}"')
-        return cls(**stored | {"members": [Member(**member) for member in stored["members"]]})
+        stored["members"] = [Member(**member) for member in stored["members"]]
+        stored["scout"] = tuple(ScoutedScale(**row) for row in stored.get("scout", ()))
+        # A setting that the study predates had its default, and a command that changes it must be refused.
+        stored["space"] = asdict(TrainingSettings()) | stored["space"]
+        return cls(**stored)

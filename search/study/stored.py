@@ -36,7 +36,8 @@ class Request:
     no_holdout: bool
     source: Source | None
     """``None`` for the demo cohort."""
-    encoder: str
+    encoder: str | dict[str, Any]
+    """A name, or the ``[encoder]`` table."""
     weights: Path | None
 
     def to_json(self, home: Path) -> str:
@@ -161,7 +162,14 @@ def open_study(location: Location, name: str) -> StoredStudy:
     raise InputError(f'There is no study "{name}". Give --study one of: {names}.')
 
 
-def create_study(tracker: Tracker, experiment: Experiment, plan: Plan, request: Request, command: str) -> StoredStudy:
+def create_study(
+    tracker: Tracker,
+    experiment: Experiment,
+    plan: Plan,
+    request: Request,
+    command: str,
+    files: Mapping[str, bytes] | None = None,
+) -> StoredStudy:
     for unfinished in tracker.runs(experiment.experiment_id, "study"):
         tracker.discard(unfinished)
     run = tracker.start(experiment.experiment_id, "study", plan.name + " (synthetic)" * plan.synthetic, {})
@@ -169,10 +177,10 @@ def create_study(tracker: Tracker, experiment: Experiment, plan: Plan, request: 
         note = "Synthetic data: drawn cells. These figures say nothing about real smears."
         tracker.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", note)
     content = plan.to_json()
-    tracker.put(run, {"study.json": content, "splits.csv": plan.splits_csv()})
+    tracker.put(run, {"study.json": content, "splits.csv": plan.splits_csv(), **(files or {})})
     settings = {name: describe(entry) for name, entry in plan.space.items()}
     chosen = {"encoder": plan.encoder, "seed": plan.seed, "split_seed": plan.split_seed, "prune": plan.prune}
-    view = {name: value for name, value in plan.view_options.items() if value is not None}
+    view = {name: value for name, value in plan.options.items() if value is not None}
     versions = {"python": platform.python_version(), "raamil": raamil.__version__}
     versions |= {package: version(package) for package in PACKAGES}
     tracker.log(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -10,65 +10,68 @@ from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
+from raamil.features.tiles import SourceFile
+from raamil.features.tokeniser import Tokeniser
 from raamil.nn.bag import Bag
+from raamil.nn.settings import TrainingSettings
 from raamil.stats.optimism import Validation
 from raamil.training.jobs import Diverged, FoldJob
-from raamil.training.linear import LinearBaseline, fit_logistic, fit_majority, mean_token
+from raamil.training.linear import LinearBaseline, fit_logistic, fit_majority
 from search import console
 from search.command_text import command
 from search.stores.tracking import DamagedArtifact, checksum
 from search.study.stored import StoredStudy
+from search.tuning.baselines import LINEAR, baseline_names, linear_features, network_baseline, shares_tokens
 from search.tuning.fold_runs import WEIGHTS, Jobs, finished_folds, log_cross_validation, log_fold
 from search.tuning.trials import Trial
 from search.workers.fold_queue import FoldQueue, Outcome
 
-_LINEAR = {"logistic": fit_logistic, "majority": fit_majority}
 _ABLATES = "ablation_of_trial"
 
-Predictor = Callable[[Bag], np.ndarray]
-"""A patient's bag to class probabilities."""
+Trained = tuple[Run, list[Validation]]
+Predictor = Callable[[Sequence[SourceFile], Bag], np.ndarray]
+"""A patient's files, and their bag under the study's view, to class probabilities."""
 
 
-def train_baselines(
-    study: StoredStudy, winner: Trial, jobs: Jobs, queue: FoldQueue
-) -> dict[str, tuple[Run, list[Validation]]]:
+def train_baselines(study: StoredStudy, winner: Trial, jobs: Jobs, queue: FoldQueue) -> dict[str, Trained]:
     """Each baseline's finished run and its validation predictions. What is stored already is not redone."""
     trained = {}
-    if winner.settings.model == "raa" and (vanilla := _train_vanilla(study, winner, jobs, queue)):
-        trained["vanilla"] = vanilla
-    features = np.array([mean_token(jobs.cache.bag(bag.keys)) for bag in jobs.bags])
-    truth, folds = np.array([bag.label for bag in jobs.bags]), np.array([bag.fold for bag in jobs.bags])
-    for name, fit in _LINEAR.items():
-        run = _find(study, name, winner.number) or study.start("baseline", name, {"model": name})
-        stored = _linear(study, run)
-        model = stored or fit(features, truth, folds)
-        by_fold = [everyone[folds == fold] for fold, everyone in enumerate(model.by_fold(features))]
-        if stored is None:
-            study.tracker.reopen(run)
-            study.tracker.put(run, {WEIGHTS: model.to_bytes()})
-            study.tracker.log(run, tags={f"sha256.{WEIGHTS}": checksum(model.to_bytes())})
-            log_cross_validation(study, run, by_fold)
-            study.tracker.finish(run)
-        trained[name] = (
-            run,
-            [Validation(truth[folds == f], p[None], np.zeros((1, len(p)))) for f, p in enumerate(by_fold)],
-        )
+    for name in baseline_names(study.plan, winner.settings):
+        if name in LINEAR:
+            trained[name] = _train_linear(study, name, winner, jobs)
+        elif network := _train_network(study, name, winner, jobs, queue):
+            trained[name] = network
     return trained
 
 
-def _train_vanilla(
-    study: StoredStudy, winner: Trial, jobs: Jobs, queue: FoldQueue
-) -> tuple[Run, list[Validation]] | None:
-    settings, tracker = replace(winner.settings, model="vanilla"), study.tracker
-    run = _find(study, "vanilla", winner.number)
-    run = run or study.start("baseline", "vanilla", {"model": "vanilla", _ABLATES: winner.number})
+def _train_linear(study: StoredStudy, name: str, winner: Trial, jobs: Jobs) -> Trained:
+    run = _find(study, name, winner.number) or study.start("baseline", name, {"model": name})
+    features = jobs.summaries if name == "linear" else jobs.mean_tokens
+    stored, fit = _linear(study, run), fit_majority if name == "majority" else fit_logistic
+    model = stored or (jobs.linear if name == "linear" else fit(features, jobs.truth, jobs.folds))
+    by_fold = [everyone[jobs.folds == fold] for fold, everyone in enumerate(model.by_fold(features))]
+    if stored is None:
+        study.tracker.reopen(run)
+        study.tracker.put(run, {WEIGHTS: model.to_bytes()})
+        study.tracker.log(run, tags={f"sha256.{WEIGHTS}": checksum(model.to_bytes())})
+        log_cross_validation(study, run, by_fold)
+        study.tracker.finish(run)
+    return run, [Validation.without_epochs(jobs.truth[jobs.folds == fold], own) for fold, own in enumerate(by_fold)]
+
+
+def _train_network(study: StoredStudy, name: str, winner: Trial, jobs: Jobs, queue: FoldQueue) -> Trained | None:
+    settings, tokeniser = network_baseline(name, study.plan, winner.settings, jobs.tokeniser)
+    jobs = jobs if tokeniser is jobs.tokeniser else Jobs(study.plan, tokeniser)
+    tracker, ablation = study.tracker, {_ABLATES: winner.number} if name == "vanilla" else {}
+    run = _find(study, name, winner.number) or study.start("baseline", name, {"model": name, **ablation})
     if run.info.status == "FAILED":
         return None
     folds = {number: fold for number, fold in finished_folds(study)[run.info.run_id].items() if fold.keep_if_intact()}
     if run.info.status == "FINISHED" and len(folds) == FOLDS:
         return run, [folds[fold].validation() for fold in range(FOLDS)]
 
-    console.say(f"Training vanilla MIL with the settings of trial {winner.number}.")
+    what = f"vanilla MIL with the settings of trial {winner.number}" if ablation else "the paper's recipe"
+    console.say(f"Training {what}.")
     params, failures = asdict(settings) | {"seed": study.plan.seed}, list[str]()
     tracker.reopen(run)
     tracker.log(run, params=params)
@@ -84,7 +87,7 @@ def _train_vanilla(
     while len(folds) + len(failures) < FOLDS:
         queue.advance()
     if failures:
-        console.warn(f"Vanilla MIL diverged, and is left out of the comparison. {failures[0]}")
+        console.warn(f"The {name} baseline diverged, and is left out of the comparison. {failures[0]}")
         tracker.log(run, tags={"reason": failures[0]})
         tracker.finish(run, "FAILED")
         return None
@@ -99,7 +102,7 @@ def _stored(study: StoredStudy, name: str, trial: int) -> LinearBaseline | list[
     run = _find(study, name, trial)
     if run is None or run.info.status != "FINISHED":
         return None
-    if name in _LINEAR:
+    if name in LINEAR:
         return _linear(study, run)
     folds = finished_folds(study)[run.info.run_id]
     with suppress(KeyError, DamagedArtifact):
@@ -112,7 +115,7 @@ def baselines_intact(study: StoredStudy, trial: int, names: Sequence[str]) -> bo
 
 
 def baseline_predictors(
-    study: StoredStudy, trial: int, names: Sequence[str], champion: Ensemble
+    study: StoredStudy, trial: int, names: Sequence[str], champion: TrainingSettings, tokeniser: Tokeniser
 ) -> dict[str, Predictor]:
     """The baselines that were fixed with this model. Like it, each averages its five folds."""
     predictors: dict[str, Predictor] = {}
@@ -122,19 +125,20 @@ def baseline_predictors(
             advice = f"{command('run')} restores them."
             raise DamagedArtifact(f"The {name} baseline's weights are missing or damaged. {advice}")
         if isinstance(weights, LinearBaseline):
-            predictors[name] = partial(_predict_linear, weights)
+            predictors[name] = _linear_predictor(name, weights, tokeniser)
         else:
-            settings = replace(champion.settings, model="vanilla")
-            vanilla = Ensemble(champion.tokeniser, settings, champion.classes, weights)
-            predictors[name] = partial(_predict_mil, vanilla)
+            settings, own = network_baseline(name, study.plan, champion, tokeniser)
+            model = Ensemble(own, settings, study.plan.classes, weights)
+            predictors[name] = partial(_predict_network, model, None if shares_tokens(own, tokeniser) else own)
     return predictors
 
 
-def _predict_linear(model: LinearBaseline, bag: Bag) -> np.ndarray:
-    return model.by_fold(mean_token(bag)[None]).mean(axis=0)[0]
+def _linear_predictor(name: str, model: LinearBaseline, tokeniser: Tokeniser) -> Predictor:
+    return lambda _, bag: model.by_fold(linear_features(name, tokeniser, bag)[None]).mean(axis=0)[0]
 
 
-def _predict_mil(model: Ensemble, bag: Bag) -> np.ndarray:
+def _predict_network(model: Ensemble, own: Tokeniser | None, files: Sequence[SourceFile], bag: Bag) -> np.ndarray:
+    bag = bag if own is None else own.bag(files)
     return np.array(list(model.from_bag(bag).probabilities.values()))
 
 

@@ -12,6 +12,7 @@ from functools import partial
 from raamil.cohort.patients import FOLDS
 from raamil.training.jobs import Diverged, FoldJob
 from search import console
+from search.study.presets import PRESETS
 from search.study.stored import TRIALS_STARTED, StoredStudy
 from search.tuning.fold_runs import Jobs, log_cross_validation, log_fold
 from search.tuning.optuna_store import OptunaStudy
@@ -109,7 +110,7 @@ class Driver:
 
     def _ask(self) -> Trial:
         plan, number = self._study.plan, self._started
-        values = propose(plan.space, self._optuna.trials(), plan.seed)
+        values = propose(plan.space, self._optuna.trials(), plan.seed, PRESETS[plan.preset].first)
         self._optuna.add(values, distributions(plan.space))
         self._started += 1
         self._study.set_tags({TRIALS_STARTED: self._started})

@@ -1,6 +1,6 @@
 """Asking Optuna for the next trial's values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optuna
@@ -23,7 +23,9 @@ def distributions(space: Space) -> dict[str, BaseDistribution]:
     return found
 
 
-def propose(space: Space, earlier: Sequence[FrozenTrial], seed: int) -> dict[str, Any]:
+def propose(
+    space: Space, earlier: Sequence[FrozenTrial], seed: int, first: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """The values that TPE suggests after the ``earlier`` trials.
 
     It is asked in a scratch study, so that the stored one gains a trial in a single write. It is
@@ -31,7 +33,7 @@ def propose(space: Space, earlier: Sequence[FrozenTrial], seed: int) -> dict[str
     running trials as poor ones (the constant liar), so that trials in flight do not crowd one spot.
     """
     if not earlier:
-        return first_values(space)
+        return first_values(space, first)
     sampler = optuna.samplers.TPESampler(seed=derived_seed("trial", seed, len(earlier)), constant_liar=True)
     scratch = optuna.create_study(direction="maximize", sampler=sampler)
     scratch.add_trials(earlier)

@@ -14,6 +14,8 @@ from raamil.features.view_fitting import fit_view, unusable_files
 from search import console
 from search.command_text import flag
 from search.study.options import RunOptions
+from search.study.presets import Preset
+from search.study.space import Space, extremes
 
 _ABOUT_PIXELS = ("encoder", "weights", "tile", "mpp", "slide_mpp", "layer", "stain")
 
@@ -27,24 +29,52 @@ def foreign_encoder(cohort: Cohort, options: RunOptions) -> ForeignEncoder:
     return ForeignEncoder(extractor, files[0].width, placed=all(file.placed for file in files))
 
 
-def settings_for_encoder(encoder: Encoder | ForeignEncoder, changes: dict[str, Any]) -> dict[str, Any]:
-    """The user's changes to the space, with RAA off where tokens have no neighbours."""
-    if isinstance(encoder, Encoder) or encoder.placed:
-        return changes
+def settings_for_encoder(encoder: Encoder | ForeignEncoder, preset: Preset, changes: Space) -> Space:
+    """The preset with the user's changes, and with RAA off where tokens have no neighbours."""
+    if isinstance(encoder, Encoder):
+        earlier = _thirds(encoder, None)[-1:] if preset.adapts else []
+        return preset.space | ({"layer": [*earlier, encoder.layers]} if earlier else {}) | changes
+    if changes.get("layer"):
+        raise InputError("layer is for pixels, and --features are encoded already. Leave it out of --config.")
+    if encoder.placed:
+        return preset.space | changes
     if changes.get("model", "vanilla") != "vanilla":
         raise InputError(
             "Region-affinity attention needs the tiles' coordinates, and not all of these feature files have them. "
             "Give .h5 files with coords, or leave model out."
         )
-    return changes | {"model": "vanilla"}
+    return preset.space | changes | {"model": "vanilla"}
 
 
-def asked_view(encoder: Encoder | ForeignEncoder, cohort: Cohort, options: RunOptions) -> Tokeniser:
-    """The view as far as the options and the kinds of file decide it."""
-    view = View(tile=options.tile, mpp=options.mpp, max_tiles=options.max_tiles, layer=options.layer)
+def _layers(encoder: Encoder, space: Space) -> dict[str, Any]:
+    """The deepest layer that a trial may attend to, and the earlier ones that trials or the linear member need."""
+    choices = {layer or encoder.layers for layer in extremes(space, "layer")}
+    deepest = max(choices)
+    own = None if deepest == encoder.layers and space["layer"] != deepest else deepest or None
+    shape, earlier = encoder.shape(own), choices - {deepest}  # Refuses a layer that the encoder does not have.
+    if unlike := [layer for layer in earlier if encoder.shape(layer) != shape]:
+        raise InputError(
+            f"In {encoder.name}, the layers {min(unlike)} and {deepest} give tokens of different shapes, so one study "
+            "cannot search among them. Run a study for each --layer, and compare those."
+        )
+    if any(extremes(space, "linear_weight")):
+        earlier |= set(_thirds(encoder, own))
+    return {"layer": own, "layers": tuple(sorted(earlier)) or None}
+
+
+def _thirds(encoder: Encoder, layer: int | None) -> list[int]:
+    """The layers a third and two thirds of the way to ``layer``, if their tokens have its shape."""
+    depth = layer or encoder.layers
+    earlier = sorted({depth // 3, 2 * depth // 3} - {0})
+    return [each for each in earlier if encoder.shape(each) == encoder.shape(layer)]
+
+
+def asked_view(encoder: Encoder | ForeignEncoder, cohort: Cohort, space: Space, options: RunOptions) -> Tokeniser:
+    """The view as far as the settings, the options and the kinds of file decide it."""
+    view = View(tile=options.tile, mpp=options.mpp, max_tiles=options.max_tiles)
     tokeniser = Tokeniser(encoder, view)
     if isinstance(encoder, Encoder):
-        encoder.shape(view.layer)  # Refuses a layer that it does not have.
+        tokeniser = tokeniser.given(**_layers(encoder, space))
         if _kinds(cohort)["slide"]:
             tile, mpp = view.tile or encoder.spec.size[0], view.mpp or DEFAULT_MPP
             # One token a tile: whole grids would be 150 GB for 200 slides.
@@ -62,7 +92,7 @@ def fitted_view(asked: Tokeniser, stain: str | None, cohort: Cohort, development
     return tokeniser
 
 
-def view_warnings(tokeniser: Tokeniser, cohort: Cohort) -> list[str]:
+def view_warnings(tokeniser: Tokeniser, cohort: Cohort, *, scouted: bool) -> list[str]:
     encoder, view, kinds = tokeniser.encoder, tokeniser.view, _kinds(cohort)
     if isinstance(encoder, ForeignEncoder):
         off = (
@@ -75,7 +105,7 @@ def view_warnings(tokeniser: Tokeniser, cohort: Cohort) -> list[str]:
             f"The cohort has {kinds['slide']} slides and {kinds['image']} plain images. The images are taken to have "
             f"{view.mpp:g} microns a pixel, and are tiled as the slides are. If they do not, give theirs with --mpp."
         ]
-    return shrinking_warnings(cohort.patients, view.tile, encoder.spec.size[0])
+    return [] if scouted else shrinking_warnings(cohort.patients, view.tile, encoder.spec.size[0])
 
 
 def _kinds(cohort: Cohort) -> Counter[str]:

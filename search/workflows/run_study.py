@@ -6,7 +6,6 @@ import torch
 
 from raamil.cohort.patients import Cohort
 from raamil.devices import choose_device
-from raamil.features.cache_filling import Backlog
 from raamil.features.tokeniser import Tokeniser
 from raamil.parallel import usable_cores
 from search import console
@@ -20,10 +19,13 @@ from search.reporting.links import publish_views
 from search.reporting.page import publish_report
 from search.stores.locations import Location
 from search.study.options import RunOptions
+from search.study.presets import PAPER
 from search.study.space import kernel_sizes
 from search.study.stored import PROMOTED_AT, StoredStudy
 from search.tuning.baseline_runs import baselines_intact, train_baselines
+from search.tuning.baselines import paper_view, shares_tokens
 from search.tuning.driver import Driver
+from search.tuning.encoding import backlog_of, encode
 from search.tuning.fold_runs import Jobs, discard_unfinished_folds
 from search.tuning.optuna_store import OptunaStudy
 from search.tuning.winner import intact_trials
@@ -37,7 +39,7 @@ def run_study(location: Location, name: str, options: RunOptions) -> Findings:
     # On a cluster --device is the workers'; the driver's machine may have no such device.
     device = "auto" if options.cluster and options.device != "cpu" else options.device
     choose_device(device)
-    study, trials, cohort, tokeniser = set_up(location, name, options)
+    study, trials, cohort, tokeniser = set_up(location, name, options, device)
     publish_views(study)
     request = study.request
     closed = Record.read(study.tracker).why_closed(study.plan, trials=request.trials, no_holdout=request.no_holdout)
@@ -77,17 +79,11 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
 
 
 def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, device: str) -> None:
-    development = {member.id for member in study.plan.development}
-    with console.progress("Preparing images") as progress:
-        backlog = Backlog(tokeniser, [patient for patient in cohort.patients if patient.id in development], progress)
-    needed = backlog.require_room(kernel_sizes(study.plan.space))
-    if backlog.tiles:
-        console.say(f"Up to {backlog.tiles:,} images or tiles to encode, for up to {console.size(needed)} of cache.")
-    tokeniser.encoder.to(choose_device(device))
-    with console.progress("Encoding images") as progress:
-        backlog.encode(progress)
-    console.say(f"Encoded {backlog.missing} images; {backlog.cached} were in the cache.")
-    tokeniser.encoder.to(torch.device("cpu"))
+    plan, development = study.plan, study.plan.development_of(cohort)
+    encode(tokeniser, backlog_of(tokeniser, development), device, kernel_sizes(plan.space))
+    if plan.preset != PAPER and not shares_tokens(paper := paper_view(tokeniser), tokeniser):
+        console.say("The paper's recipe, which is a baseline here, takes tokens of its own.")
+        encode(paper, backlog_of(paper, development), device)
 
 
 def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Tokeniser, options: RunOptions) -> None:

@@ -122,8 +122,10 @@ def test_raa_starts_at_gate_zero_where_it_is_the_vanilla_model():
 
 def test_the_kernels_exp_is_exact_to_float32_and_keeps_nan():
     values = np.linspace(-80, 40, 5001, dtype=np.float32)
-    np.testing.assert_allclose([token_kernels._exp(value) for value in values], np.exp(values.astype(float)), rtol=3e-7)
-    assert np.isnan(token_kernels._exp(np.float32("nan")))
+    np.testing.assert_allclose(
+        [token_kernels.quick_exp(value) for value in values], np.exp(values.astype(float)), rtol=3e-7
+    )
+    assert np.isnan(token_kernels.quick_exp(np.float32("nan")))
 
 
 def test_every_finite_float16_is_widened_exactly():

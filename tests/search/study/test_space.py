@@ -4,7 +4,8 @@ from optuna.trial import create_trial
 from raamil import InputError
 from search.redaction import redacted
 from search.stores.locations import file_name
-from search.study.space import build_space, read_config, searched, settings_for
+from search.study.config import read_config
+from search.study.space import build_space, searched, settings_for
 from search.tuning.pruning import PruningRule
 from search.tuning.sampling import distributions, propose
 
@@ -19,7 +20,7 @@ focal_gamma = 1
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_fixes_and_searches_settings(tmp_path, encoding):
     (tmp_path / "a.toml").write_text(EXAMPLE, encoding, newline="\r\n")
-    space, trials = build_space(read_config(tmp_path / "a.toml")), []
+    space, trials = build_space(read_config(tmp_path / "a.toml").space), []
     assert searched(space).keys() == {"kernel_size", "learning_rate", "attention_width", "label_smoothing"}
     for _ in range(14):
         values = propose(space, trials, seed=0)

@@ -1,0 +1,157 @@
+"""The encoders that ``--encoder`` knows by name, as rows. An ``[encoder]`` table in ``--config`` is one more."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveFloat
+
+UNKNOWN_LICENCE = "not stated; ask the weights' publisher"
+
+
+class EncoderRow(BaseModel):
+    """How to build an encoder, feed it and find its weights. The normalisation has no default to be wrong."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: str = Field(min_length=1)
+    architecture: str
+    """A timm model, which ``arguments`` can alter. Layers are given by name."""
+    arguments: dict[str, JsonValue] = {}
+    size: int = Field(224, ge=8, le=2048)
+    """Side of the input, in pixels."""
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+    licence: str = UNKNOWN_LICENCE
+    repository: str | None = None
+    """On Hugging Face."""
+    files: tuple[str, ...] = Field(("model.safetensors", "pytorch_model.bin"), min_length=1)
+    """The weights are the first of these that the repository has."""
+
+
+_IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_HALVES: dict[str, Any] = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
+_SWIGLU: dict[str, JsonValue] = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu", "init_values": 1e-5}
+_ACADEMIC = "CC BY-NC-ND 4.0: non-commercial academic use only, and no sharing of the weights"
+_OWKIN = "Owkin's licence: non-commercial use only"
+
+
+def _kaiko(variant: str, architecture: str, copy: str | None = None, **arguments: JsonValue) -> EncoderRow:
+    return EncoderRow(
+        name=f"kaiko-{variant}",
+        architecture=architecture,
+        arguments=arguments,
+        licence="Kaiko's licence: non-commercial use only",
+        repository=f"1aurent/{copy or architecture}.kaiko_ai_towards_large_pathology_fms",
+        **_HALVES,
+    )
+
+
+def _dinobloom(scale: str) -> EncoderRow:
+    return EncoderRow(
+        name=f"dinobloom-{scale[0]}",
+        architecture=f"vit_{scale}_patch14_dinov2",
+        arguments={"img_size": 224},
+        licence="Apache-2.0",
+        repository="MarrLab/DinoBloom",
+        files=(f"pytorch_model_{scale[0]}.bin",),
+        **_IMAGENET,
+    )
+
+
+LUNIT_DINO = EncoderRow(
+    name="lunit-dino",
+    architecture="vit_small_patch16_224",
+    mean=(0.70322989, 0.53606487, 0.66096631),
+    std=(0.21716536, 0.26081574, 0.20723464),
+    licence="Lunit's licence: non-commercial use only",
+    repository="1aurent/vit_small_patch16_224.lunit_dino",
+)
+DINOV2_SMALL = EncoderRow(
+    name="dinov2-small",
+    architecture="vit_small_patch14_dinov2",
+    arguments={"img_size": 196},
+    size=196,
+    licence="Apache-2.0",
+    repository="facebook/dinov2-small",
+    **_IMAGENET,
+)
+_ROWS = [
+    LUNIT_DINO,
+    DINOV2_SMALL,
+    EncoderRow(
+        name="uni",
+        architecture="vit_large_patch16_224",
+        arguments={"init_values": 1e-5},
+        licence=_ACADEMIC,
+        repository="MahmoodLab/UNI",
+        **_IMAGENET,
+    ),
+    EncoderRow(
+        name="uni2-h",
+        architecture="vit_giant_patch14_224",
+        arguments={
+            "embed_dim": 1536,
+            "depth": 24,
+            "num_heads": 24,
+            "mlp_ratio": 5.33334,
+            "reg_tokens": 8,
+            "no_embed_class": True,
+            **_SWIGLU,
+        },
+        licence=_ACADEMIC,
+        repository="MahmoodLab/UNI2-h",
+        **_IMAGENET,
+    ),
+    EncoderRow(
+        name="virchow2",
+        architecture="vit_huge_patch14_224",
+        arguments={"mlp_ratio": 5.3375, "reg_tokens": 4, **_SWIGLU},
+        licence=_ACADEMIC,
+        repository="paige-ai/Virchow2",
+        **_IMAGENET,
+    ),
+    EncoderRow(
+        name="h-optimus-0",
+        architecture="vit_giant_patch14_reg4_dinov2",
+        arguments={"img_size": 224},
+        mean=(0.707223, 0.578729, 0.703617),
+        std=(0.211883, 0.230117, 0.177517),
+        licence="Apache-2.0",
+        repository="bioptimus/H-optimus-0",
+    ),
+    EncoderRow(
+        name="phikon",
+        architecture="vit_base_patch16_224",
+        licence=_OWKIN,
+        repository="owkin/phikon",
+        **_IMAGENET,
+    ),
+    EncoderRow(
+        name="phikon-v2",
+        architecture="vit_large_patch16_224",
+        arguments={"init_values": 1e-5},
+        licence=_OWKIN,
+        repository="owkin/phikon-v2",
+        **_IMAGENET,
+    ),
+    _kaiko("vits16", "vit_small_patch16_224"),
+    _kaiko("vits8", "vit_small_patch8_224"),
+    _kaiko("vitb16", "vit_base_patch16_224"),
+    _kaiko("vitb8", "vit_base_patch8_224"),
+    _kaiko("vitl14", "vit_large_patch14_reg4_dinov2", "vit_large_patch14_reg4_224", img_size=224),
+    EncoderRow(
+        name="midnight",
+        architecture="vit_giant_patch14_dinov2",
+        arguments={"img_size": 224},
+        licence="MIT",
+        repository="kaiko-ai/midnight",
+        **_HALVES,
+    ),
+    *(_dinobloom(scale) for scale in ("small", "base", "large", "giant")),
+]
+CATALOGUE = {row.name: row for row in _ROWS}
+
+
+def row_for_repository(name: str) -> EncoderRow | None:
+    """The row whose weights a timm name such as ``hf-hub:MahmoodLab/UNI`` points at."""
+    repository = name.split(":")[-1].lower()
+    return next((row for row in _ROWS if str(row.repository).lower() == repository), None)

@@ -1,0 +1,91 @@
+"""Reading the TOML file that ``--config`` names: settings in ``[space]``, and an encoder in ``[encoder]``."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from raamil.errors import InputError
+from raamil.features.catalogue import EncoderRow
+from raamil.nn.settings import SETTINGS, bounded
+from raamil.tables.spreadsheets import decode
+from search.study.declaration import suggestion
+from search.study.space import Space
+
+MAX_CONFIG_BYTES = 100_000
+_LISTED_RANGES = {"kernel_size": 2, "layer": 1}
+"""Ranges that are searched as a list of choices, since the cache is prepared for each, and their steps."""
+
+
+@dataclass(frozen=True)
+class Config:
+    space: Space = field(default_factory=dict)
+    """The user's changes to the space."""
+    encoder: EncoderRow | None = None
+
+
+def read_config(path: Path) -> Config:
+    """Every mistake in the file is reported at once."""
+    document = _document(path)
+    tables = {name: document.pop(name) for name in ("space", "encoder") if isinstance(document.get(name), dict)}
+    problems = [f'"{key}" is outside the [space] table, where every setting belongs.' for key in document]
+    if not (tables or problems):
+        problems.append("there is no [space] table. Add one, with the settings below it.")
+
+    changes, encoder = {}, None
+    for name, entry in tables.get("space", {}).items():
+        try:
+            changes[name] = _entry(name, entry)
+        except InputError as error:
+            problems.append(str(error))
+    if "encoder" in tables:
+        try:
+            encoder = EncoderRow.model_validate(tables["encoder"])
+        except ValidationError as error:
+            problems += [f"[encoder] {'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()]
+    if problems:
+        raise InputError("\n".join(f"{path}: {problem}" for problem in problems))
+    return Config(changes, encoder)
+
+
+def _document(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+        if len(content) > MAX_CONFIG_BYTES:
+            raise InputError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes. Give --config a file of settings alone.")
+        text = decode(content)[0].replace("\u00a0", " ")  # As pasted from a web page.
+        return tomllib.loads("\n".join(text.splitlines()) + "\n")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path after --config.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+
+
+def _entry(name: str, entry: Any) -> Any:
+    if name not in SETTINGS:
+        raise InputError(f'"{name}" is not a setting. {suggestion(name, SETTINGS, "settings")}')
+    if isinstance(entry, dict):
+        return _range(name, entry)
+    if not isinstance(entry, list):
+        return bounded(name, entry)
+    choices = sorted({bounded(name, choice) for choice in entry})
+    if not choices:
+        raise InputError(f"{name} has no choices. Give at least one.")
+    return choices if len(choices) > 1 else choices[0]
+
+
+def _range(name: str, entry: dict[str, Any]) -> Any:
+    if isinstance(SETTINGS[name].default, str | bool):
+        raise InputError(f"{name} is not a number, and has no range. Give its choices as a list, in [ and ].")
+    log = entry.get("log", False)
+    if entry.keys() - {"log"} != {"low", "high"} or not isinstance(log, bool):
+        raise InputError(f"{name} must be a range such as {{ low = 1, high = 3, log = false }}, not {entry}.")
+    low, high = bounded(name, entry["low"]), bounded(name, entry["high"])
+    if low >= high or (log and low <= 0):
+        raise InputError(f"{name} needs low below high, and above 0 on a log scale, not {low} to {high}.")
+    if name in _LISTED_RANGES:
+        return list(range(low, high + 1, _LISTED_RANGES[name]))
+    return {"low": low, "high": high, "log": log}

@@ -1,0 +1,38 @@
+"""The recipes that ``--preset`` names. Each is made of ordinary settings, which ``--config`` and flags override."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from search.study.space import Space
+
+
+@dataclass(frozen=True)
+class Preset:
+    space: Space = field(default_factory=dict)
+    """Its changes to the default space."""
+    first: dict[str, Any] = field(default_factory=dict)
+    """Trial 0's values, where they are not the settings' defaults."""
+    adapts: bool = False
+    """Whether it scouts for the scale and searches the layer, which depend on the cohort and the encoder."""
+
+
+PAPER = "paper"
+PRESETS = {
+    PAPER: Preset(),
+    "auto": Preset(
+        space={
+            "model": ["raa", "vanilla"],
+            "kernel_size": [3, 5],
+            "learning_rate": {"low": 1e-4, "high": 2e-3, "log": True},
+            "standardise": True,
+            "token_share": 0.25,
+            "epoch_rule": "loss",
+            "patience": 4,
+            "gate_start": 0.25,
+            "gate_learning_rate": 0.003,
+            "linear_weight": 0.5,
+        },
+        first={"model": "vanilla"},
+        adapts=True,
+    ),
+}

@@ -1,0 +1,109 @@
+"""The scout: a quick cross-validation of the linear member at a few scales, which chooses one for the study."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields
+
+import numpy as np
+
+from raamil.cohort.patients import Patient
+from raamil.features.encoder import Encoder
+from raamil.features.tokeniser import Tokeniser
+from raamil.features.view import describe_view
+from raamil.features.view_fitting import most_tiles, pooled
+from raamil.files import fingerprint
+from raamil.nn.linear_member import bag_summary
+from raamil.stats import scores
+from raamil.stats.scale_choice import choose_scale, log_losses
+from raamil.tables.predictions import PredictionTable
+from raamil.tables.spreadsheets import csv_bytes
+from raamil.training.linear import fit_linear_members
+from search import console
+from search.study.plan import Plan, ScoutedScale
+from search.tuning.encoding import backlog_of, encode
+
+MOST_PATIENTS, MOST_TILES, MOST_TILE_SIZES = 200, 32, 3
+SLIDE_MPPS = (2.0, 1.0, 0.5)
+
+
+@dataclass(frozen=True)
+class Scouting:
+    chosen: Tokeniser
+    table: tuple[ScoutedScale, ...] = ()
+    optimism: float = 0.0
+    predictions: PredictionTable | None = None
+
+    def files(self) -> dict[str, bytes]:
+        if self.predictions is None:
+            return {}
+        table = csv_bytes([each.name for each in fields(ScoutedScale)], map(astuple, self.table))
+        return {"scout/scales.csv": table, "scout/predictions.csv": self.predictions.to_csv()}
+
+
+def scales(fitted: Tokeniser, development: Sequence[Patient], *, tile_given: bool, mpp_given: bool) -> list[Tokeniser]:
+    """The scales that the user left open, from the coarsest to the finest."""
+    files = [file for patient in development for file in patient.images]
+    kinds = {file.kind for file in files}
+    if kinds == {"slide"} and not mpp_given:
+        return [fitted.given(mpp=mpp) for mpp in SLIDE_MPPS]
+    if kinds != {"image"} or tile_given or fitted.view.mpp or not isinstance(fitted.encoder, Encoder):
+        return [fitted]
+    longest = int(statistics.median(max(file.size) for file in files))
+    halves = [longest >> times for times in range(1, longest.bit_length())]
+    tiles = [side for side in halves if side >= fitted.encoder.spec.size[0]][-MOST_TILE_SIZES:]
+    return [fitted, *(pooled(fitted.given(tile=side), development) for side in tiles)]
+
+
+def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Patient], device: str) -> Scouting:
+    if len(candidates) == 1:
+        return Scouting(candidates[0])
+    fold_of = {member.id: member.fold for member in plan.development}
+    patients = _sample(development, fold_of)
+    sampled = [_bounded(candidate, patients) for candidate in candidates]
+    backlogs = [backlog_of(tokeniser, patients) for tokeniser in sampled]
+    console.say(
+        f"Scouting {len(candidates)} scales on {len(patients)} development patients, which takes encoding up to "
+        f"{sum(backlog.tiles for backlog in backlogs):,} images or tiles. --tile, or for slides --mpp, skips it."
+    )
+    truth = np.array([plan.classes.index(patient.label) for patient in patients])
+    folds = np.array([fold_of[patient.id] for patient in patients])
+    by_scale = []
+    for tokeniser, backlog in zip(sampled, backlogs, strict=True):
+        encode(tokeniser, backlog, device)
+        summaries = np.array([bag_summary(tokeniser.cached_bag(p.keys), tokeniser.shape[0]) for p in patients])
+        by_scale.append(fit_linear_members(summaries, truth, folds).out_of_fold(summaries, folds))
+
+    probabilities, names = np.array(by_scale), [_scale_name(candidate) for candidate in candidates]
+    chosen, optimism = choose_scale(truth, probabilities)
+    losses = log_losses(truth, probabilities).mean(axis=1)
+    f1 = scores.weighted_f1(truth, probabilities.argmax(axis=2).T)
+    table = tuple(ScoutedScale(name, losses[n].item(), f1[n].item(), n == chosen) for n, name in enumerate(names))
+    rows = [(row.scale, f"{row.log_loss:.3f}", f"{row.weighted_f1:.3f}", "chosen" * row.chosen) for row in table]
+    console.say(console.table(["scale", "log loss", "weighted F1", ""], rows))
+
+    ids, labels = [p.id for p in patients] * len(names), [p.label for p in patients] * len(names)
+    extras = {"scale": np.repeat(names, len(patients)).tolist(), "fold": folds.tolist() * len(names)}
+    predictions = PredictionTable(plan.classes, ids, labels, np.vstack(by_scale), extras)
+    return Scouting(candidates[chosen], table, optimism, predictions)
+
+
+def _sample(development: Sequence[Patient], fold_of: dict[str, int | None]) -> list[Patient]:
+    """Taken in turn from each class and fold, so that none is left without patients."""
+    seen, turns = Counter[tuple[str, int | None]](), {}
+    for patient in sorted(development, key=lambda patient: fingerprint(patient.id)):
+        seen[patient.label, fold_of[patient.id]] += 1
+        turns[patient.id] = seen[patient.label, fold_of[patient.id]]
+    taken = set(sorted(turns, key=turns.__getitem__)[:MOST_PATIENTS])
+    return [patient for patient in development if patient.id in taken]
+
+
+def _bounded(tokeniser: Tokeniser, patients: Sequence[Patient]) -> Tokeniser:
+    """Where no patient exceeds the bound, the study can use the scout's tokens as they are."""
+    if max(most_tiles(tokeniser, patient) for patient in patients) <= MOST_TILES:
+        return tokeniser
+    return tokeniser.given(max_tiles=MOST_TILES)
+
+
+def _scale_name(tokeniser: Tokeniser) -> str:
+    return describe_view({name: value for name, value in tokeniser.view.changes().items() if name in ("tile", "mpp")})
