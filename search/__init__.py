@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from raamil.errors import InputError, MachineError, SearchFailed
-    from search.workflows.results import Audit, Evaluation, IncompletePrediction
+    from search.workflows.results import Audit, Comparison, Evaluation, IncompletePrediction
     from search.workflows.workspace import Study, Workspace
 
 __all__ = [
     "Audit",
+    "Comparison",
     "Evaluation",
     "IncompletePrediction",
     "InputError",

@@ -16,14 +16,14 @@ class EncoderRow(BaseModel):
     architecture: str
     """A timm model, which ``arguments`` can alter. Layers are given by name."""
     arguments: dict[str, JsonValue] = {}
-    size: int = Field(224, ge=8, le=2048)
+    size: int = Field(default=224, ge=8, le=2048)
     """Side of the input, in pixels."""
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     licence: str = UNKNOWN_LICENCE
     repository: str | None = None
     """On Hugging Face."""
-    files: tuple[str, ...] = Field(("model.safetensors", "pytorch_model.bin"), min_length=1)
+    files: tuple[str, ...] = Field(default=("model.safetensors", "pytorch_model.bin"), min_length=1)
     """The weights are the first of these that the repository has."""
 
 

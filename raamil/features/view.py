@@ -10,6 +10,7 @@ from raamil.images.stain import StainReference
 
 DEFAULT_MPP = 0.5
 MOST_SHRINKING = 3
+SHRUNK = f"images are shrunk more than {MOST_SHRINKING} times"
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_si
         return []
     width, height = max(shrunk, key=max)
     return [
-        f"{len(shrunk)} of {len(sizes)} images are shrunk more than {MOST_SHRINKING} times, from up to {width} x "
+        f"{len(shrunk)} of {len(sizes)} {SHRUNK}, from up to {width} x "
         f"{height} px to {encoder_side}, which loses nuclear detail. --tile {2 * encoder_side} or "
         f"--tile {encoder_side} cuts them into tiles, and keeps more."
     ]

@@ -54,8 +54,11 @@ def overlay(image: Image.Image, heat: np.ndarray, top: float) -> Image.Image:
     return Image.composite(grey, Image.blend(grey, coloured.convert("RGB"), 0.6), holes)
 
 
-def write_heatmaps(folder: Path, paths: Sequence[Path], maps: Sequence[AttentionMap]) -> None:
-    """A map for each source, the scale, and the top regions at full resolution."""
+def write_heatmaps(folder: Path, paths: Sequence[Path], maps: Sequence[AttentionMap], *, blended: bool = False) -> None:
+    """A map for each source, the scale, and the top regions at full resolution.
+
+    The scale says so where the model is ``blended`` with a linear member, which the maps do not show.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     heats = relative(maps)
     top = scale_top(heats)
@@ -72,9 +75,11 @@ def write_heatmaps(folder: Path, paths: Sequence[Path], maps: Sequence[Attention
     header = ["region", "image", "left", "top", "right", "bottom", "attention", "row", "column"]
     (folder / "regions.csv").write_bytes(csv_bytes(header, rows))
 
-    figure = Figure(figsize=(5, 0.9), layout="constrained")
+    figure = Figure(figsize=(5, 0.9 + 0.25 * blended), layout="constrained")
     scale = ScalarMappable(Normalize(0, top), COLOURS)
     figure.colorbar(scale, cax=figure.add_subplot(), orientation="horizontal", label=SCALE_LABEL)
+    if blended:
+        figure.suptitle("Only the attention member is shown, and not the linear member.", fontsize=9)
     figure.savefig(folder / "scale.png", dpi=120, metadata={"Software": "raamil"})
 
 

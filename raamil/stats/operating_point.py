@@ -64,7 +64,7 @@ class OperatingPoint:
 
     @classmethod
     def from_dict(cls, stored: dict) -> "OperatingPoint":
-        return cls(**stored | {"target": Target(**stored["target"])})
+        return cls(Target(**stored["target"]), stored["threshold"], stored["positives"])
 
 
 @dataclass(frozen=True)

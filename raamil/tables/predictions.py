@@ -24,6 +24,18 @@ class PredictionTable:
     def truth(self) -> np.ndarray:
         return np.array([self.classes.index(label) for label in self.labels])
 
+    def in_order(self, classes: Sequence[str]) -> "PredictionTable":
+        """The same table, with its classes' columns in another order."""
+        calibrated = (f"calibrated_{name}" for name in classes)
+        names = [next(calibrated) if name.startswith("calibrated_") else name for name in self.extras]
+        probabilities = self.probabilities.reshape(-1, len(classes))[:, [self.classes.index(name) for name in classes]]
+        return PredictionTable(classes, self.ids, self.labels, probabilities, {n: self.extras[n] for n in names})
+
+    def rows(self, chosen: Sequence[int]) -> "PredictionTable":
+        ids, labels = [self.ids[row] for row in chosen], [self.labels[row] for row in chosen]
+        extras = {name: [column[row] for row in chosen] for name, column in self.extras.items()}
+        return PredictionTable(self.classes, ids, labels, self.probabilities[list(chosen)], extras)
+
     def to_csv(self) -> bytes:
         header = ["patient_id", "label", "prediction", *(f"p_{name}" for name in self.classes), *self.extras]
         columns = zip(self.ids, self.labels, self.probabilities, *self.extras.values(), strict=True)

@@ -46,6 +46,6 @@ def _add(group: Any, option: Option) -> None:
         shape["metavar"] = option.metavar
         shape["choices"] = option.choices
     if option.positional:
-        group.add_argument(option.name, **shape | {"nargs": None if option.default is REQUIRED else "?"})
+        group.add_argument(option.name, **shape | ({} if option.default is REQUIRED else {"nargs": "?"}))
     else:
         group.add_argument(flag(option.name), required=option.default is REQUIRED, **shape)

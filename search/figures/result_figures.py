@@ -1,6 +1,7 @@
 """Figures of a model's predictions."""
 
 import io
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from raamil.images import heatmaps
 from raamil.stats.intervals import wilson
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes
-from search.figures.style import COLOURS, GREY, colour, figure_style, short, svg
+from search.figures.style import COLOURS, GREY, WIDTH, colour, figure_style, short, svg
 
 _UNIT = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 
@@ -48,7 +49,7 @@ def confusion_files(matrix: np.ndarray, classes: Sequence[str], synthetic: bool)
 
 @figure_style()
 def curves(table: PredictionTable, synthetic: bool) -> bytes:
-    figure = Figure(figsize=(7.4, 3))
+    figure = Figure(figsize=(WIDTH, 2.6 + 0.17 * math.ceil(len(table.classes) / 2)))
     roc, pr = figure.subplots(1, 2)
     roc.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
     lines, names, truth = [], [], table.truth
@@ -62,26 +63,39 @@ def curves(table: PredictionTable, synthetic: bool) -> bytes:
             pr.step(recall, precision, where="post", color=colour(index), alpha=0.85)
     roc.set(title="ROC", xlabel="1 − specificity", ylabel="Sensitivity", **_UNIT)
     pr.set(title="Precision and recall", xlabel="Recall", ylabel="Precision", **_UNIT)
-    pr.legend(lines, names, loc="center left", bbox_to_anchor=(1.02, 0.5))
+    figure.legend(lines, names, loc="outside lower center", ncols=2)
     return svg(figure, synthetic)
 
 
 @figure_style()
+def reliability(table: PredictionTable, calibrated: np.ndarray | None, synthetic: bool) -> bytes:
+    """How often the likeliest class is right, against its probability: before calibration, and after."""
+    panels = {"Before calibration": table.probabilities} | ({} if calibrated is None else {"After": calibrated})
+    figure = Figure(figsize=(WIDTH * len(panels) / 2, 2.5))
+    grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (title, probabilities) in zip(grid, panels.items(), strict=True):
+        certainty, right = _by_certainty(table.truth, probabilities)
+        axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
+        for group in np.array_split(np.arange(len(right)), int(np.clip(len(right) // 8, min(len(right), 3), 10))):
+            share = wilson(right[group].mean(), len(group))
+            spread = [[share.value - share.low], [share.high - share.value]]
+            axes.errorbar(certainty[group].mean(), share.value, spread, fmt="o", color=COLOURS[0], ms=4, lw=0.9)
+        axes.set(title=title, xlabel="Probability of the likeliest class", **_UNIT)
+    grid[0].set_ylabel("Share right")
+    return svg(figure, synthetic)
+
+
+def _by_certainty(truth: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each patient's highest probability and whether its class is right, the most certain first."""
+    order = np.argsort(-probabilities.max(axis=1), kind="stable")
+    return probabilities.max(axis=1)[order], (probabilities.argmax(axis=1) == truth)[order]
+
+
+@figure_style()
 def confidence(table: PredictionTable, synthetic: bool) -> bytes:
-    """Calibration of the predicted class, and accuracy as the least certain patients are referred."""
-    figure = Figure(figsize=(7.4, 2.9))
-    calibration, referral = figure.subplots(1, 2)
-    certainty = table.probabilities.max(axis=1)
-    order = np.argsort(-certainty, kind="stable")
-    certainty, right = certainty[order], (table.probabilities.argmax(axis=1) == table.truth)[order]
-
-    calibration.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
-    for group in np.array_split(np.arange(len(right)), int(np.clip(len(right) // 8, min(len(right), 3), 10))):
-        share = wilson(right[group].mean(), len(group))
-        spread = [[share.value - share.low], [share.high - share.value]]
-        calibration.errorbar(certainty[group].mean(), share.value, spread, fmt="o", color=COLOURS[0], ms=4, lw=0.9)
-    calibration.set(title="Calibration", xlabel="Probability of the predicted class", ylabel="Share right", **_UNIT)
-
+    """Accuracy as the least certain patients are referred."""
+    figure = Figure(figsize=(3.4, 2.5))
+    referral, right = figure.add_subplot(), _by_certainty(table.truth, table.probabilities)[1]
     kept = np.arange(1, len(right) + 1)
     shares = [wilson(hits / count, int(count)) for hits, count in zip(right.cumsum(), kept, strict=True)]
     low, high = [share.low for share in shares], [share.high for share in shares]
@@ -99,9 +113,9 @@ def attention_map(thumbnail: bytes, heat: Any, top: float) -> bytes:
 
 @figure_style()
 def attention_scale(top: float) -> bytes:
-    figure = Figure(figsize=(3.4, 0.52))
+    figure = Figure(figsize=(3.6, 0.56))
     scale = ScalarMappable(Normalize(0, top), heatmaps.COLOURS)
     bar = figure.colorbar(scale, cax=figure.add_subplot(), orientation="horizontal")
-    bar.set_label(heatmaps.SCALE_LABEL, fontsize=7)
-    bar.ax.tick_params(labelsize=7, length=2)
+    bar.set_label(heatmaps.SCALE_LABEL, fontsize=8)
+    bar.ax.tick_params(labelsize=8, length=2)
     return svg(figure, synthetic=False)

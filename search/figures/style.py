@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 GREY = "#9aa0a6"
+WIDTH = 4.9
+"""In inches. MLflow shows the report in a frame of 514 px, where a wider figure's text would be shrunk."""
 
 _STYLE: Any = {
     "font.size": 8.5,
@@ -22,7 +24,7 @@ _STYLE: Any = {
     "axes.linewidth": 0.6,
     "lines.linewidth": 1.3,
     "legend.frameon": False,
-    "legend.fontsize": 7.5,
+    "legend.fontsize": 8,
     "figure.constrained_layout.use": True,
     "svg.fonttype": "none",  # The browser draws the text, so class names in any script come out.
     "svg.hashsalt": "raamil",
@@ -48,9 +50,23 @@ def short(name: str, most: int = 22) -> str:
     return text if len(text) <= most else f"{text[: most - 9]}…{text[-8:]}"
 
 
-def svg(figure: Figure, synthetic: bool) -> bytes:
+class Drawing(bytes):
+    """A figure as SVG, which can also be had in pixels."""
+
+    figure: Figure
+
+    @figure_style()
+    def png(self) -> bytes:
+        buffer = io.BytesIO()
+        self.figure.savefig(buffer, format="png", dpi=300, metadata={"Software": "raamil"})
+        return buffer.getvalue()
+
+
+def svg(figure: Figure, synthetic: bool) -> Drawing:
     if synthetic:  # A figure may be copied out of its report.
-        figure.suptitle("synthetic data", x=0.995, ha="right", fontsize=7, color="#b3261e")
+        figure.suptitle("synthetic data", x=0.995, ha="right", fontsize=8, color="#b3261e")
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-    return buffer.getvalue()
+    drawing = Drawing(buffer.getvalue())
+    drawing.figure = figure
+    return drawing

@@ -15,10 +15,11 @@ from raamil.ensemble import Prediction
 from raamil.errors import check_format
 from raamil.images.attention import peak, relative, scale_top
 from raamil.images.heatmaps import picture
-from raamil.stats.intervals import Figures, evaluate
+from raamil.stats.assessment import Assessment
 from raamil.tables.predictions import PredictionTable
 from search.figures.result_figures import confusion_files, curves
 from search.holdout.record import Look
+from search.models.rules import Rules
 from search.study.stored import StoredStudy
 
 FORMAT = 1
@@ -51,7 +52,9 @@ def headline(run: Run) -> dict[str, float]:
     return {name: run.data.metrics[f"holdout_{name}"] for name in ("accuracy", "weighted_f1")}
 
 
-def log_look(study: StoredStudy, look: Look, scored: Sequence[Scored], notes: Mapping[str, object]) -> Run:
+def log_look(
+    study: StoredStudy, look: Look, rules: Rules, scored: Sequence[Scored], notes: Mapping[str, object]
+) -> Run:
     """``scored`` is in the order of the look's own lists."""
     plan, tracker = study.plan, study.tracker
     order = sorted(range(len(scored)), key=lambda index: scored[index].patient.id)
@@ -63,20 +66,23 @@ def log_look(study: StoredStudy, look: Look, scored: Sequence[Scored], notes: Ma
         "scored_before": [look.scored_before[index] for index in order],
         "trained_on_before": [look.trained_before[index] for index in order],
     }
+    decided = [s.prediction.decision_columns for s in scored]
+    extras |= {name: [row[name] for row in decided] for name in decided[0]}
     probabilities = np.array([list(s.prediction.probabilities.values()) for s in scored])
-    table = PredictionTable(plan.classes, ids, labels, probabilities, extras)
-    figures = evaluate(table.truth, probabilities)
+    classes = rules.class_order or plan.classes
+    table = PredictionTable(plan.classes, ids, labels, probabilities, extras).in_order(classes)
+    assessment = Assessment(table, rules.operating_point, graded=bool(rules.class_order))
 
     files = {"predictions.csv": table.to_csv(), "curves.svg": curves(table, plan.synthetic)}
-    files |= confusion_files(figures.confusion, plan.classes, plan.synthetic)
+    files |= confusion_files(assessment.figures.confusion, classes, plan.synthetic)
     for name in scored[0].baselines:
         baseline = PredictionTable(plan.classes, ids, labels, np.array([s.baselines[name] for s in scored]))
-        files[f"baselines/{name}.csv"] = baseline.to_csv()
+        files[f"baselines/{name}.csv"] = baseline.in_order(classes).to_csv()
     grids = io.BytesIO()
     np.savez_compressed(grids, *(s.prediction.attention for s in scored))
     files["attention/grids.npz"] = grids.getvalue()
     mapped = [one for one in scored if any(each.box for each in one.prediction.maps)]
-    examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(mapped, plan.classes))]
+    examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(mapped, classes))]
     details = {"format": FORMAT, "baselines": list(scored[0].baselines), "examples": examples, **notes}
     files["look.json"] = json.dumps(details).encode()
 
@@ -84,9 +90,9 @@ def log_look(study: StoredStudy, look: Look, scored: Sequence[Scored], notes: Ma
     run = find_look_run(study, look) or study.start(look.level, f"{look.level} look {look.number}", tags)
     tracker.reopen(run)
     tracker.put(run, files)
-    names = {f"class.{index}": name for index, name in enumerate(plan.classes)}
+    names = {f"class.{index}": name for index, name in enumerate(classes)}
     params = {"model_version": look.version, "trial": look.trial, "patients": len(scored)}
-    tracker.log(run, params=params, tags=names, metrics=_metrics(figures, plan.classes))
+    tracker.log(run, params=params, tags=names, metrics=_metrics(assessment))
     tracker.finish(run)
     return tracker.client.get_run(run.info.run_id)
 
@@ -106,10 +112,11 @@ def read_look(study: StoredStudy, look: Look) -> StoredLook | None:
     return StoredLook(look, run, table("predictions.csv"), baselines, details)
 
 
-def _metrics(figures: Figures, classes: Sequence[str]) -> dict[str, float]:
+def _metrics(assessment: Assessment) -> dict[str, float]:
     """Undefined figures are left out. A class that MLflow cannot name goes by its number."""
     metrics: dict[str, float] = {}
-    for name, estimate in figures.overall.items():
+    figures, classes = assessment.figures, assessment.table.classes
+    for name, estimate in (figures.overall | assessment.estimates).items():
         if estimate.defined:
             metrics |= {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
     for index, (label, own) in enumerate(zip(classes, figures.classes, strict=True)):
@@ -145,6 +152,7 @@ def _example(scored: Scored, stem: str, files: dict[str, bytes]) -> dict[str, An
         "patient": scored.patient.id,
         "label": scored.patient.label,
         "prediction": scored.prediction.label,
+        "status": scored.prediction.status,
         "probability": max(scored.prediction.probabilities.values()),
         "bag": len(heats),
         "top": scale_top(heats),

@@ -54,5 +54,5 @@ def take_look(
                 others = {name: predict(files, bag) for name, predict in baselines.items()}
                 scored.append(Scored(patient, ensemble.from_bag(bag), others))
                 progress(len(scored), len(patients))
-        run = log_look(study, look, scored, notes)
+        run = log_look(study, look, champion.rules, scored, notes)
     return replace(look, figures=headline(run))

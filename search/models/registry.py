@@ -1,8 +1,8 @@
-"""The registered model: one version for each distinct winner, and the alias ``champion``."""
+"""The registered model: a version for each winner, operating point and class order; and the alias ``champion``."""
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,19 +12,20 @@ from mlflow.exceptions import MlflowException
 from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
 from raamil.errors import InputError
-from raamil.features.tokeniser import Tokeniser
 from raamil.files import fingerprint
+from raamil.stats.decisions import Decisions
 from search import console
 from search.command_text import command
-from search.models.cv_summary import MODEL_NAMES, Summary, interval
+from search.models.cv_summary import Summary
 from search.models.packaging import prove_model, write_model
-from search.study.plan import Plan
+from search.models.rules import Rules
+from search.study.choices import Choices
 from search.study.stored import StoredStudy
-from search.tuning.fold_runs import WEIGHTS
-from search.tuning.trials import Trial
+from search.tuning.fold_runs import WEIGHTS, Jobs
+from search.tuning.trials import Trial, out_of_fold
 
 ALIAS = "champion"
-_SUMMARY, _OWNER = "raamil.summary", "raamil.study_id"
+_SUMMARY, _RULES, _OWNER = "raamil.summary", "raamil.rules", "raamil.study_id"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Champion:
     version: int
     summary: Summary
     description: str
+    rules: Rules
 
 
 def model_name(study: str) -> str:
@@ -56,7 +58,8 @@ def find_champion(study: StoredStudy, number: int | None = None) -> Champion | N
     number = number or study.tracker.client.get_registered_model(versions[0].name).aliases.get(ALIAS)
     for version in versions:
         if str(version.version) == str(number) and _SUMMARY in version.tags:
-            return Champion(int(version.version), Summary.from_json(version.tags[_SUMMARY]), version.description or "")
+            summary = Summary.from_json(version.tags[_SUMMARY])
+            return Champion(int(version.version), summary, version.description or "", _rules(version))
     return None
 
 
@@ -66,59 +69,56 @@ def require_champion(study: StoredStudy, number: int | None = None) -> Champion:
     raise InputError(f'The study "{study.plan.name}" has no champion yet. Finish it with {command("run")} first.')
 
 
-def promote(study: StoredStudy, winner: Trial, tokeniser: Tokeniser, summary: Summary) -> None:
-    """Register the winner's own checkpoints, unless that was done before, and move the alias last."""
-    client, name = study.tracker.client, model_name(study.plan.name)
-    version = next((v for v in _versions(study) if v.tags["trial"] == str(winner.number)), None)
-    version = version or _register(study, winner, tokeniser)
-    description = _description(study.plan, winner, summary)
-    client.update_model_version(name, version.version, description)
+def promote(study: StoredStudy, winner: Trial, jobs: Jobs, summary: Summary, *, holdout_opened: bool) -> None:
+    """Register the winner's own checkpoints with the study's choices, unless that was done before."""
+    client, name, choices = study.tracker.client, model_name(study.plan.name), Choices.of(study)
+    of_winner = [version for version in _versions(study) if version.tags["trial"] == str(winner.number)]
+    version = next((each for each in of_winner if _rules(each).serve(choices)), None)
+    version = version or _register(study, winner, jobs, choices, holdout_opened)
     client.set_model_version_tag(name, version.version, _SUMMARY, summary.to_json())
-    client.update_registered_model(name, description)
-    client.set_registered_model_alias(name, ALIAS, version.version)
+    client.set_registered_model_alias(name, ALIAS, version.version)  # Last: it is the champion from here on.
 
 
-def _register(study: StoredStudy, winner: Trial, tokeniser: Tokeniser) -> ModelVersion:
+def describe_champion(study: StoredStudy, champion: Champion, card: str) -> None:
+    if card != champion.description:
+        name = model_name(study.plan.name)
+        study.tracker.client.update_registered_model(name, card)
+        study.tracker.client.update_model_version(name, str(champion.version), card)
+
+
+def _register(study: StoredStudy, winner: Trial, jobs: Jobs, choices: Choices, holdout_opened: bool) -> ModelVersion:
     console.say(f"Registering trial {winner.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
     checkpoints = [winner.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
-    ensemble = Ensemble(tokeniser, winner.settings, plan.classes, checkpoints)
+    probabilities = out_of_fold(plan, winner).probabilities
+    decisions = Decisions.fit(plan.classes, jobs.truth, probabilities, jobs.mean_tokens, jobs.folds, choices.target)
+    ensemble = Ensemble(jobs.tokeniser, winner.settings, plan.classes, checkpoints, decisions)
     metadata = {
         "study": plan.name,
         "study_id": plan.id,
         "trial": winner.number,
         "classes": list(plan.classes),
+        "class_order": list(choices.class_order),
+        "chosen_afterwards": holdout_opened,
         "encoder": plan.encoder,
         "encoder_licence": plan.encoder_licence,
         "synthetic": plan.synthetic,
     }
+    chosen = [choices.target and asdict(choices.target), choices.class_order]
+    folder = f"model-{fingerprint(chosen)[:8]}" if any(chosen) else "model"
     with TemporaryDirectory(prefix="raamil-") as scratch:
         write_model(ensemble, Path(scratch) / "model", metadata)
-        tracker.put_folder(winner.run, Path(scratch) / "model", "model")
-    source = f"{winner.run.info.artifact_uri}/model"
+        tracker.put_folder(winner.run, Path(scratch) / "model", folder)
+    source = f"{winner.run.info.artifact_uri}/{folder}"
     with tracker.downloaded(source) as stored:
         prove_model(stored, ensemble)
     with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
         tracker.client.create_registered_model(name)
-    tags = {_OWNER: plan.id, "trial": str(winner.number)}
+    rules = Rules(decisions.calibration, decisions.operating_point, choices.class_order, holdout_opened)
+    tags = {_OWNER: plan.id, "trial": str(winner.number), _RULES: rules.to_json()}
+    tags |= {"chosen_afterwards": "true"} if holdout_opened else {}
     return tracker.client.create_model_version(name, source, winner.run.info.run_id, tags)
 
 
-def _description(plan: Plan, winner: Trial, summary: Summary) -> str:
-    best = summary.rows[0]
-
-    def code(text: str) -> str:  # MLflow shows a description as Markdown.
-        fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-        return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
-
-    return "\n\n".join(
-        [
-            f"{MODEL_NAMES[best.model]}: the five fold models of trial {winner.number} (run {winner.run.info.run_id}) "
-            f"of the study {code(plan.name)}{', trained on SYNTHETIC drawings' * plan.synthetic}.",
-            f"Cross-validated weighted F1: {best.weighted_f1:.3f} raw, the best of {summary.complete_trials} complete "
-            f"trials; {interval(best.corrected)} corrected for the choice of epoch and trial.",
-            f"Classes, in order: {', '.join(map(code, plan.classes))}"[:3000] + ".",
-            f"Encoder: {code(plan.encoder)}. Its licence: {plan.encoder_licence}.",
-            "Research software, not a medical device.",
-        ]
-    )
+def _rules(version: ModelVersion) -> Rules:
+    return Rules.from_json(version.tags[_RULES]) if _RULES in version.tags else Rules()

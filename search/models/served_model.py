@@ -53,6 +53,7 @@ class ServedEnsemble(PythonModel):
         result = self._ensemble.from_bag(self._ensemble.tokeniser.bag(files))
         answer: dict[str, Any] = {"patient_id": patient, "prediction": result.label, "agreement": result.agreement}
         answer |= {f"p_{name}": value for name, value in result.probabilities.items()}
+        answer |= result.decision_columns
         if attention:
             answer["attention"] = [
                 {"image": index, "box": each.box and list(each.box), "weights": np.nan_to_num(each.weights).tolist()}

@@ -1,24 +1,35 @@
 """Everything that the report and the terminal say of a study, computed from what is stored."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from raamil.stats.assessment import Assessment, with_decisions
 from raamil.stats.intervals import Estimate, Figures, evaluate, paired_differences, permutation_p
+from raamil.stats.subgroups import grouped, thirds
 from raamil.tables.predictions import PredictionTable
+from search.holdout.amendments import Amendment, latest_amendment
 from search.holdout.look_runs import StoredLook, read_look
 from search.holdout.record import Look, Record
-from search.models.registry import Champion, require_champion
+from search.models.registry import Champion, find_champion, require_champion
+from search.models.rules import Rules
+from search.stores.tracking import DamagedArtifact
+from search.study.choices import Choices, Columns
 from search.study.stored import StoredStudy
-from search.tuning.trials import Trial, ranked, stored_trials
+from search.tuning.trials import Trial, out_of_fold, ranked, stored_trials
 
 
 @dataclass(frozen=True)
 class Result:
-    """One look at the champion."""
+    """One look at the champion's trial."""
 
     stored: StoredLook
-    figures: Figures
+    rules: Rules
+    """Those of the version that was scored."""
+    assessment: Assessment
+    amendment: Amendment | None
     baselines: dict[str, Figures]
     differences: dict[str, dict[str, Estimate]]
     """The champion minus each baseline."""
@@ -26,6 +37,17 @@ class Result:
     never_scored: Figures | None
     """For the patients whom no earlier look had scored, if they are some but not all."""
     sites: dict[str, Figures]
+
+    @property
+    def figures(self) -> Figures:
+        return self.assessment.figures
+
+    @cached_property
+    def amended(self) -> Assessment | None:
+        """The same predictions, against the corrected labels."""
+        if self.amendment is None:
+            return None
+        return replace(self.assessment, table=self.amendment.applied(self.assessment.table))
 
     @property
     def title(self) -> str:
@@ -38,17 +60,27 @@ class Result:
 class Findings:
     study: StoredStudy
     champion: Champion
+    choices: Choices
     record: Record
     trials: list[Trial]
     holdout: Result | None
     externals: list[Result]
     other_looks: list[Look]
-    """Those at these patients that scored another version or study, or that a repeat has replaced."""
+    """Those at these patients that scored another trial or study, or that a repeat has replaced."""
     other_studies: list[str]
 
     @property
     def results(self) -> list[Result]:
         return [*([self.holdout] if self.holdout else []), *self.externals]
+
+    @property
+    def evaluated(self) -> bool:
+        """Whether the hold-out has judged the champion's operating point too."""
+        return self.holdout is not None and self.holdout.rules.target == self.champion.rules.target
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.champion.rules.class_order or self.study.plan.classes)
 
     @property
     def ranked(self) -> list[Trial]:
@@ -59,6 +91,25 @@ class Findings:
         """``None`` only if its run was deleted for good."""
         return next((trial for trial in self.ranked if trial.number == self.champion.summary.trial), None)
 
+    @cached_property
+    def development(self) -> Assessment | None:
+        """Of the winner's out-of-fold predictions, if they can still be read."""
+        rules = self.champion.rules
+        with suppress(DamagedArtifact):
+            if self.winner:
+                table = out_of_fold(self.study.plan, self.winner)
+                table = with_decisions(table, rules.calibration, rules.operating_point) if rules.calibration else table
+                return Assessment(table.in_order(self.classes), rules.operating_point, graded=bool(rules.class_order))
+        return None
+
+    def by_subgroup(self, assessment: Assessment, external: Columns | None = None) -> dict[str, dict[str, Assessment]]:
+        """By column and group. A measurement is cut at the development patients' thirds, whoever is scored."""
+        found = {}
+        for name, own in self.choices.subgroups.items():
+            cuts = thirds(own.get(member.id, "") for member in self.study.plan.development)
+            found[name] = assessment.by_group(grouped(own if external is None else external.get(name, {}), cuts))
+        return found
+
     def result_of(self, look: Look) -> Result:
         """A finished look's. One that was interrupted and finished later may be of an earlier champion."""
         for result in self.results:
@@ -66,19 +117,22 @@ class Findings:
                 return result
         stored = read_look(self.study, look)
         assert stored is not None
-        return _result(stored)
+        return _result(self.study, self.champion, stored)
 
 
 def gather(study: StoredStudy) -> Findings:
     plan, champion, record = study.plan, require_champion(study), Record.read(study.tracker)
     looks = record.looks_around(plan)
     own = [look for look in looks if (look.study_id, look.trial) == (plan.id, champion.summary.trial)]
+    # Of the looks at the same patients the last counts, and one at the champion's operating point before any other.
+    own.sort(key=lambda look: _rules_of(study, look).target == champion.rules.target)
     latest = {(look.level, *look.marks): stored for look in own if (stored := read_look(study, look))}
-    results = [_result(stored) for stored in latest.values()]
+    results = [_result(study, champion, stored) for stored in sorted(latest.values(), key=lambda s: s.look.number)]
     others = record.studies_of(member.marks for member in plan.members)
     return Findings(
         study,
         champion,
+        Choices.of(study),
         record,
         stored_trials(study),
         holdout=next((result for result in results if result.stored.look.level == "holdout"), None),
@@ -88,18 +142,24 @@ def gather(study: StoredStudy) -> Findings:
     )
 
 
-def _result(stored: StoredLook) -> Result:
-    table, truth = stored.table, stored.table.truth
+def _rules_of(study: StoredStudy, look: Look) -> Rules:
+    version = find_champion(study, look.version)
+    return version.rules if version else Rules()
+
+
+def _result(study: StoredStudy, champion: Champion, stored: StoredLook) -> Result:
+    order, rules = champion.rules.class_order, _rules_of(study, stored.look)
+    table = stored.table.in_order(order or study.plan.classes)
+    others = {name: other.in_order(table.classes).probabilities for name, other in stored.baselines.items()}
     fresh, sites = np.array(table.extras["scored_before"]) == "False", np.array(table.extras["site"])
     return Result(
         stored,
-        evaluate(truth, table.probabilities),
-        baselines={name: evaluate(truth, other.probabilities) for name, other in stored.baselines.items()},
-        differences={
-            name: paired_differences(truth, table.probabilities, other.probabilities)
-            for name, other in stored.baselines.items()
-        },
-        p_value=permutation_p(truth, table.probabilities),
+        rules,
+        Assessment(table, rules.operating_point, graded=bool(order)),
+        latest_amendment(study, stored),
+        baselines={name: evaluate(table.truth, other) for name, other in others.items()},
+        differences={name: paired_differences(table.truth, table.probabilities, p) for name, p in others.items()},
+        p_value=permutation_p(table.truth, table.probabilities),
         never_scored=_among(table, fresh) if fresh.any() and not fresh.all() else None,
         sites={site: _among(table, sites == site) for site in sorted(set(sites.tolist()))} if any(sites) else {},
     )

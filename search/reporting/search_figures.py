@@ -1,19 +1,16 @@
 """Figures of the search itself."""
 
 import math
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
-import optuna
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from search.figures.style import COLOURS, GREY, colour, figure_style, svg
+from search.figures.style import COLOURS, GREY, WIDTH, colour, figure_style, svg
 from search.reporting.findings import Findings
-from search.study.space import searched
-from search.tuning.sampling import distributions
+from search.study.space import brief, searched
 from search.tuning.trials import Trial
 
 _OBJECTIVE = "CV weighted F1"
@@ -25,7 +22,6 @@ def search_figures(findings: Findings) -> dict[str, bytes]:
     """By file name. A figure that the study gives no ground for is left out."""
     drawn = {
         "history": _history(findings),
-        "importance": _importance(findings),
         "slices": _slices(findings),
         "learning_curves": _learning_curves(findings),
     }
@@ -44,7 +40,7 @@ def _dots(axes: Axes, findings: Findings, place: dict[int, float]) -> None:
 
 
 def _history(findings: Findings) -> Figure:
-    figure = Figure(figsize=(4.9, 2.9))
+    figure = Figure(figsize=(WIDTH, 2.9))
     axes, complete = figure.add_subplot(), sorted(findings.ranked, key=lambda trial: trial.number)
     best = np.maximum.accumulate([trial.objective for trial in complete])
     axes.step([trial.number for trial in complete], best, where="post", color=COLOURS[0], linewidth=0.8)
@@ -53,24 +49,7 @@ def _history(findings: Findings) -> Figure:
     axes.axhline(corrected, color=COLOURS[1], linestyle="--", linewidth=0.9, label="corrected")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(title="History", xlabel="Trial", ylabel=_OBJECTIVE)
-    figure.legend(loc="outside lower center", ncols=4, columnspacing=1, handletextpad=0.3)
-    return figure
-
-
-def _importance(findings: Findings) -> Figure | None:
-    space = distributions(findings.study.plan.space)
-    if not space or len({round(trial.objective, 9) for trial in findings.ranked}) < 2:
-        return None
-    scratch = optuna.create_study(direction="maximize")
-    for trial in findings.ranked:
-        scratch.add_trial(optuna.trial.create_trial(params=trial.values, distributions=space, value=trial.objective))
-    with warnings.catch_warnings(action="ignore"):  # Optuna's notes on small studies; the caption says as much.
-        shares = optuna.importance.get_param_importances(scratch)
-    figure = Figure(figsize=(2.6, 2.9))
-    axes = figure.add_subplot()
-    axes.bar_label(axes.barh(list(shares), list(shares.values()), 0.55, color=COLOURS[0]), fmt="%.2f", padding=2)
-    axes.set(title="Importance", xlim=(0, 1.15), xticks=[0, 0.5, 1], xlabel="Share")
-    axes.invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=2, columnspacing=1, handletextpad=0.3)
     return figure
 
 
@@ -78,14 +57,14 @@ def _slices(findings: Findings) -> Figure | None:
     space = searched(findings.study.plan.space)
     if not space:
         return None
-    columns = min(len(space), 4)
+    columns = min(len(space), 2)
     rows = math.ceil(len(space) / columns)
-    figure = Figure(figsize=(7.4, 2.2 * rows))
+    figure = Figure(figsize=(WIDTH, 1.8 * rows))
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.12})
     for axes, (name, entry) in zip(grid.flat, space.items(), strict=False):
         if isinstance(entry, list):
             _dots(axes, findings, {trial.number: entry.index(trial.values[name]) for trial in findings.trials})
-            axes.set_xticks(range(len(entry)), [f"{choice:g}" for choice in entry])
+            axes.set_xticks(range(len(entry)), [brief(choice) for choice in entry])
             axes.set_xlim(-0.5, len(entry) - 0.5)
         else:
             _dots(axes, findings, {trial.number: trial.values[name] for trial in findings.trials})
@@ -106,13 +85,14 @@ def _learning_curves(findings: Findings) -> Figure | None:
     if findings.winner is None:
         return None
     panels = _CURVES | ({"gate": "RAA gate"} if findings.winner.settings.model == "raa" else {})
-    figure = Figure(figsize=(7.4, 2.4))
-    for axes, (metric, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+    figure = Figure(figsize=(WIDTH, 3.9))
+    for place, (metric, title) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(2, 2, place)
         for number, fold in sorted(findings.winner.folds.items()):
             values = fold.history(metric)
             label = f"fold {number}" if metric == "train_loss" else None
             axes.plot(values, "-o", color=colour(number), linewidth=0.9, ms=4, markevery=[fold.best_epoch], label=label)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         axes.set(title=title, xlabel="Epoch")
-    figure.legend(loc="outside lower center", ncols=5)
+    figure.legend(loc="outside lower center", ncols=5, columnspacing=1)
     return figure

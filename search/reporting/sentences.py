@@ -4,18 +4,28 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from raamil.features.view import SHRUNK
 from raamil.stats.intervals import Estimate
 from search.models.cv_summary import interval
+from search.reporting.decision_sentences import about_the_champion, about_the_look
 from search.reporting.findings import Findings, Result
-from search.study.space import Space, describe, searched
+from search.study.presets import PAPER
+from search.study.space import Space, brief, describe, searched
 
 SIGNIFICANCE = 0.05
-_BASELINES = {"vanilla": "vanilla MIL", "logistic": "logistic regression", "majority": "the majority class"}
+SMALL_COHORT = 60
+"""With fewer development patients, the corrected figure is apt to read too low."""
+BASELINES = {
+    "vanilla": "vanilla MIL",
+    PAPER: "the paper's recipe",
+    "linear": "the linear member alone",
+    "logistic": "logistic regression",
+    "majority": "the majority class",
+}
 
 
 def opening(findings: Findings) -> list[str]:
-    plan, summary = findings.study.plan, findings.champion.summary
-    sentences = []
+    plan, sentences = findings.study.plan, []
     if plan.synthetic:
         sentences.append(
             "These figures come from a synthetic cohort of drawn cells, and say nothing about real smears."
@@ -24,13 +34,46 @@ def opening(findings: Findings) -> list[str]:
         sentences += look_sentences(findings.holdout)
     else:
         sentences.append(_not_evaluated(findings))
+    return sentences + about_the_champion(findings) + _about_the_search(findings) + _pointer_to_auto(findings)
+
+
+def choices_made(findings: Findings) -> str:
+    """What the corrected figure is corrected for."""
+    return "scale, epoch and trial" if findings.study.plan.scout else "epoch and trial"
+
+
+def _about_the_search(findings: Findings) -> list[str]:
+    summary = findings.champion.summary
     best, count = summary.rows[0], summary.complete_trials
     which = "The one complete trial" if count == 1 else f"The best of {count} complete trials"
-    sentences.append(
+    sentences = [
         f"{which} had a cross-validated weighted F1 of {best.weighted_f1:.3f}. Corrected for choosing the best "
-        f"epoch and trial, that is {interval(best.corrected)}."
-    )
+        f"{choices_made(findings)}, that is {interval(best.corrected)}."
+    ]
+    if (patients := len(findings.study.plan.development)) < SMALL_COHORT:
+        sentences[0] += (
+            f" With only {patients} development patients, read it as cautious: it is the score of one fold's model, "
+            "and the ensemble of five often does better."
+        )
+    if summary.gain is not None and count > 1:
+        sentences.append(gain_sentence(summary.gain, summary.first_trial))
     return sentences
+
+
+def gain_sentence(gain: Estimate, first_trial: int) -> str:
+    difference = f"over trial {first_trial}: corrected, the difference is {interval(gain, '+')}."
+    if gain.low > 0:
+        return f"The search gained {difference}"
+    return f"The search gained nothing{' that can be shown' * (gain.value > 0)} {difference}"
+
+
+def _pointer_to_auto(findings: Findings) -> list[str]:
+    plan, (best, *baselines) = findings.study.plan, findings.champion.summary.rows
+    if plan.preset != PAPER:
+        return []
+    reasons = ["its images were shrunk"] * any(SHRUNK in warning for warning in plan.warnings)
+    reasons += ["a baseline did as well"] * any(row.corrected.value >= best.corrected.value for row in baselines)
+    return [f"Since {' and '.join(reasons)}, a new study with --preset auto may do better."] if reasons else []
 
 
 def _not_evaluated(findings: Findings) -> str:
@@ -60,7 +103,7 @@ def look_sentences(result: Result) -> list[str]:
         )
     if trained := sum(look.trained_before):
         sentences.append(f"An earlier study trained on {trained} of these patients.")
-    return sentences
+    return sentences + about_the_look(result)
 
 
 def skill_sentence(p_value: float) -> str:
@@ -76,7 +119,7 @@ def comparison_sentences(differences: Mapping[str, Estimate], p_value: float) ->
     hollow = []
     for name, gap in differences.items():
         verdict = "beat" if gap.low > 0 else "was worse than" if gap.high < 0 else "cannot be told apart from"
-        rival = f"{_BASELINES[name]} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})"
+        rival = f"{BASELINES[name]} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})"
         if verdict == "beat" and name == "majority" and p_value >= SIGNIFICANCE:
             hollow.append(f"Its lead over {rival} says nothing, since random guessing has one too.")
         else:
@@ -90,6 +133,8 @@ def edge_warnings(space: Space, values: Mapping[str, Any]) -> list[str]:
     warnings = []
     for name, entry in searched(space).items():
         value = values[name]
+        if isinstance(entry, list) and len(entry) == 2:  # Either is at an edge.
+            continue
         if isinstance(entry, list):
             position = entry.index(value) / (len(entry) - 1)
         else:
@@ -97,7 +142,7 @@ def edge_warnings(space: Space, values: Mapping[str, Any]) -> list[str]:
             position = (here - low) / (high - low)
         if not 0.05 < position < 0.95:
             warnings.append(
-                f"The best {name}, {value:.3g}, lies at the {'lower' if position < 0.5 else 'upper'} edge of its "
+                f"The best {name}, {brief(value)}, lies at the {'lower' if position < 0.5 else 'upper'} edge of its "
                 f"range ({describe(entry)}). If the setting can go further, a wider range may do better."
             )
     return warnings

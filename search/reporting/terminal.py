@@ -4,8 +4,10 @@ from search.command_text import command
 from search.models.cv_summary import FIGURE_NAMES, interval
 from search.models.registry import model_uri
 from search.reporting import links
+from search.reporting.decision_sentences import named_estimates
 from search.reporting.findings import Findings
 from search.reporting.sentences import opening
+from search.study.space import brief
 
 
 def describe_outcome(findings: Findings) -> str:
@@ -13,7 +15,7 @@ def describe_outcome(findings: Findings) -> str:
     best, states = champion.summary.rows[0], [trial.state for trial in findings.trials]
     counts = ", ".join(f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed"))
     chosen = findings.winner.values if findings.winner else {}
-    values = ", ".join(f"{name} {value:.3g}" for name, value in chosen.items())
+    values = ", ".join(f"{name} {brief(value)}" for name, value in chosen.items())
     lines = [
         f'Study "{plan.name}"{" (synthetic data)" * plan.synthetic}: {len(states)} trials ({counts})',
         f"  Best trial               {champion.summary.trial}{f' ({values})' if values else ''}",
@@ -24,10 +26,11 @@ def describe_outcome(findings: Findings) -> str:
     for result in findings.results:
         lines += ["", f"{result.title}, version {result.stored.look.version}, {len(result.stored.table.ids)} patients"]
         lines += [f"  {FIGURE_NAMES[name]:<25}{interval(value)}" for name, value in result.figures.overall.items()]
+        lines += [f"  {name:<25}{interval(value)}" for name, value in named_estimates(result.assessment).items()]
     lines += ["", *opening(findings)]
     if study.trials_judged < study.request.trials:
         lines += [f"To run its remaining trials, repeat the {command('run')} command."]
-    elif findings.holdout is None:
+    elif not findings.evaluated:
         again = any(findings.record.scored(marks) for marks in plan.holdout_marks)
         lines += ["To evaluate it:", "  " + command("evaluate", {"study": plan.name, "again": again})]
 

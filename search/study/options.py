@@ -54,6 +54,12 @@ def _output_file(help: str, metavar: str) -> Any:
     return option(help, metavar, rule=_writable)
 
 
+def _share(value: float) -> float:
+    if not 0 < value < 1:
+        raise InputError(f"--sensitivity must be between 0 and 1, such as 0.9 for 90%, not {value:g}.")
+    return value
+
+
 def _writable(file: Path) -> Path:
     """Find out before the work, and not after it, that a file cannot be written."""
     folder = next(parent for parent in (*file.absolute().parents, file) if parent.exists())
@@ -133,6 +139,10 @@ class RunOptions(TileOptions):
     seed: int | None = option("seeds the sampler and the training (default: 0)", "N", least=0)
     split_seed: int | None = option("seeds the hold-out and the folds (default: 0)", "N", least=0)
     folds_by: str | None = _folds_by()
+    subgroups: tuple[str, ...] | None = option("give figures for each value of these columns", "COLUMN")
+    class_order: tuple[str, ...] | None = option("the classes as grades, from the mildest to the worst", "CLASS")
+    positive: tuple[str, ...] | None = option("the classes that must be referred", "CLASS")
+    sensitivity: float | None = option("the share of those to refer, such as 0.9", "SHARE", rule=_share)
     model: str | None = _setting("model", None, choices=MODELS)
     max_epochs: int | None = _setting("max_epochs")
     patience: int | None = _setting("patience")
@@ -162,6 +172,7 @@ class PredictOptions(CohortOptions):
     data: Path | None = option("one patient's folder, a folder of patients, or a cohort", "PATH", positional=True)
     out: Path | None = _output_file("default: standard output", "FILE.csv")
     heatmaps: Path | None = option("write attention maps and the most attended regions here", "DIR")
+    review: Path | None = _output_file("write a page for a pathologist, with the most urgent first", "FILE.html")
     mpp: float | None = _microns("for slides, where the model was trained on tiled images: those images' pixel size")
     max_tiles: int | None = _max_tiles()
     one_patient: bool = switch("PATH's subfolders are one patient's slides, and not patients")
@@ -172,6 +183,7 @@ class PredictOptions(CohortOptions):
 class EvaluateOptions(CohortOptions):
     study: str = _study()
     data: Path | None = option("an external cohort, in place of the hold-out", "DIR")
+    relabel: Path | None = option("a table of corrected labels, to score a look's stored predictions against", "FILE")
     again: bool = switch("score patients who were scored before")
     device: str = _device()
     storage: str | None = option("the study's PostgreSQL database, to lock it across machines", "URL")
@@ -187,6 +199,12 @@ class ExportOptions(Options):
 class ReportOptions(Options):
     study: str = _study()
     out: Path | None = _output_file("default: report-NAME.html", "FILE.html")
+    bundle: Path | None = option("a new or empty folder, for each figure and table and a methods paragraph", "DIR")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(Options):
+    studies: tuple[str, ...] = option("two or more studies' names", "STUDY", default=REQUIRED, positional=True)
 
 
 @dataclass(frozen=True, kw_only=True)

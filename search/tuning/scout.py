@@ -15,7 +15,8 @@ from raamil.features.view_fitting import most_tiles, pooled
 from raamil.files import fingerprint
 from raamil.nn.linear_member import bag_summary
 from raamil.stats import scores
-from raamil.stats.scale_choice import choose_scale, log_losses
+from raamil.stats.calibration import log_losses
+from raamil.stats.scale_choice import choose_scale
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes
 from raamil.training.linear import fit_linear_members
@@ -76,7 +77,7 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
 
     probabilities, names = np.array(by_scale), [_scale_name(candidate) for candidate in candidates]
     chosen, optimism = choose_scale(truth, probabilities)
-    losses = log_losses(truth, probabilities).mean(axis=1)
+    losses = [log_losses(truth, each).mean() for each in by_scale]
     f1 = scores.weighted_f1(truth, probabilities.argmax(axis=2).T)
     table = tuple(ScoutedScale(name, losses[n].item(), f1[n].item(), n == chosen) for n, name in enumerate(names))
     rows = [(row.scale, f"{row.log_loss:.3f}", f"{row.weighted_f1:.3f}", "chosen" * row.chosen) for row in table]

@@ -4,10 +4,13 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
 from raamil.nn.settings import TrainingSettings
+from raamil.tables.predictions import PredictionTable
+from search.study.plan import Plan
 from search.study.space import settings_for
 from search.study.stored import StoredStudy
 from search.tuning.fold_runs import FoldRun, finished_folds
@@ -63,3 +66,14 @@ def ranked(trials: list[Trial]) -> list[Trial]:
     """The complete trials, best first. A tie goes to the earlier one."""
     complete = [trial for trial in trials if trial.state == "complete" and len(trial.folds) == FOLDS]
     return sorted(complete, key=lambda trial: (-round(trial.objective, 9), trial.number))
+
+
+def out_of_fold(plan: Plan, trial: Trial) -> PredictionTable:
+    """A complete trial's predictions for ``plan.development``, each from the fold that did not train on them."""
+    members = plan.development
+    folds = np.array([member.fold for member in members])
+    probabilities = np.empty((len(members), len(plan.classes)))
+    for number, fold in trial.folds.items():
+        probabilities[folds == number] = fold.kept_probabilities()
+    ids, labels = [member.id for member in members], [member.label for member in members]
+    return PredictionTable(plan.classes, ids, labels, probabilities, {"fold": folds.tolist()})

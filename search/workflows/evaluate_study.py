@@ -1,18 +1,21 @@
 """Taking a look at a finished study's hold-out, or at an external cohort."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from sqlalchemy.exc import OperationalError
 
+from raamil.cohort.columns import column_values
 from raamil.cohort.demo import demo_cohort
 from raamil.cohort.patients import Patient, Source
 from raamil.errors import InputError
 from search import console
 from search.command_text import command
+from search.holdout.amendments import amend
+from search.holdout.look_runs import read_look
 from search.holdout.patients import external_patients, holdout_patients, known_id_warnings
-from search.holdout.record import Record, finish_look, refuse_repeat
+from search.holdout.record import AlreadyScored, Record, finish_look, refuse_repeat
 from search.holdout.scoring import take_look
 from search.models.registry import require_champion
 from search.reporting.findings import Findings, Result
@@ -20,29 +23,36 @@ from search.reporting.links import publish_views
 from search.reporting.page import publish_report
 from search.stores.locations import Location, storage_url
 from search.stores.locks import database_lock, study_lock
+from search.study.choices import Choices, Columns
 from search.study.former_bags import as_stored
 from search.study.options import EvaluateOptions
+from search.study.plan import Marks
 from search.study.stored import StoredStudy, open_study
 from search.tuning.optuna_store import remembered_storage
 from search.workflows.check_cohort import read_cohort
+from search.workflows.relabel import corrected_labels, relabel
 
 
 def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[Findings, Result]:
     """The study's findings, and among them this look's."""
-    source = options.source()
     with _locked(location, options) as study:
+        if options.relabel:
+            return relabel(study, options.relabel, options)
+        source = options.source()
         _require_finished_search(study)
         record = Record.read(study.tracker)
         level = "holdout" if source is None else "external"
-        patients, notes = _patients(study, source, record)
+        patients, notes, corrected = _patients(study, source, record)
         marks = [patient.marks for patient in patients]
         if not (options.again or record.unfinished(study.plan, level, marks)):
-            refuse_repeat(record, marks)
+            _refuse_repeat(record, marks, corrected)
         slide_mpp = source.slide_mpp if source else study.plan.view.get("slide_mpp")
         with study.at_work():
             look = take_look(
                 study, level, patients, again=options.again, device=options.device, slide_mpp=slide_mpp, notes=notes
             )
+            if corrected and (stored := read_look(study, look)):
+                amend(study, stored, corrected, "the cohort's table")
             publish_views(study)
             findings = publish_report(study)
         finish_look(study.tracker, look)
@@ -79,11 +89,21 @@ def _require_finished_search(study: StoredStudy) -> None:
         console.warn(f"The study has run only {study.trials_judged} of its {study.request.trials} trials.")
 
 
-def _patients(study: StoredStudy, external: Source | None, record: Record) -> tuple[list[Patient], dict[str, object]]:
-    """Whom to score, and what the look is to note of them."""
+def _refuse_repeat(record: Record, marks: Sequence[Marks], corrected: dict[str, str]) -> None:
+    try:
+        refuse_repeat(record, marks)
+    except AlreadyScored as error:
+        hint = " To score the stored predictions against the corrected labels, with no new look, add --relabel TABLE."
+        raise AlreadyScored(f"{error}{hint * bool(corrected)}") from None
+
+
+def _patients(
+    study: StoredStudy, external: Source | None, record: Record
+) -> tuple[list[Patient], dict[str, object], dict[str, str]]:
+    """Whom to score, what the look is to note of them, and their labels that were corrected since the study began."""
     if external is None:
         cohort = read_cohort(study.request.source or Source(demo_cohort()))
-        return holdout_patients(study.plan, as_stored(study.plan, cohort)), {}
+        return holdout_patients(study.plan, as_stored(study.plan, cohort)), {}, corrected_labels(study.plan, cohort)
     takes_features = study.request.source is not None and study.request.source.features
     if external.features and not takes_features:
         raise InputError(f'The study "{study.plan.name}" takes images or slides. Give those with --data.')
@@ -95,4 +115,16 @@ def _patients(study: StoredStudy, external: Source | None, record: Record) -> tu
     for doubt in doubts:
         console.warn(doubt)
     warnings = [*cohort.warnings, *doubts]
-    return patients, {"cohort": external.data.resolve().name, "left_out": left_out, "warnings": warnings}
+    notes = {"cohort": external.data.resolve().name, "left_out": left_out, "warnings": warnings}
+    return patients, {**notes, "subgroups": _subgroups(study, patients)}, {}
+
+
+def _subgroups(study: StoredStudy, patients: list[Patient]) -> Columns:
+    """Those of the study's columns that an external cohort's table has too."""
+    found = {}
+    for name in Choices.of(study).subgroups:
+        try:
+            found[name] = column_values(patients, name, "--subgroups")
+        except InputError:
+            console.warn(f'This cohort has no column "{name}", so its look has no figures by that subgroup.')
+    return found

@@ -1,9 +1,14 @@
 """Results as DataFrames."""
 
 import io
+from collections.abc import Mapping
+from dataclasses import astuple
+from typing import Any
 
 import pandas as pd
 
+from raamil.stats.assessment import Assessment
+from raamil.stats.intervals import Estimate
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import unescape
 from search.reporting.findings import Result
@@ -19,7 +24,14 @@ def predictions_frame(table: PredictionTable) -> pd.DataFrame:
 
 
 def evaluation_of(result: Result) -> Evaluation:
-    rows = {name: (estimate.value, estimate.low, estimate.high) for name, estimate in result.figures.overall.items()}
-    figures = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
-    look = result.stored.look
-    return Evaluation(look.number, look.version, figures, predictions_frame(result.stored.table))
+    look, predictions = result.stored.look, predictions_frame(result.stored.table)
+    amended = _figures_frame(result.amended) if result.amended else None
+    return Evaluation(look.number, look.version, _figures_frame(result.assessment), predictions, amended)
+
+
+def estimates_frame(estimates: Mapping[Any, Estimate]) -> pd.DataFrame:
+    return pd.DataFrame(map(astuple, estimates.values()), pd.Index(list(estimates)), ["value", "low", "high"])
+
+
+def _figures_frame(assessment: Assessment) -> pd.DataFrame:
+    return estimates_frame(assessment.figures.overall | assessment.estimates)

@@ -1,5 +1,6 @@
 """Predicting for a folder of patients, within the hold-out's rules."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,8 +21,10 @@ from raamil.files import write_atomically
 from raamil.images.heatmaps import write_heatmaps
 from raamil.tables.predictions import PredictionTable
 from search import console
+from search.command_text import command
 from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
+from search.reporting.review import Case, illustrate, review_page
 from search.stores.locations import Location, file_name
 from search.stores.tracking import Tracker
 from search.study.options import PredictOptions
@@ -33,6 +36,12 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     _check_paths(source.data, options)
     record = Record.read(Tracker(location)) if location.has_store else Record()
     ensemble, metadata = _load(location, options.model, options.device)
+    if options.review and ensemble.decisions is None:
+        again = command("run", {"study": metadata["study"], "positive": "CLASS", "sensitivity": 0.9})
+        raise InputError(
+            f"{options.model} is from raamil 0.1, and has no status or calibration for --review to show. "
+            f"To register a version that has them, with no training: {again}"
+        )
     own = [split for split in record.splits if split.study_id == metadata["study_id"]]
     if metadata["synthetic"]:
         console.warn("This model was trained on synthetic drawings. Its predictions say nothing about real smears.")
@@ -50,33 +59,50 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     console.say("If that is not how they are grouped, see --one-patient, --id-pattern and --labels.")
     patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
 
-    errors, done = cohort.errors, list[tuple[Patient, Prediction]]()
+    errors, done, cases = cohort.errors, list[tuple[Patient, Prediction]](), list[Case]()
+    trained_on = {patient.id: own[-1].trains_on(patient.marks) if own else None for patient in patients}
     with console.progress("Predicting for patients") as progress:
         for number, patient in enumerate(patients, 1):
             try:
-                done.append((patient, _predict(ensemble, tokeniser, patient, options.heatmaps)))
+                result = _predict(ensemble, tokeniser, patient, options.heatmaps)
+                if options.review:
+                    known = bool(trained_on[patient.id])
+                    cases.append(illustrate(patient, result, trained_on=known, patients=len(patients)))
+                done.append((patient, result))
             except InputError as error:
                 errors.append(f'Patient "{patient.id}": {error}')
             progress(number, len(patients))
 
-    trained = [own[-1].trains_on(patient.marks) if own else None for patient, _ in done]
-    table = PredictionTable(
-        ensemble.classes,
-        [patient.id for patient, _ in done],
-        [patient.label for patient, _ in done],
-        np.array([list(result.probabilities.values()) for _, result in done]),
-        {
-            "agreement": [r.agreement for _, r in done],
-            "images": [len(p.images) for p, _ in done],
-            "trained_on": trained,
-        },
-    )
+    table = _table(ensemble, done, trained_on).in_order(metadata.get("class_order") or ensemble.classes)
     if options.out is not None and (done or not errors):
         write_atomically(options.out, table.to_csv())
         console.say(f"Wrote {len(done)} patients to {options.out}.")
-    if any(trained):
-        console.warn(f"The model was trained on {sum(map(bool, trained))} of these patients (see trained_on).")
+    if options.review:
+        closed = [p.id for p in cohort.patients if not p.problems and p.id not in trained_on]
+        missing = errors + [f"In a hold-out that is still closed: {', '.join(closed)}."] * bool(closed)
+        write_atomically(options.review, review_page(cases, missing, ensemble, metadata))
+        console.say(f"Wrote the review page to {options.review}.")
+    if trained := sum(bool(trained_on[patient.id]) for patient, _ in done):
+        console.warn(f"The model was trained on {trained} of these patients (see trained_on).")
+    if flagged := [f"{p.id} ({result.status})" for p, result in done if result.status not in (None, "ok")]:
+        console.warn(f"These patients need a person, whatever their prediction (see status): {listed(flagged)}.")
     return table, errors
+
+
+def _table(
+    ensemble: Ensemble, done: list[tuple[Patient, Prediction]], trained_on: dict[str, bool | None]
+) -> PredictionTable:
+    patients, results = [patient for patient, _ in done], [result for _, result in done]
+    extras: dict[str, Sequence[object]] = {
+        "agreement": [result.agreement for result in results],
+        "images": [len(patient.images) for patient in patients],
+        "trained_on": [trained_on[patient.id] for patient in patients],
+        **{name: [result.decision_columns[name] for result in results] for name in ensemble.decision_columns},
+    }
+    probabilities = np.array([list(result.probabilities.values()) for result in results])
+    return PredictionTable(
+        ensemble.classes, [p.id for p in patients], [p.label for p in patients], probabilities, extras
+    )
 
 
 def _check_paths(data: Path, options: PredictOptions) -> None:
@@ -85,8 +111,11 @@ def _check_paths(data: Path, options: PredictOptions) -> None:
     if options.heatmaps is not None and options.heatmaps.resolve().is_relative_to(data.resolve()):
         raise InputError(f"--heatmaps is inside {data}, where maps would pass for images. Give another folder.")
     tables = [*data.glob("[Ll]abels.*"), *([options.labels] if options.labels else [])]
-    if options.out is not None and options.out.resolve() in [table.resolve() for table in tables]:
-        raise InputError(f"--out {options.out} is the label table, which would be lost. Give another name.")
+    for flag, file in (("--out", options.out), ("--review", options.review)):
+        if file is not None and file.resolve() in [table.resolve() for table in tables]:
+            raise InputError(f"{flag} {file} is the label table, which would be lost. Give another name.")
+    if options.out and options.review and options.out.resolve() == options.review.resolve():
+        raise InputError(f"--out and --review are both {options.out}. Give each a name of its own.")
 
 
 def _load(location: Location, uri: str, device: str) -> tuple[Ensemble, dict]:
@@ -123,5 +152,6 @@ def _predict(ensemble: Ensemble, tokeniser: Tokeniser, patient: Patient, heatmap
     paths = [file.path for file in patient.images]
     prediction = ensemble.from_bag(tokeniser.bag([SourceFile.at(path) for path in paths]))
     if heatmaps is not None:
-        write_heatmaps(heatmaps / file_name(patient.id), paths, prediction.maps)
+        blended = ensemble.settings.linear_weight > 0
+        write_heatmaps(heatmaps / file_name(patient.id), paths, prediction.maps, blended=blended)
     return prediction

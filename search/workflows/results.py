@@ -30,6 +30,23 @@ class Evaluation:
     figures: "DataFrame"
     """A row for each figure, with its ``value`` and the ``low`` and ``high`` ends of its 95% interval."""
     predictions: "DataFrame" = field(repr=False)
+    amended: "DataFrame | None" = None
+    """The same figures against corrected labels, if the look has any."""
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Studies compared on their common development patients, by the corrected cross-validated weighted F1."""
+
+    patients: int
+    studies: "DataFrame"
+    """A row for each study, with its ``value`` and the ``low`` and ``high`` ends of its 95% interval."""
+    differences: "DataFrame"
+    """The same for each pair of studies: the first minus the second."""
+    optimism: float
+    """How much the best study's figure is flattered by having been picked from these."""
+    summary: str = field(repr=False)
+    """What the command prints."""
 
 
 class IncompletePrediction(InputError):

@@ -18,6 +18,7 @@ from search.reporting.findings import Findings, gather
 from search.reporting.links import publish_views
 from search.reporting.page import publish_report
 from search.stores.locations import Location
+from search.study.choices import Choices
 from search.study.options import RunOptions
 from search.study.presets import PAPER
 from search.study.space import kernel_sizes
@@ -73,7 +74,7 @@ def _searched(study: StoredStudy, trials: OptunaStudy) -> bool:
 
 def _promoted(study: StoredStudy, trials: int) -> bool:
     champion = find_champion(study)
-    if champion is None or study.trials_judged != trials:
+    if champion is None or study.trials_judged != trials or not champion.rules.serve(Choices.of(study)):
         return False
     return baselines_intact(study, champion.summary.trial, champion.summary.baselines)
 
@@ -95,7 +96,8 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Toke
         ranking = intact_trials(study, jobs, queue)
         baselines = train_baselines(study, ranking[0], jobs, queue)
     summary = summarise(study, ranking, baselines)
-    promote(study, ranking[0], tokeniser, summary)
+    record = Record.read(study.tracker)
+    promote(study, ranking[0], jobs, summary, holdout_opened=any(map(record.scored, study.plan.holdout_marks)))
     corrected = summary.rows[0].corrected
     figures = {
         "best_cv_weighted_f1": summary.rows[0].weighted_f1,

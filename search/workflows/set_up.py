@@ -16,6 +16,7 @@ from search.holdout.record import Record, record_split
 from search.stores.locations import Location, storage_url
 from search.stores.sqlite_stores import OWN_EXPERIMENT
 from search.stores.tracking import Tracker
+from search.study.choices import Choices
 from search.study.config import Config, read_config
 from search.study.differences import data_differences, refuse, setting_differences
 from search.study.former_bags import as_stored
@@ -57,6 +58,10 @@ def set_up(
         differences = data_differences(study.plan, cohort) + setting_differences(study.plan, changes, options)
         refuse(study, differences, request, options)
 
+    places = {member.id: member.fold for member in study.plan.members} if study else split.places
+    labels = [patient.label for patient in cohort.patients if places[patient.id] is not None]
+    choices = (Choices.of(study) if study else Choices()).updated(options, cohort, labels)
+
     encoder = foreign_encoder(cohort, options) if source.features else _encoder(request)
     if study is None:
         defaults = {"max_epochs": demo.MAX_EPOCHS} if request.source is None else {}
@@ -67,6 +72,7 @@ def set_up(
         refuse(study, [f"the encoder {encoder.name} has other weights than its {study.plan.encoder}"], request, options)
     trials = open_optuna_study(study, storage_url(options.storage))
     study.remember(request)
+    choices.remember(study)
     console.say(replace(split, places={member.id: member.fold for member in study.plan.members}).table())
     tokeniser = Tokeniser(encoder, View.from_changes(study.plan.view))
     if study.plan.view:

@@ -10,8 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from search.stores.locations import Location, storage_url, study_name
 from search.stores.locks import database_lock, study_lock
-from search.study.options import CheckOptions, EvaluateOptions, ExportOptions, PredictOptions, ReportOptions, RunOptions
-from search.workflows.results import Audit, Evaluation, IncompletePrediction
+from search.study.options import (
+    CheckOptions,
+    CompareOptions,
+    EvaluateOptions,
+    ExportOptions,
+    PredictOptions,
+    ReportOptions,
+    RunOptions,
+)
+from search.workflows.results import Audit, Comparison, Evaluation, IncompletePrediction
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -80,6 +88,13 @@ class Workspace:
 
         return studies_table(self._location)
 
+    def compare(self, *studies: "str | Study") -> Comparison:
+        """Compare studies on their common development patients. It takes no look."""
+        checked = CompareOptions(studies=tuple(each.name if isinstance(each, Study) else each for each in studies))
+        from search.workflows.compare_studies import compare_studies
+
+        return compare_studies(self._location, checked.studies)
+
 
 class Study:
     """A study in a workspace, from ``Workspace.run`` or ``Workspace.study``."""
@@ -124,7 +139,10 @@ class Study:
         return self.workspace.predict(model_uri(self.name, self.version), data, **options)
 
     def evaluate(self, data: AnyPath | None = None, **options: Any) -> Evaluation:
-        """Score the champion on the hold-out, or on the external cohort in ``data``, as one numbered look."""
+        """Score the champion on the hold-out, or on the external cohort in ``data``, as one numbered look.
+
+        With ``relabel``, a look's stored predictions are scored against corrected labels, and none is taken.
+        """
         checked = EvaluateOptions.from_keywords({"data": data, **options, "study": self.name})
         from search.workflows.evaluate_study import evaluate_study
         from search.workflows.frames import evaluation_of

@@ -1,0 +1,96 @@
+"""Corrected labels for a look that has been taken. Its predictions and its first result stay as they are."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from mlflow.entities import Run
+
+from raamil.cohort.label_table import Row
+from raamil.cohort.patients import class_key, grouped
+from raamil.errors import InputError, check_format, listed
+from raamil.stats.intervals import evaluate
+from raamil.tables.predictions import PredictionTable
+from search.holdout.look_runs import StoredLook
+from search.study.stored import StoredStudy
+
+FORMAT = 1
+_COUNT = "amendments"
+
+
+@dataclass(frozen=True)
+class Amendment:
+    number: int
+    date: str
+    source: str
+    """The name of the file that the corrections came from."""
+    labels: Mapping[str, str]
+    """By patient, each label that differs from the look's own, earlier amendments' included."""
+
+    def applied(self, table: PredictionTable) -> PredictionTable:
+        pairs = zip(table.ids, table.labels, strict=True)
+        return replace(table, labels=[self.labels.get(patient, label) for patient, label in pairs])
+
+
+def latest_amendment(study: StoredStudy, stored: StoredLook) -> Amendment | None:
+    """All of a study's looks at its hold-out share their corrections."""
+    runs = study.runs("holdout") if stored.look.level == "holdout" else [stored.run]
+    run = max(runs, key=_amendments)
+    if not _amendments(run):
+        return None
+    content = json.loads(study.tracker.get(run, f"amendments/{_amendments(run)}.json"))
+    check_format(content.pop("format"), FORMAT, f"The amendment to look {stored.look.number}")
+    return Amendment(**content)
+
+
+def amend(study: StoredStudy, stored: StoredLook, labels: Mapping[str, str], source: str) -> Amendment | None:
+    """Record these labels for the look's patients. ``None`` if they are the ones that it has already."""
+    table, earlier = stored.table, latest_amendment(study, stored)
+    before = dict(earlier.labels) if earlier else {}
+    first = dict(zip(table.ids, table.labels, strict=True))
+    changed = {
+        patient: label for patient, label in (before | dict(labels)).items() if label != first.get(patient, label)
+    }
+    if changed == before:
+        return None
+    number = earlier.number + 1 if earlier else 1
+    amendment = Amendment(number, datetime.now(UTC).date().isoformat(), source, changed)
+    amended = amendment.applied(table)
+    overall = evaluate(amended.truth, amended.probabilities).overall
+    files = {
+        f"amendments/{number}.json": json.dumps({"format": FORMAT, **asdict(amendment)}).encode(),
+        f"amendments/{number}.csv": amended.to_csv(),
+    }
+    metrics = {f"amended_{name}": estimate.value for name, estimate in overall.items() if estimate.defined}
+    study.tracker.undelete(stored.run)
+    study.tracker.put(stored.run, files)
+    study.tracker.log(stored.run, metrics=metrics, tags={_COUNT: number})
+    return amendment
+
+
+def labels_by_patient(
+    path: Path, rows: Sequence[Row], patients: Sequence[str], classes: Sequence[str]
+) -> dict[str, str]:
+    """The labels that a table's rows give to these patients, in the model's spelling. A blank changes nothing."""
+    spellings, known = {class_key(name): name for name in classes}, set(patients)
+    first_rows, errors = dict[str, Row](), []
+    for row in rows:
+        if row.patient not in known or not row.label:
+            continue
+        first = first_rows.setdefault(row.patient, row)
+        if class_key(row.label) not in spellings:
+            errors.append(f'{path}, row {row.number}: the model has no class "{row.label}". Use {listed(classes, 30)}.')
+        elif class_key(row.label) != class_key(first.label):
+            errors.append(
+                f'{path}, rows {first.number} and {row.number}: patient "{row.patient}" is both {first.label} and '
+                f"{row.label}. Keep one diagnosis for each patient."
+            )
+    if errors:
+        raise InputError("\n".join(grouped(errors)))
+    return {patient: spellings[class_key(row.label)] for patient, row in first_rows.items()}
+
+
+def _amendments(run: Run) -> int:
+    return int(run.data.tags.get(_COUNT, 0))

@@ -1,0 +1,40 @@
+"""A model version's rules for deciding, as the registry keeps them beside it, so that no report has to load it."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from raamil.errors import check_format
+from raamil.stats.calibration import Calibration
+from raamil.stats.operating_point import OperatingPoint, Target
+from search.study.choices import Choices
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A version of raamil 0.1 has the defaults."""
+
+    calibration: Calibration | None = None
+    operating_point: OperatingPoint | None = None
+    class_order: tuple[str, ...] = ()
+    chosen_afterwards: bool = False
+    """Whether the hold-out had been opened when the version was registered."""
+
+    @property
+    def target(self) -> Target | None:
+        return self.operating_point.target if self.operating_point else None
+
+    def serve(self, choices: Choices) -> bool:
+        return (self.target, self.class_order) == (choices.target, choices.class_order)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, ensure_ascii=False)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Rules":
+        stored = json.loads(text)
+        check_format(stored["format"], FORMAT, "The model version's rules")
+        point = stored["operating_point"] and OperatingPoint.from_dict(stored["operating_point"])
+        calibration = Calibration.from_dict(stored["calibration"])
+        return cls(calibration, point, tuple(stored["class_order"]), stored["chosen_afterwards"])

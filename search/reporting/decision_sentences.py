@@ -1,0 +1,81 @@
+"""What the report, the terminal and the model card say of the decisions. None of it names a patient."""
+
+from raamil.stats.assessment import Assessment
+from raamil.stats.intervals import Estimate
+from search.models.cv_summary import interval
+from search.reporting.findings import Findings, Result
+
+ESTIMATE_NAMES = {
+    "referral_sensitivity": "Sensitivity",
+    "referral_specificity": "Specificity",
+    "referral_ppv": "PPV",
+    "referral_npv": "NPV",
+    "quadratic_kappa": "Quadratic weighted kappa",
+}
+
+
+def about_the_look(result: Result) -> list[str]:
+    assessment, sentences = result.assessment, []
+    if assessment.point and assessment.referrals:
+        figures = assessment.referrals.figures
+        late = ", which was chosen after the hold-out had been opened" if result.rules.chosen_afterwards else ""
+        sentences.append(
+            f"At the operating point for {assessment.point.target}{late}, the sensitivity is "
+            f"{interval(figures['sensitivity'])} and the specificity {interval(figures['specificity'])}."
+        )
+    if counts := assessment.not_ok_counts:
+        kinds = " and ".join(f"{count} {'is' if count == 1 else 'are'} {status}" for status, count in counts.items())
+        referred = ", as referred" if assessment.point else ""
+        sentences.append(f"Of these patients {kinds}. They are counted in every figure{referred}.")
+    if result.amendment and result.amended:
+        count = len(result.amendment.labels)
+        sentences.append(
+            f"Amendment {result.amendment.number} ({result.amendment.date}) changed {count} label{'s' * (count != 1)} "
+            f"after the study began. With the corrected labels, the same predictions have {_headline(result.amended)}."
+        )
+    return sentences
+
+
+def about_the_champion(findings: Findings) -> list[str]:
+    champion, sentences = findings.champion, []
+    point = champion.rules.operating_point
+    if point and not findings.evaluated:
+        sentences.append(
+            f"Version {champion.version} refers a patient from a risk of {point.threshold:.3g}, for {point.target}. "
+            "That operating point is not evaluated on the hold-out."
+        )
+    if champion.rules.chosen_afterwards and not (findings.evaluated and point):
+        sentences.append(
+            f"Version {champion.version} was chosen afterwards: the hold-out had been opened before, so it is no "
+            "fresh test of this version."
+        )
+    return sentences + weak_classes(findings)
+
+
+def weak_classes(findings: Findings) -> list[str]:
+    assessments = {"in cross-validation": findings.development}
+    for result in findings.results:
+        level = result.stored.look.level
+        where = "in the hold-out" if level == "holdout" else f"in external look {result.stored.look.number}"
+        assessments[where] = result.assessment
+        assessments[f"{where} as amended"] = result.amended
+    counts: dict[str, list[str]] = {name: [] for name in findings.classes}
+    for where, assessment in assessments.items():
+        for name, (found, patients) in assessment.weak_classes.items() if assessment else ():
+            counts[name].append(f"{found} of {patients} {where}")
+    weak = [f'"{name}" ({", ".join(each)})' for name, each in counts.items() if each]
+    return [f"The model finds under half of the patients with {'; '.join(weak)}."] if weak else []
+
+
+def named_estimates(assessment: Assessment) -> dict[str, Estimate]:
+    return {title: assessment.estimates[name] for name, title in ESTIMATE_NAMES.items() if name in assessment.estimates}
+
+
+def _headline(assessment: Assessment) -> str:
+    overall = assessment.figures.overall
+    parts = [f"a weighted F1 of {interval(overall['weighted_f1'])}", f"an accuracy of {interval(overall['accuracy'])}"]
+    if assessment.referrals:
+        parts += [
+            f"a {name} of {interval(assessment.referrals.figures[name])}" for name in ("sensitivity", "specificity")
+        ]
+    return f"{', '.join(parts[:-1])} and {parts[-1]}"

@@ -1,0 +1,107 @@
+"""A methods paragraph, in which every statement is read from the study."""
+
+import raamil
+from raamil.errors import listed
+from raamil.features.view import describe_view
+from search.reporting.findings import Findings
+from search.reporting.sentences import BASELINES, choices_made
+from search.study.space import brief, describe, searched
+
+
+def methods_paragraph(findings: Findings) -> str:
+    parts = (_cohort, _tokens, _model, _search, _decisions, _evaluation)
+    return " ".join(sentence for part in parts for sentence in part(findings))
+
+
+def _cohort(findings: Findings) -> list[str]:
+    plan = findings.study.plan
+    together = f" Patients with the same {plan.folds_by} were kept within one fold." if plan.folds_by else ""
+    return [
+        f"The cohort had {len(plan.members)} {'synthetic ' * plan.synthetic}patients in {len(plan.classes)} classes "
+        f"({listed(findings.classes, len(plan.classes))}). {len(plan.holdout)} were held out, and the other "
+        f"{len(plan.development)} formed five cross-validation folds, by patient.{together}"
+    ]
+
+
+def _tokens(findings: Findings) -> list[str]:
+    plan, source = findings.study.plan, findings.study.request.source
+    if source and source.features:
+        limit = f", with {describe_view(plan.view)}" if plan.view else ""
+        return [f"Tile features were computed beforehand ({plan.encoder}){limit}."]
+    whole = "" if "tile" in plan.view else " Each image was resized whole to the encoder's input."
+    view = f", using {describe_view(plan.view)}" if plan.view else ""
+    sentences = [f"Tokens came from the frozen encoder {plan.encoder}{view}.{whole}"]
+    if plan.scout:
+        scales = "; ".join(row.scale for row in plan.scout)
+        sentences.append(f"The scale was chosen among {len(plan.scout)} ({scales}) by cross-validated log loss.")
+    return sentences
+
+
+def _model(findings: Findings) -> list[str]:
+    if findings.winner is None:
+        return []
+    settings = findings.winner.settings
+    raa = f"region-affinity attention over {settings.kernel_size} x {settings.kernel_size} neighbours and "
+    pooled = f"{raa * (settings.model == 'raa')}gated-attention multiple-instance pooling"
+    steps = ["standardised tokens"] * settings.standardise
+    steps += [f"a random {settings.token_share:.0%} of a bag's tokens in each step"] * (settings.token_share < 1)
+    kept = "highest validation weighted F1" if settings.epoch_rule == "f1" else "lowest validation loss"
+    sentences = [
+        f"In each fold, a network with {pooled} was trained with AdamW on a class-weighted focal loss"
+        f"{''.join(f', with {step}' for step in steps)}, for at most {settings.max_epochs} epochs, and the epoch "
+        f"with the {kept} was kept."
+    ]
+    if settings.linear_weight:
+        sentences.append(
+            "Its probabilities were averaged with those of a logistic regression on summary statistics of the tokens, "
+            f"which had the weight {brief(settings.linear_weight)}."
+        )
+    return sentences
+
+
+def _search(findings: Findings) -> list[str]:
+    space, summary = searched(findings.study.plan.space), findings.champion.summary
+    ranges = "; ".join(f"{name}: {describe(entry)}" for name, entry in space.items()) or "no setting was varied"
+    pruned = sum(trial.state == "pruned" for trial in findings.trials)
+    values = findings.winner.values if findings.winner else {}
+    chosen = f" ({', '.join(f'{name} {brief(value)}' for name, value in values.items())})" if values else ""
+    return [
+        f"Optuna ran {len(findings.trials)} trials ({ranges}) for the best mean weighted F1 over the folds"
+        f"{f', and {pruned} were pruned' if pruned else ''}.",
+        f"The final model averages the five fold models of trial {summary.trial}{chosen}.",
+        f"The cross-validated figure was corrected for the choice of {choices_made(findings)} by bootstrap "
+        "bias-corrected cross-validation.",
+        f"The baselines were {listed([BASELINES[name] for name in summary.baselines], 10)}, on the same folds.",
+    ]
+
+
+def _decisions(findings: Findings) -> list[str]:
+    rules, sentences = findings.champion.rules, []
+    if rules.calibration:
+        sentences.append("A temperature and a bias for each class were fitted to the out-of-fold predictions.")
+    if point := rules.operating_point:
+        sentences.append(
+            f"The threshold for referral, a risk of {point.threshold:.3g}, was fixed on the {point.positives} positive "
+            f"development patients for {point.target}."
+        )
+    if rules.chosen_afterwards:
+        sentences.append("This version of the model was chosen after the hold-out had been opened.")
+    return sentences
+
+
+def _evaluation(findings: Findings) -> list[str]:
+    marks = {mark for member in findings.study.plan.holdout for mark in member.marks}
+    looks = sum(not marks.isdisjoint(look.marks) for look in findings.record.looks)
+    times = {0: "not been scored", 1: "been scored once"}.get(looks, f"been scored {looks} times")
+    sentences = [
+        f"The held-out patients have {times}{'' if findings.evaluated or not looks else ', not by this model'}."
+    ]
+    for result in findings.results:
+        if result.stored.look.level == "external":
+            sentences.append(f"An external cohort of {len(result.stored.table.ids)} patients was scored.")
+        if result.amendment:
+            sentences.append(f"{len(result.amendment.labels)} of their labels were corrected afterwards.")
+    if others := len(findings.other_studies):
+        sentences.append(f"{others} other {'study' if others == 1 else 'studies'} used the same patients.")
+    version = findings.study.tag("version.raamil") or raamil.__version__
+    return [*sentences, f"Intervals are 95%. The study was run with raamil {version}."]

@@ -1,0 +1,71 @@
+"""Comparing studies on the development patients that they share. No hold-out is opened."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+from raamil.cohort.group_split import connected
+from raamil.cohort.patients import FOLDS, class_key
+from raamil.errors import InputError, listed
+from raamil.stats import comparison
+from search import console
+from search.command_text import command
+from search.models.cv_summary import interval, validations
+from search.stores.locations import Location
+from search.study.plan import Member
+from search.study.stored import StoredStudy, open_study
+from search.tuning.trials import ranked, stored_trials
+from search.workflows.frames import estimates_frame
+from search.workflows.results import Comparison
+
+FEWEST_PATIENTS = 10
+
+
+def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
+    if len(names) < 2 or len(set(names)) < len(names):
+        raise InputError(f"Name two or more different studies. {command('list')} shows those here.")
+    studies = [open_study(location, name) for name in names]
+    members = [[member for fold in range(FOLDS) for member in study.plan.validation(fold)] for study in studies]
+    people = connected(member.marks for own in members for member in own)
+    number_of = {mark: number for number, marks in enumerate(sorted(people, key=min)) for mark in marks}
+    numbered = [[number_of[member.marks[0]] for member in own] for own in members]
+    _require_common_patients(names, members, numbered)
+
+    found = comparison.compare([_search(study, own) for study, own in zip(studies, numbered, strict=True)])
+    order = sorted(range(len(names)), key=lambda index: -found.corrected[index].value)
+    corrected = {names[index]: found.corrected[index] for index in order}
+    differences = {(names[a], names[b]): found.differences[a, b] for a, b in combinations(order, 2)}
+    gaps = [
+        (f"{first} minus {second}", interval(gap, "+"), "differ" if gap.low > 0 else "cannot be told apart")
+        for (first, second), gap in differences.items()
+    ]
+    best = found.corrected[found.best].value
+    lines = [
+        f"On their {found.patients} common development patients:",
+        console.table(["study", "corrected CV weighted F1"], [(name, interval(f1)) for name, f1 in corrected.items()]),
+        console.table(["pair", "paired difference", ""], gaps),
+        f'Picking "{names[found.best]}" as the best of these flatters it by {found.optimism:.3f}, which leaves '
+        f"{best - found.optimism:.3f}. No hold-out was opened.",
+    ]
+    frames = estimates_frame(corrected), estimates_frame(differences)
+    return Comparison(found.patients, *frames, found.optimism, "\n\n".join(lines))
+
+
+def _search(study: StoredStudy, patients: list[int]) -> comparison.Search:
+    if not (trials := ranked(stored_trials(study))):
+        raise InputError(f'The study "{study.plan.name}" has no complete trial. Finish it with {command("run")} first.')
+    return comparison.Search(validations(trials), patients, study.plan.scout_optimism)
+
+
+def _require_common_patients(names: Sequence[str], members: list[list[Member]], numbered: list[list[int]]) -> None:
+    by_number = [dict(zip(numbers, own, strict=True)) for numbers, own in zip(numbered, members, strict=True)]
+    common = sorted(set.intersection(*map(set, numbered)))
+    if len(common) < FEWEST_PATIENTS:
+        raise InputError(
+            f"The studies {listed(names)} have {len(common)} development patients in common, by their files' content, "
+            f"and a comparison takes {FEWEST_PATIENTS}. Compare studies of one cohort."
+        )
+    if unlike := [by_number[0][n].id for n in common if len({class_key(own[n].label) for own in by_number}) > 1]:
+        raise InputError(
+            f"The studies {listed(names)} label the patients {listed(unlike)} differently, so their figures answer "
+            "different questions. Compare studies with the same labels."
+        )
