@@ -53,9 +53,9 @@ def add_patients(folder, numbers, classes=("A", "B", "C"), images=2):
     return folder
 
 
-def tiny_encoder(folder):
-    """A one-block ViT with random weights, as a timm folder: 32 px to a grid of 4 x 4 x 16."""
-    arguments = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2}
+def tiny_encoder(folder, depth=1):
+    """A shallow ViT with random weights, as a timm folder: 32 px to a grid of 4 x 4 x 16."""
+    arguments = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": depth, "num_heads": 2}
     torch.manual_seed(0)
     model = timm.create_model("vit_tiny_patch16_224", num_classes=0, **arguments)
     preprocessing = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3, "license": "cc0-1.0"}

@@ -115,7 +115,8 @@ class Cutter:
     def mosaic(self, slide: Slide, side: float, tissue: np.ndarray) -> Image.Image:
         """Tiles from all over a slide's tissue, to stand for its stain."""
         spread = np.linspace(0, len(tissue) - 1, _MOSAIC_SIDE**2).astype(int)
-        return Image.fromarray(np.vstack([self._slide_tile(slide, side, *cell) for cell in tissue[spread]]))
+        tiles = [np.asarray(self._slide_tile(slide, side, *cell)) for cell in tissue[spread]]
+        return Image.fromarray(np.vstack(tiles))
 
     def _frame(self, size: tuple[int, int], side: float, blank: bool) -> Frame:
         """One grid across all the tiles, so that neighbourhoods cross the seams. It holds only whole tokens."""

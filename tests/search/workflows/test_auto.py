@@ -1,0 +1,154 @@
+"""``--preset auto``, on a cohort whose diagnosis shows only at full detail."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from raamil import Ensemble
+from search import InputError, Workspace
+from tests.cohorts import read_table, save, tiny_encoder, write_table
+from tests.processes import run
+from tests.stores import Store
+
+PATIENTS, HELD_OUT = 38, 8
+WORDS = ["--data", "cohort", "--preset", "auto", "--trials", 3, "--max-epochs", 2, "--workers", 1]
+WORDS += ["--positive", "ill", "--sensitivity", 0.8]
+
+
+def field(seed, ill):
+    """Noise. Where the patient is ill it has a chequer of single pixels too, which shrinking averages away."""
+    chequer = np.indices((64, 64)).sum(axis=0)[..., None] % 2 * 2 - 1
+    pixels = np.random.default_rng(seed).normal((170, 110, 160), 12, (64, 64, 3)) + 30 * ill * chequer
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def write_cohort(folder, other_holdout=False):
+    """The table fixes the split. With ``other_holdout``, its patients have other pixels and the opposite labels."""
+    rows = []
+    for number in range(PATIENTS):
+        held = number < HELD_OUT
+        ill = (number + (held and other_holdout)) % 2
+        save(field([number, held and other_holdout], ill), folder / f"images/P{number:02}/0.png")
+        rows.append((f"P{number:02}", ("well", "ill")[ill], *(("test", "") if held else ("train", number // 2 % 5))))
+    write_table(folder / "labels.csv", ["patient_id", "label", "split", "fold"], rows)
+
+
+@pytest.fixture(scope="session")
+def deep(shared):
+    return f"local-dir:{shared('deep', lambda folder: tiny_encoder(folder, depth=3))}"
+
+
+@pytest.fixture(scope="session")
+def auto(shared, deep):
+    def build(folder):
+        write_cohort(folder / "cohort")
+        command = run(folder, "run", *WORDS, "--encoder", deep)
+        run(folder, "evaluate", "--study", "cohort")
+        (folder / "printed.txt").write_text(command.err + command.out)
+
+    return Store(shared("auto", build))
+
+
+def plan_of(store):
+    return json.loads(store.path(store.runs("study")[0], "study.json").read_text())
+
+
+def model_files(store):
+    version = store.champion()
+    folder = store.path(store.client.get_run(version.run_id), version.source.rpartition("/")[2])
+    return folder, {path.name: path for path in folder.glob("artifacts/*/*")}
+
+
+def test_the_scout_says_its_cost_and_finds_the_scale(auto):
+    printed, study = (auto.folder / "printed.txt").read_text(), auto.runs("study")[0]
+    assert "Scouting 2 scales on 30 development patients, which takes encoding up to 150 " in printed
+    whole, tiled = auto.table(study, "scout/scales.csv")
+    assert (whole["chosen"], tiled["scale"], tiled["chosen"]) == ("False", "tiles of 32 px", "True")
+    assert float(tiled["weighted_f1"]) > 0.9 > float(whole["weighted_f1"])
+    assert len(auto.table(study, "scout/predictions.csv")) == 60
+    assert plan_of(auto)["view"] == {"tile": 32, "layers": [1, 2]}
+    assert "tiles of 32 px (chosen)" in auto.path(study, "report.html").read_text()
+    assert "best scale, epoch and trial" in printed
+    assert "over trial 0" in printed
+
+
+def test_one_look_scores_the_blend_the_papers_recipe_and_the_linear_member(auto, tmp_path):
+    look = auto.runs("holdout")[0]
+    rows = {name: auto.table(look, f"baselines/{name}.csv") for name in ("paper", "linear", "logistic", "majority")}
+    assert {len(own) for own in rows.values()} == {HELD_OUT}
+    assert all(row["prediction"] == row["label"] for row in rows["linear"])
+    paper = next(each.data.params for each in auto.runs("baseline") if each.data.tags["model"] == "paper")
+    assert (paper["model"], paper["token_share"], paper["linear_weight"], paper["layer"]) == ("raa", "1.0", "0.0", "0")
+
+    looked = auto.table(look, "predictions.csv")
+    predicted = Workspace(auto.folder).study("cohort").predict(auto.folder / "cohort", heatmaps=tmp_path)
+    assert predicted.p_ill[:HELD_OUT].tolist() == pytest.approx([float(row["p_ill"]) for row in looked], abs=1e-6)
+    assert Image.open(tmp_path / "P00/scale.png").height > 0.9 * 120  # It has the line on the attention member.
+
+
+def test_the_objective_scores_the_blend_that_is_served(auto):
+    ensemble = Ensemble.load(model_files(auto)[0])
+    fold = auto.folds_of(auto.champion().run_id)[0]
+    checkpoint = auto.path(fold, "model.safetensors").read_bytes()
+    alone = Ensemble(ensemble.tokeniser, ensemble.settings, ensemble.classes, [checkpoint])
+    for row in auto.table(fold, "predictions.csv"):
+        served = alone.predict([auto.folder / f"cohort/images/{row['patient_id']}/0.png"])
+        assert served.probabilities["ill"] == pytest.approx(float(row["p_ill"]), abs=1e-4)
+
+
+def test_nothing_is_fitted_on_or_chosen_by_the_holdout(auto, deep, tmp_path):
+    write_cohort(tmp_path / "cohort", other_holdout=True)
+    run(tmp_path, "run", *WORDS, "--encoder", deep)
+    other = Store(tmp_path)
+    assert plan_of(other)["members"][0]["keys"] != plan_of(auto)["members"][0]["keys"]
+    for part in ("view", "scout", "scout_optimism"):
+        assert plan_of(other)[part] == plan_of(auto)[part]
+    assert other.fold_results() == auto.fold_results()
+    ours, theirs = model_files(auto)[1], model_files(other)[1]
+    assert json.loads(ours["decisions.json"].read_text())["operating_point"]["positives"] == 15
+    assert theirs["decisions.json"].read_text() == ours["decisions.json"].read_text()
+    np.testing.assert_equal(dict(np.load(theirs["familiarity.npz"])), dict(np.load(ours["familiarity.npz"])))
+
+
+def test_flags_override_the_preset_and_studies_are_compared(auto, deep, tmp_path):
+    folder = shutil.copytree(auto.folder, tmp_path / "copy")
+    refusal = run(folder, "run", "--study", "cohort", "--preset", "paper", code=2).err
+    assert "preset is paper, and was auto" in refusal
+    assert "--tile" not in refusal
+
+    words = ["--study", "fixed", "--encoder", deep, "--tile", 64, "--layer", 2, "--model", "raa"]
+    assert "Scouting" not in run(folder, "run", *WORDS, *words, "--trials", 1).err
+    fixed = Store(folder, "fixed")
+    assert plan_of(fixed)["view"] == {"tile": 64, "layer": 2, "layers": [1]}
+    assert {"layer", "model"}.isdisjoint(fixed.optuna_trials()[0].params)
+    assert "vanilla" in {each.data.tags["model"] for each in fixed.runs("baseline")}
+
+    compared = Workspace(folder).compare("fixed", "cohort")
+    assert (compared.patients, list(compared.studies.index)) == (30, ["cohort", "fixed"])
+    gap = compared.differences.loc[("cohort", "fixed")]
+    assert gap.value == pytest.approx(compared.studies.value.diff().abs().iloc[1])
+    assert gap.low > 0
+    assert run(folder, "compare", "fixed", "cohort").out.strip() == compared.summary.strip()
+    assert (Store(folder).looks(), fixed.looks()) == (["1"], [])
+    with pytest.raises(InputError, match="two or more"):
+        Workspace(folder).compare("cohort", "cohort")
+
+
+def test_an_encoder_table_in_the_settings(deep, tmp_path):
+    write_cohort(tmp_path / "cohort")
+    (tmp_path / "own.toml").write_text(
+        '[encoder]\nname = "ours"\narchitecture = "vit_tiny_patch16_224"\nsize = 32\n'
+        "arguments = { img_size = 32, patch_size = 8, embed_dim = 16, depth = 3, num_heads = 2 }\n"
+        'mean = [0.7, 0.5, 0.6]\nstd = [0.2, 0.2, 0.2]\n[space]\nmodel = ["vanilla", "raa"]\nstandardise = [true, false]'
+    )
+    weights = f"{deep.removeprefix('local-dir:')}/model.safetensors"
+    words = ["run", "--data", "cohort", "--config", "own.toml", "--weights", weights, "--max-epochs", 1, "--workers", 1]
+    assert "has an [encoder] table" in run(tmp_path, *words, "--encoder", "uni", code=2).err
+    command = run(tmp_path, *words, "--trials", 1)
+    assert "Encoder: ours, at 32 x 32 px, with mean (0.700, 0.500, 0.600)" in command.err
+    assert "model raa" in command.out
+    assert "Encoded 0 images" in run(tmp_path, "run", "--study", "cohort", "--trials", 2, "--workers", 1).err
+    assert len(read_table(Store(tmp_path).path(Store(tmp_path).runs("trial")[1], "predictions.csv"))) == 30
