@@ -19,8 +19,9 @@ _TEXT_COLUMNS = ("patient_id", "label", "prediction", "site")
 
 def predictions_frame(table: PredictionTable) -> pd.DataFrame:
     """The columns of the CSV. Ids and classes stay text, so that 007 is not 7 and NA is not missing."""
-    converters = dict.fromkeys(_TEXT_COLUMNS, unescape)
-    return pd.read_csv(io.BytesIO(table.to_csv()), converters=converters, float_precision="round_trip")
+    exact = ["risk", *(f"{kind}_{name}" for kind in ("p", "calibrated") for name in table.classes)]
+    converters = dict.fromkeys(_TEXT_COLUMNS, unescape) | dict.fromkeys(exact, float)
+    return pd.read_csv(io.BytesIO(table.to_csv()), converters=converters)
 
 
 def evaluation_of(result: Result) -> Evaluation:
