@@ -23,7 +23,8 @@ PRESETS = {
         space={
             "model": ["raa", "vanilla"],
             "kernel_size": [3, 5],
-            "learning_rate": {"low": 1e-4, "high": 2e-3, "log": True},
+            "focal_gamma": {"low": 0.0, "high": 2.0, "log": False},
+            "learning_rate": {"low": 1e-4, "high": 1e-3, "log": True},
             "standardise": True,
             "token_share": 0.25,
             "epoch_rule": "loss",
@@ -32,7 +33,7 @@ PRESETS = {
             "gate_learning_rate": 0.003,
             "linear_weight": 0.5,
         },
-        first={"model": "vanilla"},
+        first={"model": "vanilla", "focal_gamma": 0.0, "learning_rate": 4e-4},
         adapts=True,
     ),
 }
