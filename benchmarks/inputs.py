@@ -1,6 +1,10 @@
-"""A cohort's development patients as fold jobs need them, on real tokens."""
+"""Real cohorts as the benchmarks need them."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Source
@@ -27,3 +31,15 @@ def first_job(data: Path, encoder: Encoder) -> FoldJob:
         if (fold := places[patient.id]) is not None
     )
     return FoldJob(tokeniser.cache, bags, len(cohort.classes), 0, TrainingSettings(), 0)
+
+
+def cohort_options(cohort: Path) -> dict[str, Any]:
+    """What names a folder of images, or of .pt features, to ``Workspace.run``."""
+    return {"features": cohort} if any(cohort.rglob("*.pt")) else {"data": cohort, "encoder": "dinov2-small"}
+
+
+def rewritten_table(cohort: Path, out: Path, column: str, values: Mapping[str, str]) -> Path:
+    """A copy of the cohort's table, with a column set by patient. The first column names the patient."""
+    table = pd.read_csv(cohort / "labels.csv", dtype=str)
+    table.assign(**{column: table.iloc[:, 0].map(values)}).to_csv(out, index=False)
+    return out
