@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 
 # Names that break a careless metric name, formula, page or font.
 AWKWARD = ("=1+1", 'OPMD (mild), grade 1 <b>$x$ "q"', "扁平上皮癌")
+HELD_OUT = 8
 
 
 def picture(seed, kind=0, size=(32, 32)):
@@ -50,6 +51,28 @@ def add_patients(folder, numbers, classes=("A", "B", "C"), images=2):
             save(picture([number, index], kind), folder / "images" / f"pat{number:03d}" / f"{index}.png")
         rows.append([f"pat{number:03d}", classes[kind], ("north", "south")[number // len(classes) % 2]])
     write_table(table, ["patient_id", "label", "site"], rows)
+    return folder
+
+
+def _fine_field(seed, ill):
+    """Noise. Where the patient is ill it has a chequer of single pixels too, which shrinking averages away."""
+    chequer = np.indices((64, 64)).sum(axis=0)[..., None] % 2 * 2 - 1
+    pixels = np.random.default_rng(seed).normal((170, 110, 160), 12, (64, 64, 3)) + 30 * ill * chequer
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def fine_cohort(folder, other_holdout=False):
+    """Its diagnosis shows only at full detail, and its table fixes the split.
+
+    With ``other_holdout``, its patients have other pixels and the opposite labels.
+    """
+    rows = []
+    for number in range(30 + HELD_OUT):
+        held = number < HELD_OUT
+        ill = (number + (held and other_holdout)) % 2
+        save(_fine_field([number, held and other_holdout], ill), folder / f"images/P{number:02}/0.png")
+        rows.append((f"P{number:02}", ("well", "ill")[ill], *(("test", "") if held else ("train", number // 2 % 5))))
+    write_table(folder / "labels.csv", ["patient_id", "label", "split", "fold"], rows)
     return folder
 
 

@@ -24,6 +24,7 @@ class Config:
     space: Space = field(default_factory=dict)
     """The user's changes to the space."""
     encoder: EncoderRow | None = None
+    weights: Path | None = None
 
 
 def read_config(path: Path) -> Config:
@@ -35,6 +36,9 @@ def read_config(path: Path) -> Config:
         problems.append("there is no [space] table. Add one, with the settings below it.")
 
     changes, encoder = {}, None
+    weights = tables.get("encoder", {}).pop("weights", None)
+    if not isinstance(weights, str | None):
+        problems.append("[encoder] weights must be a file's name, in quotes.")
     for name, entry in tables.get("space", {}).items():
         try:
             changes[name] = _entry(name, entry)
@@ -42,12 +46,12 @@ def read_config(path: Path) -> Config:
             problems.append(str(error))
     if "encoder" in tables:
         try:
-            encoder = EncoderRow.model_validate(tables["encoder"])
+            encoder = EncoderRow.model_validate({"name": tables["encoder"].get("architecture")} | tables["encoder"])
         except ValidationError as error:
             problems += [f"[encoder] {'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()]
     if problems:
         raise InputError("\n".join(f"{path}: {problem}" for problem in problems))
-    return Config(changes, encoder)
+    return Config(changes, encoder, path.parent / Path(weights).expanduser() if weights else None)
 
 
 def _document(path: Path) -> dict[str, Any]:

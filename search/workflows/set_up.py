@@ -95,12 +95,13 @@ def _request(options: RunOptions, config: Config, stored: Request | None) -> Req
         other = "--encoder" if options.encoder else "--features"
         raise InputError(f"{options.config} has an [encoder] table, and {other} is given too. Leave one of them out.")
     named = config.encoder.model_dump(mode="json") if config.encoder else options.encoder
+    weights = options.weights or config.weights
     if stored is None:
         usual = DINOV2_SMALL if source is None else LUNIT_DINO
         encoder = "" if options.features else named or usual.name
-        return Request(options.trials or DEFAULT_TRIALS, options.no_holdout, source, encoder, options.weights)
+        return Request(options.trials or DEFAULT_TRIALS, options.no_holdout, source, encoder, weights)
     encoder = named or stored.encoder
-    weights = options.weights or (stored.weights if encoder == stored.encoder else None)
+    weights = weights or (stored.weights if encoder == stored.encoder else None)
     return Request(options.trials or stored.trials, options.no_holdout or stored.no_holdout, source, encoder, weights)
 
 

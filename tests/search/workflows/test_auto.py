@@ -9,31 +9,12 @@ from PIL import Image
 
 from raamil import Ensemble
 from search import InputError, Workspace
-from tests.cohorts import read_table, save, tiny_encoder, write_table
+from tests.cohorts import HELD_OUT, fine_cohort, read_table, tiny_encoder
 from tests.processes import run
 from tests.stores import Store
 
-PATIENTS, HELD_OUT = 38, 8
 WORDS = ["--data", "cohort", "--preset", "auto", "--trials", 3, "--max-epochs", 2, "--workers", 1]
 WORDS += ["--positive", "ill", "--sensitivity", 0.8]
-
-
-def field(seed, ill):
-    """Noise. Where the patient is ill it has a chequer of single pixels too, which shrinking averages away."""
-    chequer = np.indices((64, 64)).sum(axis=0)[..., None] % 2 * 2 - 1
-    pixels = np.random.default_rng(seed).normal((170, 110, 160), 12, (64, 64, 3)) + 30 * ill * chequer
-    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-
-
-def write_cohort(folder, other_holdout=False):
-    """The table fixes the split. With ``other_holdout``, its patients have other pixels and the opposite labels."""
-    rows = []
-    for number in range(PATIENTS):
-        held = number < HELD_OUT
-        ill = (number + (held and other_holdout)) % 2
-        save(field([number, held and other_holdout], ill), folder / f"images/P{number:02}/0.png")
-        rows.append((f"P{number:02}", ("well", "ill")[ill], *(("test", "") if held else ("train", number // 2 % 5))))
-    write_table(folder / "labels.csv", ["patient_id", "label", "split", "fold"], rows)
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +25,7 @@ def deep(shared):
 @pytest.fixture(scope="session")
 def auto(shared, deep):
     def build(folder):
-        write_cohort(folder / "cohort")
+        fine_cohort(folder / "cohort")
         command = run(folder, "run", *WORDS, "--encoder", deep)
         run(folder, "evaluate", "--study", "cohort")
         (folder / "printed.txt").write_text(command.err + command.out)
@@ -100,7 +81,7 @@ def test_the_objective_scores_the_blend_that_is_served(auto):
 
 
 def test_nothing_is_fitted_on_or_chosen_by_the_holdout(auto, deep, tmp_path):
-    write_cohort(tmp_path / "cohort", other_holdout=True)
+    fine_cohort(tmp_path / "cohort", other_holdout=True)
     run(tmp_path, "run", *WORDS, "--encoder", deep)
     other = Store(tmp_path)
     assert plan_of(other)["members"][0]["keys"] != plan_of(auto)["members"][0]["keys"]
@@ -138,14 +119,14 @@ def test_flags_override_the_preset_and_studies_are_compared(auto, deep, tmp_path
 
 
 def test_an_encoder_table_in_the_settings(deep, tmp_path):
-    write_cohort(tmp_path / "cohort")
+    fine_cohort(tmp_path / "cohort")
     (tmp_path / "own.toml").write_text(
-        '[encoder]\nname = "ours"\narchitecture = "vit_tiny_patch16_224"\nsize = 32\n'
+        '[encoder]\nname = "ours"\nweights = "ours.safetensors"\narchitecture = "vit_tiny_patch16_224"\nsize = 32\n'
         "arguments = { img_size = 32, patch_size = 8, embed_dim = 16, depth = 3, num_heads = 2 }\n"
         'mean = [0.7, 0.5, 0.6]\nstd = [0.2, 0.2, 0.2]\n[space]\nmodel = ["vanilla", "raa"]\nstandardise = [true, false]'
     )
-    weights = f"{deep.removeprefix('local-dir:')}/model.safetensors"
-    words = ["run", "--data", "cohort", "--config", "own.toml", "--weights", weights, "--max-epochs", 1, "--workers", 1]
+    shutil.copy(f"{deep.removeprefix('local-dir:')}/model.safetensors", tmp_path / "ours.safetensors")
+    words = ["run", "--data", "cohort", "--config", "own.toml", "--max-epochs", 1, "--workers", 1]
     assert "has an [encoder] table" in run(tmp_path, *words, "--encoder", "uni", code=2).err
     command = run(tmp_path, *words, "--trials", 1)
     assert "Encoder: ours, at 32 x 32 px, with mean (0.700, 0.500, 0.600)" in command.err
