@@ -2,12 +2,14 @@ import re
 import shutil
 
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from raamil.stats.intervals import Estimate
-from search.reporting.sentences import comparison_sentences, edge_warnings, skill_sentence
+from search import Workspace
+from search.reporting.sentences import comparison_sentences, edge_warnings, gain_sentence, skill_sentence
 from search.study.space import build_space
-from tests.cohorts import AWKWARD
+from tests.cohorts import AWKWARD, picture, save
 from tests.processes import run
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -41,6 +43,8 @@ def test_the_rebuilt_report_is_whole_and_offline_in_a_browser(reference, copied,
     assert min(widths) > 0
     assert ([url for url in requested if not url.startswith("data:")], complaints) == ([page.url], [])
 
+    for fold in page.locator("summary").all():
+        fold.click()
     text, figures = page.inner_text("body"), reference.runs("holdout")[0].data.metrics
     assert f"weighted F1 of {figures['holdout_weighted_f1']:.3f}" in page.inner_text("#summary")
     for expected in (
@@ -54,6 +58,33 @@ def test_the_rebuilt_report_is_whole_and_offline_in_a_browser(reference, copied,
     ):
         assert expected in text
     assert not re.search(r"\bnan\b", text)
+
+
+def test_the_review_page_puts_the_urgent_first_and_keeps_markup_as_text(reference, page, tmp_path):
+    hostile = "<img src=x onerror=alert(1)>"
+    for number, name in enumerate(["one", hostile, "three"]):
+        save(picture([200, number], number), tmp_path / "new" / name / "<i>field.png")
+    save(Image.new("RGB", (32, 32), (240, 240, 240)), tmp_path / "new/zglass/0.png")
+    rows = Workspace(reference.folder).study("cohort").predict(tmp_path / "new", review=tmp_path / "review.html")
+    rows["certainty"] = rows.filter(like="calibrated_").max(axis=1)
+    rows["ok"] = rows.status == "ok"
+
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto((tmp_path / "review.html").as_uri())
+    assert [url for url in requested if not url.startswith("data:")] == [page.url]
+    listed = page.locator("#worklist tbody th").all_inner_texts()
+    assert listed == rows.sort_values(["ok", "certainty"]).patient_id.tolist()
+    assert "Refer: blank" in page.locator("#worklist tr", has_text="zglass").inner_text()
+    case = page.locator("article", has_text=hostile)
+    assert all(text in case.text_content() for text in (*AWKWARD, "<i>field.png", "at full detail"))
+    assert case.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")[:2] == [32, 32]
+
+
+def test_a_search_that_gained_nothing_says_so():
+    assert gain_sentence(Estimate(0.05, 0.01, 0.1), 0).startswith("The search gained over trial 0")
+    assert gain_sentence(Estimate(0.01, -0.02, 0.05), 0).startswith("The search gained nothing that can be shown over")
+    assert gain_sentence(Estimate(-0.01, -0.05, 0.02), 1).startswith("The search gained nothing over trial 1")
 
 
 def test_skill_and_wins_are_claimed_only_with_evidence():

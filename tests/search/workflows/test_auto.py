@@ -123,7 +123,8 @@ def test_an_encoder_table_in_the_settings(deep, tmp_path):
     (tmp_path / "own.toml").write_text(
         '[encoder]\nname = "ours"\nweights = "ours.safetensors"\narchitecture = "vit_tiny_patch16_224"\nsize = 32\n'
         "arguments = { img_size = 32, patch_size = 8, embed_dim = 16, depth = 3, num_heads = 2 }\n"
-        'mean = [0.7, 0.5, 0.6]\nstd = [0.2, 0.2, 0.2]\n[space]\nmodel = ["vanilla", "raa"]\nstandardise = [true, false]'
+        "mean = [0.7, 0.5, 0.6]\nstd = [0.2, 0.2, 0.2]\n"
+        '[space]\nmodel = ["vanilla", "raa"]\nstandardise = [true, false]'
     )
     shutil.copy(f"{deep.removeprefix('local-dir:')}/model.safetensors", tmp_path / "ours.safetensors")
     words = ["run", "--data", "cohort", "--config", "own.toml", "--max-epochs", 1, "--workers", 1]

@@ -10,7 +10,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, cohen_kappa_score
 
 from search import InputError, Workspace
-from tests.cohorts import AWKWARD, add_patients, read_table, save, write_table
+from tests.cohorts import AWKWARD, add_patients, picture, read_table, save, write_table
 from tests.processes import run
 from tests.stores import Store, unpack
 
@@ -82,7 +82,7 @@ def test_blank_and_unfamiliar_patients_are_marked_and_referred(decided, tmp_path
     (tmp_path / "new/labels.csv").unlink()
     glass = np.random.default_rng(0).normal(240, 1, (32, 32, 3)).astype(np.uint8)
     save(Image.fromarray(glass), tmp_path / "new/images/glass/0.png")
-    save(Image.radial_gradient("L").convert("RGB"), tmp_path / "new/images/other/0.png")
+    save(Image.blend(picture(0), Image.new("RGB", (32, 32), "purple"), 0.5), tmp_path / "new/images/other/0.png")
     rows = Workspace(decided.folder).study("cohort").predict(tmp_path / "new").set_index("patient_id")
     assert list(rows.columns[5:9]) == ["agreement", "images", "trained_on", "status"]
     assert rows.status[["glass", "other"]].tolist() == ["blank", "unfamiliar"]
