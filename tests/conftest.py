@@ -13,11 +13,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SLOW_FIXTURES = {"flags", "reference", "postgres", "real_cohorts"}
+SLOW_TESTS = (
+    "tests/search/workflows/",
+    "tests/search/models/",
+    "tests/search/test_stored.py",
+    "test_encoders.py",
+    "_released_model_",
+    "_released_study_",
+    "_the_demo_",
+    "_on_32_workers",
+)
+"""Parts of the ids of the tests that run whole studies, start fresh processes or build real encoders."""
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SLOW_FIXTURES & set(item.fixturenames):
+        if SLOW_FIXTURES & set(item.fixturenames) or any(part in item.nodeid for part in SLOW_TESTS):
             item.add_marker(pytest.mark.slow)
 
 
