@@ -3,10 +3,6 @@
 ``torch.mm`` calls MKL, which is the quicker on Intel's processors but leaves AVX-512 unused on others;
 oneDNN uses it there, at about twice the speed. The choice rests on the processor alone, never on a
 timing, so results repeat.
-
-oneDNN is reached through a private operator. The public way, ``F.linear(x.to_mkldnn(), w).to_dense()``, gives the
-same bits but copies its input and its result: a training step's three products (980 x 384 x 256) took 20.8 ms that
-way and 18.1 ms this way, on one AVX2 core of an AMD EPYC. A torch without the operator uses ``torch.mm``.
 """
 
 import platform
@@ -27,7 +23,6 @@ def _made_by_intel() -> bool:
 _ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     and not _made_by_intel()
 )
 
@@ -35,7 +30,7 @@ _ONEDNN = (
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``x @ weight.T + bias``, for use where no gradient is recorded."""
     if _ONEDNN and x.is_cpu:
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return nn.functional.linear(x.to_mkldnn(), weight, bias).to_dense()
     return nn.functional.linear(x, weight, bias)
 
 
