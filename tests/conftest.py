@@ -18,6 +18,7 @@ SLOW_TESTS = (
     "tests/search/models/",
     "tests/search/test_stored.py",
     "test_encoders.py",
+    "test_catalogue.py",
     "_released_model_",
     "_released_study_",
     "_the_demo_",
