@@ -78,6 +78,7 @@ def read_label_table(
     id_column: str | None = None,
     label_column: str | None = None,
     need_labels: bool = True,
+    need_slides: bool = False,
     encoding: str | None = None,
 ) -> LabelTable:
     """Read a table's rows as text. A file with no usable header raises; bad rows are listed."""
@@ -91,6 +92,8 @@ def read_label_table(
         raise InputError(_no_header(path, tops, id_column, label_column))
 
     header = headers[0]
+    if need_slides and header.roles.keys().isdisjoint(["slide", "path"]) and len(header.roles.get("patient", [])) < 2:
+        raise InputError(f"{path} has no column of slides. Add one named slide_id.")
     table = LabelTable(path, holds_predictions=header.cells[:3] == ["patient_id", "label", "prediction"])
     table.names_patients = not header.roles.keys().isdisjoint(["patient", "slide"])
     if unread := [other.sheet.name for other in headers[1:] if other.sheet.name]:

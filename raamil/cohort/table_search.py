@@ -58,7 +58,9 @@ def with_slide_table(source: Source, table: LabelTable) -> LabelTable:
     slide_tables = []
     for path in _tables_in(table.path.parent, source.data):
         with suppress(InputError):
-            other = read_label_table(path, id_column=source.id_column, need_labels=False, encoding=source.encoding)
+            other = read_label_table(
+                path, id_column=source.id_column, need_labels=False, need_slides=True, encoding=source.encoding
+            )
             lists_slides = any((row.path or row.slide) and loosely(row.patient) in patients for row in other.rows)
             if lists_slides and not path.samefile(table.path):
                 slide_tables.append(other)

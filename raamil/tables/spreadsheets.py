@@ -16,8 +16,12 @@ from raamil.errors import InputError
 from raamil.tables.workbooks import read_workbook
 
 MAX_BYTES = 64 * 2**20
+MAX_LINES = 2_000_000
+"""Empty ones too. Excel writes all of a sheet's 1,048,576 where they are formatted."""
+MAX_LINE_LENGTH = 1_000_000
 
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u202a\u202c"))
 # The detector uses the web's names, which stand for Windows' larger character sets.
@@ -62,6 +66,11 @@ def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
             f"{path} cannot be read with --encoding {encoding} ({error}). "
             "Name its encoding as Python does, such as cp1250 or big5, or save it as CSV UTF-8."
         ) from None
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES or any(len(line) > MAX_LINE_LENGTH for line in _lines(text)):
+        raise InputError(
+            f"{path} has over {MAX_LINES:,} lines, or a line of over {MAX_LINE_LENGTH:,} characters. "
+            "Keep only the columns and rows of this cohort."
+        )
     sheets = []
     for separator in [mark for mark in ",;\t|:" if mark in text] or " ":
         faults: list[str] = []
@@ -82,13 +91,18 @@ def decode(content: bytes, encoding: str | None = None) -> tuple[str, str | None
     return content.decode(guess, "replace"), note
 
 
+def _lines(text: str) -> Iterator[str]:
+    """One at a time: ``io.StringIO`` would copy the text for each separator, at four bytes a character."""
+    return (match[0] for match in _LINE.finditer(text))
+
+
 def _separated(text: str, separator: str, faults: list[str]) -> Iterator[NumberedRow]:
     text = text.rstrip("\x1a\x00")
     # Strict, so that a quote that is never closed cannot swallow the rows below it. Strictness also
     # refuses spaces after a closing quote, which are harmless.
     if separator not in " \t" and '" ' in text:
         text = re.sub(rf'(?<=[^"{re.escape(separator)}\s])" +(?={re.escape(separator)}|\r|\n|$)', '"', text)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         number = reader.line_num + 1
         try:

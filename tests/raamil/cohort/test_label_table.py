@@ -129,3 +129,12 @@ def test_our_csv_holds_no_formula_and_reads_back(tmp_path_factory, rows):
     assert not any(cell.startswith(tuple("=+-@")) for cell in written)
     assert [unescape(cell) for cell in written[2:]] == [cell for row in rows for cell in row]
     assert pairs(read(tmp_path_factory.mktemp("table"), content)) == rows
+
+
+@pytest.mark.parametrize(
+    ("piece", "count", "message"),
+    [("\n", 2_000_000, "2,000,000 lines"), (",", 1_000_001, "1,000,000 characters"), ("x", 2**26, "64 MiB")],
+)
+def test_a_table_past_a_limit_is_refused(tmp_path, piece, count, message):
+    with pytest.raises(InputError, match=f"labels.csv .* over {message}"):
+        read(tmp_path, PLAIN + piece * count)
