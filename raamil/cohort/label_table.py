@@ -11,6 +11,7 @@ from raamil.tables.spreadsheets import NumberedRow, Sheet, read_sheets
 
 MAX_ROWS = 500_000
 MAX_CELLS = 10_000_000
+MAX_PATIENTS = 150_000
 
 # Headers are compared in lower case, without spaces or punctuation. An earlier spelling wins.
 _SPELLINGS = {
@@ -28,6 +29,7 @@ _SPELLINGS = {
 }
 _HEADER_ROWS = 50
 """How far down a sheet the header may be."""
+_HEADER_CELLS = 200_000
 _Roles = dict[str, list[int]]
 """The columns that could play each role, the likeliest first."""
 
@@ -83,7 +85,7 @@ def read_label_table(
 ) -> LabelTable:
     """Read a table's rows as text. A file with no usable header raises; bad rows are listed."""
     spellings = _spellings({"patient": id_column, "label": label_column})
-    tops = [(sheet, list(islice(sheet.rows, _HEADER_ROWS))) for sheet in read_sheets(path, encoding)]
+    tops = [(sheet, _top(sheet)) for sheet in read_sheets(path, encoding)]
     needs = [("patient", "slide", "label"), ("image", "path", "label")] if id_column is None else [("patient", "label")]
     headers = next(filter(None, (_headers(tops, spellings, ids, {label}) for *ids, label in needs)), [])
     if not headers and not need_labels and label_column is None:
@@ -112,6 +114,17 @@ def read_label_table(
 def plain(header: str) -> str:
     """A header as it is compared."""
     return "".join(filter(str.isalnum, header.casefold())) or header
+
+
+def _top(sheet: Sheet) -> list[NumberedRow]:
+    """The rows that are searched for the header."""
+    rows, cell_count = [], 0
+    for row in islice(sheet.rows, _HEADER_ROWS):
+        rows.append(row)
+        cell_count += len(row[1])
+        if cell_count > _HEADER_CELLS:
+            break
+    return rows
 
 
 def _spellings(chosen: Mapping[str, str | None]) -> dict[str, list[str]]:
@@ -183,6 +196,8 @@ def _settle_ids(table: LabelTable, roles: _Roles, body: list[NumberedRow]) -> No
             f"{word}s, add a patient_id column, or they may land on both sides of the split."
         )
     first, *others = roles["patient"]
+    if len(set(_values(body, first))) > MAX_PATIENTS:
+        raise InputError(f"{table.path} has over {MAX_PATIENTS:,} patient ids. Check --id-column, or keep fewer rows.")
     samples = [other for other in others if _finer(body, other, than=first)]
     if samples and "slide" not in roles:
         roles["slide"] = samples[:1]

@@ -13,7 +13,10 @@ from raamil.cohort.label_table import LabelTable, Row
 from raamil.cohort.patients import FOLDS, SIDES, Cohort, Patient, Source, class_key
 from raamil.cohort.table_rows import Draft, first_fold, patient_of
 from raamil.cohort.table_search import with_slide_table
-from raamil.errors import listed
+from raamil.errors import InputError, listed
+
+MAX_MISSING_PATHS = 20_000
+"""Each is sought in a score of places, so the search ends here."""
 
 _TOTALS = {"total", "totals", "grand total", "sum", "count"}
 _PROBED_ROWS = 2000
@@ -135,11 +138,18 @@ class _Join:
         return any(place and (place.is_dir() or stands_alone(place)) for place in places)
 
     def _from_paths(self, rows: list[Row]) -> None:
+        missing = []
         for row in rows:
             draft = self.drafts[row.patient]
             draft.rows.append(row)
             place = self.finder.find(row.path, row.patient, row.slide) if row.path else None
             if place is None:
+                missing.append(row.path)
+                if len(missing) > MAX_MISSING_PATHS:
+                    raise InputError(
+                        f"{self.table.path}: over {MAX_MISSING_PATHS:,} of its paths are not in {self.root.path}, "
+                        f"such as {listed(missing[:3])}. Correct them, or remove those rows."
+                    )
                 draft.problems.append(
                     f'{self.table.at(row)}: "{row.path}" of patient "{row.patient}" is not in {self.root.path}. '
                     "Correct it, or remove the row."

@@ -9,7 +9,7 @@ import pandas as pd
 
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Source, grouped
-from raamil.cohort.split import Places, draw_split
+from raamil.cohort.split import MAX_CLASSES, Places, draw_split
 from raamil.errors import InputError
 from raamil.features.view import View, shrinking_warnings
 from raamil.files import write_atomically
@@ -48,7 +48,7 @@ class SplitCohort:
                 images[label, self.places[patient.id] is None] += len(patient.paths)
         rows = [
             (label or "all", *(count[label, held] for held in (False, True) for count in (patients, images)))
-            for label in (*self.cohort.classes, None)
+            for label in (*self.cohort.classes[:MAX_CLASSES], None)
         ]
         return console.table(["class", "development patients", "images", "hold-out patients", "images"], rows)
 

@@ -138,3 +138,8 @@ def test_our_csv_holds_no_formula_and_reads_back(tmp_path_factory, rows):
 def test_a_table_past_a_limit_is_refused(tmp_path, piece, count, message):
     with pytest.raises(InputError, match=f"labels.csv .* over {message}"):
         read(tmp_path, PLAIN + piece * count)
+
+
+def test_more_patients_than_the_limit_are_refused(tmp_path):
+    with pytest.raises(InputError, match="over 150,000 patient ids"):
+        read(tmp_path, "id,label\n" + "".join(f"{number},A\n" for number in range(150_001)))

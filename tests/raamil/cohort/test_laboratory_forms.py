@@ -169,3 +169,11 @@ def test_many_bad_rows_give_one_short_error(tmp_path):
     (error,) = list_cohort(source).errors
     assert error.startswith("5,000 problems of one kind")
     assert error.count("\n") == 11
+
+
+def test_the_search_for_missing_paths_ends_at_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("raamil.cohort.table_join.MAX_MISSING_PATHS", 5)
+    source = lay_out(tmp_path)
+    write_table(tmp_path / "labels.csv", [*HEADER, "path"], [("P0", "A", f"gone/{n}.jpg") for n in range(6)])
+    (error,) = audit(source).errors
+    assert "over 5 of its paths are not in" in error

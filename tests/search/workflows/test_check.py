@@ -9,6 +9,7 @@ from raamil.features.pretrained import load_encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from search import Workspace
+from tests.cohorts import add_patients, write_table
 from tests.processes import run
 from tests.slides import scan, write_slide
 
@@ -48,6 +49,14 @@ def test_an_overview_outlines_the_tiles_that_a_study_encodes_and_joins_no_bag(tm
     assert Workspace(tmp_path).check(data).patients.equals(audit.patients)
     with pytest.raises(InputError, match=r"--overviews .*P00.tif cannot be made"):
         Workspace(tmp_path).check(data, overviews=data / "A/P00.tif")
+
+
+def test_a_wrong_label_column_with_a_thousand_values_gives_a_short_summary(tmp_path):
+    data = add_patients(tmp_path / "data", [0])
+    write_table(data / "labels.csv", ["id", "label"], [(f"pat{number:03d}", number) for number in range(1000)])
+    summary = Workspace(tmp_path).check(data).summary
+    assert "1000 classes are too many" in summary
+    assert len(summary.splitlines()) < 130
 
 
 def stored_files(folder):
