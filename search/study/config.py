@@ -64,7 +64,9 @@ def _document(path: Path) -> dict[str, Any]:
         return tomllib.loads("\n".join(text.splitlines()) + "\n")
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path after --config.") from None
-    except tomllib.TOMLDecodeError as error:
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:  # Also a number of 5,000 digits, or brackets as deep.
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
 
 

@@ -14,6 +14,7 @@ from raamil.nn.bag import Bag, Frame
 from raamil.nn.neighbours import neighbour_distances, neighbour_index
 from raamil.training.compiled_step import can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, FoldJob, best_epoch
+from raamil.training.sampling import sample
 from raamil.training.trainer import Trainer, train_fold
 
 CPU = torch.device("cpu")
@@ -73,13 +74,17 @@ def test_class_weights_change_a_one_bag_step(job, compiled):
     torch.testing.assert_close(move([1, 3]), 3 * plain, rtol=1e-3, atol=1e-7)
 
 
+SAMPLED = {"standardise": True, "token_share": 0.5, "gate_start": 0.3, "gate_learning_rate": 0.02}
+
+
+@pytest.mark.parametrize("recipe", [{}, SAMPLED], ids=["paper", "sampled"])
 @pytest.mark.parametrize("model", ["raa", "vanilla"])
-def test_compiled_steps_are_those_of_autograd_and_torchs_adamw(job, model):
+def test_compiled_steps_are_those_of_autograd_and_torchs_adamw(job, model, recipe):
     """With dropout, a change of rate, and bags that grow and shrink."""
     bags = [
         replace(bag, keys=tuple(f"image{n}" for n in range(i, i + 1 + i % 4))) for i, bag in enumerate(job.bags[:20])
     ]
-    job = with_settings(job, model=model, weight_decay=0.3)
+    job = with_settings(job, model=model, weight_decay=0.3, **recipe)
 
     def trained(compiled):
         torch.manual_seed(0)
@@ -145,6 +150,31 @@ def test_a_stalled_fold_lowers_its_rate_and_then_stops(job):
     assert [epoch.lr for epoch in train_fold(stalled, CPU).history][:4] == [1e-7, 1e-7, 1e-7, 5e-8]
     result = train_fold(with_settings(job, learning_rate=1e-30, patience=2), CPU)
     assert (result.best_epoch, len(result.history)) == (0, 3)
+
+
+def test_a_sampled_token_is_refined_as_it_is_in_the_whole_bag(job):
+    keys = [f"image{number}" for number in range(12)]
+    job.cache.prepare(keys, 3)
+    whole = job.cache.blocks(keys, 3)
+    part = sample(whole, 0.25, np.random.default_rng(0))
+    raa = MILNetwork(TrainingSettings(gate_start=0.5), width=8, classes=2).raa
+    refined = [raa(bag.tokens.float(), bag.distances, bag.index).flatten(0, 1) for bag in (part, whole)]
+    rows = torch.cdist(part.tokens[0, :27].float(), whole.tokens.flatten(0, 1).float()).argmin(1)
+    assert len(refined[0]) == len(rows.unique()) == 27
+    torch.testing.assert_close(refined[0], refined[1][rows])
+
+
+def test_tokens_are_standardised_by_the_training_patients_alone(job):
+    scaling = Trainer(with_settings(job, standardise=True), CPU).network.standardiser
+    tokens = job.cache.tokens([bag.keys[0] for bag in job.bags if bag.fold != 0]).flatten(0, 1).float()
+    torch.testing.assert_close(scaling(tokens).mean(0), torch.zeros(8), atol=1e-5, rtol=0)
+    torch.testing.assert_close(scaling(tokens).std(0, correction=0), torch.ones(8), atol=1e-3, rtol=0)
+
+
+def test_the_loss_rule_keeps_the_epoch_of_lowest_loss(job):
+    result = train_fold(with_settings(job, epoch_rule="loss"), CPU)
+    assert result.best_epoch == np.argmin([epoch.val_loss for epoch in result.history])
+    assert best_epoch([1, 0.5], [0.3, 0.2], "loss") == 1
 
 
 def test_a_tie_goes_to_the_lower_loss():

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from raamil.nn.bag import Bag, Frame
+from raamil.nn.linear_member import bag_summary
+from raamil.stats.scale_choice import choose_scale
+from raamil.training.regression import FREEDOMS, fit_linear_member
+
+
+def test_a_summary_is_the_mean_the_spread_and_the_extremes_of_the_tiles():
+    tokens = torch.randn(4 * 6, 3, generator=torch.Generator().manual_seed(0)).half()
+    values = tokens.double().numpy()
+    tiles = values.reshape(2, 2, 3, 2, 3).mean(axis=(1, 3)).reshape(6, 3)
+    expected = np.concatenate([values.mean(0), values.std(0), tiles.max(0), tiles.min(0)])
+    assert bag_summary(Bag.of_full_grid(tokens, Frame((4, 6))), (2, 2)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_member_is_scikit_learns_regression_on_all_the_features(classes):
+    rng, truth = np.random.default_rng(0), np.arange(30) % classes
+    summaries = rng.normal(5, 3, (30, 200)) + 2 * truth[:, None] * (np.arange(200) < 20)
+    unseen, scaler = rng.normal(5, 3, (5, 200)), StandardScaler().fit(summaries)
+    ours = fit_linear_member(summaries, truth).probabilities(unseen)
+    models = [LogisticRegression(C=freedom / 200, class_weight="balanced", tol=1e-8) for freedom in FREEDOMS]
+    theirs = [model.fit(scaler.transform(summaries), truth).predict_proba(scaler.transform(unseen)) for model in models]
+    assert min(np.abs(ours - each).max() for each in theirs) < 2e-3
+
+
+def test_the_scout_takes_the_coarser_scale_in_a_near_tie_and_a_clear_choice_costs_nothing():
+    truth = np.arange(40) % 2
+
+    def sure(*confidences):
+        return np.array([np.where(np.eye(2)[truth], each, 1 - each) for each in confidences])
+
+    assert choose_scale(truth, sure(0.8, 0.805, 0.7))[0] == 0
+    assert choose_scale(truth, sure(0.4, 0.9, 0.902)) == (1, 0)
+
+
+def test_choosing_among_useless_scales_is_optimistic():
+    truth, gaps = np.arange(40) % 2, []
+    for seed in range(20):
+        probabilities = np.random.default_rng(seed).dirichlet([1, 1], (4, 40))
+        chosen, optimism = choose_scale(truth, probabilities)
+        gaps.append([(probabilities[chosen].argmax(1) == truth).mean() - 0.5, optimism])
+    flattery, estimated = np.mean(gaps, axis=0)
+    assert flattery > 0.03
+    assert estimated == pytest.approx(flattery, abs=0.03)

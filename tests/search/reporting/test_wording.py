@@ -1,0 +1,27 @@
+import numpy as np
+
+from raamil.stats.assessment import Assessment
+from raamil.stats.subgroups import grouped, thirds
+from raamil.tables.predictions import PredictionTable
+from search.reporting.model_card import anonymous
+
+
+def test_a_cards_warning_names_no_patient_and_no_file():
+    warning = "3 patients have blank images: Smith, bob, 3 and /data/Jones_1.png. Check the OSCC rows."
+    kept = anonymous(warning, ["Smith", "bob", "3"], ["OSCC"])
+    assert kept == "3 patients have blank images: … and …. Check the OSCC rows."
+
+
+def test_weak_classes_and_the_surest_disagreements_are_found():
+    probabilities = np.array([[0.9, 0.1], [0.4, 0.6], [0.7, 0.3], [0.95, 0.05], [0.2, 0.8]])
+    assessment = Assessment(PredictionTable(["A", "B"], list("vwxyz"), list("AABBB"), probabilities))
+    assert assessment.weak_classes == {"B": (1, 3)}
+    assert [each.patient for each in assessment.disagreements()] == ["y", "x", "w"]
+
+
+def test_a_measurement_is_cut_into_thirds_and_codes_are_not():
+    ages = {f"p{age}": str(age) for age in range(40, 70)} | {"old": "90+", "unknown": ""}
+    groups = grouped(ages, thirds(ages.values()))
+    sizes = {name: len(patients) for name, patients in groups.items()}
+    assert sizes == {"under 50": 10, "50 to under 60": 10, "60 and over": 10, "90+": 1, "(not given)": 1}
+    assert thirds(["1", "2", "3"] * 10) == thirds(f"{code:02}" for code in range(12)) == []
