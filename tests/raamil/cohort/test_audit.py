@@ -67,3 +67,13 @@ def test_the_real_cohorts(real_cohorts, name, patients, images, held, shortcut):
     assert (len(cohort.patients), sum(len(p.images) for p in cohort.patients), cohort.errors) == (patients, images, [])
     assert list(draw_split(cohort, 0).places.values()).count(None) == held
     assert ["mean colour" in warning for warning in cohort.warnings] == [True] * shortcut
+
+
+@pytest.mark.parametrize(
+    ("name", "patients", "warnings"),
+    [("ucsb-breast", 58, 1), ("uppsala-oral", 22, 0), ("tcga-breast-features", 837, 0)],
+)
+def test_the_other_real_cohorts_raise_no_false_doubt(real_cohorts, name, patients, warnings):
+    cohort = audit(Source(real_cohorts / name, features="features" in name))
+    assert (len(cohort.patients), cohort.errors, cohort.linked) == (patients, [], ())
+    assert ["mean colour" in warning for warning in cohort.warnings] == [True] * warnings

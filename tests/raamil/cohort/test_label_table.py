@@ -1,6 +1,8 @@
 import csv
 import io
 import unicodedata
+import zipfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -76,6 +78,39 @@ def test_a_workbook_with_notes_numbers_and_merged_cells(tmp_path):
     sheet["B1048576"].number_format = "0.0"
     workbook.save(tmp_path / "labels.xlsx")
     assert pairs(read_label_table(tmp_path / "labels.xlsx")) == [("007", "1"), ("8", "1"), ("9", "=1+1")]
+
+
+def test_an_xls_workbook():
+    """The file is ``ROWS`` as xlwt writes them, with 7 and 1 as numbers."""
+    assert pairs(read_label_table(Path(__file__).with_name("labels.xls"))) == ROWS
+
+
+def rewritten_workbook(changes):
+    workbook, plain, changed = Workbook(), io.BytesIO(), io.BytesIO()
+    for row in [("patient_id", "label"), *ROWS]:
+        workbook.active.append(row)
+    workbook.save(plain)
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(changed, "w") as target:
+        parts = {name: source.read(name).decode() for name in source.namelist()}
+        for old, new in changes.items():
+            assert any(old in text for text in parts.values())
+            parts = {name: text.replace(old, new) for name, text in parts.items()}
+        for name, text in parts.items():
+            target.writestr(name, text)
+    return changed.getvalue()
+
+
+def test_a_strict_xlsx_workbook(tmp_path):
+    parts = ("spreadsheetml/{}main", "officeDocument/{}relationships")
+    strict = {
+        f"schemas.openxmlformats.org/{part.format('2006/')}": f"purl.oclc.org/ooxml/{part.format('')}" for part in parts
+    }
+    assert pairs(read(tmp_path, rewritten_workbook(strict))) == ROWS
+
+
+def test_a_workbook_that_is_formatted_down_to_its_last_row(tmp_path):
+    empty = "".join(f'<row r="{number}"><c r="A{number}" s="0"/></row>' for number in range(5, 2**20 + 1))
+    assert pairs(read(tmp_path, rewritten_workbook({"</sheetData>": f"{empty}</sheetData>"}))) == ROWS
 
 
 def test_unusual_headers_need_their_flags(tmp_path):

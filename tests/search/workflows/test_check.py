@@ -1,5 +1,7 @@
 """What ``check`` shows of slides, and faulty slides and feature files that stop a run before any training."""
 
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -57,6 +59,16 @@ def test_a_wrong_label_column_with_a_thousand_values_gives_a_short_summary(tmp_p
     summary = Workspace(tmp_path).check(data).summary
     assert "1000 classes are too many" in summary
     assert len(summary.splitlines()) < 130
+
+
+def test_json_gives_each_patients_place_and_the_names_of_the_stated_encoding(tmp_path):
+    table = add_patients(tmp_path / "data", range(12), ["Łagodny", "Złośliwy"]) / "labels.csv"
+    table.write_bytes(table.read_text("utf-8").encode("iso8859-2"))
+    report = json.loads(run(tmp_path, "check", "--data", "data", "--encoding", "iso8859-2", "--json").out)
+    assert not any("--encoding" in warning for warning in report["warnings"])
+    places = {(row["label"], row["split"], row["fold"]) for row in report["patients"]}
+    expected = [("holdout", None), *(("development", fold) for fold in range(5))]
+    assert places == {(label, *place) for label in ("Łagodny", "Złośliwy") for place in expected}
 
 
 def stored_files(folder):
