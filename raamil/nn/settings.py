@@ -1,4 +1,4 @@
-"""Every training setting, declared once: its TOML key, flag and MLflow param all come from here."""
+"""Every training setting, declared once: its TOML key, its MLflow param and any flag's rule come from here."""
 
 import sys
 from collections.abc import Callable

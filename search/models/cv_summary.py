@@ -13,7 +13,7 @@ from raamil.stats.intervals import Estimate
 from raamil.stats.optimism import Validation, corrected_weighted_f1, gain_over_first
 from search.study.stored import StoredStudy
 from search.tuning.baseline_runs import Trained
-from search.tuning.baselines import UNSCOUTED
+from search.tuning.baselines import scout_optimism
 from search.tuning.trials import Trial
 
 FORMAT = 2
@@ -89,7 +89,7 @@ def summarise(study: StoredStudy, trials: Sequence[Trial], baselines: Mapping[st
         figures = {
             name: metrics[f"cv_{name}"] for name in ("accuracy", "accuracy_std", "weighted_f1", "weighted_f1_std")
         }
-        optimism = 0.0 if model in UNSCOUTED else study.plan.scout_optimism
+        optimism = scout_optimism(study.plan, model)
         return CrossValidated(model, **figures, corrected=corrected_weighted_f1(candidates, optimism))
 
     winner, searched = trials[0], validations(trials)

@@ -74,7 +74,10 @@ def promote(study: StoredStudy, winner: Trial, jobs: Jobs, summary: Summary, *, 
     client, name, choices = study.tracker.client, model_name(study.plan.name), Choices.of(study)
     of_winner = [version for version in _versions(study) if version.tags["trial"] == str(winner.number)]
     version = next((each for each in of_winner if _rules(each).serve(choices)), None)
-    version = version or _register(study, winner, jobs, choices, holdout_opened)
+    # A version that differs from an earlier one only in its class order chooses nothing anew.
+    alike = [rules for rules in map(_rules, of_winner) if rules.calibration and rules.target == choices.target]
+    afterwards = holdout_opened and all(rules.chosen_afterwards for rules in alike)
+    version = version or _register(study, winner, jobs, choices, afterwards)
     client.set_model_version_tag(name, version.version, _SUMMARY, summary.to_json())
     client.set_registered_model_alias(name, ALIAS, version.version)  # Last: it is the champion from here on.
 
@@ -86,7 +89,7 @@ def describe_champion(study: StoredStudy, champion: Champion, card: str) -> None
         study.tracker.client.update_model_version(name, str(champion.version), card)
 
 
-def _register(study: StoredStudy, winner: Trial, jobs: Jobs, choices: Choices, holdout_opened: bool) -> ModelVersion:
+def _register(study: StoredStudy, winner: Trial, jobs: Jobs, choices: Choices, afterwards: bool) -> ModelVersion:
     console.say(f"Registering trial {winner.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
     checkpoints = [winner.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
@@ -99,7 +102,7 @@ def _register(study: StoredStudy, winner: Trial, jobs: Jobs, choices: Choices, h
         "trial": winner.number,
         "classes": list(plan.classes),
         "class_order": list(choices.class_order),
-        "chosen_afterwards": holdout_opened,
+        "chosen_afterwards": afterwards,
         "encoder": plan.encoder,
         "encoder_licence": plan.encoder_licence,
         "synthetic": plan.synthetic,
@@ -114,9 +117,9 @@ def _register(study: StoredStudy, winner: Trial, jobs: Jobs, choices: Choices, h
         prove_model(stored, ensemble)
     with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
         tracker.client.create_registered_model(name)
-    rules = Rules(decisions.calibration, decisions.operating_point, choices.class_order, holdout_opened)
+    rules = Rules(decisions.calibration, decisions.operating_point, choices.class_order, afterwards)
     tags = {_OWNER: plan.id, "trial": str(winner.number), _RULES: rules.to_json()}
-    tags |= {"chosen_afterwards": "true"} if holdout_opened else {}
+    tags |= {"chosen_afterwards": "true"} if afterwards else {}
     return tracker.client.create_model_version(name, source, winner.run.info.run_id, tags)
 
 

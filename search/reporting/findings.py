@@ -104,9 +104,11 @@ class Findings:
 
     def by_subgroup(self, assessment: Assessment, external: Columns | None = None) -> dict[str, dict[str, Assessment]]:
         """By column and group. A measurement is cut at the development patients' thirds, whoever is scored."""
-        found = {}
+        found, plan = {}, self.study.plan
         for name, own in self.choices.subgroups.items():
-            cuts = thirds(own.get(member.id, "") for member in self.study.plan.development)
+            values = [own.get(member.id, "") for member in plan.development]
+            codes = name.casefold() == (plan.folds_by or "").casefold() or values == [m.site for m in plan.development]
+            cuts = [] if codes else thirds(values)
             found[name] = assessment.by_group(grouped(own if external is None else external.get(name, {}), cuts))
         return found
 

@@ -4,7 +4,7 @@ from search.command_text import command
 from search.models.cv_summary import FIGURE_NAMES, interval
 from search.models.registry import model_uri
 from search.reporting import links
-from search.reporting.decision_sentences import named_estimates
+from search.reporting.decision_sentences import about_the_look, named_estimates
 from search.reporting.findings import Findings
 from search.reporting.sentences import opening
 from search.study.space import brief
@@ -27,6 +27,7 @@ def describe_outcome(findings: Findings) -> str:
         lines += ["", f"{result.title}, version {result.stored.look.version}, {len(result.stored.table.ids)} patients"]
         lines += [f"  {FIGURE_NAMES[name]:<25}{interval(value)}" for name, value in result.figures.overall.items()]
         lines += [f"  {name:<25}{interval(value)}" for name, value in named_estimates(result.assessment).items()]
+        lines += about_the_look(result) if result is not findings.holdout else []
     lines += ["", *opening(findings)]
     if study.trials_judged < study.request.trials:
         lines += [f"To run its remaining trials, repeat the {command('run')} command."]

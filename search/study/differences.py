@@ -19,7 +19,10 @@ def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
     kinds = {
         "new patients": [name for name in now if name not in then],
         "patients who are gone": [name for name in then if name not in now],
-        "other labels": [m.id for m, p in both if m.label != p.label],
+        # No trial saw a hold-out label, so its correction amends a look, and leaves the study as it is.
+        "other labels": [
+            m.id for m, p in both if m.label != p.label and (m.fold is not None or p.label not in plan.classes)
+        ],
         "other images": [m.id for m, p in both if tuple(m.keys) != p.keys],
         "another split or fold": [
             m.id
@@ -35,6 +38,7 @@ def setting_differences(plan: Plan, changes: Space, options: RunOptions) -> list
     then |= {name: value or "not given" for name, value in plan.options.items()}
     now = build_space(plan.space | changes) | {"seed": options.seed, "split_seed": options.split_seed}
     now |= {name: getattr(options, name) for name in plan.options}
+    now["slide_mpp"] = options.slide_mpp if "mpp" in plan.view else None  # With no slides, it says nothing.
     now["pruning"] = False if options.no_prune else None
     return [
         f"{name} is {describe(value)}, and was {describe(then[name])}"

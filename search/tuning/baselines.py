@@ -16,8 +16,11 @@ from search.study.space import extremes
 
 LINEAR = ("linear", "logistic", "majority")
 """The baselines with no network."""
-UNSCOUTED = (PAPER, "majority")
-"""Those that owe nothing to the scout's choice of scale."""
+
+
+def scout_optimism(plan: Plan, model: str) -> float:
+    """What this model owes to the scout's choice of scale. On slides, the paper's recipe shares that scale."""
+    return 0.0 if model == "majority" or (model == PAPER and "mpp" not in plan.view) else plan.scout_optimism
 
 
 def baseline_names(plan: Plan, winner: TrainingSettings) -> list[str]:

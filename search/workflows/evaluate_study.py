@@ -12,8 +12,6 @@ from raamil.cohort.patients import Patient, Source
 from raamil.errors import InputError
 from search import console
 from search.command_text import command
-from search.holdout.amendments import amend
-from search.holdout.look_runs import read_look
 from search.holdout.patients import external_patients, holdout_patients, known_id_warnings
 from search.holdout.record import AlreadyScored, Record, finish_look, refuse_repeat
 from search.holdout.scoring import take_look
@@ -30,7 +28,7 @@ from search.study.plan import Marks
 from search.study.stored import StoredStudy, open_study
 from search.tuning.optuna_store import remembered_storage
 from search.workflows.check_cohort import read_cohort
-from search.workflows.relabel import corrected_labels, relabel
+from search.workflows.relabel import amend_from_table, corrected_labels, relabel
 
 
 def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[Findings, Result]:
@@ -51,8 +49,7 @@ def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[Findin
             look = take_look(
                 study, level, patients, again=options.again, device=options.device, slide_mpp=slide_mpp, notes=notes
             )
-            if corrected and (stored := read_look(study, look)):
-                amend(study, stored, corrected, "the cohort's table")
+            amend_from_table(study, look, corrected)
             publish_views(study)
             findings = publish_report(study)
         finish_look(study.tracker, look)
@@ -79,8 +76,8 @@ def _locked(location: Location, options: EvaluateOptions) -> Iterator[StoredStud
 
 
 def _require_finished_search(study: StoredStudy) -> None:
-    require_champion(study)
-    if study.trials_judged < study.trials_started:
+    outdated = not require_champion(study).rules.serve(Choices.of(study))
+    if outdated or study.trials_judged < study.trials_started:
         raise InputError(
             f'The search of "{study.plan.name}" is running or was interrupted, and its champion is from before that. '
             f"Finish it with {command('run')} first, so that the look is not spent on an outdated model."

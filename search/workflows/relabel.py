@@ -8,6 +8,8 @@ from raamil.errors import InputError, listed, refuse_errors
 from search import console
 from search.command_text import command
 from search.holdout.amendments import amend, labels_by_patient
+from search.holdout.look_runs import read_look
+from search.holdout.record import Look
 from search.reporting.findings import Findings, Result, gather
 from search.reporting.page import publish_report
 from search.study.options import EvaluateOptions
@@ -46,13 +48,20 @@ def corrected_labels(plan: Plan, cohort: Cohort) -> dict[str, str]:
     return {member.id: label for member in plan.holdout if (label := now.get(member.id)) and label != member.label}
 
 
+def amend_from_table(study: StoredStudy, look: Look, corrected: dict[str, str]) -> None:
+    """A new look scores the study's own labels, and shows the ``corrected_labels`` beside them."""
+    if corrected and (stored := read_look(study, look)):
+        amend(study, stored, corrected, "the cohort's table")
+
+
 def _look_to_amend(findings: Findings, options: EvaluateOptions) -> Result:
     name = findings.study.plan.name
     if options.folder is None:
         if findings.holdout is None:
+            again = any(map(findings.record.scored, findings.study.plan.holdout_marks))
             raise InputError(
                 f'The champion of "{name}" has no look at the hold-out to amend. Correct the cohort\'s own table and '
-                f"take one, which shows both results: {command('evaluate', {'study': name})}"
+                f"take one, which shows both results: {command('evaluate', {'study': name, 'again': again})}"
             )
         return findings.holdout
     cohort = options.folder.resolve().name

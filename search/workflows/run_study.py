@@ -32,6 +32,7 @@ from search.tuning.optuna_store import OptunaStudy
 from search.tuning.winner import intact_trials
 from search.workers.fold_queue import Executor, FoldQueue
 from search.workers.local_pool import LocalPool
+from search.workflows.relabel import amend_from_table, corrected_labels
 from search.workflows.set_up import set_up
 
 
@@ -123,7 +124,9 @@ def _executor(options: RunOptions) -> Executor:
 def _open_holdout(study: StoredStudy, cohort: Cohort, device: str) -> Look | None:
     patients, slide_mpp = holdout_patients(study.plan, cohort), study.plan.view.get("slide_mpp")
     try:
-        return take_look(study, "holdout", patients, again=False, device=device, slide_mpp=slide_mpp, notes={})
+        look = take_look(study, "holdout", patients, again=False, device=device, slide_mpp=slide_mpp, notes={})
     except AlreadyScored:
         console.say("Another study has meanwhile scored these patients, so this run leaves the hold-out alone.")
         return None
+    amend_from_table(study, look, corrected_labels(study.plan, cohort))
+    return look

@@ -9,7 +9,11 @@ import pytest
 from PIL import Image
 from sklearn.metrics import accuracy_score, cohen_kappa_score
 
+from raamil.stats.operating_point import Target
 from search import InputError, Workspace
+from search.stores.locations import Location
+from search.study.choices import Choices
+from search.study.stored import open_study
 from tests.cohorts import AWKWARD, add_patients, picture, read_table, save, write_table
 from tests.processes import run
 from tests.stores import Store, unpack
@@ -126,9 +130,17 @@ def test_corrected_labels_amend_a_look_and_take_none(copied):
     assert result.figures.value["accuracy"] == look.data.metrics["holdout_accuracy"]
     assert (copied.looks(), copied.path(look, "predictions.csv").read_bytes()) == (["1"], before)
     assert "Amendment 1" in study.summary
+    assert "Amendment 1" in Workspace(copied.folder).run(study="cohort").summary  # The study is still the same.
     assert "nothing is amended" in run(copied.folder, "evaluate", "--study", "cohort", "--relabel", table).err
     with pytest.raises(InputError, match='row 2: the model has no class "D"'):
         study.evaluate(relabel=write_table(copied.folder / "new.csv", ["patient_id", "label"], [(patient, "D")]))
+
+
+def test_no_look_is_spent_while_an_operating_point_waits_to_be_registered(copied):
+    Choices(Target(AWKWARD[:1], 0.8)).remember(open_study(Location.of(copied.folder), "cohort"))
+    with pytest.raises(InputError, match="outdated model"):
+        Workspace(copied.folder).study("cohort").evaluate(again=True)
+    assert copied.looks() == ["1"]
 
 
 def test_a_released_model_keeps_its_columns_and_says_how_to_get_a_review(tmp_path):
