@@ -12,7 +12,7 @@ from raamil.tables.spreadsheets import csv_bytes
 from search.figures.style import Drawing
 from search.reporting.findings import Findings
 from search.reporting.methods import methods_paragraph
-from search.reporting.model_card import markdown_text, model_card
+from search.reporting.model_card import as_text, model_card
 from search.reporting.page import Report
 from search.reporting.rendering import data_uri
 
@@ -78,7 +78,7 @@ def bundle_files(findings: Findings, report: Report) -> dict[str, bytes]:
         files["predictions-development.csv"] = findings.development.table.to_csv()
     texts = {
         "captions.txt": "\n".join(captions),
-        "methods.md": markdown_text(methods_paragraph(findings)) + "\n",
+        "methods.md": as_text(methods_paragraph(findings)) + "\n",
         "model-card.md": model_card(findings),
     }
     return files | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}

@@ -31,9 +31,9 @@ def model_card(findings: Findings) -> str:
     """Markdown. Where it would be too long, the longest section is cut, and the report has the rest."""
     plan, champion = findings.study.plan, findings.champion
     sections = {
-        f"# {champion.summary.name} on {markdown_text(plan.name)}": [
+        f"# {champion.summary.name} on {as_text(plan.name)}": [
             _origin(findings),
-            *map(markdown_text, weak_classes(findings)),
+            *map(as_text, weak_classes(findings)),
         ],
         "## Hold-out": _holdout(findings),
         "## Intended use": [_USE],
@@ -78,7 +78,7 @@ def _holdout(findings: Findings) -> list[str]:
     for result in findings.results:
         others = [f"{name} {interval(value)}" for name, value in named_estimates(result.assessment).items()]
         beyond = [text for text in others if not text.startswith(("Sensitivity", "Specificity"))]
-        paragraphs.append(markdown_text(" ".join([*look_sentences(result), *(f"{text}." for text in beyond)])))
+        paragraphs.append(as_text(" ".join([*look_sentences(result), *(f"{text}." for text in beyond)])))
     return paragraphs
 
 
@@ -90,7 +90,7 @@ def _decisions(findings: Findings) -> list[str]:
         return [_STATUS, "It has no operating point."]
     return [
         _STATUS,
-        f"Operating point: {markdown_text(str(point.target))}. A patient is referred from a `risk` of {point.threshold:.3g}, "
+        f"Operating point: {as_text(str(point.target))}. A patient is referred from a `risk` of {point.threshold:.3g}, "
         f"which was fixed on {point.positives} positive development patients.",
     ]
 
@@ -98,9 +98,9 @@ def _decisions(findings: Findings) -> list[str]:
 def _cohort(findings: Findings) -> list[str]:
     plan = findings.study.plan
     sizes = Counter(member.label for member in plan.development)
-    classes = ", ".join(f"{markdown_text(name)} ({sizes[name]})" for name in findings.classes)
+    classes = ", ".join(f"{as_text(name)} ({sizes[name]})" for name in findings.classes)
     return [
-        f"Encoder: {markdown_text(plan.encoder)}. Its licence: {markdown_text(plan.encoder_licence)}."
+        f"Encoder: {as_text(plan.encoder)}. Its licence: {as_text(plan.encoder_licence)}."
         + (f" It uses {describe_view(plan.view)}." if plan.view else ""),
         f"{len(plan.holdout)} patients were held out, and {len(plan.development)} were in development: {classes}.",
     ]
@@ -118,12 +118,12 @@ def _warnings(plan: Plan) -> str:
     ids = [member.id for member in plan.members]
     # Those on whom the study left out name people whose ids it does not know.
     shown = [warning for warning in plan.warnings if "left out" not in warning]
-    lines = [f"- {markdown_text(anonymous(warning, ids, plan.classes))}" for warning in shown]
+    lines = [f"- {as_text(anonymous(warning, ids, plan.classes))}" for warning in shown]
     if len(shown) < len(plan.warnings):
         lines.append("- Some files or patients were left out. The study's report names them.")
     return "\n".join(lines) or "None."
 
 
-def markdown_text(text: str) -> str:
+def as_text(text: str) -> str:
     """Users' text, kept from being read as Markdown or HTML."""
     return re.sub(r"([\\`*\[\]$~|]|<(?! )|&(?=\S+;)|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
