@@ -19,7 +19,7 @@ _COMPANION_WORDS = {
 def own_output(files: Sequence[Path]) -> set[Path]:
     """Which of one folder's files raamil drew.
 
-    Its PNGs name it as their software. Those of version 0.2 do not, and are known by their names in a folder of
+    Its PNGs name it as their software. Those of raamil 0.1 do not, and are known by their names in a folder of
     heatmaps: the map of ``field.jpg`` is ``001-field.png``.
     """
     own = {file for file in files if file.suffix == ".png" and _STAMP in _start_of(file)}
