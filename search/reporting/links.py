@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote, urlencode, urlparse
 from urllib.request import url2pathname
@@ -75,7 +74,7 @@ def publish_views(study: StoredStudy) -> None:
     """Save the views of the trials, and describe the experiment. A description that a user wrote is kept below."""
     settings = list(searched(study.plan.space))
     tags = {
-        TAG_PREFIX + _RANKED: table_view(_TRIALS, _SCORE, _ranked_columns(settings)),
+        TAG_PREFIX + _RANKED: table_view(_TRIALS, _SCORE, _ranked_columns(study)),
         TAG_PREFIX + _COMPARED: chart_view(_TRIALS, _SCORE, settings),
     }
     stored = study.tracker.client.get_experiment(study.experiment).tags
@@ -85,14 +84,16 @@ def publish_views(study: StoredStudy) -> None:
             study.tracker.client.set_experiment_tag(study.experiment, name, value)
 
 
-def _ranked_columns(settings: Sequence[str]) -> dict[str, int]:
-    outcome = {
-        column("tags", "state"): 90,
-        column("metrics", _SCORE): 130,
-        column("metrics", MEAN_SO_FAR): 130,
-        column("metrics", FOLDS_DONE): 60,
-    }
-    return outcome | {column("params", name): 120 for name in settings}
+def _ranked_columns(study: StoredStudy) -> dict[str, int]:
+    """A new browser of 1280 px gives the table 700: room for the state, one score and the paper's four settings."""
+    score, other = MEAN_SO_FAR, _SCORE  # Equal for a complete trial, and a pruned one has only the first.
+    if any(_SCORE in run.data.metrics and MEAN_SO_FAR not in run.data.metrics for run in study.runs("trial")):
+        score, other = other, score  # Trials from raamil 0.1.
+    widths = {column("tags", "state"): 85, column("metrics", score): 80}
+    for name, entry in searched(study.plan.space).items():
+        may_have_exponent = isinstance(entry, dict) and entry["log"]
+        widths[column("params", name)] = 190 if may_have_exponent else 75
+    return widths | {column("metrics", FOLDS_DONE): 60, column("metrics", other): 130}
 
 
 def _description(study: StoredStudy, earlier: str) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 
 TAG_PREFIX = "mlflow.sharedViewState."
 _SECTION = "settings"
+_FIXED_COLUMNS = {"attributes.`Run Name`": 90, "runDateAndNestInfo": 40}
+"""They cannot be hidden. The time of creation is narrowed to its icon, which is the run's status."""
 
 
 def column(kind: str, name: str) -> str:
@@ -18,7 +20,8 @@ def column(kind: str, name: str) -> str:
 
 def table_view(where: str, metric: str, widths: Mapping[str, int]) -> str:
     """The runs that match ``where``, by falling ``metric``. ``widths`` has the columns in order, in pixels."""
-    return _view(where, metric, selectedColumns=list(widths), columnOrder=list(widths), columnWidths=widths)
+    shown = _FIXED_COLUMNS | dict(widths)
+    return _view(where, metric, selectedColumns=list(widths), columnOrder=list(shown), columnWidths=shown)
 
 
 def chart_view(where: str, metric: str, params: Sequence[str]) -> str:
