@@ -45,7 +45,7 @@ def _trained(name: str, bags: Sequence[Tensor], truth: Tensor, validates: np.nda
     optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True)
     shuffler, losses = np.random.default_rng(0), []
     for epoch in range(MOST_EPOCHS):
-        for index in shuffler.permutation(np.flatnonzero(~validates)):
+        for index in shuffler.permutation(np.flatnonzero(~validates)).tolist():
             (weights[truth[index]] * _loss(model, bags[index], truth[index])).backward()
             optimiser.step()
             optimiser.zero_grad()

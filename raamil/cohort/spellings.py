@@ -34,7 +34,7 @@ def commonest_spellings(texts: Iterable[str]) -> dict[str, str]:
     alike: dict[str, Counter[str]] = defaultdict(Counter)
     for text, count in Counter(texts).items():
         alike[class_key(text)][text] = count
-    chosen = {}
+    chosen: dict[str, str] = {}
     for key, counts in alike.items():
         commonest = max(sorted(counts), key=counts.__getitem__)
         is_number = key.lstrip("-").isdigit() and " " not in commonest

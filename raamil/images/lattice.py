@@ -32,7 +32,8 @@ def grid_places(points: np.ndarray, step: float) -> np.ndarray | None:
         return None
     taken = set(map(tuple, places.tolist()))
     for index in np.setdiff1d(np.arange(len(places)), firsts):
-        free = _nearest_free(*places[index].tolist(), taken)
+        row, column = places[index].tolist()
+        free = _nearest_free(row, column, taken)
         if free is None:
             return None
         places[index] = free

@@ -19,7 +19,7 @@ _MAX_CHUNK_BYTES = 700_000_000
 _PAGES_SEARCHED = 16
 _THUMBNAIL_SIDE = 256
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
-_MODES = {
+_MODES: dict[int, str] = {
     PHOTOMETRIC.MINISBLACK: "L",
     PHOTOMETRIC.MINISWHITE: "L",
     PHOTOMETRIC.PALETTE: "P",
@@ -201,7 +201,8 @@ def _mode(page: TiffPage) -> str:
     kind = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNASSALPHA
     if mode == "L" and (extra > 1 or kind == EXTRASAMPLE.UNSPECIFIED):
         raise Refusal(f"has {page.samplesperpixel} channels, and raamil reads grey or RGB. Save it as an RGB image.")
-    return mode + {EXTRASAMPLE.ASSOCALPHA: "a", EXTRASAMPLE.UNASSALPHA: "A"}.get(kind, "")
+    alphas: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "a", EXTRASAMPLE.UNASSALPHA: "A"}
+    return mode + alphas.get(kind, "")
 
 
 def _samples(page: TiffPage) -> list[np.ndarray]:

@@ -58,8 +58,8 @@ def probe_boxes(bounds: Box) -> list[Box]:
 def find_glass(probes: Iterable[Image.Image]) -> Glass | None:
     """The brightest of the featureless probes, or None if the picture shows no glass."""
     opaque = [flattened(probe, "black") for probe in probes]
-    pixels = np.stack(opaque).reshape(len(opaque), -1, 3).astype(np.float32)
-    coarse = np.stack([probe.reduce(8).convert("L") for probe in opaque]).reshape(len(opaque), -1)
+    pixels = np.array(opaque, dtype=np.float32).reshape(len(opaque), -1, 3)
+    coarse = np.array([probe.reduce(8).convert("L") for probe in opaque]).reshape(len(opaque), -1)
     colours, noise = pixels.mean(axis=1), pixels.std(axis=1).max(axis=1)
     brightness = colours.mean(axis=1)
     lit = colours.max(axis=1) > _BLACK

@@ -161,6 +161,7 @@ class RunOptions(TileOptions):
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions(TileOptions):
     split_seed: int = option("the split to show", "N", default=0, least=0)
+    folds_by: str | None = _folds_by()
     overviews: Path | None = option("draw each slide here, with the tiles that a study would use", "DIR")
 
 

@@ -56,12 +56,12 @@ class SplitCohort:
 def check_cohort(location: Location, options: CheckOptions) -> Audit:
     source = options.required_source()
     record = _record(location)
-    split = with_split(read_cohort(source), options.split_seed, record)
+    split = with_split(read_cohort(source), options.split_seed, record, options.folds_by)
     cohort = split.cohort
     errors = cohort.errors
     shrinking = shrinking_warnings(cohort.patients, options.tile)
     warnings = [*cohort.warnings, *shrinking, *fresh_test_hint(cohort, source, record)]
-    drawn = []
+    drawn: list[str] = []
     if options.overviews:
         view = View(options.tile, options.mpp, options.slide_mpp, options.max_tiles)
         drawn, failures = _write_overviews(options.overviews, cohort, view)

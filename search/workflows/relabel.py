@@ -22,8 +22,9 @@ def relabel(study: StoredStudy, path: Path, options: EvaluateOptions) -> tuple[F
     if options.again:
         raise InputError("--relabel takes no new look, so --again has nothing to do. Leave one of them out.")
     stored = _look_to_amend(gather(study), options).stored
-    columns = {"id_column": options.id_column, "label_column": options.label_column, "encoding": options.encoding}
-    table = read_label_table(path, need_labels=True, **columns)
+    table = read_label_table(
+        path, id_column=options.id_column, label_column=options.label_column, encoding=options.encoding
+    )
     refuse_errors(grouped(table.errors))
     labels = labels_by_patient(path, table.rows, stored.table.ids, study.plan.classes)
     if not labels:

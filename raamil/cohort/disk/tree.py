@@ -71,7 +71,8 @@ class Scanner:
             return None
         if depth > MAX_DEPTH:
             raise InputError(f"{path} lies over {MAX_DEPTH} folders deep. Move the images further up.")
-        files, subfolders = [], []
+        files: list[Path] = []
+        subfolders: list[Path] = []
         for entry in entries(path):
             (subfolders if entry.is_dir() else files).append(entry)
         self.saw_other_kind |= not self.features and any(file.suffix.lower() in FEATURES for file in files)
