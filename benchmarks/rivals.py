@@ -50,7 +50,7 @@ def _trained(name: str, bags: Sequence[Tensor], truth: Tensor, validates: np.nda
             optimiser.step()
             optimiser.zero_grad()
         with torch.no_grad():
-            logits = torch.cat([model(bags[index]) for index in np.flatnonzero(validates)])
+            logits = torch.cat([model(bags[index]) for index in np.flatnonzero(validates).tolist()])
         losses.append(functional.cross_entropy(logits, truth[validates], weights).item())
         if np.argmin(losses) == epoch:
             best = copy.deepcopy(model)
