@@ -18,6 +18,13 @@ INSTANCE_WEIGHT = 0.3
 """CLAM's published share of the loss."""
 
 
+class _InstanceLoss(nn.Module):
+    """Cross-entropy, one of CLAM's two. torchmil's SVM loss fails on mismatched shapes once a margin is large."""
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, targets.flatten().long())
+
+
 def rival_probabilities(
     name: str, bags: Sequence[Tensor], truth: np.ndarray, folds: np.ndarray, unseen: Sequence[Tensor]
 ) -> np.ndarray:
@@ -41,6 +48,7 @@ def _trained(name: str, bags: Sequence[Tensor], truth: Tensor, validates: np.nda
     model.classifier = nn.Linear(width, len(counts))
     if isinstance(model, CLAM_SB):
         model.inst_classifiers = nn.ModuleList(nn.Linear(width, 2) for _ in counts)
+        model.inst_loss_fn = _InstanceLoss()
     weights = counts.sum() / counts / len(counts)
     optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True)
     shuffler, losses = np.random.default_rng(0), []
