@@ -1,7 +1,8 @@
 """What an earlier release stored must open, whole. The archives are never made again.
 
 Each holds a working folder: the test cohort, the tiny encoder, its cache, a finished study of ten
-trials with one look, and ``expected.csv``, which ``search.predict`` wrote at the time.
+trials with one look, and ``expected.csv``, which ``search.predict`` wrote at the time. That of format 2 is an auto
+study of stain-normalised tiles, with an operating point, a class order, subgroups and an amendment.
 """
 
 import subprocess
@@ -17,7 +18,7 @@ MODEL = "models:/raamil-cohort/1"
 LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict(m.input_example).iloc[0].patient_id)"
 
 
-@pytest.mark.parametrize("name", ["format-1"])
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
 def test_a_stored_study_opens_predicts_and_goes_on(name, tmp_path):
     store = unpack(name, tmp_path)
     cache = {"RAAMIL_CACHE": str(tmp_path / "cache")}
@@ -28,9 +29,10 @@ def test_a_stored_study_opens_predicts_and_goes_on(name, tmp_path):
     run(tmp_path, "predict", MODEL, "cohort", "--out", "now.csv")
     for then, now in zip(read_table(tmp_path / "expected.csv"), read_table(tmp_path / "now.csv"), strict=True):
         for column, value in then.items():
-            if column.startswith("p_"):
+            if column.startswith(("p_", "calibrated_", "risk")):
                 assert float(now[column]) == pytest.approx(float(value), abs=1e-3)
-        assert (now["patient_id"], now["trained_on"]) == (then["patient_id"], then["trained_on"])
+            elif column in ("patient_id", "trained_on", "status"):
+                assert now[column] == value
     assert subprocess.check_output([sys.executable, "-c", LOAD], cwd=tmp_path, text=True) == "synthetic-example\n"
 
     assert "Encoded 0 images" in run(tmp_path, "run", "--study", "cohort", "--trials", 11, "--workers", 1, **cache).err
@@ -38,3 +40,11 @@ def test_a_stored_study_opens_predicts_and_goes_on(name, tmp_path):
     run(tmp_path, "evaluate", "--study", "cohort", "--again")
     assert store.looks() == ["1", "2"]
     assert len(store.table(store.runs("holdout")[1], "baselines/vanilla.csv")) == 8
+
+
+def test_stored_choices_and_amendments_are_still_reported(tmp_path):
+    unpack("format-2", tmp_path)
+    run(tmp_path, "report", "--study", "cohort", "--out", "report.html")
+    page = (tmp_path / "report.html").read_text()
+    for stored in ("Amendment 1", "80% sensitivity", "kappa", "By site"):
+        assert stored in page

@@ -171,13 +171,13 @@ def test_a_remote_server_shows_a_failed_trial_and_a_second_version(ui, visit, fl
     add_patients(tmp_path / "cohort", range(100, 130))
     (tmp_path / "mixed.toml").write_text("[space]\nlearning_rate = [1e-3, 1e30]")
     login = {"MLFLOW_TRACKING_URI": ui.address.replace("//", "//someone:secret@")}
-    run(tmp_path, "run", *flags, "--study", "remote", "--config", "mixed.toml", "--trials", 3, **login)
+    run(tmp_path, "run", *flags, "--study", "remote", "--config", "mixed.toml", "--trials", 5, **login)
     run(tmp_path, "evaluate", "--study", "remote", **login)
     second = run(tmp_path, "run", "--study", "remote", "--positive", "B", "C", "--sensitivity", 0.8, **login)
     printed, store = by_title(second.out), Store(tmp_path, "remote", ui.address)
     assert ("secret" in second.out, "Open the UI" in printed, list(tmp_path.glob("ml*"))) == (False, False, [])
 
-    rows = ranked_rows(visit(printed["The trials, ranked"]), 3)
+    rows = ranked_rows(visit(printed["The trials, ranked"]), 5)
     assert_rows_show(rows, store.runs("trial"))
     assert (rows[-1]["state"], rows[-1]["learning_rate"]) == ("failed", "1e+30")
     expect(report_in(visit(printed["The report"])).locator(".byline")).to_contain_text("models:/raamil-remote/2")

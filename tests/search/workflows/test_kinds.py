@@ -88,7 +88,8 @@ def test_tiled_and_stain_normalised_images(tmp_path, tiny):
     assert "shrunk" not in err
     refusal = run(tmp_path, "run", "--study", "cohort", "--tile", 64, code=2).err
     assert "tile is 64, and was 32" in refusal
-    assert "--max-tiles 12 --layer 1 --stain macenko" in refusal
+    for flag in ("--tile 64", "--max-tiles 12", "--layer 1", "--stain macenko"):
+        assert flag in refusal.partition("Start a new study")[2]
 
     row = looked_and_predicted(tmp_path, "data")[0]
     assert Image.open(tmp_path / "maps/P00/001-0.png").size == (200, 100)

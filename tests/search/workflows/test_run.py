@@ -160,7 +160,8 @@ def test_wrong_input_is_refused_before_anything_is_stored(empty, flags):
     (empty / "cohort/images/pat002/0.png").write_text("not an image")
     assert "2 problems" in run(empty, "run", *flags, code=2).err
     checked = json.loads(run(empty, "check", "--data", "cohort", "--json", code=2).out)
-    assert checked["patients"][0] == {"patient_id": "pat000", "label": "=1+1", "images": 2}
+    place = {"split": "development", "fold": 0}
+    assert checked["patients"][0] == {"patient_id": "pat000", "label": "=1+1", "images": 2} | place
     assert len(checked["errors"]) == 2
     assert ["mean colour" in warning for warning in checked["warnings"]] == [True]
     assert {path.name for path in empty.iterdir()} == {"cohort", ".raamil"}
