@@ -108,4 +108,4 @@ def validations(trials: Sequence[Trial]) -> list[list[Validation]]:
 def interval(estimate: Estimate, sign: str = "") -> str:
     if not estimate.defined:
         return "undefined"
-    return f"{estimate.value:{sign}.3f} (95% interval {estimate.low:{sign}.3f} to {estimate.high:{sign}.3f})"
+    return f"{estimate.value:{sign}z.3f} (95% interval {estimate.low:{sign}z.3f} to {estimate.high:{sign}z.3f})"

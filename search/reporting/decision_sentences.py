@@ -26,7 +26,7 @@ def about_the_look(result: Result) -> list[str]:
     if counts := assessment.not_ok_counts:
         kinds = " and ".join(f"{count} {'is' if count == 1 else 'are'} {status}" for status, count in counts.items())
         referred = ", as referred" if assessment.point else ""
-        sentences.append(f"Of these patients {kinds}. They are counted in every figure{referred}.")
+        sentences.append(f"Of these patients {kinds}, and still counted in every figure{referred}.")
     if result.amendment and result.amended:
         count = len(result.amendment.labels)
         sentences.append(

@@ -124,8 +124,12 @@ def comparison_sentences(differences: Mapping[str, Estimate], p_value: float) ->
             hollow.append(f"Its lead over {rival} says nothing, since random guessing has one too.")
         else:
             verdicts[verdict].append(rival)
-    stated = [f"On weighted F1 it {verdict} {' and '.join(names)}." for verdict, names in verdicts.items() if names]
+    stated = [f"On weighted F1 it {verdict} {_series(names)}." for verdict, names in verdicts.items() if names]
     return stated + hollow
+
+
+def _series(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def edge_warnings(space: Space, values: Mapping[str, Any]) -> list[str]:
