@@ -18,8 +18,8 @@ MODEL = "models:/raamil-cohort/1"
 LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict(m.input_example).iloc[0].patient_id)"
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
-def test_a_stored_study_opens_predicts_and_goes_on(name, tmp_path):
+@pytest.mark.parametrize(("name", "baseline"), [("format-1", "vanilla"), ("format-2", "paper")])
+def test_a_stored_study_opens_predicts_and_goes_on(name, baseline, tmp_path):
     store = unpack(name, tmp_path)
     cache = {"RAAMIL_CACHE": str(tmp_path / "cache")}
     assert "Hold-out, look 1, version 1, 8 patients" in run(tmp_path, "run", "--study", "cohort", **cache).out
@@ -39,7 +39,7 @@ def test_a_stored_study_opens_predicts_and_goes_on(name, tmp_path):
     assert (len(store.runs("trial")), store.looks()) == (11, ["1"])
     run(tmp_path, "evaluate", "--study", "cohort", "--again")
     assert store.looks() == ["1", "2"]
-    assert len(store.table(store.runs("holdout")[1], "baselines/vanilla.csv")) == 8
+    assert len(store.table(store.runs("holdout")[1], f"baselines/{baseline}.csv")) == 8
 
 
 def test_stored_choices_and_amendments_are_still_reported(tmp_path):
