@@ -31,7 +31,8 @@ _HAEMATOXYLIN_AND_EOSIN = [(0.65, 0.70, 0.29), (0.07, 0.99, 0.11)]
 """Optical densities, which give the example two stains for a model that normalises them."""
 
 _TRY_MODEL = """
-import os, sys, threading
+import gc, os, sys, threading
+gc.disable()  # Collecting takes a third of the imports' time.
 model, request, reply = sys.argv[1:]
 threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()  # Ends with its parent.
 sys.modules.update(raamil=None, search=None)  # The model must bring its own code.
