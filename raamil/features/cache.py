@@ -41,6 +41,11 @@ class Blocks:
     """(tokens, k * k)."""
 
     @property
+    def count(self) -> int:
+        """How many tokens are pooled. Those past the index's length are only neighbours."""
+        return len(self.tokens) * (self.tokens.shape[1] if self.index is None else len(self.index))
+
+    @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in vars(self).values() if part is not None)
 

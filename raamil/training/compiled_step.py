@@ -1,7 +1,8 @@
 """``MILNetwork``'s forward and backward pass and AdamW for training on a CPU, with no autograd."""
 
 import math
-from typing import Any, cast
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -11,7 +12,12 @@ from raamil.features.cache import Blocks
 from raamil.features.products import product
 from raamil.nn.network import GatedAttention, MILNetwork, RegionAffinityAttention, Standardiser
 from raamil.training import head_kernels, pooling_kernels, token_kernels
+from raamil.training.sampling import parts
 from raamil.training.token_kernels import Array, f32
+
+WHOLE_VALUES = 40_000_000
+"""A step holds 14 bytes for each value of a bag's tokens. A bag with more values than this is taken in parts."""
+PART_VALUES = 2**23
 
 _VANILLA = {
     "": (MILNetwork,),
@@ -102,6 +108,16 @@ class _Refinement:
         token_kernels.norm_gradients(sums, gain, bias, gate[0], *self._d_norm)
 
 
+class _Pass(NamedTuple):
+    """A forward pass over a bag or a part of one. The next pass overwrites its arrays."""
+
+    refined: Array
+    hidden: Array
+    weights: Array
+    pooled: Array
+    log_denominator: float
+
+
 class CompiledNetwork:
     """The same logits and gradients as ``network`` and ``focal_loss``, within float32 rounding.
 
@@ -116,6 +132,7 @@ class CompiledNetwork:
         standardiser = network.standardiser
         self._scaling = np.empty((0, 0), f32) if standardiser is None else np.stack(list(standardiser.buffers()))
         (self._w_ab,), (self._d_w_ab,) = _views(network.attention.w_ab.weight, flat=False)
+        self._spare = torch.empty_like(network.attention.w_ab.weight).numpy()
         (self._w_c,), (self._d_w_c,) = _views(network.attention.w_c.weight)
         first, _, self._dropout, second = cast(Any, network.classifier)
         self._first, self._d_first = _views(first.weight, first.bias, flat=False)
@@ -124,31 +141,45 @@ class CompiledNetwork:
 
     def __call__(self, bag: Blocks) -> Tensor:
         """The class logits, with no dropout."""
-        *_, pooled = self._pool(bag)
+        pooled, _ = self._pool(bag)
         return torch.from_numpy(self._classify(pooled, self._ones.numpy())[1])
 
     def backpropagate(self, bag: Blocks, label: int, *, weight: float, gamma: float, smoothing: float) -> float:
         """Return one bag's loss, and set the parameters' ``grad``, which must be zero, to its gradients."""
         kept = self._dropout(self._ones).numpy()
-        x, hidden, weights, pooled = self._pool(bag)
+        pooled, passes = self._pool(bag)
         active, logits = self._classify(pooled, kept)
         loss, d_logits = head_kernels.focal(logits, label, float(weight), float(gamma), float(smoothing))
 
         d_active = head_kernels.dense_backward(active, self._second[0], d_logits, *self._d_second)
         d_pooled = head_kernels.dense_backward(pooled, self._first[0], d_active * kept * (active > 0), *self._d_first)
-        pooling_kernels.pool_backward(
-            x, hidden.reshape(len(x), 2, -1), self._w_c, weights, pooled, d_pooled, self._d_w_c
-        )
-        self._d_w_ab[:] = product(hidden.T, x, self._d_w_ab)
-        if self._raa is not None:
-            self._raa.backward(product(hidden, self._w_ab, x), weights, d_pooled)
+        for x, hidden, weights, _, _ in passes:
+            gated = hidden.reshape(len(x), 2, -1)
+            pooling_kernels.pool_backward(x, gated, self._w_c, weights, pooled, d_pooled, self._d_w_c)
+            self._d_w_ab += product(hidden.T, x, self._spare)
+            if self._raa is not None:
+                self._raa.backward(product(hidden, self._w_ab, x), weights, d_pooled)
         return loss
 
-    def _pool(self, bag: Blocks) -> tuple[Array, Array, Array, Array]:
-        """The refined tokens, their gated activations, their attention, and the bag embedding."""
+    def _pool(self, bag: Blocks) -> tuple[Array, Iterable[_Pass]]:
+        """The bag embedding, and the passes to go back through. A part's is not kept, but made again when asked for."""
+        if bag.tokens.numel() <= WHOLE_VALUES:
+            whole = self._forward(bag)
+            return whole.pooled, [whole]
+        size = PART_VALUES // bag.tokens.shape[-1]
+        found = [(part.pooled.copy(), part.log_denominator) for part in map(self._forward, parts(bag, size))]
+        embeddings, log_denominators = map(np.array, zip(*found, strict=True))
+        shares = torch.from_numpy(log_denominators).softmax(0).float().numpy()
+
+        def again() -> Iterator[_Pass]:
+            for part, share in zip(map(self._forward, parts(bag, size)), shares, strict=True):
+                yield part._replace(weights=part.weights * share)
+
+        return (shares[:, None] * embeddings).sum(0), again()
+
+    def _forward(self, bag: Blocks) -> _Pass:
         z = bag.tokens.numpy().view(np.int16)
-        blocks, tokens, width = z.shape
-        count = blocks * (tokens if bag.index is None else len(bag.index))
+        (blocks, _, width), count = z.shape, bag.count
         x, hidden, weights, pooled = self._scratch.arrays((count, width), (count, len(self._w_ab)), (count,), (width,))
         if self._raa is None:
             token_kernels.load(z.reshape(x.shape), self._scaling, x)
@@ -157,8 +188,8 @@ class CompiledNetwork:
             assert bag.index is not None
             self._raa.forward(z, self._scaling, bag.distances.numpy(), bag.index.numpy(), x.reshape(blocks, -1, width))
         hidden = product(x, self._w_ab.T, hidden)
-        pooling_kernels.pool(x, hidden.reshape(count, 2, -1), self._w_c, weights, pooled)
-        return x, hidden, weights, pooled
+        log_denominator = pooling_kernels.pool(x, hidden.reshape(count, 2, -1), self._w_c, weights, pooled)
+        return _Pass(x, hidden, weights, pooled, log_denominator)
 
     def _classify(self, pooled: Array, kept: Array) -> tuple[Array, Array]:
         active = np.maximum(head_kernels.dense(pooled, *self._first), 0) * kept

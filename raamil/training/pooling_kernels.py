@@ -1,11 +1,16 @@
 """Numba loops for gated attention pooling. Shapes and types are as in ``token_kernels``."""
 
+import math
+
 from raamil.training.token_kernels import Array, f32, kernel, quick_exp
 
 
 @kernel
-def pool(x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array) -> None:
-    """Gated attention pooling of x (N, D). ``hidden`` (N, 2, H) turns from W_a x, W_b x into a, b."""
+def pool(x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array) -> float:
+    """Gated attention pooling of x (N, D). ``hidden`` (N, 2, H) turns from W_a x, W_b x into a, b.
+
+    It returns the log of the softmax's denominator, by which the parts of a bag are weighed against each other.
+    """
     tokens, width = x.shape
     for i in range(tokens):
         a, b, logit = hidden[i, 0], hidden[i, 1], f32(0)
@@ -28,6 +33,7 @@ def pool(x: Array, hidden: Array, w_c: Array, weights: Array, pooled: Array) -> 
         weights[i] = weight
         for c in range(width):
             pooled[c] += weight * x[i, c]
+    return float(top) + math.log(total)
 
 
 @kernel

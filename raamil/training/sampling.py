@@ -1,6 +1,7 @@
-"""A random share of a bag's tokens for one training step. Only those, and their neighbours, are read."""
+"""Some of a bag's tokens, with their neighbours: a random share for one step, or the parts of a very large bag."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -13,14 +14,23 @@ FEWEST_TOKENS = 16
 
 
 def sample(bag: Blocks, share: float, generator: np.random.Generator) -> Blocks:
+    count = min(max(math.ceil(share * bag.count), FEWEST_TOKENS), bag.count)
+    return _select(bag, np.sort(generator.choice(bag.count, count, replace=False, shuffle=False)))
+
+
+def parts(bag: Blocks, size: int) -> Iterator[Blocks]:
+    """All of the bag's tokens, ``size`` at a time."""
+    for start in range(0, bag.count, size):
+        yield _select(bag, np.arange(start, min(start + size, bag.count)))
+
+
+def _select(bag: Blocks, drawn: Array) -> Blocks:
     """One block: the drawn tokens, and after them any others that their neighbourhoods need."""
     tokens = bag.tokens.numpy().reshape(-1, bag.tokens.shape[-1])
-    count = min(max(math.ceil(share * len(tokens)), FEWEST_TOKENS), len(tokens))
-    drawn = np.sort(generator.choice(len(tokens), count, replace=False, shuffle=False))
     if bag.distances is None or bag.index is None:
         return Blocks(torch.from_numpy(tokens[drawn])[None])
     rows, index = _with_neighbours(drawn, bag.index.numpy(), len(tokens))
-    distances = bag.distances.numpy().reshape(len(tokens), -1)[drawn]
+    distances = bag.distances.numpy().reshape(bag.count, -1)[drawn]
     return Blocks(torch.from_numpy(tokens[rows])[None], torch.from_numpy(distances)[None], torch.from_numpy(index))
 
 

@@ -10,7 +10,7 @@ from raamil import MILNetwork, TrainingSettings, focal_loss
 from raamil.features import products
 from raamil.features.cache import Blocks
 from raamil.nn.neighbours import grid_index, neighbour_distances, neighbour_index
-from raamil.training import token_kernels
+from raamil.training import compiled_step, token_kernels
 from raamil.training.compiled_step import CompiledNetwork
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -61,7 +61,9 @@ def ragged_places():
     return [*places, (2, 5000, 3000)]
 
 
-@pytest.mark.parametrize("path", ["torch", "compiled", "compiled on oneDNN", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize(
+    "path", ["torch", "compiled", "compiled on oneDNN", "compiled in parts", pytest.param("cuda", marks=cuda)]
+)
 @pytest.mark.parametrize(
     ("model", "k", "grid"),
     [
@@ -97,7 +99,11 @@ def test_outputs_and_gradients_follow_the_equations(model, k, grid, path, monkey
         if "oneDNN" in path and not torch.backends.mkldnn.is_available():
             pytest.skip("this torch has no oneDNN")
         monkeypatch.setattr(products, "_ONEDNN", "oneDNN" in path)
+        if "parts" in path:
+            monkeypatch.setattr(compiled_step, "WHOLE_VALUES", 0)
+            monkeypatch.setattr(compiled_step, "PART_VALUES", 7 * tokens.shape[-1])
         compiled, bag = CompiledNetwork(network), blocks(tokens, grid_index(grid, k) if index is None else index)
+        bag = bag if model == "raa" else Blocks(bag.tokens)
         found = compiled(bag)
         compiled.backpropagate(bag, 1, **terms)
     else:

@@ -1,4 +1,5 @@
 import copy
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,9 @@ import torch
 from raamil import MILNetwork, TrainingSettings, focal_loss
 from raamil.errors import MachineError
 from raamil.features.cache import TokenCache
-from raamil.nn.bag import Bag, Frame
+from raamil.nn.bag import Bag, Frame, all_cells
 from raamil.nn.neighbours import neighbour_distances, neighbour_index
+from raamil.training import compiled_step
 from raamil.training.compiled_step import can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, FoldJob, best_epoch
 from raamil.training.sampling import sample
@@ -98,6 +100,31 @@ def test_compiled_steps_are_those_of_autograd_and_torchs_adamw(job, model, recip
         return torch.stack(losses), weights, trainer.validate()
 
     torch.testing.assert_close(trained(True), trained(False), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("recipe", [{}, SAMPLED], ids=["paper", "sampled"])
+def test_a_bag_taken_in_parts_gives_the_same_steps_in_a_fraction_of_the_memory(tmp_path, recipe, monkeypatch):
+    torch.manual_seed(0)
+    cache = TokenCache(tmp_path, "slides", None, 1024)
+    cache.store("slide", torch.randn(16_000, 1024).half(), all_cells((160, 100)))
+    bags = tuple(DevelopmentBag(("slide",), label, fold) for label in (0, 1) for fold in (0, 1))
+    job = FoldJob(cache, bags, 2, 0, TrainingSettings(attention_width=8, **{"gate_start": 0.3} | recipe), seed=0)
+
+    def losses_and_peak():
+        torch.manual_seed(0)
+        trainer = Trainer(job, CPU)
+        tracemalloc.start()
+        losses = torch.stack([trainer.step(bag) for bag in bags[:2]])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return losses, peak
+
+    whole, whole_peak = losses_and_peak()
+    monkeypatch.setattr(compiled_step, "WHOLE_VALUES", 2**20)
+    monkeypatch.setattr(compiled_step, "PART_VALUES", 2**19)
+    parted, parted_peak = losses_and_peak()
+    torch.testing.assert_close(parted, whole, rtol=1e-3, atol=1e-5)
+    assert parted_peak < 0.6 * whole_peak
 
 
 @pytest.mark.parametrize("addition", ["a layer", "another activation", "a tensor"])
