@@ -117,9 +117,10 @@ def comparison_sentences(differences: Mapping[str, Estimate], p_value: float) ->
     """A win or a loss needs a paired interval that excludes zero."""
     verdicts: dict[str, list[str]] = {"beat": [], "was worse than": [], "cannot be told apart from": []}
     hollow = []
+    titles = BASELINES | ({"vanilla": "vanilla MIL with the linear member"} if "linear" in differences else {})
     for name, gap in differences.items():
         verdict = "beat" if gap.low > 0 else "was worse than" if gap.high < 0 else "cannot be told apart from"
-        rival = f"{BASELINES[name]} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})"
+        rival = f"{titles[name]} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})"
         if verdict == "beat" and name == "majority" and p_value >= SIGNIFICANCE:
             hollow.append(f"Its lead over {rival} says nothing, since random guessing has one too.")
         else:

@@ -3,7 +3,6 @@ import shutil
 
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from raamil.stats.intervals import Estimate
 from search import Workspace
@@ -12,18 +11,10 @@ from search.study.space import build_space
 from tests.cohorts import AWKWARD, picture, save
 from tests.processes import run
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
 
 @pytest.fixture
-def page(need):
-    program = need(
-        next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None), "Chromium"
-    )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET).new_page(
-            viewport={"width": 1500, "height": 900}
-        )
+def page(browser):
+    return browser.new_page(viewport={"width": 1500, "height": 900})
 
 
 def test_the_rebuilt_report_is_whole_and_offline_in_a_browser(reference, copied, page, tmp_path):
@@ -108,3 +99,9 @@ def test_a_best_value_at_the_edge_of_its_range_is_flagged():
     upper, lower = edge_warnings(build_space({}), middle | {"kernel_size": 7, "learning_rate": 2.1e-5})
     assert "kernel_size, 7, lies at the upper" in upper
     assert "learning_rate, 2.1e-05, lies at the lower" in lower
+
+
+def test_the_ablation_of_a_blend_is_not_called_plain_vanilla_mil():
+    tie = Estimate(0, -0.1, 0.1)
+    assert "from vanilla MIL (" in comparison_sentences({"vanilla": tie}, 0.01)[0]
+    assert "from vanilla MIL with the linear member (" in comparison_sentences({"vanilla": tie, "linear": tie}, 0.01)[0]

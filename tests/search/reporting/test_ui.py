@@ -6,12 +6,11 @@ import shutil
 from dataclasses import dataclass
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from search.stores.locations import RECORD_EXPERIMENT
 from tests.cohorts import add_patients
 from tests.processes import answers, free_port, run, server, wait_for
-from tests.search.reporting.test_report import QUIET
 from tests.stores import Store
 
 expect.set_options(timeout=90_000)
@@ -47,9 +46,7 @@ def ui(reference, flags, tmp_path_factory):
 
 
 @pytest.fixture
-def visit(ui, need):
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-
+def visit(ui, browser):
     def is_foreign(url):
         # Asked for its providers, MLflow's assistant looks for language models on this machine.
         return not url.startswith((ui.address, "blob:", "data:")) or "/assistant/providers" in url
@@ -64,9 +61,7 @@ def visit(ui, need):
         expect(page.get_by_text("MLflow Assistant").first).to_be_visible()  # It takes a quarter of the width.
         return page
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=need(program, "Chromium"), args=QUIET)
-        yield in_a_new_profile
+    return in_a_new_profile
 
 
 def ranked_rows(page, count):

@@ -101,3 +101,17 @@ def test_features_with_nan_are_named_before_anything_is_stored(tmp_path):
     np.save(tmp_path / "data/A/P00.npy", [[1.0, np.nan] * 4])
     assert "P00.npy holds NaN" in run(tmp_path, "run", "--features", "data", code=2).err
     assert not list(tmp_path.glob("*.db"))
+
+
+def test_check_shows_the_split_that_folds_by_would_give(tmp_path):
+    data = add_patients(tmp_path / "data", range(48), ("A", "B"), images=1)
+    blocks = {f"pat{number:03d}": number // 4 for number in range(48)}
+    rows = [(name, "AB"[number % 2], block) for number, (name, block) in enumerate(blocks.items())]
+    write_table(data / "labels.csv", ["patient_id", "label", "block"], rows)
+
+    def most_places_of_a_block(**options):
+        patients = Workspace(tmp_path).check(data, **options).patients
+        return patients.groupby(patients.patient_id.map(blocks)).fold.nunique(dropna=False).max()
+
+    assert most_places_of_a_block() > 1
+    assert most_places_of_a_block(folds_by="block") == 1
