@@ -33,34 +33,34 @@ class Glass:
     """Standard deviation of its pixels at full detail."""
 
 
-def tissue_tiles(image: Image.Image, side: float, grid: tuple[int, int]) -> np.ndarray:
+def tissue_tiles(image: Image.Image, side: float, grid: tuple[int, int], probes: int = _PROBES_A_SIDE) -> np.ndarray:
     """Which tiles of ``side`` pixels, laid from the top left corner, hold specimen: bool (rows, columns)."""
-    glass = find_glass(image.crop(box) for box in probe_boxes((0, 0, *image.size)))
+    glass = find_glass(image.crop(box) for box in probe_boxes((0, 0, *image.size), probes))
     factor = int(np.clip(side // 8, 1, _IMAGE_SAMPLE))
     rows, columns = np.nonzero(specimen(flattened(image, backdrop(glass)).reduce(factor), glass, factor))
     return samples_a_tile((rows + 0.5) * factor, (columns + 0.5) * factor, side, grid) >= MIN_SAMPLES
 
 
 def is_glass(image: Image.Image) -> bool:
-    """Whether a whole field is empty."""
-    return not tissue_tiles(image, max(image.size), (1, 1)).any()
+    """Whether a whole field is empty. This is asked of every image, and a few probes find the glass of an empty one."""
+    return not tissue_tiles(image, max(image.size), (1, 1), probes=5).any()
 
 
-def probe_boxes(bounds: Box) -> list[Box]:
-    """Small squares spread evenly over ``bounds``, from corner to corner."""
+def probe_boxes(bounds: Box, count: int = _PROBES_A_SIDE) -> list[Box]:
+    """``count`` by ``count`` small squares spread evenly over ``bounds``, from corner to corner."""
     left, top, right, bottom = bounds
     side = min(PROBE, right - left, bottom - top)
-    lefts = np.linspace(left, right - side, _PROBES_A_SIDE).astype(int).tolist()
-    tops = np.linspace(top, bottom - side, _PROBES_A_SIDE).astype(int).tolist()
+    lefts = np.linspace(left, right - side, count).astype(int).tolist()
+    tops = np.linspace(top, bottom - side, count).astype(int).tolist()
     return [(x, y, x + side, y + side) for y in tops for x in lefts]
 
 
 def find_glass(probes: Iterable[Image.Image]) -> Glass | None:
     """The brightest of the featureless probes, or None if the picture shows no glass."""
     opaque = [flattened(probe, "black") for probe in probes]
-    pixels = np.array(opaque, dtype=np.float32).reshape(len(opaque), -1, 3)
+    pixels = np.array(opaque).reshape(len(opaque), -1, 3).swapaxes(1, 2).astype(np.float32, order="C")
     coarse = np.array([probe.reduce(8).convert("L") for probe in opaque]).reshape(len(opaque), -1)
-    colours, noise = pixels.mean(axis=1), pixels.std(axis=1).max(axis=1)
+    colours, noise = pixels.mean(axis=2), pixels.std(axis=2).max(axis=1)
     brightness = colours.mean(axis=1)
     lit = colours.max(axis=1) > _BLACK
     if not lit.any():
