@@ -196,21 +196,24 @@ class CompiledNetwork:
         return active, head_kernels.dense(active, *self._second)
 
 
-class CompiledAdamW:
-    """Takes ``optimiser``'s steps for it, at the settings in its groups, and leaves the gradients at zero."""
+class CompiledAdamW(torch.optim.Optimizer):
+    """torch's AdamW, except that a step leaves the gradients at zero.
 
-    def __init__(self, optimiser: torch.optim.AdamW) -> None:
+    It is an ``Optimizer`` only so that a scheduler takes it. That class's constructor is not called: it imports
+    torch's compiler, which would be a third of a worker's start.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
+        self.param_groups = [{"lr": lr, "betas": (0.9, 0.999), "eps": 1e-8} | group for group in groups]
         self._steps = 0
-        self._groups: list[tuple[dict[str, Any], list[list[Array]]]] = []
-        for group in optimiser.param_groups:
-            arrays = [
-                [*pair, *torch.zeros(2, len(pair[0])).numpy()] for pair in zip(*_views(*group["params"]), strict=True)
-            ]
-            self._groups.append((group, arrays))
+        self._arrays = [
+            [[*pair, *torch.zeros(2, len(pair[0])).numpy()] for pair in zip(*_views(*group["params"]), strict=True)]
+            for group in groups
+        ]
 
-    def step(self) -> None:
+    def step(self) -> None:  # type: ignore[override]
         self._steps += 1
-        for group, parameters in self._groups:
+        for group, parameters in zip(self.param_groups, self._arrays, strict=True):
             settings = tuple(map(float, (group["lr"], group["weight_decay"], *group["betas"], group["eps"])))
             for arrays in parameters:
                 head_kernels.adamw(*arrays, self._steps, *settings)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,10 @@ class Trainer:
         self.network = MILNetwork(settings, width=cache.width, classes=job.classes).to(device)
         if self.network.standardiser is not None:
             self.network.standardiser.load_state_dict(self._scaling())
-        self.optimiser = torch.optim.AdamW(self._parameter_groups(), lr=settings.learning_rate, fused=True)
-        self._compiled: CompiledNetwork | None = None
-        if compiled and device.type == "cpu" and can_compile(self.network):
-            self._compiled, self._compiled_optimiser = CompiledNetwork(self.network), CompiledAdamW(self.optimiser)
+        compiled = compiled and device.type == "cpu" and can_compile(self.network)
+        self._compiled = CompiledNetwork(self.network) if compiled else None
+        adamw = CompiledAdamW if compiled else partial(torch.optim.AdamW, fused=True)
+        self.optimiser = adamw(self._parameter_groups(), lr=settings.learning_rate)
 
         self._sampler = np.random.default_rng(derived_seed("tokens", job.seed, job.fold))
         self._kept: dict[DevelopmentBag, Blocks] = {}
@@ -84,7 +85,7 @@ class Trainer:
             blocks = sample(blocks, share, self._sampler)
         if self._compiled is not None:
             value = self._compiled.backpropagate(blocks, bag.label, **self._loss_terms(bag))
-            self._compiled_optimiser.step()
+            self.optimiser.step()
             return torch.scalar_tensor(value)
         loss = self._loss(self._logits(blocks), bag)
         loss.backward()
