@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -6,8 +7,12 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-import search  # noqa: F401  (turns telemetry off before anything imports MLflow)
-from tests import cohorts
+# The test processes share the cores, so a waiting thread should sleep and not spin. torch reads this when imported.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+gc.set_threshold(50_000)  # As the commands do.
+
+import search  # noqa: E402, F401  (turns telemetry off before anything imports MLflow)
+from tests import cohorts  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
