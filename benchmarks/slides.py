@@ -8,11 +8,14 @@ import resource
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from functools import cache
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import psutil
 import tifffile
 import torch
 from PIL import Image
@@ -29,7 +32,8 @@ from raamil.nn.bag import all_cells
 from raamil.nn.settings import TrainingSettings
 from raamil.parallel import in_threads
 from raamil.training.jobs import DevelopmentBag, FoldJob
-from raamil.training.trainer import train_fold
+from search.workers.fold_queue import FoldQueue
+from search.workers.local_pool import LocalPool
 
 MPP = 0.25
 """A 40x scan with no level at 20x, the dearest kind to read: each tile is shrunk from level 0."""
@@ -116,12 +120,17 @@ def encode_huge_slide(folder: Path, downsamples: Sequence[int]) -> None:
     fill_cache(slide_tokeniser(), write_slide(folder, (50_000, 50_000), (16, 16), downsamples))
 
 
-def train_large_bags(folder: Path, width: int) -> None:
-    keep_freed_memory()
+def worker_peak(folder: Path, width: int, token_share: float) -> str:
+    """The most memory that one of the search's own workers holds during a fold."""
     tokens = TokenCache(folder, "random", None, width)
     tokens.store("slide", torch.randn(50_000, width, dtype=torch.float16), all_cells((200, 250)))
     bags = tuple(DevelopmentBag(("slide",), label, fold) for label in (0, 1) for fold in (0, 1))
-    train_fold(FoldJob(tokens, bags, 2, 0, TrainingSettings(kernel_size=7, max_epochs=1), 0), torch.device("cpu"))
+    settings = TrainingSettings(kernel_size=7, max_epochs=1, token_share=token_share)
+    with closing(LocalPool(1, "cpu")) as pool:
+        FoldQueue(pool).run(FoldJob(tokens, bags, 2, 0, settings, 0))
+        (worker,) = (child for child in psutil.Process().children() if "worker_process" in " ".join(child.cmdline()))
+        kilobytes = Path(f"/proc/{worker.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+    return f"{int(kilobytes) * 1024 / 1e9:.2f} GB at most"
 
 
 def _peak_after(work: Callable[..., None], *arguments: object) -> str:
@@ -152,9 +161,9 @@ def main() -> None:
         huge = "a 50,000 x 50,000 px slide checked and encoded"
         if "memory" in wanted:  # First: a child's peak starts from its parent's.
             show(huge, in_own_process(encode_huge_slide, scratch / "huge", (1, 4, 16, 64)))
-            for width in (384, 1536):
-                peak = in_own_process(train_large_bags, scratch / str(width), width)
-                show(f"a fold on bags of 50,000 x {width} tokens, k = 7", peak)
+            for width, share in product((384, 768, 1536, 2560), (1, 0.25)):
+                peak = worker_peak(scratch / str(width), width, share)
+                show(f"a worker on bags of 50,000 x {width} tokens, k = 7, token_share {share}", peak)
         if "no-pyramid" in wanted:
             show(f"{huge}, with no pyramid", in_own_process(encode_huge_slide, scratch / "flat", (1,)))
         if "speed" in wanted:
