@@ -26,7 +26,7 @@ KERNEL_SIZES = (3, 5, 7)
 
 
 def measure_steps(job: FoldJob) -> list[Row]:
-    """Bags of five images on one thread. Ours reads a different bag from the cache at every step."""
+    """Bags of five images on one thread. Ours takes a different bag at every step."""
     keys = job.keys
     bags = tuple(DevelopmentBag(tuple(keys[5 * n : 5 * n + 5]), n % job.classes, n % 5) for n in range(30))
     job = replace(job, bags=bags)

@@ -6,7 +6,7 @@ An entry is raw little-endian arrays followed by their CRC-32:
     KEY.k3        for k = 3, float32 distances (N, k * k), and then the neighbours' int32 index (N, k * k)
 
 Where every source is one full grid, the second array goes without saying and is left out. Training reads entries
-step by step, so the system's page cache holds the only copy, and the cohort need not fit in memory.
+step by step and keeps only a bounded amount, so the cohort need not fit in memory.
 """
 
 import os

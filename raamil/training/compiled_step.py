@@ -132,7 +132,6 @@ class CompiledNetwork:
         standardiser = network.standardiser
         self._scaling = np.empty((0, 0), f32) if standardiser is None else np.stack(list(standardiser.buffers()))
         (self._w_ab,), (self._d_w_ab,) = _views(network.attention.w_ab.weight, flat=False)
-        self._spare = torch.empty_like(network.attention.w_ab.weight).numpy()
         (self._w_c,), (self._d_w_c,) = _views(network.attention.w_c.weight)
         first, _, self._dropout, second = cast(Any, network.classifier)
         self._first, self._d_first = _views(first.weight, first.bias, flat=False)
@@ -153,10 +152,13 @@ class CompiledNetwork:
 
         d_active = head_kernels.dense_backward(active, self._second[0], d_logits, *self._d_second)
         d_pooled = head_kernels.dense_backward(pooled, self._first[0], d_active * kept * (active > 0), *self._d_first)
-        for x, hidden, weights, _, _ in passes:
+        for number, (x, hidden, weights, _, _) in enumerate(passes):
             gated = hidden.reshape(len(x), 2, -1)
             pooling_kernels.pool_backward(x, gated, self._w_c, weights, pooled, d_pooled, self._d_w_c)
-            self._d_w_ab += product(hidden.T, x, self._spare)
+            if number == 0:  # In place, which saves a hundredth of a step.
+                self._d_w_ab[:] = product(hidden.T, x, self._d_w_ab)
+            else:
+                self._d_w_ab += product(hidden.T, x, np.empty_like(self._d_w_ab))
             if self._raa is not None:
                 self._raa.backward(product(hidden, self._w_ab, x), weights, d_pooled)
         return loss

@@ -23,8 +23,10 @@ from raamil.training.compiled_step import CompiledAdamW, CompiledNetwork, can_co
 from raamil.training.jobs import DevelopmentBag, Diverged, Epoch, FoldJob, FoldResult, best_epoch
 from raamil.training.sampling import sample
 
-KEPT_BYTES = 2**29
-"""Bags that are sampled stay in memory up to this much, so that a step does not read what it leaves out."""
+KEPT_BYTES = 2**27
+"""Bags stay in a worker's memory up to this much, which saves reading them again in every epoch."""
+KEPT_BYTES_IF_SAMPLED = 2**29
+"""More, since a step would otherwise read all that it leaves out."""
 _TOKENS_FOR_SCALE = 2048
 
 
@@ -52,9 +54,11 @@ class Trainer:
         self._sampler = np.random.default_rng(derived_seed("tokens", job.seed, job.fold))
         self._kept: dict[DevelopmentBag, Blocks] = {}
         if settings.token_share < 1:
-            self._kept_on, self._room = torch.device("cpu"), KEPT_BYTES
+            self._kept_on, self._room = torch.device("cpu"), KEPT_BYTES_IF_SAMPLED
+        elif device.type == "cuda":
+            self._kept_on, self._room = device, torch.cuda.mem_get_info(device)[0] // 2
         else:
-            self._kept_on, self._room = device, torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 0
+            self._kept_on, self._room = device, KEPT_BYTES
 
     def _scaling(self) -> dict[str, Tensor]:
         """Each training patient counts alike, whatever the size of their bag."""
