@@ -4,7 +4,7 @@ import raamil
 from raamil.errors import listed
 from raamil.features.view import describe_view
 from search.reporting.findings import Findings
-from search.reporting.sentences import BASELINES, choices_made
+from search.reporting.sentences import baseline_titles, choices_made
 from search.study.space import brief, describe, searched
 
 
@@ -71,7 +71,7 @@ def _search(findings: Findings) -> list[str]:
         f"The final model averages the five fold models of trial {summary.trial}{chosen}.",
         f"The cross-validated figure was corrected for the choice of {choices_made(findings)} by bootstrap "
         "bias-corrected cross-validation.",
-        f"The baselines were {listed([BASELINES[name] for name in summary.baselines], 10)}, on the same folds.",
+        f"The baselines were {listed(list(baseline_titles(summary.baselines).values()), 10)}, on the same folds.",
     ]
 
 

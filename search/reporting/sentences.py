@@ -1,7 +1,7 @@
 """The plain sentences that a report opens with. Each claim is made only where its test is passed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from raamil.features.view import SHRUNK
@@ -15,13 +15,18 @@ from search.study.space import Space, brief, describe, searched
 SIGNIFICANCE = 0.05
 SMALL_COHORT = 60
 """With fewer development patients, the corrected figure is apt to read too low."""
-BASELINES = {
-    "vanilla": "vanilla MIL",
-    PAPER: "the paper's recipe",
-    "linear": "the linear member alone",
-    "logistic": "logistic regression",
-    "majority": "the majority class",
-}
+
+
+def baseline_titles(names: Collection[str]) -> dict[str, str]:
+    """What a sentence calls each of a study's baselines. The ablation keeps the winner's linear member."""
+    titles = {
+        "vanilla": "vanilla MIL with the linear member" if "linear" in names else "vanilla MIL",
+        PAPER: "the paper's recipe",
+        "linear": "the linear member alone",
+        "logistic": "logistic regression",
+        "majority": "the majority class",
+    }
+    return {name: titles[name] for name in names}
 
 
 def opening(findings: Findings) -> list[str]:
@@ -117,7 +122,7 @@ def comparison_sentences(differences: Mapping[str, Estimate], p_value: float) ->
     """A win or a loss needs a paired interval that excludes zero."""
     verdicts: dict[str, list[str]] = {"beat": [], "was worse than": [], "cannot be told apart from": []}
     hollow = []
-    titles = BASELINES | ({"vanilla": "vanilla MIL with the linear member"} if "linear" in differences else {})
+    titles = baseline_titles(differences)
     for name, gap in differences.items():
         verdict = "beat" if gap.low > 0 else "was worse than" if gap.high < 0 else "cannot be told apart from"
         rival = f"{titles[name]} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})"

@@ -106,6 +106,8 @@ def test_flags_override_the_preset_and_studies_are_compared(auto, deep, tmp_path
     assert plan_of(fixed)["view"] == {"tile": 64, "layer": 2, "layers": [1]}
     assert {"layer", "model"}.isdisjoint(fixed.optuna_trials()[0].params)
     assert "vanilla" in {each.data.tags["model"] for each in fixed.runs("baseline")}
+    Workspace(folder).study("fixed").report(bundle=tmp_path / "bundle")
+    assert "The baselines were vanilla MIL with the linear member, " in (tmp_path / "bundle/methods.md").read_text()
 
     compared = Workspace(folder).compare("fixed", "cohort")
     assert (compared.patients, list(compared.studies.index)) == (30, ["cohort", "fixed"])
