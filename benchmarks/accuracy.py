@@ -22,7 +22,7 @@ from raamil.files import write_atomically
 from raamil.stats.intervals import Estimate, evaluate, paired_differences
 from raamil.tables.predictions import PredictionTable
 from search import Workspace
-from search.reporting.findings import gather
+from search.reporting.study_results import gather
 from search.stores.locations import Location
 from search.study.options import RunOptions
 from search.study.stored import open_study
@@ -49,15 +49,15 @@ def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: 
             **options, study=preset, preset=preset, trials=trials, workers=workers, no_holdout=True
         )
         study.evaluate(again=True)
-        findings = gather(open_study(Location.of(folder), preset))
-        assert findings.holdout is not None
-        write_atomically(folder / f"{preset}.csv", findings.holdout.stored.table.to_csv())
-        write_atomically(folder / f"{baseline}.csv", findings.holdout.stored.baselines[baseline].to_csv())
+        results = gather(open_study(Location.of(folder), preset))
+        assert results.holdout is not None
+        write_atomically(folder / f"{preset}.csv", results.holdout.stored.table.to_csv())
+        write_atomically(folder / f"{baseline}.csv", results.holdout.stored.baselines[baseline].to_csv())
         facts = {
-            "corrected": findings.champion.summary.rows[0].corrected.value,
-            "outer": findings.holdout.figures.overall["weighted_f1"].value,
-            "view": findings.study.plan.view,
-            "values": findings.winner and findings.winner.values,
+            "corrected": results.champion.summary.rows[0].corrected.value,
+            "outer": results.holdout.figures.overall["weighted_f1"].value,
+            "view": results.study.plan.view,
+            "values": results.winner and results.winner.values,
         }
         write_atomically(folder / f"{preset}.json", json.dumps(facts).encode())
     if missing := [name for name in RIVALS if not (folder / f"{name}.csv").exists()]:
@@ -66,10 +66,13 @@ def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: 
 
 def run_rivals(names: list[str], folder: Path) -> None:
     """On the last layer's tokens, at the scale that the auto study chose."""
-    study, _, cohort, own = set_up(Location.of(folder), "auto", RunOptions(), "cpu")
+    opened, _ = set_up(Location.of(folder), "auto", RunOptions(), "cpu")
+    study, cohort, own = opened.study, opened.cohort, opened.tokeniser
     plan, tokeniser = study.plan, Tokeniser(own.encoder, View.from_changes(study.plan.view | {"layers": None}))
     Backlog(tokeniser, cohort.patients).encode()
-    bags, unseen = ([tokeniser.cached_bag(m.keys).tokens for m in side] for side in (plan.development, plan.holdout))
+    bags, unseen = (
+        [tokeniser.cached_bag(m.token_keys).tokens for m in side] for side in (plan.development, plan.holdout)
+    )
     truth = np.array([plan.classes.index(member.label) for member in plan.development])
     folds = np.array([member.fold for member in plan.development])
     ids, labels = [member.id for member in plan.holdout], [member.label for member in plan.holdout]

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Reading
 from raamil.cohort.split import draw_split
 from raamil.images.decoding import read_image
 from raamil.images.likeness import likeness_of, near_copies
@@ -58,8 +58,8 @@ def checking_seconds(folder: Path, count: int) -> float:
         for index in range(BAG):
             Image.fromarray(rng.integers(0, 256, (64, 64, 3), np.uint8)).save(bag / f"{index}.png", compress_level=0)
     started = time.process_time()
-    cohort = audit(Source(folder))
-    errors = [*cohort.errors, *draw_split(cohort, 0).errors]
+    cohort = audit(Reading(folder))
+    errors = [*cohort.errors, *map(str, draw_split(cohort, 0).faults)]
     if errors:
         raise SystemExit("\n".join(errors))
     return time.process_time() - started
@@ -67,8 +67,8 @@ def checking_seconds(folder: Path, count: int) -> float:
 
 def recall(data: Path) -> str:
     """How many changed copies of a sample of the images are matched to their original, among all the cohort's."""
-    cohort = audit(Source(data))
-    images = [image for patient in cohort.patients for image in patient.images]
+    cohort = audit(Reading(data))
+    images = [image for patient in cohort.patients for image in patient.sources]
     known = [image.likeness for image in images]
     sample = random.Random(0).sample(range(len(images)), min(SAMPLE, len(images)))
     found = dict.fromkeys(CHANGES, 0)

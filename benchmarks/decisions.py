@@ -9,29 +9,25 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from raamil.cohort.audit import audit
-from raamil.cohort.patients import FOLDS, Cohort, Source
+from benchmarks.inputs import encoded_features
+from raamil.cohort.patients import FOLDS, Cohort
 from raamil.cohort.split import draw_split
 from raamil.ensemble import Ensemble
-from raamil.features.cache_filling import Backlog
 from raamil.features.tokeniser import Tokeniser
-from raamil.features.view import View
 from raamil.nn.settings import TrainingSettings
 from raamil.stats.calibration import log_losses
-from raamil.stats.decisions import Decisions
+from raamil.stats.decisions import DecisionRules
 from raamil.stats.operating_point import Target
 from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from raamil.training.trainer import train_fold
-from search.study.options import RunOptions
-from search.workflows.choose_view import foreign_encoder
 
 SETTINGS = TrainingSettings(model="vanilla")
 
 
 def one_split(cohort: Cohort, tokeniser: Tokeniser, target: Target, seed: int) -> dict[str, float]:
-    places, classes = draw_split(cohort, seed).places, cohort.classes
+    places, classes = draw_split(cohort, seed).folds, cohort.classes
     folds_of = [(patient, places[patient.id]) for patient in cohort.patients]
-    bags = tuple(DevelopmentBag(p.keys, classes.index(p.label), fold) for p, fold in folds_of if fold is not None)
+    bags = tuple(DevelopmentBag(p.token_keys, classes.index(p.label), fold) for p, fold in folds_of if fold is not None)
     truth, folds = np.array([bag.label for bag in bags]), np.array([bag.fold for bag in bags])
     out_of_fold, checkpoints = np.empty((len(bags), len(classes))), []
     for fold in range(FOLDS):
@@ -40,11 +36,11 @@ def one_split(cohort: Cohort, tokeniser: Tokeniser, target: Target, seed: int) -
         out_of_fold[folds == fold] = result.probabilities[result.best_epoch]
         checkpoints.append(result.weights)
     mean_tokens = np.array([tokeniser.cache.bag(bag.keys).mean_token() for bag in bags])
-    decisions = Decisions.fit(classes, truth, out_of_fold, mean_tokens, folds, target)
+    decisions = DecisionRules.fit(classes, truth, out_of_fold, mean_tokens, folds, target)
     ensemble = Ensemble(tokeniser, SETTINGS, classes, checkpoints, decisions)
 
     held_out = [patient for patient, fold in folds_of if fold is None]
-    results = [ensemble.from_bag(tokeniser.cached_bag(patient.keys)) for patient in held_out]
+    results = [ensemble.from_bag(tokeniser.cached_bag(patient.token_keys)) for patient in held_out]
     truth = np.array([classes.index(patient.label) for patient in held_out])
     raw = np.array([list(result.probabilities.values()) for result in results])
     positive, referred = target.is_positive(classes)[truth], np.array([result.refer for result in results])
@@ -65,9 +61,7 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=20)
     arguments = parser.parse_args()
 
-    cohort = audit(Source(arguments.features, features=True))
-    tokeniser = Tokeniser(foreign_encoder(cohort, RunOptions()), View())
-    Backlog(tokeniser, cohort.patients).encode()
+    cohort, tokeniser = encoded_features(arguments.features)
     target = Target(arguments.positive, arguments.sensitivity)
     rows = [one_split(cohort, tokeniser, target, seed) for seed in range(arguments.splits)]
     for name in rows[0]:

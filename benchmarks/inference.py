@@ -20,14 +20,14 @@ from PIL import Image, ImageChops
 
 from benchmarks.timing import Row, Watched, interleaved
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Patient, Source
+from raamil.cohort.patients import Patient, Reading
 from raamil.devices import one_thread
 from raamil.features.cache_filling import Backlog
 from raamil.features.encoder import Encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.images.decoding import read_image
-from raamil.images.facts import ImageFile, inspect_image
+from raamil.images.facts import Source, inspect_image
 from raamil.parallel import in_threads
 
 _runs = itertools.count()
@@ -52,8 +52,8 @@ def measure_tokenising(encoder: Encoder, paths: Sequence[Path], scratch: Path) -
         read_image(source).resize((2048, 2048), Image.Resampling.BICUBIC).save(path, compress_level=3)
     images, pixels = [inspect_image(path) for path in large], [encoder.pixels(read_image(path)) for path in large]
 
-    def encode(images: Sequence[ImageFile]) -> None:
-        Backlog(Tokeniser(encoder, View()), [Patient("P", images=tuple(images))]).encode()
+    def encode(images: Sequence[Source]) -> None:
+        Backlog(Tokeniser(encoder, View()), [Patient("P", sources=tuple(images))]).encode()
 
     with one_thread():
         time = interleaved(
@@ -85,7 +85,7 @@ def measure_checking(paths: Sequence[Path], scratch: Path) -> list[Row]:
             folder.mkdir(parents=True, exist_ok=True)
             image = read_image(paths[(3 * number + index) % len(paths)])
             ImageChops.offset(image, number, index).save(folder / f"{index}.jpg")
-    audits = {str(n): partial(_cold, scratch, partial(audit, Source(scratch / f"check-{n}"))) for n in (50, 500)}
+    audits = {str(n): partial(_cold, scratch, partial(audit, Reading(scratch / f"check-{n}"))) for n in (50, 500)}
     time = interleaved(audits, rounds=3)
     return [("checking ten times the patients", f"{time['500'] / time['50']:.1f} times")]
 

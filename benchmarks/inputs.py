@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Cohort, Reading
 from raamil.cohort.split import draw_split
 from raamil.features.cache_filling import Backlog
 from raamil.features.encoder import Encoder
@@ -15,22 +15,32 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag, FoldJob
+from search.study.options import RunOptions
+from search.workflows.choose_view import foreign_encoder
 
 
 def first_job(data: Path, encoder: Encoder) -> FoldJob:
     """Fold 0 with the default settings. Vary it with ``dataclasses.replace``."""
-    cohort = audit(Source(data))
+    cohort = audit(Reading(data))
     if cohort.errors:
         raise SystemExit("\n".join(cohort.errors))
     tokeniser = Tokeniser(encoder, View())
     Backlog(tokeniser, cohort.patients).encode()
-    places = draw_split(cohort, 0).places
+    places = draw_split(cohort, 0).folds
     bags = tuple(
-        DevelopmentBag(patient.keys, cohort.classes.index(patient.label), fold)
+        DevelopmentBag(patient.token_keys, cohort.classes.index(patient.label), fold)
         for patient in cohort.patients
         if (fold := places[patient.id]) is not None
     )
     return FoldJob(tokeniser.cache, bags, len(cohort.classes), 0, TrainingSettings(), 0)
+
+
+def encoded_features(folder: Path) -> tuple[Cohort, Tokeniser]:
+    """A cohort of feature files, with all its tokens in the cache."""
+    cohort = audit(Reading(folder, features=True))
+    tokeniser = Tokeniser(foreign_encoder(cohort, RunOptions()), View())
+    Backlog(tokeniser, cohort.patients).encode()
+    return cohort, tokeniser
 
 
 def cohort_options(cohort: Path) -> dict[str, Any]:

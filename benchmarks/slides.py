@@ -21,7 +21,7 @@ import torch
 from PIL import Image
 
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Patient, Source
+from raamil.cohort.patients import Patient, Reading
 from raamil.devices import keep_freed_memory
 from raamil.features.cache import TokenCache
 from raamil.features.cache_filling import Backlog
@@ -74,12 +74,12 @@ def write_slide(folder: Path, size: tuple[int, int], tissue: tuple[int, int], do
                 resolutionunit="CENTIMETER",
             )
     (folder / "labels.csv").write_text("case_id,slide_id,label\none,slide,A\n")
-    return audit(Source(folder)).patients[0]
+    return audit(Reading(folder)).patients[0]
 
 
 def slide_tokeniser() -> Tokeniser:
     keep_freed_memory()
-    return Tokeniser(load_encoder("dinov2-small"), View(tile=224, mpp=0.5, side=1))
+    return Tokeniser(load_encoder("dinov2-small"), View(tile=224, mpp=0.5, tile_tokens=1))
 
 
 def fill_cache(tokeniser: Tokeniser, patient: Patient) -> tuple[int, float]:

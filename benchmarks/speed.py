@@ -13,7 +13,7 @@ from benchmarks.inputs import first_job
 from benchmarks.timing import Row
 from raamil.cohort.audit import audit
 from raamil.cohort.demo import demo_cohort
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Reading
 from raamil.devices import keep_freed_memory
 from raamil.features.pretrained import load_encoder
 from search.models.registry import model_uri
@@ -44,7 +44,7 @@ def main() -> None:
 
         keep_freed_memory()  # As in a worker or the server. The floor and the other models gain from it too.
         encoder, model = load_encoder("dinov2-small"), model_uri(data.name)
-        job, paths = first_job(data, encoder), [path for p in audit(Source(data)).patients for path in p.paths]
+        job, paths = first_job(data, encoder), [path for p in audit(Reading(data)).patients for path in p.paths]
         show(steps.measure_steps(job))
         show(steps.measure_growth(job, scratch / "growth"))
         show(inference.measure_tokenising(encoder, paths, scratch))

@@ -1,6 +1,5 @@
 """The prediction-averaging ensemble (section 2.2.5 of the paper): a patient's files to probabilities."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -11,7 +10,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from raamil.errors import InputError, check_format
+from raamil import formats
+from raamil.errors import InputError
 from raamil.features import foreign
 from raamil.features.encoder import Encoder
 from raamil.features.tiles import SourceFile
@@ -23,9 +23,8 @@ from raamil.nn.linear_member import LinearMember, bag_summary, blend
 from raamil.nn.neighbours import neighbour_distances, neighbour_index
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
-from raamil.stats.decisions import Decision, Decisions
+from raamil.stats.decisions import Decision, DecisionRules
 
-FORMAT = 2
 CHUNK_SOURCES, CHUNK_TOKENS = 8, 8192
 """Sources pass through the networks together until there are this many, or they have this many tokens."""
 
@@ -81,7 +80,7 @@ class Ensemble:
         settings: TrainingSettings,
         classes: Sequence[str],
         checkpoints: Sequence[bytes],
-        decisions: Decisions | None = None,
+        decisions: DecisionRules | None = None,
     ) -> None:
         self.decisions = decisions
         self.tokeniser = replace(tokeniser, view=replace(tokeniser.view, slide_mpp=None))
@@ -108,13 +107,12 @@ class Ensemble:
         folder = next((path.parent for path in folder.glob("artifacts/*/ensemble.json")), folder)
         if not (folder / "ensemble.json").is_file():
             raise InputError(f"{folder} holds no raamil model. Give a folder that raamil export wrote.")
-        stored = json.loads((folder / "ensemble.json").read_text())
-        check_format(stored["format"], FORMAT, folder / "ensemble.json")
+        stored = formats.loads("ensemble", (folder / "ensemble.json").read_text(), folder / "ensemble.json")
         checkpoints = [(folder / f"fold-{fold}.safetensors").read_bytes() for fold in range(stored["folds"])]
         encoder = foreign.ForeignEncoder.load(folder) if (folder / foreign.FILE).exists() else Encoder.load(folder)
-        tokeniser = Tokeniser(encoder.to(torch.device(device)), View.from_changes(stored.get("view", {})))
+        tokeniser = Tokeniser(encoder.to(torch.device(device)), View.from_changes(stored["view"]))
         settings = TrainingSettings(**stored["settings"])
-        return cls(tokeniser, settings, stored["classes"], checkpoints, Decisions.load(folder))
+        return cls(tokeniser, settings, stored["classes"], checkpoints, DecisionRules.load(folder))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -124,13 +122,12 @@ class Ensemble:
         for fold, checkpoint in enumerate(self._checkpoints):
             (folder / f"fold-{fold}.safetensors").write_bytes(checkpoint)
         stored = {
-            "format": FORMAT,
             "classes": self.classes,
             "settings": asdict(self.settings),
             "folds": len(self._checkpoints),
             "view": self.tokeniser.view.changes(),
         }
-        (folder / "ensemble.json").write_text(json.dumps(stored, indent=1))
+        (folder / "ensemble.json").write_text(formats.dumps("ensemble", stored, indent=1))
 
     def predict(self, images: Iterable[str | Path | BinaryIO]) -> Prediction:
         """Predict for one patient, from their images, slides or feature files."""
@@ -200,7 +197,7 @@ def _maps(bag: Bag, attention: np.ndarray) -> tuple[AttentionMap, ...]:
         own = bag.places[:, 0] == source
         cells = bag.places[own, 1:].numpy()
         corners = None if frame.corners is None else _on_grid(frame.corners, cells, frame.grid)
-        maps.append(AttentionMap(_on_grid(attention[own.numpy()], cells, frame.grid), frame.box, corners))
+        maps.append(AttentionMap(_on_grid(attention[own.numpy()], cells, frame.grid), frame.box, corners, frame.size))
     return tuple(maps)
 
 

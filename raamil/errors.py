@@ -2,9 +2,22 @@
 
 from collections.abc import Iterable
 
+COPY_AGAIN = "Copy it again, or remove it."
+
 
 class InputError(ValueError):
     """The user's input is wrong. The message names the file, the cause and the fix."""
+
+
+class FileError(InputError):
+    """One file cannot be used. Files with the same ``fix`` are reported together."""
+
+    def __init__(self, name: object, cause: str, fix: str) -> None:
+        super().__init__(name, cause, fix)
+        self.name, self.cause, self.fix = name, cause, fix
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.cause}. {self.fix}"
 
 
 class MachineError(RuntimeError):
@@ -13,14 +26,6 @@ class MachineError(RuntimeError):
 
 class SearchFailed(RuntimeError):
     """The search ran, and no trial finished."""
-
-
-def check_format(found: object, newest: int, what: object) -> None:
-    """Refuse stored data whose format this release does not know. It knows all from 1 to ``newest``."""
-    if found not in range(1, newest + 1):
-        raise InputError(
-            f"{what} has format version {found}, and this raamil reads up to {newest}. Upgrade raamil to open it."
-        )
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

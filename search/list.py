@@ -18,6 +18,10 @@ def main(words: list[str] | None = None) -> None:
     cells = studies.round(3).astype(object).where(studies.notna(), "-")
     print(console.table(list(studies.columns), cells.to_numpy().tolist()))
 
+    from search.models.cv_summary import ONE_FOLDS_MODEL  # --help does not wait for it.
+
+    console.say(ONE_FOLDS_MODEL)
+
 
 if __name__ == "__main__":
     run_command(main)

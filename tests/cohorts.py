@@ -4,6 +4,7 @@ import csv
 import json
 from pathlib import Path
 
+import h5py
 import numpy as np
 import timm
 import torch
@@ -51,6 +52,29 @@ def add_patients(folder, numbers, classes=("A", "B", "C"), images=2):
             save(picture([number, index], kind), folder / "images" / f"pat{number:03d}" / f"{index}.png")
         rows.append([f"pat{number:03d}", classes[kind], ("north", "south")[number // len(classes) % 2]])
     write_table(table, ["patient_id", "label", "site"], rows)
+    return folder
+
+
+def tokens(seed, ill=0, centre=0):
+    """One file's features: 16 tiles of width 16, around one encoder's ``centre``. The fourth tells the class."""
+    values = np.random.default_rng(seed).normal(size=(16, 16)) + np.random.default_rng([9, centre]).normal(0, 2, 16)
+    values[:, 3] += 3 * ill
+    return values
+
+
+def write_features(path, values, coords=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file["features"] = values.astype("f4")
+        file["coords"] = np.stack(np.divmod(np.arange(len(values)), 4), axis=1) * 224 if coords is None else coords
+
+
+def feature_cohort(folder, ids, seed=0, place=lambda number: ".", **columns):
+    """A file for each id, in the subfolder that ``place`` gives, and a table with any further columns."""
+    for number, name in enumerate(ids):
+        write_features(folder / place(number) / f"{name}.h5", tokens(1000 * seed + number, number % 2))
+    columns = {"patient_id": ids, "label": ["AB"[number % 2] for number in range(len(ids))]} | columns
+    write_table(folder / "labels.csv", columns, zip(*columns.values(), strict=True))
     return folder
 
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import raamil
-from raamil.errors import check_format
+from raamil import formats
 from tests.cohorts import read_table
 from tests.processes import run
 from tests.stores import unpack
@@ -102,7 +102,9 @@ def test_a_released_model_keeps_its_columns_and_answers_in_a_process_with_todays
 
 
 def test_older_formats_open_and_later_ones_are_refused():
-    check_format(1, 2, "The study")
-    for unknown in (3, 0, "1", None):
-        with pytest.raises(raamil.InputError, match=r"The study has format version .*Upgrade"):
-            check_format(unknown, 2, "The study")
+    assert formats.loads("summary", '{"format": 1, "trial": 3}', "It")["first_trial"] == 0
+    for kind, steps in formats.STEPS.items():
+        assert formats.loads(kind, formats.dumps(kind, {"a": 1}), "It") == {"a": 1}
+        for unknown in (len(steps) + 2, 0, "1", None):
+            with pytest.raises(raamil.InputError, match=r"It has format version .*Upgrade"):
+                formats.loads(kind, json.dumps({"format": unknown}), "It")

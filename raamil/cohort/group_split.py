@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raamil.cohort.columns import column_values
+from raamil.cohort.findings import Finding
 from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, JOINER, Patient
 from raamil.errors import InputError, listed
 
@@ -44,7 +45,7 @@ def deal_groups(
     sides: Mapping[str, str],
     folds: Mapping[str, int],
     seed: int,
-) -> tuple[dict[str, int | None], list[str]]:
+) -> tuple[dict[str, int | None], list[Finding]]:
     """Each patient's place, and warnings. Nobody leaves the side in ``sides``, or the fold that the table gives.
 
     The other ``folds``, from an earlier study, are kept if they too keep each group together.
@@ -82,11 +83,12 @@ def deal_groups(
     places = {
         p.id: None if place == _HELD else place for lot, place in zip(lots, chosen, strict=True) for p in lot.patients
     }
-    warning = (
-        f"{flag}: {listed(sorted(straddling))} each have patients on both sides of the split, as the table or an "
-        "earlier study placed them. The folds keep each group together, and the hold-out is no test of unseen groups."
+    caveat = Finding(
+        "groups on both sides",
+        f"{flag}: {listed(sorted(straddling))} each have patients on both sides of the split that was stated",
+        "The folds keep each group together, and the hold-out is no test of unseen groups.",
     )
-    return places, [warning] if straddling else []
+    return places, [caveat] if straddling else []
 
 
 def _groups(

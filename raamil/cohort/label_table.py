@@ -1,11 +1,12 @@
 """Finding the header and the columns of a label table."""
 
-import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 
+from raamil.cohort.findings import Finding
+from raamil.cohort.patients import Reading, class_key
 from raamil.errors import InputError, listed
 from raamil.tables.spreadsheets import NumberedRow, Sheet, read_sheets
 
@@ -24,8 +25,6 @@ _SPELLINGS = {
     "path": "path imagepath filepath imgpath relativepath file filename imagefile imagename image img "
     "slidepath slidefile wsipath",
     "site": "site siteid centre center hospital institution",
-    "split": "split datasplit partition subset splittraintest traintest",
-    "fold": "fold cvfold kfold foldid foldno foldnumber",
 }
 _HEADER_ROWS = 50
 """How far down a sheet the header may be."""
@@ -43,18 +42,16 @@ class Row:
     image: str = ""
     path: str = ""
     site: str = ""
-    split: str = ""
-    fold: str = ""
     others: Mapping[str, str] = field(default_factory=dict)
-    """Every named column but the patient, label, path, split and fold."""
+    """Every named column but the patient, the label and the path."""
 
 
 @dataclass
 class LabelTable:
     path: Path
     rows: list[Row] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    faults: list[Finding] = field(default_factory=list)
+    caveats: list[Finding] = field(default_factory=list)
     holds_predictions: bool = False
     """Whether it is raamil's own output, which is never taken for the truth unasked."""
     names_patients: bool = True
@@ -63,6 +60,13 @@ class LabelTable:
     def at(self, *rows: Row) -> str:
         """Where rows are, as a message begins."""
         return f"{self.path}, {'row' if len(rows) == 1 else 'rows'} {listed(row.number for row in rows)}"
+
+    def contradiction(self, other: "LabelTable", name: str, fix: str) -> list[Finding]:
+        """The error, if a table that was passed over gives some of these patients another label."""
+        labels = {row.patient: class_key(row.label) for row in self.rows if row.label}
+        theirs = {row.patient: class_key(row.label) for row in other.rows if row.label}
+        unlike = [patient for patient, label in theirs.items() if labels.get(patient, label) != label]
+        return [Finding("rival labels", f"{name} give different labels to", fix, unlike)] if unlike else []
 
 
 @dataclass(frozen=True)
@@ -75,37 +79,47 @@ class _Header:
 
 
 def read_label_table(
-    path: Path,
-    *,
-    id_column: str | None = None,
-    label_column: str | None = None,
-    need_labels: bool = True,
-    need_slides: bool = False,
-    encoding: str | None = None,
+    path: Path, reading: Reading | None = None, *, need_labels: bool = True, need_slides: bool = False
 ) -> LabelTable:
     """Read a table's rows as text. A file with no usable header raises; bad rows are listed."""
-    spellings = _spellings({"patient": id_column, "label": label_column})
-    tops = [(sheet, _top(sheet)) for sheet in read_sheets(path, encoding)]
-    needs = [("patient", "slide", "label"), ("image", "path", "label")] if id_column is None else [("patient", "label")]
-    headers = next(filter(None, (_headers(tops, spellings, ids, {label}) for *ids, label in needs)), [])
-    if not headers and not need_labels and label_column is None:
-        headers = _headers(tops, spellings, ["patient", "slide"], set())
+    reading = reading or Reading(path.parent)
+    tops = [(sheet, _top(sheet)) for sheet in read_sheets(path, reading.encoding)]
+    headers = _best_headers(tops, reading, need_labels)
+    if not headers and "id_column" in reading.inherited:  # Another laboratory's table may have a usual name for it.
+        headers = _best_headers(tops, replace(reading, id_column=None), need_labels)
     if not headers:
-        raise InputError(_no_header(path, tops, id_column, label_column))
-
+        raise InputError(_no_header(path, tops, reading))
     header = headers[0]
     if need_slides and header.roles.keys().isdisjoint(["slide", "path"]) and len(header.roles.get("patient", [])) < 2:
         raise InputError(f"{path} has no column of slides. Add one named slide_id.")
+    table = _table(path, header)
+    for other in headers[1:]:
+        if other.sheet.name:
+            both = f'{path}: the sheets "{header.sheet.name}" and "{other.sheet.name}"'
+            table.faults += table.contradiction(_table(path, other), both, "Save the right sheet alone.")
+            cause = f'{path}: only the sheet "{header.sheet.name}" was read, and not "{other.sheet.name}"'
+            table.caveats.append(Finding("table passed over", cause))
+    return table
+
+
+def _best_headers(tops: list[tuple[Sheet, list[NumberedRow]]], reading: Reading, need_labels: bool) -> list[_Header]:
+    spellings = _spellings({"patient": reading.id_column or None, "label": reading.label_column or None})
+    ids = [["patient"]] if reading.id_column else [["patient", "slide"], ["image", "path"]]
+    headers = next(filter(None, (_headers(tops, spellings, any_of, {"label"}) for any_of in ids)), [])
+    if headers or need_labels or (reading.label_column and "label_column" not in reading.inherited):
+        return headers
+    return _headers(tops, spellings, ids[0], set())
+
+
+def _table(path: Path, header: _Header) -> LabelTable:
     table = LabelTable(path, holds_predictions=header.cells[:3] == ["patient_id", "label", "prediction"])
     table.names_patients = not header.roles.keys().isdisjoint(["patient", "slide"])
-    if unread := [other.sheet.name for other in headers[1:] if other.sheet.name]:
-        table.warnings.append(f'{path}: only the sheet "{header.sheet.name}" was read, and not {listed(unread)}.')
     if header.sheet.note:
-        table.warnings.append(f"{path} {header.sheet.note}")
+        table.caveats.append(Finding("encoding guessed", f"{path} {header.sheet.note}"))
     body = _body(path, header)
-    table.errors += [f"{path}, {fault}" for fault in header.sheet.faults]
+    table.faults += [Finding("quotes", f"{path}, {fault}") for fault in header.sheet.faults]
     _settle_ids(table, header.roles, body)
-    _warn_of_unused_columns(table, header, body)
+    _warn_of_unnamed_cells(table, header, body)
     _report_rival_columns(table, header, body)
     _add_rows(table, header, body)
     return table
@@ -191,10 +205,9 @@ def _settle_ids(table: LabelTable, roles: _Roles, body: list[NumberedRow]) -> No
         unit = next(role for role in ("slide", "image", "path") if role in roles)
         roles["patient"] = roles["path"][:1] if unit == "path" else roles.pop(unit)
         word = "slide" if unit == "slide" else "image"
-        table.warnings.append(
-            f"{table.path} has no patient column, so each {word} counts as a patient. If someone has two "
-            f"{word}s, add a patient_id column, or they may land on both sides of the split."
-        )
+        cause = f"{table.path} has no patient column, so each {word} counts as a patient"
+        fix = f"If someone has two {word}s, add a patient_id column, or they may land on both sides of the split."
+        table.caveats.append(Finding("no patient column", cause, fix))
     first, *others = roles["patient"]
     if len(set(_values(body, first))) > MAX_PATIENTS:
         raise InputError(f"{table.path} has over {MAX_PATIENTS:,} patient ids. Check --id-column, or keep fewer rows.")
@@ -204,65 +217,58 @@ def _settle_ids(table: LabelTable, roles: _Roles, body: list[NumberedRow]) -> No
         roles["patient"].remove(samples[0])
 
 
-def _warn_of_unused_columns(table: LabelTable, header: _Header, body: list[NumberedRow]) -> None:
-    used = {indices[0] for indices in header.roles.values()}
-    for index, name in enumerate(header.cells):
-        if index in used:
-            continue
-        values = {value.casefold() for value in set(_values(body, index))} - {""}
-        where = f'{table.path}: the column "{name}"'
-        if plain(name) in _SPELLINGS["patient"].split() and _finer(body, header.roles["patient"][0], than=index):
-            table.warnings.append(
-                f"{where} groups the ids that were read, so one person may be on both sides of the split."
-            )
-        elif re.search("split|fold", plain(name)) or {"train", "test"} <= values:
-            table.warnings.append(f'{where} is not used. For it to be honoured, name it "split" or "fold".')
-        elif values and not name and index - 1 in header.roles.get("label", [])[:1]:
-            table.warnings.append(
-                f"{table.path} has unnamed cells beside the labels. If they belong to them, quote the labels."
-            )
+def _warn_of_unnamed_cells(table: LabelTable, header: _Header, body: list[NumberedRow]) -> None:
+    for beside in (index + 1 for index in header.roles.get("label", [])[:1]):
+        if header.cells[beside : beside + 1] == [""] and any(_values(body, beside)):
+            cause = f"{table.path} has unnamed cells beside the labels"
+            table.caveats.append(Finding("unnamed cells", cause, "If they belong to them, quote the labels."))
 
 
 def _report_rival_columns(table: LabelTable, header: _Header, body: list[NumberedRow]) -> None:
     for role, flag in (("patient", "--id-column"), ("label", "--label-column")):
         first, *others = header.roles.get(role, [0])
         for other in others:
-            if _values(body, first) == _values(body, other):
+            ours, theirs = _values(body, first), _values(body, other)
+            if ours == theirs or not any(theirs):
                 continue
             both = f'{table.path}: the columns "{header.cells[first]}" and "{header.cells[other]}" differ'
+            same_groups = len(set(zip(ours, theirs, strict=True))) == len(set(ours)) == len(set(theirs))
             if plain(header.cells[first]) == plain(header.cells[other]):
-                table.errors.append(f"{both}, and have one name. Rename or remove one of them.")
+                table.faults.append(Finding("one name", f"{both}, and have one name", "Rename or remove one of them."))
+            elif role == "label" and plain(header.cells[first]) != "label" and not same_groups:
+                fix = f"Say which is the diagnosis with {flag}."
+                table.faults.append(Finding("rival labels", f"{both}, and either could be the label", fix))
             else:
-                table.warnings.append(f"{both}. The first was read as the {role}; {flag} chooses another.")
+                fix = f"The first was read as the {role}; {flag} chooses another."
+                table.caveats.append(Finding("column passed over", both, fix))
 
 
 def _add_rows(table: LabelTable, header: _Header, body: list[NumberedRow]) -> None:
     columns = {role: indices[0] for role, indices in header.roles.items()}
-    taken = {columns.get(role) for role in ("patient", "label", "path", "split", "fold")}
+    taken = {columns.get(role) for role in ("patient", "label", "path")}
     others = {name: index for index, name in enumerate(header.cells) if name and index not in taken}
     width = len(header.cells)
     for number, cells in body:
         if any(cells[width:]):
-            table.errors.append(
-                f"{table.path}, row {number}: there are more cells than the header's {width}. "
-                "Put double quotes around a value that holds the separator."
+            cause = f"{table.path}, row {number}: there are more cells than the header's {width}"
+            table.faults.append(
+                Finding("wide row", cause, "Put double quotes around a value that holds the separator.")
             )
         else:
             values = {role: cells[index] for role, index in columns.items()}
             table.rows.append(Row(number, **values, others={name: cells[index] for name, index in others.items()}))
     if not body:
-        table.errors.append(f"{table.path} has a header and no rows. Add a row for each patient.")
+        table.faults.append(Finding("no rows", f"{table.path} has a header and no rows", "Add a row for each patient."))
 
 
-def _no_header(
-    path: Path, tops: Iterable[tuple[Sheet, list[NumberedRow]]], id_column: str | None, label_column: str | None
-) -> str:
+def _no_header(path: Path, tops: Iterable[tuple[Sheet, list[NumberedRow]]], reading: Reading) -> str:
     rows = [cells for _, top in tops for _, cells in top[:10] if "".join(cells).isprintable()]
     widest = max(rows, key=lambda cells: sum(map(bool, cells)), default=[])
     shown = listed(cell[:60] for cell in widest if cell) or "none"
     notes = {f" It {sheet.note}" for sheet, _ in tops if sheet.note}
+    whose = ", as the study's table had" if {"id_column", "label_column"} & set(reading.inherited) else ""
     return (
-        f'{path}: no row names both a patient column ("{id_column or "patient_id"}") and a label column '
-        f'("{label_column or "label"}"). The likeliest header is: {shown}.{"".join(notes)} '
+        f'{path}: no row names both a patient column ("{reading.id_column or "patient_id"}") and a label column '
+        f'("{reading.label_column or "label"}"){whose}. The likeliest header is: {shown}.{"".join(notes)} '
         "Add a header, or name the two columns with --id-column and --label-column."
     )

@@ -1,27 +1,25 @@
 """Patients, their images and their diagnoses."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from raamil.images.facts import ImageFile
+from raamil.cohort.findings import Finding, grouped
+from raamil.errors import listed
+from raamil.images.facts import Source
 
 FOLDS = 5
 HOLDOUT_SHARE = 0.2
 DEVELOPMENT, HOLDOUT = "development", "holdout"
-SIDES = {
-    **dict.fromkeys(["development", "dev", "train", "training", "val", "valid", "validation", "cv"], DEVELOPMENT),
-    **dict.fromkeys(["holdout", "hold-out", "hold_out", "heldout", "held-out", "test", "testing"], HOLDOUT),
-}
-"""The names that people give to the two sides of the split."""
 JOINER = " + "
 """Stands between a column's values where one patient's rows differ."""
-_EXAMPLES = 10
+HABITS = ("label_column", "id_column", "id_pattern")
+"""The fields of ``Reading`` that say what a study asks, and so hold for its later cohorts too."""
 
 
 @dataclass(frozen=True)
-class Source:
+class Reading:
     """Where a cohort is, and how to read it."""
 
     data: Path
@@ -35,6 +33,17 @@ class Source:
     """Microns a pixel, for the slides that state no size or an absurd one."""
     encoding: str | None = None
     """The label table's, where it is not Unicode."""
+    inherited: tuple[str, ...] = ()
+    """The ``HABITS`` that come from a study, and that nobody has stated for this cohort."""
+
+    @property
+    def habits(self) -> dict[str, str]:
+        return {name: value for name in HABITS if (value := getattr(self, name))}
+
+    def inheriting(self, habits: Mapping[str, str]) -> "Reading":
+        """The same, with a study's habits where it states none. An empty text states that there is none."""
+        taken: dict[str, Any] = {name: value for name, value in habits.items() if getattr(self, name) is None}
+        return replace(self, **taken, inherited=tuple(taken))
 
 
 @dataclass(frozen=True)
@@ -48,46 +57,63 @@ class Patient:
     fold: int | None = None
     """The user's own choice of fold."""
     paths: tuple[Path, ...] = ()
-    images: tuple[ImageFile, ...] = ()
+    sources: tuple[Source, ...] = ()
     """The files among ``paths`` that could be read."""
-    problems: tuple[str, ...] = ()
+    problems: tuple[Finding, ...] = ()
     """Why this patient cannot be used."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The table's other columns, by header."""
-    recorded_marks: tuple[str, ...] = ()
-    """The marks under which the hold-out record knows the patient, once it has been asked."""
+    rows: tuple[int, ...] = ()
+    """The numbers of the patient's rows in the table."""
+    aliases: tuple[str, ...] = ()
+    """Other names of the person, such as a donor's id or the start of a slide's barcode."""
+    recorded_hashes: tuple[str, ...] = ()
+    """The hashes under which the hold-out record knows the patient, once it has been asked."""
 
     @property
     def keys(self) -> tuple[str, ...]:
         """The images' hashes, sorted so that file names decide nothing."""
-        return tuple(sorted(image.key for image in self.images))
+        return tuple(sorted(image.key for image in self.sources))
 
     @property
-    def telling_images(self) -> tuple[ImageFile, ...]:
+    def token_keys(self) -> tuple[str, ...]:
+        """What the cache knows the sources by, in the order of ``keys``."""
+        return tuple(source.token_key for source in sorted(self.sources, key=lambda source: source.key))
+
+    @property
+    def telling_sources(self) -> tuple[Source, ...]:
         """The images by which the patient is recognised. Anyone may have an empty field."""
-        return tuple(image for image in self.images if not image.blank) or self.images
+        return tuple(image for image in self.sources if not image.blank) or self.sources
 
     @property
-    def own_marks(self) -> tuple[str, ...]:
-        return tuple(sorted({image.key for image in self.telling_images}))
+    def own_hashes(self) -> tuple[str, ...]:
+        return tuple(sorted({image.key for image in self.telling_sources}))
 
     @property
-    def marks(self) -> tuple[str, ...]:
+    def hashes(self) -> tuple[str, ...]:
         """The hashes by which the patient is recognised."""
-        return self.recorded_marks or self.own_marks
+        return self.recorded_hashes or self.own_hashes
 
 
 @dataclass(frozen=True)
 class Cohort:
     patients: tuple[Patient, ...]
     """Sorted by id."""
-    faults: tuple[str, ...] = ()
+    faults: tuple[Finding, ...] = ()
     """Errors that are no one patient's."""
-    warnings: tuple[str, ...] = ()
+    caveats: tuple[Finding, ...] = ()
+    """What the user should know, although the cohort can be used."""
     set_aside: tuple[Path, ...] = ()
-    """Files in no bag: those that are no specimens, and those of patients with no diagnosis."""
+    """Files in no bag, since they are no specimens."""
+    undiagnosed: tuple[Patient, ...] = ()
+    """Those left out of a study, since their label means that there is none."""
+    split_by: str = ""
+    """What states the patients' sides, in words. It is empty if nothing does."""
+    table: Path | None = None
+    listed_files: frozenset[Path] = frozenset()
+    """The files that the table names one by one. They are specimens, whatever they are called or look like."""
     linked: tuple[tuple[str, ...], ...] = ()
-    """The ids of patients who share a near-copy, and so may be one person."""
+    """The ids of patients who may be one person."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -98,33 +124,27 @@ class Cohort:
         """One message for each kind of error."""
         return grouped([*self.faults, *(problem for patient in self.patients for problem in patient.problems)])
 
+    @property
+    def warnings(self) -> list[str]:
+        return [str(caveat) for caveat in self.caveats]
 
-class Problem(str):
-    """An error's text, with a kind that tells it from others that have the same fix."""
+    def noting(self, *caveats: Finding, faults: Iterable[Finding] = ()) -> "Cohort":
+        return replace(self, caveats=(*self.caveats, *caveats), faults=(*self.faults, *faults))
 
-    kind: str
+    def without(self, paths: Collection[Path]) -> "Cohort":
+        """The cohort with these files out of its bags."""
+        aside = set(paths)
 
-    def __new__(cls, text: str, kind: str = "") -> "Problem":
-        problem = super().__new__(cls, text)
-        problem.kind = kind
-        return problem
+        def cleared(patient: Patient) -> Patient:
+            kept = tuple(path for path in patient.paths if path not in aside)
+            return replace(patient, paths=kept, sources=tuple(s for s in patient.sources if s.path not in aside))
 
+        patients = tuple(p if aside.isdisjoint(p.paths) else cleared(p) for p in self.patients)
+        return replace(self, patients=patients, set_aside=(*self.set_aside, *paths))
 
-def grouped(errors: Iterable[str]) -> list[str]:
-    """Errors with the same fix, which is their last sentence, as one message with a count and examples."""
-    kinds: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for error in errors:
-        fix = error.rpartition(". ")[2]
-        kinds[fix, error.kind if isinstance(error, Problem) else ""].append(error)
-    messages = []
-    for (fix, _), alike in kinds.items():
-        if len(alike) == 1:
-            messages.append(str(alike[0]))
-            continue
-        examples = [error.removesuffix(f" {fix}") for error in alike[:_EXAMPLES]]
-        more = [f"And {len(alike) - _EXAMPLES:,} more."] if len(alike) > _EXAMPLES else []
-        messages.append("\n    ".join([f"{len(alike):,} problems of one kind. {fix}", *examples, *more]))
-    return messages
+    def rows_of(self, patient: Patient) -> str:
+        """Where a patient is in the table, as a message begins."""
+        return f"{self.table}, {'row' if len(patient.rows) == 1 else 'rows'} {listed(patient.rows)}"
 
 
 def class_key(label: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raamil.cohort.columns import column_values
+from raamil.cohort.findings import Finding
 from raamil.cohort.patients import Patient, class_key
 from raamil.errors import listed
 
@@ -21,33 +22,32 @@ _NAMES_A_DIAGNOSIS = re.compile(
 )
 
 
-def shortcut_warnings(patients: Sequence[Patient]) -> list[str]:
+def shortcuts(patients: Sequence[Patient]) -> list[Finding]:
     """Warn where a one-line rule is clearly better than chance, in size and in a permutation test."""
-    sizes = Counter(patient.label for patient in patients if patient.images)
-    patients = [p for p in patients if p.label and p.images and sizes[p.label] > 1]
+    sizes = Counter(patient.label for patient in patients if patient.sources)
+    patients = [p for p in patients if p.label and p.sources and sizes[p.label] > 1]
     classes, truth = np.unique([patient.label for patient in patients], return_inverse=True)
     if not 2 <= len(classes) <= _CLASSES:
         return []
     chance, warnings = 1 / len(classes), []
     for name, features in _clues(patients).items():
         if score := _telling_accuracy(features, truth):
-            warnings.append(
-                f"The label can be guessed from {name} alone (balanced accuracy {score:.2f}, where chance is "
-                f"{chance:.2f}). A model may learn that and not the cells, so test it on another cohort."
-            )
+            cause = f"The label can be guessed from {name} alone (balanced accuracy {score:.2f}, chance {chance:.2f})"
+            fix = "A model may learn that and not the cells, so test it on another cohort."
+            warnings.append(Finding(f"shortcut by {name}", cause, fix))
     return warnings + _column_warnings(patients, truth, chance)
 
 
 def _clues(patients: Sequence[Patient]) -> dict[str, np.ndarray]:
-    bag_sizes = [sum(image.count for image in patient.images) for patient in patients]
+    bag_sizes = [sum(image.count for image in patient.sources) for patient in patients]
     clues = {"site": _one_hot([patient.site for patient in patients]), "bag size": np.log(bag_sizes)[:, None]}
-    if all(image.colour for patient in patients for image in patient.images):
-        colours = [np.mean([image.colour for image in patient.images], axis=0) for patient in patients]
+    if all(image.colour for patient in patients for image in patient.sources):
+        colours = [np.mean([image.colour for image in patient.sources], axis=0) for patient in patients]
         clues["mean colour"] = np.array(colours)
     return clues
 
 
-def _column_warnings(patients: Sequence[Patient], truth: np.ndarray, chance: float) -> list[str]:
+def _column_warnings(patients: Sequence[Patient], truth: np.ndarray, chance: float) -> list[Finding]:
     headers = dict.fromkeys(header for patient in patients for header in patient.columns)
     telling, finer = [], []
     for header in list(headers)[:_COLUMNS]:
@@ -66,17 +66,19 @@ def _column_warnings(patients: Sequence[Patient], truth: np.ndarray, chance: flo
             finer.append(f'"{header}"')
     warnings = []
     if telling:
-        warnings.append(
-            f"The label can be guessed from the column {listed(telling)} alone, where chance is {chance:.2f}. The "
-            "model never sees the table, but may learn whatever of that shows in the images, such as a scanner or a "
-            "batch of stain. --folds-by and --subgroups show whether it does."
+        cause = f"The label can be guessed from the column {listed(telling)} alone, where chance is {chance:.2f}"
+        fix = (
+            "The model never sees the table, but may learn whatever of that shows in the images, such as a scanner or "
+            "a batch of stain. --folds-by and --subgroups show whether it does."
         )
+        warnings.append(Finding("shortcut by a column", cause, fix))
     if finer:
-        warnings.append(
-            f"Each value of the column {listed(finer)} occurs in one class only. If it is the diagnosis in finer or "
-            "other words, that is harmless. If it is a site, scanner or batch, no study of this cohort can tell it "
-            "from the disease."
+        fix = (
+            "If it is the diagnosis in finer or other words, that is harmless. If it is a site, scanner or batch, no "
+            "study of this cohort can tell it from the disease."
         )
+        cause = f"Each value of the column {listed(finer)} occurs in one class only"
+        warnings.append(Finding("column within classes", cause, fix))
     return warnings
 
 

@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from raamil.cohort.findings import Finding
 from raamil.cohort.patients import Cohort, class_key
 from raamil.errors import listed
 
 # Compared in lower case, without spaces or punctuation. "None" and "normal" are diagnoses.
 _MISSING = {
-    "na", "nan", "nat", "null", "nd", "unk", "unknown", "missing", "pending", "tbd", "unlabeled", "unlabelled",
+    "na", "nan", "null", "nd", "unk", "unknown", "missing", "pending", "tbd", "unlabeled", "unlabelled",
     "notavailable", "notapplicable", "notevaluated", "notreported", "notspecified", "notrecorded", "notprovided",
     "notcollected", "notknown", "notdone", "notassessed", "notdetermined", "notallowedtocollect", "unavailable",
     "unspecified", "nodata", "nolabel", "discrepancy", "blank", "empty",
@@ -26,7 +27,10 @@ def means_missing(text: str, neighbours: Collection[str] = ()) -> bool:
     if key in ("-", "–") and any(other.startswith("+") for other in neighbours):
         return False
     word = re.sub(r"[\[\]()<>#'/._\-]", "", key)
-    return word in _MISSING or bool(_SPREADSHEET_ERROR.fullmatch(key) or _NO_CHARACTERS.fullmatch(key))
+    is_missing_time = text == "NaT"  # As pandas spells it. NAT is normal adjacent tissue.
+    return (
+        is_missing_time or word in _MISSING or bool(_SPREADSHEET_ERROR.fullmatch(key) or _NO_CHARACTERS.fullmatch(key))
+    )
 
 
 def commonest_spellings(texts: Iterable[str]) -> dict[str, str]:
@@ -47,25 +51,21 @@ def tidied(cohort: Cohort, where: Path, *, need_labels: bool) -> Cohort:
     cohort = _without_missing_labels(cohort, where, need_labels)
     labels = commonest_spellings(patient.label for patient in cohort.patients)
     sites = commonest_spellings(patient.site for patient in cohort.patients)
-    warnings = [*cohort.warnings, *_merged(labels, "label", where), *_merged(sites, "site", where)]
     patients = []
-    alike = defaultdict(list)
     for patient in sorted(cohort.patients, key=lambda patient: patient.id):
         label, site = labels[patient.label], sites[patient.site]
         unchanged = (label, site) == (patient.label, patient.site)
         patients.append(patient if unchanged else replace(patient, label=label, site=site))
-        alike[class_key(patient.id)].append(f'"{patient.id}"')
-    if twins := [" and ".join(names[:8]) for names in alike.values() if len(names) > 1]:
-        warnings.append(f"{where}: {listed(twins)} count as different patients. Spell one person's id one way.")
-    return replace(cohort, patients=tuple(patients), warnings=tuple(warnings))
+    cohort = cohort.noting(*_merged(labels, "label", where), *_merged(sites, "site", where))
+    return replace(cohort, patients=tuple(patients))
 
 
-def _merged(chosen: dict[str, str], column: str, where: Path) -> list[str]:
+def _merged(chosen: dict[str, str], column: str, where: Path) -> list[Finding]:
     spellings = defaultdict(list)
     for text, name in sorted(chosen.items()):
         spellings[name].append(f'"{text}"')
     return [
-        f'{where}: {listed(texts)} differ only in case or spacing, and are one {column}, "{name}".'
+        Finding("spellings", f'{where}: {listed(texts)} differ only in case or spacing, and are one {column}, "{name}"')
         for name, texts in spellings.items()
         if len(texts) > 1
     ][:20]
@@ -80,14 +80,14 @@ def _without_missing_labels(cohort: Cohort, where: Path, need_labels: bool) -> C
     if not need_labels:
         patients = tuple(replace(p, label="") if p.label in markers else p for p in cohort.patients)
         return replace(cohort, patients=patients)
-    undiagnosed = [patient for patient in cohort.patients if patient.label in markers]
+    undiagnosed = tuple(patient for patient in cohort.patients if patient.label in markers)
     kept = tuple(patient for patient in cohort.patients if patient.label not in markers)
     quoted = listed(f'"{marker}"' for marker in sorted(markers))
-    note = (
-        f"{where}: a label of {quoted} means no diagnosis, so {len(undiagnosed)} patients are left out: "
-        f"{listed(patient.id for patient in undiagnosed)}. If it is a class, give it another name."
+    note = Finding(
+        "no diagnosis",
+        f"{where}: a label of {quoted} means no diagnosis, so {len(undiagnosed)} patients are left out",
+        "If it is a class, give it another name.",
+        [patient.id for patient in undiagnosed],
     )
-    aside = [path for patient in undiagnosed for path in patient.paths]
-    if not kept:
-        return Cohort((), (*cohort.faults, note), cohort.warnings)
-    return replace(cohort, patients=kept, warnings=(*cohort.warnings, note), set_aside=(*cohort.set_aside, *aside))
+    cohort = replace(cohort, patients=kept, undiagnosed=undiagnosed)
+    return cohort.noting(note) if kept else cohort.noting(faults=[note])

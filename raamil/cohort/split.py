@@ -2,108 +2,160 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from raamil.cohort.group_split import connected, deal_groups
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, Cohort, Patient, grouped
-from raamil.errors import InputError, listed
+from raamil.cohort.findings import Finding
+from raamil.cohort.group_split import deal_groups
+from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, Cohort, Patient
+from raamil.errors import InputError
 from raamil.files import fingerprint
 
 MAX_CLASSES = 100
-_SPREAD = "Spread it out in the split and fold columns, or use another --split-seed."
 
-Places = Mapping[str, int | None]
+Assignment = Mapping[str, int | None]
 """Patient id to fold, with ``None`` for the hold-out."""
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """Where earlier studies put a cohort's patients."""
+
+    drawn: Assignment = field(default_factory=dict)
+    """By raamil's own choice."""
+    stated: Assignment = field(default_factory=dict)
+    """On the side that a user gave them."""
+
+
+@dataclass(frozen=True)
 class Split:
-    places: Places
-    errors: tuple[str, ...]
-    warnings: tuple[str, ...]
+    folds: Assignment
+    stated: frozenset[str] = frozenset()
+    """The patients whose side a user gave, now or in an earlier study."""
+    faults: tuple[Finding, ...] = ()
+    caveats: tuple[Finding, ...] = ()
 
 
-def draw_split(cohort: Cohort, seed: int, remembered: Places | None = None, folds_by: str | None = None) -> Split:
-    """Place each patient where the table says, else where they were before, else where there is most need.
+@dataclass
+class _Given:
+    """What is settled before anyone is dealt."""
 
-    Patients are dealt in the order of a hash of the seed and their id, so row order decides nothing. With
-    ``folds_by``, those who share a value in that column are dealt together.
+    sides: dict[str, str]
+    folds: dict[str, int]
+
+
+def draw_split(cohort: Cohort, seed: int, earlier: Earlier | None = None, folds_by: str | None = None) -> Split:
+    """Place each patient where the user says, or said; else where they were before; else where there is most need.
+
+    Whoever may be one person gets one place, and with ``folds_by`` so do those who share a value in that column.
+    Patients are dealt in the order of a hash of the seed and their id, so row order decides nothing.
     """
+    earlier = earlier or Earlier()
     unsplit = {patient.id: 0 for patient in cohort.patients}
     if len(cohort.classes) > min(max(20, len(cohort.patients) / FOLDS), MAX_CLASSES):
-        many = f"{len(cohort.classes)} classes are too many for {len(cohort.patients)} patients. Check --label-column."
-        return Split(unsplit, (many,), ())
+        cause = f"{len(cohort.classes)} classes are too many for {len(cohort.patients)} patients"
+        return Split(unsplit, faults=(Finding("too many classes", cause, "Check --label-column."),))
     patients = sorted((p for p in cohort.patients if p.label), key=lambda p: fingerprint([seed, p.id]))
-    sides, folds, warnings = _given(patients, remembered or {})
-    if folds_by is None or not patients:
-        dealt = _deal_patients(patients, cohort.linked, sides, folds)
-    else:
-        try:
-            dealt, notes = deal_groups(patients, folds_by, cohort.linked, sides, folds, seed)
-        except InputError as error:
-            return Split(unsplit, (str(error),), tuple(warnings))
-        warnings += notes
-    places = {patient.id: dealt[patient.id] for patient in cohort.patients if patient.label}
-    errors, gaps = _check(cohort, places, folds_by)
-    return Split(places, tuple(grouped(errors)), tuple(warnings + gaps + _parted(cohort, places)))
+    ids = {patient.id for patient in patients}
+    people = [group for names in cohort.linked if len(group := sorted(ids.intersection(names))) > 1]
+    own, caveats = _own(patients)
+    caveats += _against_earlier(own, earlier, ids)
+    try:
+        dealt, notes = _deal(patients, people, own, earlier, folds_by, seed)
+    except InputError as error:
+        return Split(unsplit, faults=(Finding.of_error(error),))
+    folds = {patient.id: dealt[patient.id] for patient in cohort.patients if patient.label}
+    faults, gaps = _check(cohort, folds, people, folds_by)
+    stated = frozenset(ids & {*own.sides, *earlier.stated})
+    return Split(folds, stated, (*_parted(people, own), *faults), (*caveats, *notes, *gaps))
 
 
-def _parted(cohort: Cohort, places: Places) -> list[str]:
-    parted = [names for names in cohort.linked if len({places[name] for name in names if name in places}) > 1]
-    if not parted:
-        return []
+def _own(patients: Sequence[Patient]) -> tuple[_Given, list[Finding]]:
+    """What this cohort states."""
+    sides = {p.id: p.side for p in patients if p.side is not None}
+    folds = {p.id: p.fold for p in patients if p.fold is not None}
+    note = ""
+    if sides:
+        sides = dict.fromkeys(folds, DEVELOPMENT) | sides
+        if blank := len(patients) - len(sides):
+            note = f"{blank} patients have a blank split, and were dealt to a side"
+    elif 0 < len(folds) < len(patients):
+        sides = {p.id: DEVELOPMENT if p.id in folds else HOLDOUT for p in patients}
+        note = f"With no split column, the {len(patients) - len(folds)} patients in no fold are the hold-out"
+    elif folds:
+        note = "With no split column and everyone in a fold, a fifth leave their folds for the hold-out"
+    return _Given(sides, folds), [Finding("split filled in", note)] if note else []
+
+
+def _against_earlier(own: _Given, earlier: Earlier, ids: set[str]) -> list[Finding]:
+    before = {name: _side(fold) for name, fold in {**earlier.drawn, **earlier.stated}.items()}
+    caveats = []
+    if moved := sum(before.get(name, side) != side for name, side in own.sides.items()):
+        cause = f"The stated split moves {moved} patients from the side that they had in an earlier study"
+        caveats.append(Finding("moved", cause))
+    if kept := sum(fold is None for name, fold in earlier.stated.items() if name in ids and name not in own.sides):
+        cause = f"{kept} patients are held out because an earlier study was told that they are for testing"
+        caveats.append(Finding("stated earlier", cause, "--ignore-split pools them with the others."))
+    return caveats
+
+
+def _side(fold: int | None) -> str:
+    return HOLDOUT if fold is None else DEVELOPMENT
+
+
+def _parted(people: Sequence[Sequence[str]], own: _Given) -> list[Finding]:
+    fix = (
+        "One person on both sides inflates the figures. Give them one side and fold, or give --ignore-split. If they "
+        "are different people, remove each copied file, and tell them apart in a column person_id."
+    )
     return [
-        f"The patients {listed(' and '.join(names[:4]) for names in parted)} share a near-copy, and stay on different "
-        "sides or in different folds, as the table or an earlier study placed them. That inflates the figures: "
-        "remove each copy, or give one person one id."
+        Finding("person parted", "These patients may be one person, and the stated split parts them", fix, names)
+        for names in people
+        if any(len({given[name] for name in names if name in given}) > 1 for given in (own.sides, own.folds))
     ]
 
 
-def _deal_patients(
-    patients: list[Patient], linked: Iterable[Iterable[str]], sides: dict[str, str], folds: dict[str, int]
-) -> dict[str, int | None]:
-    given_sides, given_folds = set(sides), set(folds)
-    # Those who may be one person follow whichever of them is least free to move, and else one in development.
-    ids = {patient.id for patient in patients}
-    groups = [sorted(names & ids) for names in connected(linked)]
-    for group in groups:
-        group.sort(key=lambda name: (name not in sides, sides.get(name) == HOLDOUT, name not in folds))
-    followers = {name for group in groups for name in group[1:] if name not in sides}
-    dealt = [patient for patient in patients if patient.id not in followers]
-    _deal_sides(dealt, sides)
-    _deal_folds([patient for patient in dealt if sides[patient.id] == DEVELOPMENT], folds)
-    places = {p.id: folds[p.id] if sides[p.id] == DEVELOPMENT else None for p in dealt}
-
-    for group in groups:
-        for name in group[1:]:
-            place = places[group[0]]
-            stays_in_development = place is not None and sides.get(name) == DEVELOPMENT and name not in given_folds
-            if name not in given_sides or stays_in_development:
-                places[name] = place
-    return places
+def _settled(people: Sequence[Sequence[str]], own: _Given, earlier: Earlier) -> _Given:
+    """Each person's side and fold, from the highest authority that gives one."""
+    sides = {name: _side(fold) for name, fold in {**earlier.drawn, **earlier.stated}.items()} | own.sides
+    folds = {name: fold for name, fold in {**earlier.drawn, **earlier.stated}.items() if fold is not None} | own.folds
+    for names in people:
+        # A test patient is never trained on. Otherwise, someone who was trained on cannot be held out.
+        ranked = [
+            *(own.sides[name] for name in names if name in own.sides),
+            *(HOLDOUT for name in names if earlier.stated.get(name, 0) is None),
+            *sorted((sides[name] for name in names if name in sides), key=HOLDOUT.__eq__),
+        ]
+        sides |= dict.fromkeys(names, ranked[0]) if ranked else {}
+        known = [given[name] for given in (own.folds, folds) for name in names if name in given]
+        folds |= dict.fromkeys(names, known[0]) if known else {}
+    return _Given(sides, folds)
 
 
-def _given(patients: list[Patient], remembered: Places) -> tuple[dict[str, str], dict[str, int], list[str]]:
-    sides = {name: HOLDOUT if fold is None else DEVELOPMENT for name, fold in remembered.items()}
-    folds = {name: fold for name, fold in remembered.items() if fold is not None}
-    own_sides = {p.id: p.side for p in patients if p.side is not None}
-    own_folds = {p.id: p.fold for p in patients if p.fold is not None}
-    warnings = []
-    if own_sides:
-        own_sides = dict.fromkeys(own_folds, DEVELOPMENT) | own_sides
-        if blank := len(patients) - len(own_sides):
-            warnings.append(f"{blank} patients have a blank split, and were dealt to a side.")
-    elif 0 < len(own_folds) < len(patients):
-        own_sides = {p.id: DEVELOPMENT if p.id in own_folds else HOLDOUT for p in patients}
-        warnings.append(
-            f"With no split column, the {len(patients) - len(own_folds)} patients in no fold are the hold-out."
-        )
-    elif own_folds:
-        warnings.append("With no split column and everyone in a fold, a fifth leave their folds for the hold-out.")
-    if moved := sum(sides.get(name, side) != side for name, side in own_sides.items()):
-        warnings.append(f"The table moves {moved} patients from the side that they had in an earlier study.")
-    return sides | own_sides, folds | own_folds, warnings
+def _deal(
+    patients: list[Patient], people: list[list[str]], own: _Given, earlier: Earlier, folds_by: str | None, seed: int
+) -> tuple[dict[str, int | None], list[Finding]]:
+    given = _settled(people, own, earlier)
+    if folds_by is None or not patients:
+        return _deal_patients(patients, people, given), []
+    with suppress(InputError):
+        dealt, straddling = deal_groups(patients, folds_by, people, given.sides, given.folds, seed)
+        if not straddling:
+            return dealt, []
+    # A split that raamil drew gives way to the groups that the user asks for.
+    given = _settled(people, own, replace(earlier, drawn={}))
+    return deal_groups(patients, folds_by, people, given.sides, given.folds, seed)
+
+
+def _deal_patients(patients: list[Patient], people: list[list[str]], given: _Given) -> dict[str, int | None]:
+    """One patient stands for each person, and the others follow."""
+    leaders = {name: names[0] for names in people for name in names[1:]}
+    dealt = [patient for patient in patients if patient.id not in leaders]
+    _deal_sides(dealt, given.sides)
+    _deal_folds([patient for patient in dealt if given.sides[patient.id] == DEVELOPMENT], given.folds)
+    folds = {p.id: given.folds[p.id] if given.sides[p.id] == DEVELOPMENT else None for p in dealt}
+    return folds | {name: folds[leader] for name, leader in leaders.items()}
 
 
 def _deal_sides(patients: list[Patient], sides: dict[str, str]) -> None:
@@ -137,34 +189,37 @@ def _deal_folds(development: list[Patient], folds: dict[str, int]) -> None:
                 sizes[fold] += 1
 
 
-def _check(cohort: Cohort, places: Places, folds_by: str | None) -> tuple[list[str], list[str]]:
-    if not places:
+def _check(
+    cohort: Cohort, folds: Assignment, people: Iterable[Sequence[str]], folds_by: str | None
+) -> tuple[list[Finding], list[Finding]]:
+    if not folds:
         return [], []
-    errors, warnings = [], []
+    faults, caveats = [], []
     if len(cohort.classes) < 2:
-        errors.append(f'Every patient is "{cohort.classes[0]}". A cohort needs two classes; check --label-column.')
-    sizes = Counter(patient.label for patient in cohort.patients)
-    spread = f"It needs patients in more groups of --folds-by {folds_by}." if folds_by else _SPREAD
+        cause = f'Every patient is "{cohort.classes[0]}"'
+        faults.append(Finding("one class", cause, "A cohort needs two classes; check --label-column."))
+    person = {name: names[0] for names in people for name in names}
+    sizes = Counter(label for label, _ in {(p.label, person.get(p.id, p.id)) for p in cohort.patients})
+    counts = ", ".join(f"{name}: {sizes[name]}" for name in cohort.classes[:12])
+    unit = "patients who are surely different people" if person else "patients"
+    spread = "Spread it out in the split and fold columns, or use another --split-seed."
+    if folds_by:
+        spread = f"It needs patients in more groups of --folds-by {folds_by}."
     for label in cohort.classes:
-        own = [places[patient.id] for patient in cohort.patients if patient.label == label]
-        in_folds = set(own) - {None}
-        if len(own) <= FOLDS:
-            counts = ", ".join(f"{name}: {sizes[name]}" for name in cohort.classes[:12])
-            errors.append(
-                f'The class "{label}" has {len(own)} patients, and five folds and a hold-out need {FOLDS + 1} '
-                f"({counts}). Add patients, merge it with a related class, or remove its rows."
-            )
-        elif len(in_folds) < 2:
-            errors.append(
-                f'The class "{label}" is in {len(in_folds)} folds, so some fold would train without it. {spread}'
-            )
-        elif len(in_folds) < FOLDS or None not in own:
+        own = {folds[patient.id] for patient in cohort.patients if patient.label == label}
+        in_folds, start = len(own - {None}), f'The class "{label}"'
+        if sizes[label] <= FOLDS:
+            cause = f"{start} has {sizes[label]} {unit}, and five folds and a hold-out need {FOLDS + 1} ({counts})"
+            fix = "Add patients, merge it with a related class, or remove its rows."
+            faults.append(Finding("small class", cause, fix))
+        elif in_folds < 2:
+            cause = f"{start} is in {in_folds} folds, so some fold would train without it"
+            faults.append(Finding("narrow class", cause, spread))
+        elif in_folds < FOLDS or None not in own:
             part = "some folds" if None in own else "the hold-out"
-            warnings.append(f'The class "{label}" is missing from {part}, where its figures are undefined.')
-    empty = ["the hold-out" if p is None else f"fold {p}" for p in (None, *range(FOLDS)) if p not in places.values()]
-    if empty and not errors:
-        errors.append(
-            f"No patient is in {' or '.join(empty)}. Fill it in the split and fold columns, remove those "
-            "columns, or use another --split-seed."
-        )
-    return errors, warnings
+            caveats.append(Finding("class missing", f"{start} is missing from {part}, where its figures are undefined"))
+    empty = ["the hold-out" if p is None else f"fold {p}" for p in (None, *range(FOLDS)) if p not in folds.values()]
+    if empty and not faults:
+        fix = "Fill it in the split and fold columns, give --ignore-split, or use another --split-seed."
+        faults.append(Finding("empty fold", f"No patient is in {' or '.join(empty)}", fix))
+    return faults, caveats

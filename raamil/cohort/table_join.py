@@ -5,13 +5,13 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from raamil.cohort.disk.companions import companions
 from raamil.cohort.disk.names import Groups, IdPattern, Level, NameMatcher, best_level, loosely
 from raamil.cohort.disk.paths import PathFinder
 from raamil.cohort.disk.tree import Folder, Scanner, stands_alone, without_suffix
+from raamil.cohort.findings import Finding
 from raamil.cohort.label_table import LabelTable, Row
-from raamil.cohort.patients import FOLDS, SIDES, Cohort, Patient, Source, class_key
-from raamil.cohort.table_rows import Draft, first_fold, patient_of
+from raamil.cohort.patients import Cohort, Patient, Reading
+from raamil.cohort.table_rows import Draft, patient_of
 from raamil.cohort.table_search import with_slide_table
 from raamil.errors import InputError, listed
 
@@ -23,64 +23,62 @@ _PROBED_ROWS = 2000
 """How many rows are tried, to tell whether a column holds paths."""
 
 
-def join(source: Source, table: LabelTable, scanner: Scanner, root: Folder, *, need_labels: bool) -> Cohort:
+def join(reading: Reading, table: LabelTable, scanner: Scanner, root: Folder, *, need_labels: bool) -> Cohort:
     """The table's patients. Without ``need_labels``, folders and slides that it leaves out are patients too."""
     names_files = any(row.slide or row.path or row.image for row in table.rows)
-    if not (names_files or source.id_pattern or best_level(root, (row.patient for row in table.rows)).fit):
-        table = with_slide_table(source, table)
-    return _Join(source, table, scanner, root, need_labels).cohort()
+    if not (names_files or reading.id_pattern or best_level(root, (row.patient for row in table.rows)).fit):
+        table = with_slide_table(reading, table)
+    return _Join(reading, table, scanner, root, need_labels).cohort()
 
 
 class _Join:
-    def __init__(self, source: Source, table: LabelTable, scanner: Scanner, root: Folder, need_labels: bool) -> None:
+    def __init__(self, reading: Reading, table: LabelTable, scanner: Scanner, root: Folder, need_labels: bool) -> None:
         self.table, self.root, self.need_labels = table, root, need_labels
-        self.what = "feature files" if source.features else "images"
-        self.errors, self.warnings = list(table.errors), list(table.warnings)
+        self.what = "feature files" if reading.features else "images"
+        self.faults = list(table.faults)
+        self.caveats = list(table.caveats)
         self.drafts: dict[str, Draft] = defaultdict(Draft)
         self.listed_files: set[Path] = set()
-        """The files that a row names one by one. They are specimens, whatever they are called."""
-        self.pattern = IdPattern(source.id_pattern) if source.id_pattern else None
+        self.pattern = IdPattern.of(reading)
         self.by_pattern = self._pattern_groups() if self.pattern else None
         self.rows = self._usable_rows()
-        bases = [source.data, root.path, table.path.parent]
+        bases = [reading.data, root.path, table.path.parent]
         self.finder = PathFinder(scanner, root, bases, {row.patient for row in self.rows})
         self.suffixes = scanner.suffixes
 
     def cohort(self) -> Cohort:
         groups = self._find_files()
-        first = first_fold(self.rows)
-        if first:
-            self.warnings.append(f"{self.table.path}: folds 1 to {FOLDS} were read as folds 0 to {FOLDS - 1}.")
         rowless = self._rowless(groups)
-        self._warn_of_pooled_sides()
         patients = [
-            patient_of(self.table, name, draft, first_fold=first, need_labels=self.need_labels)
-            for name, draft in self.drafts.items()
+            patient_of(self.table, name, draft, need_labels=self.need_labels) for name, draft in self.drafts.items()
         ]
         if not self.need_labels:
             patients += [Patient(name, paths=tuple(rowless[name])) for name in rowless if name not in self.drafts]
-        aside = [path for patient in patients for path in companions(patient.paths) if path not in self.listed_files]
-        return Cohort(tuple(patients), tuple(self.errors), tuple(self.warnings), tuple(aside))
+        cohort = Cohort(tuple(patients), table=self.table.path, listed_files=frozenset(self.listed_files))
+        return cohort.noting(*self.caveats, faults=self.faults)
 
     def _pattern_groups(self) -> Groups:
         assert self.pattern is not None
         groups, unmatched = self.pattern.groups(self.root)
-        self.errors += unmatched
+        self.faults += unmatched
         return groups
 
     def _usable_rows(self) -> list[Row]:
         rows = []
         for row in self.table.rows:
             if row.patient:
-                rows.append(row if self.need_labels else replace(row, split="", fold=""))
+                rows.append(row)
             elif row.label or row.slide or row.path:
-                self.errors.append(f"{self.table.at(row)}: the patient id is blank. Fill it in, or remove the row.")
+                cause = f"{self.table.at(row)}: the patient id is blank"
+                self.faults.append(Finding("blank id", cause, "Fill it in, or remove the row."))
         if rows and rows[-1].patient.casefold().strip(":") in _TOTALS:
             last = rows[-1].patient
             if not (last in (self.by_pattern or {}) or best_level(self.root, [last]).fit):
-                self.warnings.append(f"{self.table.at(rows.pop())} was taken for a row of totals, and passed over.")
-        if not rows and not self.errors:
-            self.errors.append(f"{self.table.path} has no row with a patient id. Add a row for each patient.")
+                cause = f"{self.table.at(rows.pop())} was taken for a row of totals, and passed over"
+                self.caveats.append(Finding("totals", cause))
+        if not rows and not self.faults:
+            cause = f"{self.table.path} has no row with a patient id"
+            self.faults.append(Finding("no rows", cause, "Add a row for each patient."))
         return rows
 
     def _find_files(self) -> Groups:
@@ -102,10 +100,8 @@ class _Join:
         same_depth = slides.depth == patients.depth
         differ = any(loosely(row.slide) != loosely(row.patient) for row in self.rows if row.slide)
         if same_depth and slides.fit == patients.fit > 0 and differ:
-            self.errors.append(
-                f"{self.table.path}: the names in {self.root.path} fit both the patient and the slide column, "
-                "which differ. Remove the column that they do not stand for."
-            )
+            cause = f"{self.table.path}: the names in {self.root.path} fit both the patient and the slide column"
+            self.faults.append(Finding("ids fit twice", cause, "Remove the column that they do not stand for."))
         reaches_more = slides.fit > patients.fit and (slides.depth <= patients.depth or not patients.fit)
         lie_in_patient_folders = slides.depth > patients.depth and slides.fit >= patients.fit and slides.names_slides
         column, level = ("slide", slides) if reaches_more or lie_in_patient_folders else ("patient", patients)
@@ -113,9 +109,8 @@ class _Join:
             column = "slide"
         self._from_groups(column, level.groups)
         if scattered := level.scattered():
-            self.warnings.append(
-                f"{self.root.path}: {listed(scattered)} were each found in several folders, and pooled."
-            )
+            cause = f"{self.root.path}: these were each found in several folders, and pooled"
+            self.caveats.append(Finding("folders pooled", cause, patients=scattered))
         return level.groups
 
     def _level(self, column: str) -> Level:
@@ -150,10 +145,8 @@ class _Join:
                         f"{self.table.path}: over {MAX_MISSING_PATHS:,} of its paths are not in {self.root.path}, "
                         f"such as {listed(missing[:3])}. Correct them, or remove those rows."
                     )
-                draft.problems.append(
-                    f'{self.table.at(row)}: "{row.path}" of patient "{row.patient}" is not in {self.root.path}. '
-                    "Correct it, or remove the row."
-                )
+                cause = f'{self.table.at(row)}: "{row.path}" of patient "{row.patient}" is not in {self.root.path}'
+                draft.problems.append(Finding("missing path", cause, "Correct it, or remove the row."))
             else:
                 draft.paths.update(dict.fromkeys(self.finder.files_at(place)))
                 self.listed_files.add(place)
@@ -178,18 +171,18 @@ class _Join:
                 respelled[text] = name
         if respelled:
             pairs = listed(f'"{text}" as "{name}"' for text, name in respelled.items())
-            self.warnings.append(f"{self.table.path}: ids were read as the one name on disk that fits: {pairs}.")
+            cause = f"{self.table.path}: ids were read as the one name on disk that fits: {pairs}"
+            self.caveats.append(Finding("ids respelled", cause))
 
-    def _not_found(self, row: Row, column: str, fits: list[str], any_groups: bool) -> str:
+    def _not_found(self, row: Row, column: str, fits: list[str], any_groups: bool) -> Finding:
         text, where = getattr(row, column), self.table.at(row)
         if len(fits) > 1:
-            return (
-                f'{where}: "{text}" could be any of {listed(fits)} in {self.root.path}. '
-                "Format the column as text, and write the id in full."
-            )
+            cause = f'{where}: "{text}" could be any of {listed(fits)} in {self.root.path}'
+            return Finding("unclear id", cause, "Format the column as text, and write the id in full.")
         advice = "Add them" if any_groups else "Group them in folders or with an --id-pattern that fits"
         owner = "" if column == "patient" else f' of patient "{row.patient}"'
-        return f'{where}: {column} "{text}"{owner} has no {self.what} in {self.root.path}. {advice}, or remove the row.'
+        cause = f'{where}: {column} "{text}"{owner} has no {self.what} in {self.root.path}'
+        return Finding("no files", cause, f"{advice}, or remove the row.")
 
     def _rowless(self, groups: Groups) -> Groups:
         """The groups that no row names. Files that go unused are warned of."""
@@ -197,23 +190,10 @@ class _Join:
         spare = {path for path in self.root.all_files if os.path.abspath(path) not in used}  # noqa: PTH100
         rowless = {name: paths for name, paths in groups.items() if paths and spare.issuperset(paths)}
         spare.difference_update(*rowless.values())
-        no_row = f"{self.root.path}: no row of {self.table.path.name}"
+        no_row = f"{self.root.path}: left out, since no row of {self.table.path.name}"
         if rowless and self.need_labels:
-            advice = "" if used else " If their names hold the patients' ids, give --id-pattern."
-            self.warnings.append(f"{no_row} names {listed(rowless)}, so they are left out.{advice}")
+            fix = "" if used else "If their names hold the patients' ids, give --id-pattern."
+            self.caveats.append(Finding("no row", f"{no_row} names them", fix, list(rowless)))
         if spare:
-            self.warnings.append(f"{no_row} covers {listed(sorted(spare))}, so they are left out.")
+            self.caveats.append(Finding("left out", f"{no_row} covers them", paths=sorted(spare)))
         return rowless
-
-    def _warn_of_pooled_sides(self) -> None:
-        if not self.need_labels or any(row.split or row.fold for row in self.rows):
-            return
-        folders = {path.parent for draft in self.drafts.values() for path in draft.paths}
-        below = [folder.relative_to(self.root.path) for folder in folders if folder.is_relative_to(self.root.path)]
-        names = {name for folder in below for name in folder.parts if name not in self.drafts}
-        sides = sorted(name for name in names if class_key(name) in SIDES)
-        if len(sides) > 1:
-            self.warnings.append(
-                f"{self.root.path}: the folders {listed(sides)} were pooled, and the patients are split anew. "
-                f'To keep them as the split, give {self.table.path.name} a column "split" with those names.'
-            )

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from raamil.cohort.disk.names import loosely
 from raamil.cohort.disk.tree import entries, image_root
+from raamil.cohort.findings import Finding
 from raamil.cohort.label_table import LabelTable, read_label_table
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Reading
 from raamil.errors import InputError, listed
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".txt")
@@ -23,23 +24,32 @@ class Found:
     """Why other tables were not used."""
 
 
-def find_table(source: Source, *, need_labels: bool) -> Found:
+def find_table(reading: Reading, *, need_labels: bool) -> Found:
     """``--labels``, else a file named ``labels``, else the only table of labels."""
-    files = _tables_in(source.data, image_root(source.data))
-    if source.labels is not None:
-        return Found(_read(source, source.labels, need_labels), named=True)
+    files = tables_in(reading.data, image_root(reading.data))
+    if reading.labels is not None:
+        return Found(read_label_table(reading.labels, reading, need_labels=need_labels), named=True)
     named = [path for path in files if path.stem.lower() == "labels" and path.suffix.lower() != ".txt"]
     if named:
         named.sort(key=lambda path: path.suffix.lower() == ".ods")
-        table = _read(source, named[0], need_labels)
-        if others := [path.name for path in named[1:]]:
-            table.warnings.append(f"{named[0]} was read, and not {listed(others)}. --labels chooses another.")
+        table = read_label_table(named[0], reading, need_labels=need_labels)
+        for other in named[1:]:
+            with suppress(InputError):
+                rival = read_label_table(other, reading, need_labels=need_labels)
+                table.faults += table.contradiction(rival, f"{named[0]} and {other.name}", "Choose one with --labels.")
+            cause = f"{named[0]} was read, and not {other.name}"
+            table.caveats.append(Finding("table passed over", cause, "--labels chooses another."))
         return Found(table, named=True)
 
+    if not need_labels and "label_column" in reading.inherited:
+        # A table with only other labels than the study's still says whose each file is.
+        for column in (reading.label_column, None):
+            if other := find_table(replace(reading, label_column=column, inherited=()), need_labels=False).table:
+                return Found(read_label_table(other.path, reading, need_labels=False))
     tables, unread = [], []
     for path in files:
         try:
-            tables.append(_read(source, path, need_labels=True))
+            tables.append(read_label_table(path, reading))
         except InputError as error:
             if path.suffix.lower() != ".txt":  # That one is likely a README.
                 unread.append(str(error))
@@ -47,20 +57,18 @@ def find_table(source: Source, *, need_labels: bool) -> Found:
     with_patients = [table for table in tables if table.names_patients]
     if len(with_patients) > 1 and need_labels:
         names = listed(table.path.name for table in with_patients)
-        raise InputError(f"{source.data} holds several label tables: {names}. Choose one with --labels.")
+        raise InputError(f"{reading.data} holds several label tables: {names}. Choose one with --labels.")
     tables = with_patients or tables
     return Found(tables[0] if len(tables) == 1 else None, unread=unread[:3])
 
 
-def with_slide_table(source: Source, table: LabelTable) -> LabelTable:
+def with_slide_table(reading: Reading, table: LabelTable) -> LabelTable:
     """A table of patients, with a row for each of the slides that a second table gives them, as STAMP has it."""
     patients = {loosely(row.patient) for row in table.rows}
     slide_tables = []
-    for path in _tables_in(table.path.parent, source.data):
+    for path in tables_in(table.path.parent, reading.data):
         with suppress(InputError):
-            other = read_label_table(
-                path, id_column=source.id_column, need_labels=False, need_slides=True, encoding=source.encoding
-            )
+            other = read_label_table(path, replace(reading, label_column=None), need_labels=False, need_slides=True)
             lists_slides = any((row.path or row.slide) and loosely(row.patient) in patients for row in other.rows)
             if lists_slides and not path.samefile(table.path):
                 slide_tables.append(other)
@@ -78,22 +86,12 @@ def with_slide_table(source: Source, table: LabelTable) -> LabelTable:
     for row in table.rows:
         own = slides.get(row.patient, [row])
         rows += [replace(row, slide=s.slide, path=s.path, others={**s.others, **row.others}) for s in own]
-    note = f"The slides of {table.path}'s patients were read from {other.path}."
-    return replace(table, rows=rows, errors=table.errors + other.errors, warnings=[*table.warnings, note])
+    note = Finding("second table", f"The slides of {table.path}'s patients were read from {other.path}")
+    return replace(table, rows=rows, faults=table.faults + other.faults, caveats=[*table.caveats, note])
 
 
-def _tables_in(*folders: Path) -> list[Path]:
+def tables_in(*folders: Path) -> list[Path]:
     distinct = {folder.resolve(): folder for folder in folders}.values()
     return [
         path for folder in distinct for path in entries(folder) if path.suffix.lower() in _SUFFIXES and path.is_file()
     ]
-
-
-def _read(source: Source, path: Path, need_labels: bool) -> LabelTable:
-    return read_label_table(
-        path,
-        id_column=source.id_column,
-        label_column=source.label_column,
-        need_labels=need_labels,
-        encoding=source.encoding,
-    )

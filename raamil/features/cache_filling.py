@@ -13,13 +13,13 @@ from raamil.features.tiles import SourceFile
 from raamil.features.tokeniser import Piece, Tokeniser, repeatable_inference
 from raamil.features.view import entry_key
 from raamil.files import fingerprint
-from raamil.images.facts import ImageFile, inspect_image
+from raamil.images.facts import Source, inspect_image
 from raamil.parallel import Progress, in_threads
 
 
 @dataclass(frozen=True)
 class _Task:
-    file: ImageFile
+    file: Source
     piece: Piece
     key: str
     """The entry that the piece is stored as."""
@@ -33,12 +33,12 @@ class Backlog:
         """``progress`` follows the search for tissue, which gives each slide's tiles."""
         self._tokeniser, self._caches = tokeniser, tokeniser.caches
         self._cache = self._caches[0]
-        wanted: dict[str, tuple[ImageFile, int | None]] = {}
+        wanted: dict[str, tuple[Source, int | None]] = {}
         for patient in patients:
-            files = sorted(patient.images, key=lambda file: file.key)
+            files = sorted(patient.sources, key=lambda file: file.key)
             for file, quota in zip(files, tokeniser.view.quotas(len(files)), strict=True):
                 if quota != 0:
-                    wanted[entry_key(file.key, quota)] = (file, quota)
+                    wanted[entry_key(file.token_key, quota)] = (file, quota)
         missing = [key for key in wanted if not self._held(key)]
 
         found = in_threads(lambda key: self._tasks_of(key, *wanted[key]), missing, progress)
@@ -87,13 +87,13 @@ class Backlog:
     def _held(self, key: str) -> bool:
         return all(cache.holds(key) for cache in self._caches)
 
-    def _tasks_of(self, key: str, file: ImageFile, quota: int | None) -> list[_Task]:
+    def _tasks_of(self, key: str, file: Source, quota: int | None) -> list[_Task]:
         pieces = self._tokeniser.pieces(SourceFile.at(file.path), quota)
         counts = [piece.tiles or min(self._most_tiles(file), quota or math.inf) for piece in pieces]
         keys = [key] if len(pieces) == 1 else [fingerprint([key, sum(counts), n]) for n in range(len(pieces))]
         return [_Task(file, piece, own, int(count)) for piece, own, count in zip(pieces, keys, counts, strict=True)]
 
-    def _most_tiles(self, file: ImageFile) -> int:
+    def _most_tiles(self, file: Source) -> int:
         if file.kind == "features":
             return file.count
         side = self._tokeniser.view.tile
@@ -101,7 +101,8 @@ class Backlog:
 
     def _run(self, task: _Task) -> None:
         bag = task.piece.encode()
-        if inspect_image(task.file.path, self._tokeniser.view.slide_mpp).key != task.file.key:
+        now = inspect_image(task.file.path, self._tokeniser.view.slide_mpp)
+        if now.key != task.file.key or task.file.geometry not in ("", now.geometry):
             raise InputError(f"{task.file.path} changed while it was being read. Run the command again.")
         for cache, tokens in zip(self._caches, bag.tokens.split(self._cache.width, dim=1), strict=True):
             cache.store(task.key, tokens, bag.places[:, 1:])

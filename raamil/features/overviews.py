@@ -1,14 +1,12 @@
 """A picture of each slide with the tiles that a study would use, so that they can be judged before any compute."""
 
-import io
 from collections.abc import Iterator
 from pathlib import Path
-
-from PIL.PngImagePlugin import PngInfo
 
 from raamil.cohort.patients import Patient
 from raamil.features.tiles import choose
 from raamil.features.view import DEFAULT_MPP, View
+from raamil.images.heatmaps import signed_png
 from raamil.images.slides import Slide, draw_tiles
 
 USUAL_TILE = 224
@@ -17,7 +15,7 @@ USUAL_TILE = 224
 
 def slides_of(patient: Patient, view: View) -> Iterator[tuple[Path, int | None]]:
     """Each of a patient's slides, with its share of ``max_tiles``."""
-    files = sorted(patient.images, key=lambda file: file.key)
+    files = sorted(patient.sources, key=lambda file: file.key)
     quotas = view.quotas(len(files)) if files else []
     for file, quota in zip(files, quotas, strict=True):
         if file.kind == "slide":
@@ -31,7 +29,4 @@ def overview(path: Path, quota: int | None, view: View) -> tuple[bytes, int]:
         tissue = slide.tissue_tiles(side)
         tiles = tissue[choose(tissue, quota, clustered=True)]
         picture = draw_tiles(slide, side, tiles)
-    signature, content = PngInfo(), io.BytesIO()
-    signature.add_text("Software", "raamil")  # Keeps it out of bags.
-    picture.save(content, "PNG", compress_level=3, pnginfo=signature)
-    return content.getvalue(), len(tiles)
+    return signed_png(picture), len(tiles)

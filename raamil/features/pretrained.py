@@ -42,11 +42,17 @@ def describe(spec: EncoderSpec) -> str:
     """What the encoder is fed, for the run to print: nothing else would show a wrong size or normalisation."""
     height, width = spec.size
     mean, std = (", ".join(f"{value:.3f}" for value in values) for values in (spec.mean, spec.std))
-    text = f"Encoder: {spec.name}, at {width} x {height} px, with mean ({mean}) and standard deviation ({std})."
+    return f"Encoder: {spec.name}, at {width} x {height} px, with mean ({mean}) and standard deviation ({std})."
+
+
+def require_publishers_normalisation(spec: EncoderSpec) -> None:
+    """Some hub copies of known weights carry another mean and deviation than those were trained with."""
     known = row_for_repository(spec.name)
     if known and not np.allclose([spec.mean, spec.std], [known.mean, known.std], atol=0.01):
-        text += f" That is not its publisher's normalisation, which --encoder {known.name} has."
-    return text
+        raise InputError(
+            f"{spec.name} comes with a normalisation that is not its publisher's. Use --encoder {known.name}, which "
+            "has the same weights and the right one."
+        )
 
 
 def _advice(row: str | EncoderRow) -> str:

@@ -18,7 +18,7 @@ from raamil.features.view import View
 from raamil.images.decoding import decoded
 from raamil.images.slides import Slide
 from raamil.images.stain import normaliser
-from raamil.images.tissue import is_glass, tissue_tiles
+from raamil.images.tissue import covering, is_glass, tissue_tiles
 from raamil.nn.bag import Frame, Grid
 
 MAX_TOKENS = 1_000_000
@@ -67,7 +67,7 @@ class Cutter:
         """The image stays decoded until the block ends."""
         with decoded(file.readable, file.name) as image:
             if self.view.tile is None:
-                frame = Frame(self.tile_grid, (0, 0, *image.size), is_glass(image))
+                frame = Frame(self.tile_grid, (0, 0, *image.size), is_glass(image), size=image.size)
                 cells, tiles = np.zeros((1, 2), int), iter([self.encoder.resized(image)])
             else:
                 tissue = tissue_tiles(image, self.view.tile, self.tile_counts(image.size, self.view.tile))
@@ -80,7 +80,7 @@ class Cutter:
         """A slide's tiles in pieces that can be read side by side: how many each has, and what opens it."""
         with Slide(path, self.view.slide_mpp) as slide:
             side = self.tile_microns(path) / slide.mpp
-            tissue = slide.tissue_tiles(side)
+            tissue = slide.tissue_tiles(side, self.tile_counts(slide.size, side))
             frame = self._frame(slide.size, side, blank=len(tissue) == 0)
             cells = self._chosen(tissue, quota, str(path))
             recolour = self._recolour(partial(self.mosaic, slide, side, tissue), frame, str(path))
@@ -119,13 +119,15 @@ class Cutter:
         return Image.fromarray(np.vstack(tiles))
 
     def _frame(self, size: tuple[int, int], side: float, blank: bool) -> Frame:
-        """One grid across all the tiles, so that neighbourhoods cross the seams. It holds only whole tokens."""
+        """One grid across all the tiles, so that neighbourhoods cross the seams. It may reach past the edge."""
         width, height = size
         cell_height, cell_width = side / self.tile_grid[0], side / self.tile_grid[1]
-        rows = max(math.floor(height / cell_height + 1e-9), 1)
-        columns = max(math.floor(width / cell_width + 1e-9), 1)
-        box = (0, 0, min(round(columns * cell_width), width), min(round(rows * cell_height), height))
-        return Frame((rows, columns), box, blank)
+        if self.view.edge_strips:
+            rows, columns = covering(height, cell_height, side), covering(width, cell_width, side)
+        else:
+            rows = max(math.floor(height / cell_height + 1e-9), 1)
+            columns = max(math.floor(width / cell_width + 1e-9), 1)
+        return Frame((rows, columns), (0, 0, round(columns * cell_width), round(rows * cell_height)), blank, size=size)
 
     def _chosen(self, tissue: np.ndarray, quota: int | None, name: str) -> np.ndarray:
         if len(tissue) == 0:

@@ -60,7 +60,7 @@ class Tokeniser:
         if isinstance(self.encoder, ForeignEncoder):
             return (1, 1), self.encoder.width
         (rows, columns), width = self.encoder.shape(self.view.layer)
-        side = self.view.side or max(rows, columns)
+        side = self.view.tile_tokens or max(rows, columns)
         return (min(rows, side), min(columns, side)), width
 
     @property
@@ -84,6 +84,7 @@ class Tokeniser:
         for layer in self.layers:
             # The most tiles are part of each entry's own key.
             changes = replace(self.view, max_tiles=None, layer=layer, layers=None).changes()
+            changes = {"side" if key == "tile_tokens" else key: value for key, value in changes.items()}  # As stored.
             name = fingerprint([self.encoder.fingerprint, changes]) if changes else self.encoder.fingerprint
             caches.append(TokenCache(cache_root(), name, grid if whole_images else None, width))
         return caches
@@ -93,7 +94,7 @@ class Tokeniser:
         return self.caches[0]
 
     def cached_bag(self, keys: Sequence[str]) -> Bag:
-        """The bag of a patient whose sources have these hashes, and have been encoded."""
+        """The bag of a patient whose sources have these ``token_keys``, and have been encoded."""
         bags = [cache.bag(self.view.entries(keys)) for cache in self.caches]
         return replace(bags[0], tokens=torch.hstack([bag.tokens for bag in bags]))
 
@@ -192,4 +193,6 @@ def _feature_bag(encoder: ForeignEncoder, file: SourceFile, quota: int | None) -
     listed = cells if encoder.placed else all_cells((len(cells), 1))
     kept = choose(listed.numpy(), quota, clustered=encoder.placed)
     corners = None if features.corners is None else features.corners[kept]
-    return Bag.of_source(torch.from_numpy(features.values[kept]), cells[kept], replace(frame, corners=corners))
+    return Bag.of_source(
+        torch.from_numpy(features.values[kept]), cells[kept], replace(frame, corners=corners, blank=features.blank)
+    )

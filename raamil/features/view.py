@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from raamil.cohort.findings import Finding
 from raamil.cohort.patients import Patient
 from raamil.files import fingerprint
 from raamil.images.stain import StainReference
 
 DEFAULT_MPP = 0.5
 MOST_SHRINKING = 3
-SHRUNK = f"images are shrunk more than {MOST_SHRINKING} times"
+SHRUNK = "shrunk"
+"""The kind of the warning."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,11 @@ class View:
     layer: int | None = None
     layers: tuple[int, ...] | None = None
     """Earlier layers, whose tokens a bag holds beside those of ``layer``."""
-    side: int | None = None
+    tile_tokens: int | None = None
     """A tile's grid is averaged down to this many tokens a side."""
     stain: StainReference | None = None
+    edge_strips: bool | None = None
+    """Whether a strip at the right or bottom that is narrower than a token is read. Studies once left it out."""
 
     def changes(self) -> dict[str, Any]:
         """What differs from the paper's view, as JSON holds it."""
@@ -51,17 +55,17 @@ class View:
         return [self.max_tiles // sources] * sources
 
     def entries(self, keys: Sequence[str]) -> tuple[str, ...]:
-        """The cache entries of a patient whose sources have these sorted hashes."""
+        """The cache entries of a patient whose sources have these ``token_keys``."""
         pairs = zip(keys, self.quotas(len(keys)), strict=True)
         return tuple(entry_key(key, quota) for key, quota in pairs if quota != 0)
 
 
 def describe_view(changes: dict[str, Any]) -> str:
     """``View.changes`` in words."""
-    tile, mpp, side = (changes.get(name) for name in ("tile", "mpp", "side"))
+    tile, mpp, side = (changes.get(name) for name in ("tile", "mpp", "tile_tokens"))
     parts = {
         "tile": f"tiles of {tile} px" + (f" at {mpp:g} microns a pixel" if mpp else ""),
-        "side": "one token a tile" if side == 1 else f"{side} x {side} tokens a tile",
+        "tile_tokens": "one token a tile" if side == 1 else f"{side} x {side} tokens a tile",
         "max_tiles": f"at most {changes.get('max_tiles')} tiles a patient",
         "layer": f"tokens from layer {changes.get('layer')}",
         "layers": f"also tokens from the layers {' and '.join(map(str, changes.get('layers', ())))}",
@@ -70,18 +74,19 @@ def describe_view(changes: dict[str, Any]) -> str:
     return ", ".join(text for name, text in parts.items() if name in changes) or "whole images"
 
 
-def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_side: int = 224) -> list[str]:
+def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_side: int = 224) -> list[Finding]:
     """Warn where the encoder would see whole images at under a third of their size."""
-    sizes = [file.size for patient in patients for file in patient.images if file.kind == "image"]
+    sizes = [file.size for patient in patients for file in patient.sources if file.kind == "image"]
     shrunk = [size for size in sizes if max(size) > MOST_SHRINKING * encoder_side]
     if tile is not None or not shrunk:
         return []
     width, height = max(shrunk, key=max)
-    return [
-        f"{len(shrunk)} of {len(sizes)} {SHRUNK}, from up to {width} x "
-        f"{height} px to {encoder_side}, which loses nuclear detail. --tile {2 * encoder_side} or "
-        f"--tile {encoder_side} cuts them into tiles, and keeps more."
-    ]
+    cause = (
+        f"{len(shrunk)} of {len(sizes)} images are shrunk more than {MOST_SHRINKING} times, from up to {width} x "
+        f"{height} px to {encoder_side}, which loses nuclear detail"
+    )
+    fix = f"--tile {2 * encoder_side} or --tile {encoder_side} cuts them into tiles, and keeps more."
+    return [Finding(SHRUNK, cause, fix)]
 
 
 def entry_key(source_key: str, quota: int | None) -> str:

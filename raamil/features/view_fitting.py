@@ -12,7 +12,7 @@ from raamil.errors import InputError
 from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.images.decoding import decoded
-from raamil.images.facts import ImageFile
+from raamil.images.facts import Source
 from raamil.images.slides import Slide
 from raamil.images.stain import fit_stain, normaliser
 from raamil.images.tissue import is_glass
@@ -25,23 +25,23 @@ STAIN_SAMPLES = 64
 
 def fit_view(asked: Tokeniser, stain: str | None, development: Sequence[Patient]) -> Tokeniser:
     """Add how far the tiles' grids are pooled, and the stain that every source is mapped to."""
-    files = [file for patient in development for file in patient.images]
+    files = [file for patient in development for file in patient.sources]
     return pooled(asked, development).given(stain=stain and fit_stain(stain, _stain_samples(asked, files)))
 
 
 def pooled(asked: Tokeniser, development: Sequence[Patient]) -> Tokeniser:
     """Add how many tokens a side each tile of an image keeps, unless it can keep all."""
-    if asked.view.side or not asked.view.tile:
+    if asked.view.tile_tokens or not asked.view.tile:
         return asked
     tiles = [_image_tiles(asked, patient) for patient in development]
     large_bag = min(float(np.quantile(tiles, 0.9)), asked.view.max_tiles or math.inf)
     side = max(math.isqrt(int(BAG_TOKENS / large_bag)), 1)
-    return asked.given(side=side) if side < max(asked.shape[0]) else asked
+    return asked.given(tile_tokens=side) if side < max(asked.shape[0]) else asked
 
 
 def most_tiles(tokeniser: Tokeniser, patient: Patient) -> float:
     """A bound that needs no decoding. A slide has none."""
-    slides = any(file.kind == "slide" for file in patient.images)
+    slides = any(file.kind == "slide" for file in patient.sources)
     return min(math.inf if slides else _image_tiles(tokeniser, patient), tokeniser.view.max_tiles or math.inf)
 
 
@@ -49,7 +49,7 @@ def unusable_files(tokeniser: Tokeniser, patients: Sequence[Patient], progress: 
     """Why any of these patients' files would give no tokens. It fits nothing, so it suits the hold-out too."""
     encoder, reference = tokeniser.encoder, tokeniser.view.stain
 
-    def failure(file: ImageFile) -> str | None:
+    def failure(file: Source) -> str | None:
         try:
             if isinstance(encoder, ForeignEncoder):
                 encoder.check(str(file.path), file.width, file.extractor, file.placed)
@@ -63,16 +63,16 @@ def unusable_files(tokeniser: Tokeniser, patients: Sequence[Patient], progress: 
             return str(error)
         return None
 
-    files = [file for patient in patients for file in patient.images]
+    files = [file for patient in patients for file in patient.sources]
     return [message for message in in_threads(failure, files, progress) if message]
 
 
 def _image_tiles(tokeniser: Tokeniser, patient: Patient) -> int:
     tile = tokeniser.view.tile
-    return sum(math.prod(tokeniser.cutter.tile_counts(file.size, tile)) if tile else 1 for file in patient.images)
+    return sum(math.prod(tokeniser.cutter.tile_counts(file.size, tile)) if tile else 1 for file in patient.sources)
 
 
-def _stain_samples(tokeniser: Tokeniser, files: Sequence[ImageFile]) -> Iterator[tuple[str, Image.Image]]:
+def _stain_samples(tokeniser: Tokeniser, files: Sequence[Source]) -> Iterator[tuple[str, Image.Image]]:
     specimens = sorted((file for file in files if not file.blank), key=lambda file: file.key)
     for file in specimens[:STAIN_SAMPLES]:
         with _stain_sample(tokeniser, file) as sample:
@@ -81,7 +81,7 @@ def _stain_samples(tokeniser: Tokeniser, files: Sequence[ImageFile]) -> Iterator
 
 
 @contextmanager
-def _stain_sample(tokeniser: Tokeniser, file: ImageFile) -> Iterator[Image.Image]:
+def _stain_sample(tokeniser: Tokeniser, file: Source) -> Iterator[Image.Image]:
     """The picture from which a source's own stain is estimated."""
     if file.kind == "image":
         with decoded(file.path) as image:

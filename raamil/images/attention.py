@@ -19,6 +19,7 @@ class AttentionMap:
     """What the grid covers. Features with no coordinates have none, and one row for each of the file's."""
     corners: np.ndarray | None = None
     """(rows, columns, 2): each token's true x and y, where another tool's tiles lie only near the grid."""
+    size: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ def _around(attention: AttentionMap, row: int, column: int) -> Box | None:
         left, top = round(x - column * width / columns), round(y - row * height / rows)
     x_from, x_to = _span(column, columns, width)
     y_from, y_to = _span(row, rows, height)
-    return left + x_from, top + y_from, left + x_to, top + y_to
+    most_x, most_y = attention.size or (left + x_to, top + y_to)
+    return left + x_from, top + y_from, min(left + x_to, most_x), min(top + y_to, most_y)
 
 
 def _span(position: int, tokens: int, pixels: int) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
-from raamil.errors import InputError
+from raamil.errors import COPY_AGAIN, FileError
 from raamil.images import pillow_images
 from raamil.images.pixels import Refusal, several_planes
 
@@ -27,8 +27,8 @@ UNSUPPORTED_SUFFIXES = {
 
 _TIFF_SIGNATURES = (b"II", b"MM")
 _EXPORT_FIELDS = "Export the fields of interest as PNG or TIFF (QuPath can), and use those in its place."
-_TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels an image. {_EXPORT_FIELDS}"
-_WHOLE_SLIDE = f"is a whole-slide file, and raamil reads single fields. {_EXPORT_FIELDS}"
+_TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels an image"
+_WHOLE_SLIDE = "is a whole-slide file, and raamil reads single fields"
 
 _Decoder = Callable[[BinaryIO, ExitStack], Image.Image]
 """Takes its share of the pixel budget on the stack before it decodes."""
@@ -99,7 +99,7 @@ def may_have_read_differently(path: Path) -> bool:
 
 def _read(source: Path | BinaryIO, name: str, held: ExitStack, decode: _Decoder) -> Image.Image:
     if isinstance(source, Path) and source.suffix.lower() in WHOLE_SLIDE_SUFFIXES:
-        raise InputError(f"{name} {_WHOLE_SLIDE}")
+        raise FileError(name, _WHOLE_SLIDE, _EXPORT_FIELDS)
     try:
         if not isinstance(source, Path):
             return decode(source, held)
@@ -109,16 +109,15 @@ def _read(source: Path | BinaryIO, name: str, held: ExitStack, decode: _Decoder)
     except MemoryError:
         raise
     except Refusal as refusal:
-        problem = str(refusal)
+        cause, fix = refusal.args
     except Image.DecompressionBombError:
-        problem = f"is {_TOO_LARGE}"
+        cause, fix = f"is {_TOO_LARGE}", _EXPORT_FIELDS
     except UnidentifiedImageError:
-        problem = "is not a readable PNG, JPEG, TIFF, BMP or WebP image. Convert, replace or remove it."
+        cause, fix = "is not a readable PNG, JPEG, TIFF, BMP or WebP image", "Convert, replace or remove it."
     except Exception as error:  # The decoders raise many kinds of error on damaged data.
-        cause = getattr(error, "strerror", None) or error
-        problem = f"cannot be read ({cause}). Copy it again, or remove it."
+        cause, fix = f"cannot be read ({getattr(error, 'strerror', None) or error})", COPY_AGAIN
     # Raised out here, so that no traceback keeps a half-decoded image once its share is returned.
-    raise InputError(f"{name} {problem}")
+    raise FileError(name, cause, fix)
 
 
 def _decode(file: BinaryIO, held: ExitStack) -> Image.Image:
@@ -142,7 +141,7 @@ def _decode_tiff(file: BinaryIO, held: ExitStack) -> Image.Image:
     if image is None:
         return _decode_first_page(file, held)
     if image.is_aperio_slide:
-        raise Refusal(_WHOLE_SLIDE)
+        raise Refusal(_WHOLE_SLIDE, _EXPORT_FIELDS)
     _reserve(image.size, held)
     if image.suits_pillow:
         # Damaged pixels raise other errors. These come from tags, of which tifffile needs fewer.
@@ -167,7 +166,7 @@ def _size_of_lone_image(file: BinaryIO) -> tuple[int, int]:
     if not isinstance(image, TiffImagePlugin.TiffImageFile):
         raise several_planes(planes)
     if str(image.tag_v2.get(TiffImagePlugin.IMAGEDESCRIPTION)).startswith("Aperio Image Library"):
-        raise Refusal(_WHOLE_SLIDE)
+        raise Refusal(_WHOLE_SLIDE, _EXPORT_FIELDS)
     image.seek(1)
     if image.size >= size:
         raise several_planes(planes)
@@ -177,7 +176,7 @@ def _size_of_lone_image(file: BinaryIO) -> tuple[int, int]:
 def _reserve(size: tuple[int, int], held: ExitStack) -> None:
     width, height = size
     if width * height > MAX_PIXELS:
-        raise Refusal(f"is {width} x {height}, {_TOO_LARGE}")
+        raise Refusal(f"is {width} x {height}, {_TOO_LARGE}", _EXPORT_FIELDS)
     if max(size) > MAX_SIDE:
-        raise Refusal(f"is {width} x {height}, over the limit of {MAX_SIDE:,} pixels a side. {_EXPORT_FIELDS}")
+        raise Refusal(f"is {width} x {height}, over the limit of {MAX_SIDE:,} pixels a side", _EXPORT_FIELDS)
     held.enter_context(_PIXELS.share(width * height))

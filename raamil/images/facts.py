@@ -11,20 +11,22 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from raamil.errors import InputError
+from raamil.errors import COPY_AGAIN, FileError, InputError
 from raamil.files import cache_root, fingerprint, write_atomically
 from raamil.images import feature_files, slides
 from raamil.images.decoding import decoded, decoded_formerly, may_have_read_differently
-from raamil.images.likeness import likeness_of
+from raamil.images.likeness import likeness_of, likeness_of_features
+from raamil.images.masks import is_mask
 from raamil.images.pixels import strips
 
 FORMAT = 2
+_CENTRE_FEATURES = 64
 
 Kind = Literal["image", "slide", "features"]
 
 
 @dataclass(frozen=True)
-class ImageFile:
+class Source:
     """One file of a bag: an image, a whole slide, or another tool's features of a slide."""
 
     path: Path
@@ -38,9 +40,9 @@ class ImageFile:
     """Width and height, upright and at full resolution."""
     kind: Kind = "image"
     dark: bool = False
-    """No value in the top three quarters of the range."""
+    """Hardly a value in the top three quarters of the range."""
     mask_like: bool = False
-    """So few levels in each channel that it is hardly a photograph."""
+    """Made of flat areas, as no photograph is."""
     mpp: float | None = None
     """A slide's microns a pixel."""
     count: int = 1
@@ -51,10 +53,25 @@ class ImageFile:
     """The encoder that a feature file names, if any."""
     placed: bool = False
     """Whether a feature file's tiles have coordinates."""
+    centre: tuple[float, ...] = ()
+    """The means of a feature file's first features."""
+    spread: float = 0.0
+    """How far its tiles lie from those, on average."""
+    geometry: str = ""
+    """What decides the tokens beside the content: a slide's pixel size, or a hash of the features' coordinates."""
     likeness: str = ""
-    """What a recompressed, resized, turned or flipped copy shares. Empty for features, and with too little detail."""
+    """What a near-copy shares. It is empty where there is too little detail."""
     former_key: str = ""
     """The hash of the pixels that the first release decoded from this file, where it is not ``key``."""
+
+    @property
+    def token_key(self) -> str:
+        """What the cache knows its tokens by."""
+        return fingerprint([self.key, self.geometry]) if self.geometry else self.key
+
+    @property
+    def grey(self) -> bool:
+        return bool(self.colour) and max(self.colour) - min(self.colour) < 0.01
 
 
 def pixel_key(image: Image.Image) -> str:
@@ -71,13 +88,13 @@ def kind_of(path: Path) -> Kind:
     return "slide" if slides.is_slide(path) else "image"
 
 
-def inspect_image(path: Path, slide_mpp: float | None = None) -> ImageFile:
+def inspect_image(path: Path, slide_mpp: float | None = None) -> Source:
     """Read a file of any kind and describe it, unless it is unchanged since that was last done."""
     entry = _cache_entry(path, slide_mpp)
     with suppress(OSError, ValueError, TypeError):
         stored, checksum = json.loads(entry.read_bytes())
         if checksum == fingerprint(stored):
-            return ImageFile(path, **stored | {"colour": tuple(stored["colour"]), "size": tuple(stored["size"])})
+            return Source(path, **stored | {name: tuple(stored[name]) for name in ("colour", "size", "centre")})
 
     match kind_of(path):
         case "features":
@@ -92,14 +109,14 @@ def inspect_image(path: Path, slide_mpp: float | None = None) -> ImageFile:
     return facts
 
 
-def describe_picture(path: Path) -> ImageFile:
+def describe_picture(path: Path) -> Source:
     """Decode a file as one image, even if it could be read as a slide."""
     with decoded(path) as image:
         facts = _describe_pixels(path, image)
     return _with_former_key(facts) if may_have_read_differently(path) else facts
 
 
-def former_copy(path: Path) -> ImageFile | None:
+def former_copy(path: Path) -> Source | None:
     """A PNG in the cache with the pixels that the first release decoded from a file. None where it gave none."""
     content = io.BytesIO()
     try:
@@ -114,7 +131,7 @@ def former_copy(path: Path) -> ImageFile | None:
     return facts
 
 
-def _with_former_key(facts: ImageFile) -> ImageFile:
+def _with_former_key(facts: Source) -> Source:
     try:
         with decoded_formerly(facts.path) as image:
             former_key = pixel_key(image)
@@ -123,42 +140,51 @@ def _with_former_key(facts: ImageFile) -> ImageFile:
     return facts if former_key == facts.key else replace(facts, former_key=former_key)
 
 
-def _describe_pixels(path: Path, image: Image.Image) -> ImageFile:
+def _describe_pixels(path: Path, image: Image.Image) -> Source:
     counts = np.array(image.histogram()).reshape(3, 256)
     shares = counts / (image.width * image.height)
     levels = np.arange(256)
     colour = shares @ levels
     variance = (shares * (levels - colour[:, None]) ** 2).sum(axis=1)
     blank = bool(variance.max() < 1.5**2)
-    dark = not blank and not counts[:, 64:].any()
-    mask_like = not blank and bool(np.count_nonzero(counts, axis=1).max() <= 8)
-    return ImageFile(
+    dark = bool(shares[:, 64:].sum() < 1e-4)  # A hot pixel changes nothing.
+    # A mask of the labels 0, 1 and 2 is dark and grey. A photograph of too few bits is dark and has colour.
+    mask_like = is_mask(image, counts) and (np.ptp(colour) < 0.01 if dark else not blank)
+    return Source(
         path,
         pixel_key(image),
         tuple(colour.tolist()),
         blank,
         image.size,
         dark=dark,
-        mask_like=mask_like,
+        mask_like=bool(mask_like),
         likeness="" if blank else likeness_of(image),
     )
 
 
-def _describe_slide(path: Path, mpp: float | None) -> ImageFile:
+def _describe_slide(path: Path, mpp: float | None) -> Source:
     slide = slides.inspect_slide(path, mpp)
-    likeness = likeness_of(slide.thumbnail)
-    return _with_former_key(
-        ImageFile(path, slide.key, slide.colour, False, slide.size, "slide", mpp=slide.mpp, likeness=likeness)
-    )
+    facts = Source(path, slide.key, slide.colour, False, slide.size, "slide", mpp=slide.mpp)
+    return _with_former_key(replace(facts, geometry=f"{slide.mpp:.6g}", likeness=likeness_of(slide.thumbnail)))
 
 
-def _describe_features(path: Path) -> ImageFile:
+def _describe_features(path: Path) -> Source:
     bag = feature_files.read_features(path)
-    count, width = bag.values.shape
-    blank = bool((bag.values == bag.values[0, 0]).all())
-    placed = bag.places is not None
-    return ImageFile(
-        path, bag.key, (), blank, kind="features", count=count, width=width, extractor=bag.extractor, placed=placed
+    first = bag.values[:, :_CENTRE_FEATURES].astype(np.float32)
+    return Source(
+        path,
+        bag.key,
+        colour=(),
+        blank=bag.blank,
+        kind="features",
+        count=len(bag.values),
+        width=bag.values.shape[1],
+        extractor=bag.extractor,
+        placed=bag.places is not None,
+        centre=tuple(first.mean(axis=0).tolist()),
+        spread=float(first.std(axis=0).mean()),
+        geometry="" if bag.places is None else fingerprint(bag.places.tobytes()),
+        likeness="" if bag.blank else likeness_of_features(bag.values),
     )
 
 
@@ -166,10 +192,10 @@ def _cache_entry(path: Path, slide_mpp: float | None) -> Path:
     try:
         stat = path.stat()
     except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Copy it again, or remove it.") from None
+        raise FileError(path, f"cannot be read ({error.strerror})", COPY_AGAIN) from None
     if not path.is_file():
-        raise InputError(f"{path} is not an ordinary file. Copy it again, or remove it.")
+        raise FileError(path, "is not an ordinary file", COPY_AGAIN)
     # As in git's index: any write moves the change time, which no tool can set back.
     state = [str(path.absolute()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    stamp = fingerprint([state, slide_mpp, [field.name for field in fields(ImageFile)]])
+    stamp = fingerprint([state, slide_mpp, [field.name for field in fields(Source)]])
     return cache_root() / f"images-v{FORMAT}" / stamp[:2] / f"{stamp}.json"

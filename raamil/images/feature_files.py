@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from raamil.errors import InputError
+from raamil.errors import COPY_AGAIN, FileError, InputError
 from raamil.images.lattice import grid_places, tile_step
 
 SUFFIXES = {".h5", ".hdf5", ".pt", ".pth", ".npy"}
@@ -22,27 +22,23 @@ MAX_VALUES = 600_000_000
 
 _FEATURE_NAMES = ("features", "feats")
 _PROBLEMS = {
-    "unreadable": "is not a readable .h5, .pt or .npy file of features. Copy it again, or remove it.",
-    "code": "holds Python objects or links to other files, which raamil does not follow. Save the tensor alone.",
-    "too large": f"is over the limit of {MAX_VALUES:,} values a file. Extract fewer tiles.",
-    "no features": 'holds no "features" or "feats". Give the folder of features, not that of patch coordinates.',
-    "empty": "holds the features of no tile, as when no tissue was found. Extract it again, or remove it.",
-    "shape": "does not hold a table of numbers with one row for each tile. Save the features as tiles x width.",
-    "not finite": "holds NaN or infinite features. Extract it again, or remove it.",
-    "range": "holds features beyond 65,504, which float16 cannot hold. Scale all files' features down alike.",
-    "coordinates": "does not hold one finite x and y for each row of features. Extract it again, or remove it.",
+    "unreadable": ("is not a readable .h5, .pt or .npy file of features", COPY_AGAIN),
+    "code": ("holds Python objects or links to other files, which raamil does not follow", "Save the tensor alone."),
+    "too large": (f"is over the limit of {MAX_VALUES:,} values a file", "Extract fewer tiles."),
+    "no features": ('holds no "features" or "feats"', "Give the folder of features, not that of patch coordinates."),
+    "empty": ("holds the features of no tile, as when no tissue was found", "Remove it, or extract it again."),
+    "shape": ("does not hold a table of numbers with one row for each tile", "Save the features as tiles x width."),
+    "not finite": ("holds NaN or infinite features", "Extract it again, or remove it."),
+    "range": ("holds features beyond 65,504, which float16 cannot hold", "Scale all files' features down alike."),
+    "coordinates": ("does not hold one finite x and y for each row of features", "Save its coordinates again."),
 }
 
 
-class FeatureFileError(InputError):
-    """``kind`` names the fault, and ``problem`` is the message without the file's name, the same for each kind."""
-
+class FeatureFileError(FileError):
     def __init__(self, name: str, kind: str) -> None:
-        super().__init__(name, kind)
-        self.name, self.kind, self.problem = name, kind, _PROBLEMS[kind]
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.problem}"
+        super().__init__(name, *_PROBLEMS[kind])
+        self.args = (name, kind)
+        self.kind = kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +57,10 @@ class FeatureBag:
     """A hash of the values alone."""
     corners: np.ndarray | None = None
     """(N, 2): each tile's x and y as the file gives them, which can lie off the grid."""
+
+    @property
+    def blank(self) -> bool:
+        return bool((self.values == self.values[0, 0]).all())
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Attention drawn over a patient's sources, all on one scale, as in the paper's Fig. 2."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -54,33 +55,35 @@ def overlay(image: Image.Image, heat: np.ndarray, top: float) -> Image.Image:
     return Image.composite(grey, Image.blend(grey, coloured.convert("RGB"), 0.6), holes)
 
 
-def write_heatmaps(folder: Path, paths: Sequence[Path], maps: Sequence[AttentionMap], *, blended: bool = False) -> None:
+def heatmap_files(paths: Sequence[Path], maps: Sequence[AttentionMap], *, blended: bool = False) -> dict[str, bytes]:
     """A map for each source, the scale, and the top regions at full resolution.
 
     The scale says so where the model is ``blended`` with a linear member, which the maps do not show.
     """
-    folder.mkdir(parents=True, exist_ok=True)
+    files = {}
     heats = relative(maps)
     top = scale_top(heats)
     for number, (path, attention, heat) in enumerate(zip(paths, maps, heats, strict=True), 1):
         if attention.box is not None:
-            _save(_map(path, attention.box, heat, top), folder / f"{number:03d}-{path.stem[:60]}.png")
+            files[f"{number:03d}-{path.stem[:60]}.png"] = signed_png(_map(path, attention.box, heat, top))
 
     rows = []
     for rank, region in enumerate(top_regions(maps, REGIONS), 1):
         path = paths[region.source]
         if region.box is not None and has_pixels(path):
-            _save(picture(path, region.box), folder / f"region-{rank}.png")
+            files[f"region-{rank}.png"] = signed_png(picture(path, region.box))
         rows.append((rank, str(path), *(region.box or [""] * 4), region.heat, region.row, region.column))
     header = ["region", "image", "left", "top", "right", "bottom", "attention", "row", "column"]
-    (folder / "regions.csv").write_bytes(csv_bytes(header, rows))
+    files["regions.csv"] = csv_bytes(header, rows)
 
     figure = Figure(figsize=(5, 0.9 + 0.25 * blended), layout="constrained")
     scale = ScalarMappable(Normalize(0, top), COLOURS)
     figure.colorbar(scale, cax=figure.add_subplot(), orientation="horizontal", label=SCALE_LABEL)
     if blended:
         figure.suptitle("Only the attention member is shown, and not the linear member.", fontsize=9)
-    figure.savefig(folder / "scale.png", dpi=120, metadata={"Software": "raamil"})
+    drawn = io.BytesIO()
+    figure.savefig(drawn, format="png", dpi=120, metadata={"Software": "raamil"})
+    return files | {"scale.png": drawn.getvalue()}
 
 
 def _map(path: Path, box: Box, heat: np.ndarray, top: float) -> Image.Image:
@@ -93,8 +96,9 @@ def _map(path: Path, box: Box, heat: np.ndarray, top: float) -> Image.Image:
     return whole
 
 
-def _save(image: Image.Image, path: Path) -> None:
-    """Signed, so that it is never read into a bag."""
-    signature = PngInfo()
+def signed_png(image: Image.Image) -> bytes:
+    """The signature keeps it out of bags, and lets raamil replace it."""
+    signature, content = PngInfo(), io.BytesIO()
     signature.add_text("Software", "raamil")
-    image.save(path, compress_level=3, pnginfo=signature)
+    image.save(content, "PNG", compress_level=3, pnginfo=signature)
+    return content.getvalue()

@@ -1,11 +1,13 @@
-"""Recognising an image after it was recompressed, resized, turned or flipped.
+"""Recognising an image that was recompressed, resized, turned or flipped, or features that were extracted again.
 
-A likeness is 364 bits: the signs of the middle cosine frequencies of a small grey thumbnail's detail. A copy's
+An image's likeness is 364 bits: the signs of the middle cosine frequencies of a small grey thumbnail's detail. A copy's
 differ in a few per cent, and another field's in about half. Turns and flips only swap and negate frequencies, so one
 likeness stands for all eight. The hold-out record keeps likenesses: never change how one is made.
 """
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
@@ -35,6 +37,28 @@ def likeness_of(image: Image.Image) -> str:
     levelled = detail / (np.abs(detail) + 1)
     signs = (_COSINES @ levelled @ _COSINES.T)[_KEPT] > 0
     return np.packbits(signs).tobytes().hex()
+
+
+def likeness_of_features(values: np.ndarray) -> str:
+    """For (tiles, width): whether the highest tile lies in an odd or an even band, along each of some fixed directions.
+
+    A band is a quarter as wide as the tiles are spread. Another GPU's rounding moves a tile far less than that, and
+    another patient's highest tile lies several bands away. Their order plays no part, and losing a few does little.
+    """
+    directions, offsets = _directions(values.shape[1])
+    projected = np.vstack([values[n : n + 8192].astype(np.float32) @ directions for n in range(0, len(values), 8192)])
+    spread = float(projected.std(axis=0).mean() if len(values) > 1 else projected.std() / 4)
+    if spread < 1e-6:
+        return ""
+    band = 2.0 ** round(math.log2(spread)) / 4  # Rounded, so that a copy has the very same.
+    return np.packbits(np.floor(projected.max(axis=0) / band + offsets) % 2 == 1).tobytes().hex()
+
+
+@lru_cache(maxsize=2)
+def _directions(width: int) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.RandomState(0)  # The one generator whose stream NumPy never changes.
+    offsets = random.uniform(0, 2, _BITS)
+    return (random.standard_normal((width, _BITS)) / math.sqrt(width)).astype(np.float32), offsets
 
 
 def near_copies(asked: Sequence[str], known: Sequence[str]) -> list[tuple[int, int]]:

@@ -23,9 +23,12 @@ _TO_UPRIGHT = {
 class Refusal(Exception):
     """Why an undamaged file cannot be used, and what to do: the words that follow its name."""
 
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+
 
 def several_planes(count: int) -> Refusal:
-    return Refusal(f"holds {count} planes. Save each plane that you want as its own file.")
+    return Refusal(f"holds {count} planes", "Save each plane that you want as its own file.")
 
 
 def strips(size: tuple[int, int]) -> Iterator[Box]:
@@ -51,7 +54,7 @@ def eight_bit(values: np.ndarray, bits: int) -> np.ndarray:
     is_float = values.dtype.kind == "f"
     top = 1 if is_float else 65535
     if not (values.min() >= 0 and values.max() <= top):
-        raise Refusal(f"has values outside 0 to {top}. Save it with 8 or 16 bits a channel.")
+        raise Refusal(f"has values outside 0 to {top}", "Save it with 8 or 16 bits a channel.")
     if is_float:
         return np.rint(values.astype(np.float32) * 255).astype(np.uint8)
     if bits < 8:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from raamil.errors import InputError
+from raamil.errors import COPY_AGAIN, FileError
 
 if TYPE_CHECKING:
     from openslide import OpenSlide
@@ -16,6 +16,7 @@ TIFF_SUFFIXES = {".tif", ".tiff"}
 PLAUSIBLE_MPP = (0.05, 10)
 """Microns a pixel, from beyond a 100x objective to beyond a 1x. A TIFF saved at 72 dpi states 352.8."""
 _UNCOMPRESSED = 1
+_CONVERT = "Copy it again, or convert it to a tiled pyramidal TIFF."
 
 
 def open_slide(path: Path) -> "OpenSlide":
@@ -25,17 +26,12 @@ def open_slide(path: Path) -> "OpenSlide":
         path.open("rb").close()  # OpenSlide calls a file that is missing or locked unsupported.
         return openslide.OpenSlide(path)
     except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Copy it again, or remove it.") from None
+        raise FileError(path, f"cannot be read ({error.strerror})", COPY_AGAIN) from None
     except openslide.OpenSlideUnsupportedFormatError:
-        folder = f' It needs its folder "{path.stem}" beside it.' if path.suffix.lower() == ".mrxs" else ""
-        raise InputError(
-            f"{path} is truncated, or is not in a format that OpenSlide reads.{folder} "
-            "Copy it again, or convert it to a tiled pyramidal TIFF."
-        ) from None
+        folder = f'. It needs its folder "{path.stem}" beside it' if path.suffix.lower() == ".mrxs" else ""
+        raise FileError(path, f"is truncated, or is not in a format that OpenSlide reads{folder}", _CONVERT) from None
     except openslide.OpenSlideError as error:
-        raise InputError(
-            f"{path} cannot be opened as a slide ({error}). Copy it again, or convert it to a tiled pyramidal TIFF."
-        ) from None
+        raise FileError(path, f"cannot be opened as a slide ({error})", _CONVERT) from None
 
 
 def stated_mpp(handle: "OpenSlide") -> float | None:
@@ -46,7 +42,7 @@ def stated_mpp(handle: "OpenSlide") -> float | None:
 
 def check_complete(path: Path) -> None:
     if lacks_pixels(path):
-        raise InputError(f"{path} is truncated: a part of its pixels is missing. Copy it again, or remove it.")
+        raise FileError(path, "is truncated: a part of its pixels is missing", COPY_AGAIN)
 
 
 def lacks_pixels(path: Path) -> bool:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from PIL import Image, ImageDraw
 
-from raamil.errors import InputError
+from raamil.errors import COPY_AGAIN, FileError
 from raamil.images import tissue
 from raamil.images.decoding import MAX_PIXELS
 from raamil.images.slide_files import PLAUSIBLE_MPP, TIFF_SUFFIXES, check_complete, lacks_pixels, open_slide, stated_mpp
@@ -26,7 +26,7 @@ Block = tuple[int, int, Image.Image]
 """A piece of a level: its left and top in that level's pixels, and its RGBA pixels."""
 
 
-class NoTissue(InputError):
+class NoTissue(FileError):
     """A slide that reads well, and is empty."""
 
 
@@ -83,10 +83,12 @@ class Slide:
     def close(self) -> None:
         self._handle.close()
 
-    def tissue_tiles(self, side: float) -> np.ndarray:
-        """(row, column) of each whole tile of ``side`` level-0 pixels that holds specimen, in row-major order."""
-        width, height = self.size
-        grid = (max(int(height / side), 1), max(int(width / side), 1))
+    def tissue_tiles(self, side: float, grid: tuple[int, int] | None = None) -> np.ndarray:
+        """(row, column) of each tile of ``side`` level-0 pixels that holds specimen, in row-major order.
+
+        ``grid`` is how many rows and columns are searched. By default they cover the slide.
+        """
+        grid = grid or (tissue.covering(self.size[1], side), tissue.covering(self.size[0], side))
         counts = np.zeros(grid, int)
         for ys, xs in self._specimen(min(_SAMPLE_MICRONS / self.mpp, side / 8)):
             counts += tissue.samples_a_tile(ys, xs, side, grid)
@@ -116,10 +118,8 @@ class Slide:
         if given is None:
             self.close()
             fault = f"states {stated:.4g} microns a pixel, as no scanner has" if stated else "states no pixel size"
-            raise InputError(
-                f"{self.path} {fault}. Give the true one with --slide-mpp MICRONS: "
-                "about 0.25 for a 40x scan, and 0.5 for 20x."
-            )
+            fix = "Give the true one with --slide-mpp MICRONS: about 0.25 for a 40x scan, and 0.5 for 20x."
+            raise FileError(self.path, fault, fix)
         return given
 
     def _scanned_bounds(self) -> tissue.Box:
@@ -142,7 +142,7 @@ class Slide:
         try:
             return self._handle.read_region((round(left * downsample), round(top * downsample)), level, size)
         except OpenSlideError as error:
-            raise InputError(f"{self.path} is damaged ({error}). Copy it again, or remove it.") from None
+            raise FileError(self.path, f"is damaged ({error})", COPY_AGAIN) from None
 
     def _blocks(self, level: int, area: tissue.Box | None = None, side: int = _BLOCK) -> Iterator[Block]:
         """The scanned part of a level, or of an ``area`` in its pixels."""
@@ -192,12 +192,10 @@ def inspect_slide(path: Path, mpp: float | None = None) -> SlideFacts:
     with Slide(path, mpp) as slide:
         key, thumbnail = slide._key_and_thumbnail()
         if _is_dark_field(thumbnail):
-            raise InputError(
-                f"{path} is dark, as a fluorescence scan is, and raamil finds tissue only on bright glass. "
-                "Remove it, or export its fields as PNG or TIFF and use those."
-            )
+            cause = "is dark, as a fluorescence scan is, and raamil finds tissue only on bright glass"
+            raise FileError(path, cause, "Remove it, or export its fields as PNG or TIFF and use those.")
         if not any(len(ys) >= tissue.MIN_SAMPLES for ys, _ in slide._specimen(_SAMPLE_MICRONS / slide.mpp)):
-            raise NoTissue(f"{path} shows no tissue, only empty glass. Scan it again, or remove it.")
+            raise NoTissue(path, "shows no tissue, only empty glass", "Scan it again, or remove it.")
         colour = np.asarray(thumbnail).mean(axis=(0, 1))
         return SlideFacts(key, slide.size, slide.mpp, tuple(colour.tolist()), thumbnail)
 

@@ -97,7 +97,7 @@ class TiffImage:
         page, tiff = self.page, self.page.parent
         nbytes = page.nbytes * (3 if self.in_planes else 1)
         if nbytes > MAX_BYTES:
-            raise Refusal(f"holds {nbytes:,} bytes of values, over the limit of {MAX_BYTES:,}. Save it as 8-bit RGB.")
+            raise Refusal(f"holds {nbytes:,} bytes of values, over the limit of {MAX_BYTES:,}", "Save it as 8-bit RGB.")
         if not self.in_planes:
             return _samples(page)
         if tiff.pages.is_multipage:
@@ -123,7 +123,7 @@ def find_image(file: BinaryIO) -> TiffImage | None:
     if planes > 1 and not in_planes:
         raise several_planes(max(planes, len(tiff.pages)) if len(pages) == _PAGES_SEARCHED else planes)
     if page.is_tiled and chunk_bytes > _MAX_CHUNK_BYTES:
-        raise Refusal(f"has tiles of {chunk_bytes:,} bytes, over the limit of {_MAX_CHUNK_BYTES:,}. Save it again.")
+        raise Refusal(f"has tiles of {chunk_bytes:,} bytes, over the limit of {_MAX_CHUNK_BYTES:,}", "Save it again.")
     return TiffImage(page, in_planes)
 
 
@@ -192,7 +192,7 @@ def _mode(page: TiffPage) -> str:
     from_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
     mode = "RGB" if from_jpeg and page.planarconfig == PLANARCONFIG.CONTIG else _MODES.get(page.photometric)
     if mode is None:
-        raise Refusal("is in a colour space that raamil does not read in this form of TIFF. Save it as RGB.")
+        raise Refusal("is in a colour space that raamil does not read in this form of TIFF", "Save it as RGB.")
     extra = page.samplesperpixel - len(mode)
     if mode in ("P", "CMYK") or extra == 0:
         return mode
@@ -200,7 +200,7 @@ def _mode(page: TiffPage) -> str:
         return "RGB"
     kind = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNASSALPHA
     if mode == "L" and (extra > 1 or kind == EXTRASAMPLE.UNSPECIFIED):
-        raise Refusal(f"has {page.samplesperpixel} channels, and raamil reads grey or RGB. Save it as an RGB image.")
+        raise Refusal(f"has {page.samplesperpixel} channels, and raamil reads grey or RGB", "Save it as an RGB image.")
     alphas: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "a", EXTRASAMPLE.UNASSALPHA: "A"}
     return mode + alphas.get(kind, "")
 

@@ -5,6 +5,7 @@ Small full-detail probes find the glass's colour. On a reduced copy, specimen is
 close surroundings, or of another hue than the glass. Vignetting and the edge of padding are neither.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -39,6 +40,11 @@ def tissue_tiles(image: Image.Image, side: float, grid: tuple[int, int], probes:
     factor = int(np.clip(side // 8, 1, _IMAGE_SAMPLE))
     rows, columns = np.nonzero(specimen(flattened(image, backdrop(glass)).reduce(factor), glass, factor))
     return samples_a_tile((rows + 0.5) * factor, (columns + 0.5) * factor, side, grid) >= MIN_SAMPLES
+
+
+def covering(length: int, cell: float, tile: float | None = None) -> int:
+    """How many cells cover a length. A last strip under a 32nd of a tile is narrower than a nucleus, and needs none."""
+    return max(math.ceil((length - (tile or cell) / 32) / cell), 1)
 
 
 def is_glass(image: Image.Image) -> bool:

@@ -24,6 +24,8 @@ class Frame:
     """Whether the source shows only empty glass."""
     corners: np.ndarray | None = None
     """(tokens, 2): each token's true x and y, where another tool's tiles lie only near the grid."""
+    size: tuple[int, int] | None = None
+    """The source's width and height, which the box may reach past."""
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raamil.stats import scores
-from raamil.stats.intervals import Estimate, widened, wilson
-from raamil.stats.optimism import RESAMPLES, Trials, choice_optimism, corrected_estimate, f1_by_resample, replay
+from raamil.stats.intervals import Estimate, difference
+from raamil.stats.optimism import (
+    RESAMPLES,
+    LeftOut,
+    Trials,
+    choice_optimism,
+    draws_within,
+    f1_by_resample,
+    folds_of,
+    replay,
+)
 
 
 @dataclass(frozen=True)
@@ -35,17 +43,18 @@ def compare(searches: Sequence[Search]) -> Comparison:
     """One resample of everyone serves all the searches. Each chooses on its own patients, as it really did."""
     everyone = np.unique(np.concatenate([search.patients for search in searches]))
     shared = sorted(set.intersection(*(set(search.patients) for search in searches)))
-    draws = scores.resamples(len(everyone), RESAMPLES)
+    draws, corrected = _draws(searches, everyone), []
     left_out, drawn = np.empty((2, len(searches), RESAMPLES))
     for number, search in enumerate(searches):
         own_draws = draws[:, np.searchsorted(everyone, search.patients)]
         scored = np.isin(search.patients, shared)
-        truth = np.concatenate([fold.truth for fold in search.trials[0]])[scored]
+        truth = folds_of(search.trials)[0][scored]
         predicted, weights = replay(search.trials, own_draws)[:, scored], own_draws[:, scored]
-        left_out[number] = (f1_by_resample(truth, predicted, weights == 0) - search.scout_optimism).clip(min=0)
+        unseen = LeftOut(truth, predicted, weights == 0)
+        corrected.append(unseen.estimate(less=search.scout_optimism))
+        left_out[number] = (unseen.by_resample - search.scout_optimism).clip(min=0)
         drawn[number] = f1_by_resample(truth, predicted, weights)
 
-    corrected = [corrected_estimate(each, len(shared)) for each in left_out]
     values = np.array([estimate.value for estimate in corrected])
     # A user picks by the corrected figure, so a resample does too: by its own score, less that score's usual optimism.
     as_seen = drawn - np.nanmean(drawn, axis=1, keepdims=True) + values[:, None]
@@ -53,11 +62,14 @@ def compare(searches: Sequence[Search]) -> Comparison:
     optimism = choice_optimism(left_out, np.nan_to_num(as_seen).argmax(axis=0), best)
 
     pairs = [(a, b) for a in range(len(searches)) for b in range(len(searches)) if a != b]
-    differences = {(a, b): _difference(left_out[a] - left_out[b], len(shared)) for a, b in pairs}
+    differences = {(a, b): difference(values[a] - values[b], left_out[a] - left_out[b], len(shared)) for a, b in pairs}
     return Comparison(len(shared), corrected, differences, best, optimism)
 
 
-def _difference(gaps: np.ndarray, patients: int) -> Estimate:
-    # Two searches that agree on all of n patients may still disagree on this share of other patients.
-    value, unseen = float(np.nanmean(gaps)), wilson(0.0, patients).high
-    return widened(Estimate(value, max(value - unseen, -1), min(value + unseen, 1)), gaps)
+def _draws(searches: Sequence[Search], everyone: np.ndarray) -> np.ndarray:
+    """Drawn within each patient's class and fold in the first search that has them."""
+    truth, folds = np.empty((2, len(everyone)), int)
+    for search in reversed(searches):
+        own = np.searchsorted(everyone, search.patients)
+        truth[own], folds[own] = folds_of(search.trials)
+    return draws_within(truth, folds)

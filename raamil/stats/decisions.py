@@ -3,7 +3,6 @@
 The rules are fitted on development patients alone, and hold no vector, id or label of any of them.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,12 +10,11 @@ from typing import Literal
 
 import numpy as np
 
-from raamil.errors import check_format
+from raamil import formats
 from raamil.stats.calibration import Calibration
 from raamil.stats.familiarity import Familiarity, Spread
 from raamil.stats.operating_point import OperatingPoint, Target
 
-FORMAT = 1
 _RULES, _SPREAD = "decisions.json", "familiarity.npz"
 
 Status = Literal["ok", "blank", "unfamiliar"]
@@ -41,7 +39,7 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Decisions:
+class DecisionRules:
     """The rules that travel with a model."""
 
     classes: tuple[str, ...]
@@ -73,7 +71,7 @@ class Decisions:
         mean_tokens: np.ndarray,
         folds: np.ndarray,
         target: Target | None = None,
-    ) -> "Decisions":
+    ) -> "DecisionRules":
         """Each array has a row for each development patient. ``out_of_fold`` holds their probabilities."""
         calibration, point = Calibration.fit(truth, out_of_fold), None
         if target is not None:
@@ -83,22 +81,20 @@ class Decisions:
 
     def save(self, folder: Path) -> None:
         stored = {
-            "format": FORMAT,
             "classes": self.classes,
             "calibration": asdict(self.calibration),
             "familiarity_limit": self.familiarity.limit,
             "operating_point": self.operating_point and asdict(self.operating_point),
         }
-        (folder / _RULES).write_text(json.dumps(stored, indent=1))
+        (folder / _RULES).write_text(formats.dumps("decision rules", stored, indent=1))
         np.savez(folder / _SPREAD, **asdict(self.familiarity.spread))
 
     @classmethod
-    def load(cls, folder: Path) -> "Decisions | None":
+    def load(cls, folder: Path) -> "DecisionRules | None":
         """``None`` for a model that was saved without them."""
         if not (folder / _RULES).exists():
             return None
-        stored = json.loads((folder / _RULES).read_text())
-        check_format(stored["format"], FORMAT, folder / _RULES)
+        stored = formats.loads("decision rules", (folder / _RULES).read_text(), folder / _RULES)
         with np.load(folder / _SPREAD) as arrays:
             familiarity = Familiarity(Spread(**arrays), stored["familiarity_limit"])
         point = stored["operating_point"] and OperatingPoint.from_dict(stored["operating_point"])

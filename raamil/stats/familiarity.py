@@ -14,6 +14,7 @@ MOST_LEVERAGE = 0.5
 """The largest share that one patient may have of the variance, along any direction among the kept axes."""
 _PATIENTS_AN_AXIS = 3
 _SHRINKAGE = 0.1
+_MOST_PASSES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +61,22 @@ class Familiarity:
     @classmethod
     def fit(cls, vectors: np.ndarray, folds: np.ndarray) -> "Familiarity":
         """The limit comes from each fold's distances to the others, since a fit always suits its own patients."""
-        distances = [Spread.fit(vectors[folds != fold]).distance(vectors[folds == fold]) for fold in np.unique(folds)]
-        return cls(Spread.fit(vectors), float(np.percentile(np.concatenate(distances), PERCENTILE)))
+        for _ in range(_MOST_PASSES):
+            distances = np.empty(len(vectors))
+            for fold in np.unique(folds):
+                distances[folds == fold] = Spread.fit(vectors[folds != fold]).distance(vectors[folds == fold])
+            # A patient far beyond the others, as a failed scan is, would make everything up to there familiar.
+            usual = distances <= _fence(distances)
+            if usual.all() or len(np.unique(folds[usual])) < 2:
+                break
+            vectors, folds, distances = vectors[usual], folds[usual], distances[usual]
+        return cls(Spread.fit(vectors), float(np.percentile(distances, PERCENTILE)))
+
+
+def _fence(distances: np.ndarray) -> float:
+    """Tukey's fence for values that are far out, on a log scale."""
+    lower, upper = np.percentile(distances, [25, 75])
+    return float(upper * max((upper / max(lower, 1e-12)) ** 3, 1.5))
 
 
 def _shared_axes(loadings: np.ndarray) -> list[int]:

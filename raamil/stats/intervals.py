@@ -66,6 +66,17 @@ def widened(floor: Estimate, resampled: np.ndarray) -> Estimate:
     return Estimate(floor.value, float(min(low, floor.low)), float(max(high, floor.high)))
 
 
+def difference(value: float, resampled: np.ndarray, patients: int) -> Estimate:
+    """The interval of a figure from -1 to 1 that compares two raters or two models.
+
+    Two that agree on all of n patients may still disagree on a share of others, so it is never narrower than that.
+    """
+    if math.isnan(value):
+        return Estimate()
+    value, unseen = float(value), wilson(0.0, patients).high
+    return widened(Estimate(value, max(value - unseen, -1), min(value + unseen, 1)), resampled)
+
+
 def confusion_matrix(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     one_hot = np.eye(probabilities.shape[1], dtype=int)
     return one_hot[truth].T @ one_hot[probabilities.argmax(axis=1)]
@@ -97,21 +108,17 @@ def evaluate(truth: np.ndarray, probabilities: np.ndarray) -> Figures:
     # A ROC-AUC is only as sure as the smaller of its two groups, and a weighted mean of them as this many patients.
     sizes = confusion.sum(axis=1)
     effective = {"roc_auc": 1 / ((sizes / count) ** 2 / np.minimum(sizes, count - sizes).clip(1)).sum()}
+    if len(sizes) == 2:  # Both classes' areas are then one and the same figure.
+        effective["roc_auc"] = sizes.min()
     estimates = {name: estimate(values, effective.get(name, count)) for name, values in overall.items()}
     return Figures(estimates | {"accuracy": proportion(confusion.trace(), count)}, tuple(classes), confusion)
 
 
 def paired_differences(truth: np.ndarray, model: np.ndarray, baseline: np.ndarray) -> dict[str, Estimate]:
     """``model`` minus ``baseline``, both scored on the same resamples of the patients."""
-    # Two models that agree on all of n patients may still disagree on this share of other patients.
-    unseen = wilson(0.0, len(truth)).high
-    theirs, differences = _resampled(truth, baseline)[0], {}
-    for name, ours in _resampled(truth, model)[0].items():
-        gap = ours - theirs[name]
-        value = float(gap[0])
-        floor = Estimate() if math.isnan(value) else Estimate(value, max(value - unseen, -1), min(value + unseen, 1))
-        differences[name] = widened(floor, gap[1:])
-    return differences
+    theirs = _resampled(truth, baseline)[0]
+    gaps = {name: ours - theirs[name] for name, ours in _resampled(truth, model)[0].items()}
+    return {name: difference(gap[0], gap[1:], len(truth)) for name, gap in gaps.items()}
 
 
 def permutation_p(truth: np.ndarray, probabilities: np.ndarray, shuffles: int = 9999) -> float:

@@ -37,21 +37,68 @@ Trials = Sequence[Sequence[Validation]]
 """Each complete trial's folds. They all have the same patients, in one order."""
 
 
+@dataclass(frozen=True)
+class LeftOut:
+    """What the choices of each resample predict for the patients whom it left out."""
+
+    truth: np.ndarray
+    predicted: np.ndarray
+    """(resamples, patients)."""
+    unseen: np.ndarray
+    """(resamples, patients): who was left out."""
+
+    @property
+    def by_resample(self) -> np.ndarray:
+        return f1_by_resample(self.truth, self.predicted, self.unseen)
+
+    @property
+    def pooled(self) -> float:
+        """One weighted F1 of all the resamples, in which each patient counts once.
+
+        The mean of ``by_resample`` would be lower, since F1 is biased where only a handful of patients are scored.
+        """
+        classes = np.arange(max(self.truth.max(), self.predicted.max()) + 1)
+        called = np.array([((self.predicted == label) & self.unseen).sum(axis=0) for label in classes])
+        shares = called / np.maximum(self.unseen.sum(axis=0), 1)
+        truth = np.tile(self.truth, len(classes))
+        return float(scores.weighted_f1(truth, np.repeat(classes, len(self.truth)), shares.ravel()))
+
+    def estimate(self, less: float = 0.0) -> Estimate:
+        return widened(wilson(max(self.pooled - less, 0), len(self.truth)), (self.by_resample - less).clip(min=0))
+
+
 def corrected_weighted_f1(trials: Trials, scout_optimism: float = 0.0) -> Estimate:
     """Trials exist only at the scale that the scout chose, so that choice is not replayed but subtracted."""
-    resampled = (_left_out_f1(trials) - scout_optimism).clip(min=0)
-    return corrected_estimate(resampled, sum(len(fold.truth) for fold in trials[0]))
+    return _left_out(trials).estimate(less=scout_optimism)
 
 
 def gain_over_first(trials: Trials) -> Estimate:
     """The corrected figure of the whole search, minus that of its first trial alone, on the same resamples."""
-    gaps = _left_out_f1(trials) - _left_out_f1(trials[:1])
-    gain = float(np.nanmean(gaps))
-    return widened(Estimate(gain, gain, gain), gaps)
+    whole, first = _left_out(trials), _left_out(trials[:1])
+    gain = whole.pooled - first.pooled
+    return widened(Estimate(gain, gain, gain), whole.by_resample - first.by_resample)
 
 
-def corrected_estimate(left_out: np.ndarray, patients: int) -> Estimate:
-    return widened(wilson(float(np.nanmean(left_out)), patients), left_out)
+def draws_within(truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Resamples that keep each fold's number of each class. Otherwise a small fold would often choose by one class.
+
+    A patient who is alone of their kind could never be left out so. Those are drawn together, fold by fold.
+    """
+    _, kinds, sizes = np.unique(np.stack([folds, truth]), axis=1, return_inverse=True, return_counts=True)
+    strata = np.where(sizes[kinds] > 1, kinds, -1 - folds)
+    random, draws = np.random.default_rng(0), np.empty((RESAMPLES, len(truth)))
+    for stratum in np.unique(strata):
+        size = int((strata == stratum).sum())
+        shape = (RESAMPLES, 1)
+        own = random.multinomial(size, np.full(size, 1 / size), RESAMPLES) if size > 1 else random.poisson(1, shape)
+        draws[:, strata == stratum] = own
+    return draws
+
+
+def folds_of(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
+    """Each patient's class and fold."""
+    sizes = [len(fold.truth) for fold in trials[0]]
+    return np.concatenate([fold.truth for fold in trials[0]]), np.repeat(range(len(sizes)), sizes)
 
 
 def choice_optimism(left_out: np.ndarray, replayed: np.ndarray, chosen: int) -> float:
@@ -79,13 +126,18 @@ def replay(trials: Trials, draws: np.ndarray) -> np.ndarray:
 
 def f1_by_resample(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Both ``predicted`` and ``weights`` are (resamples, patients)."""
-    return np.array([scores.weighted_f1(truth, *pair) for pair in zip(predicted, weights * 1.0, strict=True)])
+    total = np.zeros(len(weights))
+    for label in np.unique(truth):
+        real, called = weights * (truth == label), weights * (predicted == label)
+        support = real.sum(axis=1)
+        total += support * scores.ratio(2 * (real * (predicted == label)).sum(axis=1), support + called.sum(axis=1), 0)
+    return scores.ratio(total, weights.sum(axis=1))
 
 
-def _left_out_f1(trials: Trials) -> np.ndarray:
-    truth = np.concatenate([fold.truth for fold in trials[0]])
-    draws = scores.resamples(len(truth), RESAMPLES)
-    return f1_by_resample(truth, replay(trials, draws), draws == 0)
+def _left_out(trials: Trials) -> LeftOut:
+    truth, folds = folds_of(trials)
+    draws = draws_within(truth, folds)
+    return LeftOut(truth, replay(trials, draws), draws == 0)
 
 
 def _keep_best_epoch(fold: Validation, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

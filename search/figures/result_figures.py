@@ -61,7 +61,7 @@ def curves(table: PredictionTable, synthetic: bool) -> bytes:
         if defined:
             precision, recall, _ = precision_recall_curve(positive, score)
             pr.step(recall, precision, where="post", color=colour(index), alpha=0.85)
-    roc.set(title="ROC", xlabel="1 − specificity", ylabel="Sensitivity", **_UNIT)
+    roc.set(title="ROC", xlabel="False positive rate", ylabel="True positive rate", **_UNIT)
     pr.set(title="Precision and recall", xlabel="Recall", ylabel="Precision", **_UNIT)
     figure.legend(lines, names, loc="outside lower center", ncols=2)
     return svg(figure, synthetic)

@@ -1,22 +1,17 @@
 """Corrected labels for a look that has been taken. Its predictions and its first result stay as they are."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 from mlflow.entities import Run
 
-from raamil.cohort.label_table import Row
-from raamil.cohort.patients import class_key, grouped
-from raamil.errors import InputError, check_format, listed
+from raamil import formats
 from raamil.stats.intervals import evaluate
 from raamil.tables.predictions import PredictionTable
 from search.holdout.look_runs import StoredLook
 from search.study.stored import StoredStudy
 
-FORMAT = 1
 _COUNT = "amendments"
 
 
@@ -40,9 +35,8 @@ def latest_amendment(study: StoredStudy, stored: StoredLook) -> Amendment | None
     run = max(runs, key=_amendments)
     if not _amendments(run):
         return None
-    content = json.loads(study.tracker.get(run, f"amendments/{_amendments(run)}.json"))
-    check_format(content.pop("format"), FORMAT, f"The amendment to look {stored.look.number}")
-    return Amendment(**content)
+    content = study.tracker.get(run, f"amendments/{_amendments(run)}.json")
+    return Amendment(**formats.loads("amendment", content, f"The amendment to look {stored.look.number}"))
 
 
 def amend(study: StoredStudy, stored: StoredLook, labels: Mapping[str, str], source: str) -> Amendment | None:
@@ -60,7 +54,7 @@ def amend(study: StoredStudy, stored: StoredLook, labels: Mapping[str, str], sou
     amended = amendment.applied(table)
     overall = evaluate(amended.truth, amended.probabilities).overall
     files = {
-        f"amendments/{number}.json": json.dumps({"format": FORMAT, **asdict(amendment)}).encode(),
+        f"amendments/{number}.json": formats.dumps("amendment", asdict(amendment)).encode(),
         f"amendments/{number}.csv": amended.to_csv(),
     }
     metrics = {f"amended_{name}": estimate.value for name, estimate in overall.items() if estimate.defined}
@@ -68,28 +62,6 @@ def amend(study: StoredStudy, stored: StoredLook, labels: Mapping[str, str], sou
     study.tracker.put(stored.run, files)
     study.tracker.log(stored.run, metrics=metrics, tags={_COUNT: number})
     return amendment
-
-
-def labels_by_patient(
-    path: Path, rows: Sequence[Row], patients: Sequence[str], classes: Sequence[str]
-) -> dict[str, str]:
-    """The labels that a table's rows give to these patients, in the model's spelling. A blank changes nothing."""
-    spellings, known = {class_key(name): name for name in classes}, set(patients)
-    first_rows, errors = dict[str, Row](), []
-    for row in rows:
-        if row.patient not in known or not row.label:
-            continue
-        first = first_rows.setdefault(row.patient, row)
-        if class_key(row.label) not in spellings:
-            errors.append(f'{path}, row {row.number}: the model has no class "{row.label}". Use {listed(classes, 30)}.')
-        elif class_key(row.label) != class_key(first.label):
-            errors.append(
-                f'{path}, rows {first.number} and {row.number}: patient "{row.patient}" is both {first.label} and '
-                f"{row.label}. Keep one diagnosis for each patient."
-            )
-    if errors:
-        raise InputError("\n".join(grouped(errors)))
-    return {patient: spellings[class_key(row.label)] for patient, row in first_rows.items()}
 
 
 def _amendments(run: Run) -> int:

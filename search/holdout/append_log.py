@@ -7,20 +7,17 @@ Two first writers may each create a run. So before the first entry is added to o
 sees is made void, by taking its ``entry.0``. Of two runs, the writer of the later one sees both.
 """
 
-import json
 from collections.abc import Callable
 from typing import Any
 
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
-from raamil.errors import check_format
+from raamil import formats
 from search.stores.locations import RECORD_EXPERIMENT
 from search.stores.locks import file_lock
 from search.stores.tracking import DESCRIPTION, Tracker, checksum
 
-FORMAT = 2
-"""A release that reads only format 1 hashes some TIFFs otherwise, and would take their patients for unseen."""
 _NOTE = (
     "Bookkeeping, with no results: raamil's record of which patients were held out and scored. Do not delete it. "
     "For a study's results, open the experiment that has the study's name."
@@ -42,7 +39,7 @@ def append_entry(tracker: Tracker, decide: Callable[[list[Entry]], Entry]) -> No
         while True:
             run = _writable_run(tracker)
             entries = _entries(tracker, run)
-            content = json.dumps({"format": FORMAT, **decide(entries)}).encode()
+            content = formats.dumps("record entry", decide(entries)).encode()
             key, name = f"entry.{len(entries)}", checksum(content)
             if name not in run.data.params.values():  # A file that the record names is never written again.
                 tracker.put(run, {f"{name}.json": content})
@@ -71,8 +68,7 @@ def _candidates(tracker: Tracker, experiment: str) -> list[Run]:
 def _entries(tracker: Tracker, run: Run) -> list[Entry]:
     entries: list[Entry] = []
     while name := run.data.params.get(f"entry.{len(entries)}"):
-        entries.append(json.loads(tracker.get(run, f"{name}.json", name)))
-        check_format(entries[-1]["format"], FORMAT, "The hold-out record")
+        entries.append(formats.loads("record entry", tracker.get(run, f"{name}.json", name), "The hold-out record"))
     return entries
 
 

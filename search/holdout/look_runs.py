@@ -1,7 +1,6 @@
 """A look as an MLflow run: what is written there, and how the report reads it back."""
 
 import io
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,19 +9,18 @@ from typing import Any
 import numpy as np
 from mlflow.entities import Run
 
+from raamil import formats
 from raamil.cohort.patients import Patient
 from raamil.ensemble import Prediction
-from raamil.errors import check_format
 from raamil.images.attention import peak, relative, scale_top
 from raamil.images.heatmaps import picture
 from raamil.stats.assessment import Assessment
 from raamil.tables.predictions import PredictionTable
 from search.figures.result_figures import confusion_files, curves
 from search.holdout.record import Look
-from search.models.rules import Rules
+from search.models.rules import VersionRules
 from search.study.stored import StoredStudy
 
-FORMAT = 1
 IMAGES_SHOWN = 3
 _ID = "raamil.look_id"
 
@@ -53,7 +51,7 @@ def headline(run: Run) -> dict[str, float]:
 
 
 def log_look(
-    study: StoredStudy, look: Look, rules: Rules, scored: Sequence[Scored], notes: Mapping[str, object]
+    study: StoredStudy, look: Look, rules: VersionRules, scored: Sequence[Scored], notes: Mapping[str, object]
 ) -> Run:
     """``scored`` is in the order of the look's own lists."""
     plan, tracker = study.plan, study.tracker
@@ -83,8 +81,8 @@ def log_look(
     files["attention/grids.npz"] = grids.getvalue()
     mapped = [one for one in scored if any(each.box for each in one.prediction.maps)]
     examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(mapped, classes))]
-    details = {"format": FORMAT, "baselines": list(scored[0].baselines), "examples": examples, **notes}
-    files["look.json"] = json.dumps(details).encode()
+    details = {"baselines": list(scored[0].baselines), "examples": examples, "habits": {}, "subgroups": {}, **notes}
+    files["look.json"] = formats.dumps("look", details).encode()
 
     tags = {_ID: look.id, "look": look.number, "model_version": look.version}
     run = find_look_run(study, look) or study.start(look.level, f"{look.level} look {look.number}", tags)
@@ -102,8 +100,7 @@ def read_look(study: StoredStudy, look: Look) -> StoredLook | None:
     run = find_look_run(study, look)
     if run is None or run.info.status != "FINISHED":
         return None
-    details = json.loads(study.tracker.get(run, "look.json"))
-    check_format(details["format"], FORMAT, f"Look {look.number}")
+    details = formats.loads("look", study.tracker.get(run, "look.json"), f"Look {look.number}")
 
     def table(name: str) -> PredictionTable:
         return PredictionTable.from_csv(study.tracker.get(run, name))
@@ -113,14 +110,17 @@ def read_look(study: StoredStudy, look: Look) -> StoredLook | None:
 
 
 def _metrics(assessment: Assessment) -> dict[str, float]:
-    """Undefined figures are left out. A class that MLflow cannot name goes by its number."""
+    """Undefined figures are left out.
+
+    A class goes by its number if MLflow cannot name it, or an interval has its name.
+    """
     metrics: dict[str, float] = {}
     figures, classes = assessment.figures, assessment.table.classes
     for name, estimate in (figures.overall | assessment.estimates).items():
         if estimate.defined:
             metrics |= {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
     for index, (label, own) in enumerate(zip(classes, figures.classes, strict=True)):
-        usable = re.fullmatch(r"(?!class_\d)[A-Za-z0-9_-]{1,100}", label)
+        usable = re.fullmatch(r"(?!class_\d|(?i:low|high)$)[A-Za-z0-9_-]{1,100}", label)
         for name in ("pr_auc", "roc_auc", "sensitivity", "specificity"):
             if getattr(own, name).defined:
                 metrics[f"{name}_{label if usable else f'class_{index}'}"] = getattr(own, name).value
@@ -145,7 +145,7 @@ def _example(scored: Scored, stem: str, files: dict[str, bytes]) -> dict[str, An
     placed = [index for index, each in enumerate(maps) if each.box is not None]
     for index in sorted(placed, key=lambda index: -peak(heats[index]))[:IMAGES_SHOWN]:
         buffer, name = io.BytesIO(), f"{stem}-{index}.jpg"
-        picture(scored.patient.images[index].path, maps[index].box, 320).save(buffer, "JPEG", quality=88, comment=b"")
+        picture(scored.patient.sources[index].path, maps[index].box, 320).save(buffer, "JPEG", quality=88, comment=b"")
         files[name] = buffer.getvalue()
         images.append({"thumbnail": name, "heat": heats[index].astype(float).round(3).tolist()})
     return {

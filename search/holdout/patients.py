@@ -2,36 +2,45 @@
 
 from dataclasses import replace
 
-from raamil.cohort.patients import Cohort, Patient, Source, class_key
+from raamil.cohort.disk.names import loosely
+from raamil.cohort.patients import Cohort, Patient, Reading, class_key
 from raamil.errors import InputError, listed, refuse_errors
 from search import console
 from search.command_text import command
 from search.holdout.record import Record
-from search.study.plan import Plan
+from search.study.plan import Enrolled, Plan
 
 
 def holdout_patients(plan: Plan, cohort: Cohort) -> list[Patient]:
     """The study's hold-out, with its images found by their pixels wherever they now are in the cohort."""
-    files = {image.key: (image, patient) for patient in cohort.patients for image in patient.images}
+    files = {image.key: (image, patient) for patient in cohort.patients for image in patient.sources}
+    undiagnosed = {patient.id for patient in cohort.undiagnosed} - {patient.id for patient in cohort.patients}
+    if withdrawn := [member.id for member in plan.holdout if member.id in undiagnosed]:
+        raise InputError(
+            f"{cohort.table or 'The cohort'} no longer has a diagnosis for the hold-out patients {listed(withdrawn)}, "
+            "so they cannot be scored. Fill it in, or start a new study without them."
+        )
     if lost := [member.id for member in plan.holdout if not files.keys() >= set(member.keys)]:
         raise InputError(
             f"The images of the hold-out patients {listed(lost)} have changed, or are no longer where the study "
             f'"{plan.name}" read them. Put them back, or give {command("run")} their new place with --data. '
-            + " ".join(cohort.faults[:1])
+            + " ".join(map(str, cohort.faults[:1]))
         )
     patients, relabelled = [], []
     for member in plan.holdout:
-        today = files[next(key for key in member.keys if key in member.marks)][1]
+        today = files[next(key for key in member.keys if key in member.hashes)][1]
         relabelled += [member.id] if class_key(today.label) != class_key(member.label) else []
         images = tuple(files[key][0] for key in member.keys)
         site = today.site or member.site
-        patients.append(Patient(member.id, member.label, site, images=images, recorded_marks=tuple(member.marks)))
+        patients.append(Patient(member.id, member.label, site, sources=images, recorded_hashes=tuple(member.hashes)))
     if relabelled:
         console.warn(f"The table has since relabelled {listed(relabelled)}. The study's own labels are scored.")
     return patients
 
 
-def external_patients(plan: Plan, cohort: Cohort, source: Source, record: Record) -> tuple[list[Patient], list[str]]:
+def external_patients(
+    plan: Plan, cohort: Cohort, reading: Reading, record: Record, *, different_people: bool
+) -> tuple[list[Patient], list[str]]:
     """The patients to score, with the model's class names; and the ids of those left out."""
     classes = {class_key(name): name for name in plan.classes}
     cohort = record.recognised(cohort)
@@ -39,40 +48,42 @@ def external_patients(plan: Plan, cohort: Cohort, source: Source, record: Record
     left_out = sorted(known)
     new = outside_closed_holdouts([patient for patient in cohort.patients if patient.id not in known], record, plan.id)
     errors = cohort.errors + [
-        f'{source.data}: the model has no class "{label}". Use {listed(plan.classes)}, or remove those patients.'
+        f'{reading.data}: the model has no class "{label}". Use {listed(plan.classes)}, or remove those patients.'
         for label in sorted({patient.label for patient in new if patient.label})
         if class_key(label) not in classes
     ]
+    if not different_people and (namesakes := _namesakes(plan, new)):
+        errors.append(
+            f'{reading.data}: {len(namesakes)} patients have new files, but ids that the study "{plan.name}" has too: '
+            f"{listed(namesakes)}. The same people would make this no external test, so remove their rows. If two "
+            "laboratories only happen to number alike, give --different-people."
+        )
     refuse_errors(errors)
     if not new:
-        why = f": it knows {len(known)} of them by their images, or by near-copies of those" if known else ""
-        raise InputError(f'The study "{plan.name}" has no new patient to score in {source.data}{why}. Give some.')
+        why = f": it knows {len(known)} of them by their files, or by near-copies of those" if known else ""
+        raise InputError(f'The study "{plan.name}" has no new patient to score in {reading.data}{why}. Give some.')
     if left_out:
         console.say(f"Left out, since the study knows them: {', '.join(left_out)}")
     return [replace(patient, label=classes[class_key(patient.label)]) for patient in new], left_out
 
 
 def _known_to(plan: Plan, cohort: Cohort) -> set[str]:
-    """The ids of the study's own patients, and of those who share a near-copy with one of them."""
-    marks = {mark for member in plan.members for mark in member.marks}
-    known = {patient.id for patient in cohort.patients if not marks.isdisjoint(patient.marks)}
+    """The ids of the study's own patients, and of those who may be the same person as one of them."""
+    hashes = {key for member in plan.patients for key in member.hashes}
+    known = {patient.id for patient in cohort.patients if not hashes.isdisjoint(patient.hashes)}
     return known.union(*(names for names in cohort.linked if not known.isdisjoint(names)))
 
 
-def known_id_warnings(plan: Plan, patients: list[Patient]) -> list[str]:
-    """Two hospitals may number their patients alike, so an id alone leaves nobody out."""
-    ids = {class_key(member.id) for member in plan.members}
-    namesakes = [patient.id for patient in patients if class_key(patient.id) in ids]
-    if not namesakes:
-        return []
-    return [
-        f'{len(namesakes)} patients have ids that the study "{plan.name}" has too, with other images: '
-        f"{listed(namesakes)}. They are scored as new. If they are the same people, this is no external test."
-    ]
+def _namesakes(plan: Plan, patients: list[Patient]) -> list[str]:
+    def names(patient: Patient | Enrolled) -> set[str]:
+        return {loosely(class_key(name)) for name in (patient.id, *patient.aliases)}
+
+    known = set().union(*map(names, plan.patients))
+    return [patient.id for patient in patients if names(patient) & known]
 
 
 def outside_closed_holdouts(patients: list[Patient], record: Record, study_id: str) -> list[Patient]:
-    closed = {patient.id: record.closed_in(patient.marks, study_id) for patient in patients}
+    closed = {patient.id: record.closed_in(patient.hashes, study_id) for patient in patients}
     for study in sorted(set(filter(None, closed.values()))):
         names = [name for name, holder in closed.items() if holder == study]
         console.say(

@@ -1,25 +1,26 @@
 """The rules that keep "evaluated once" true, and the record that they rest on.
 
-The record covers one tracking store. It knows a patient only by their marks, the hashes of their
-images' pixels: one image in common makes two entries the same person. Beside each mark it keeps the image's
-likeness, by which a near-copy leads back to that mark. Entries in format 1 have no likenesses.
+The record covers one tracking store. It knows a patient only by the hashes of their files' content: one file in
+common makes two entries the same person. Beside each hash it keeps the file's likeness, by which a near-copy leads
+back to that hash.
 """
 
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 
 from raamil.cohort.patients import Cohort, Patient
 from raamil.cohort.same_person import telling_likenesses
-from raamil.cohort.split import Places
+from raamil.cohort.split import Earlier
 from raamil.errors import InputError, listed
 from raamil.images.likeness import near_copies
 from search.command_text import command
 from search.holdout.append_log import Entry, append_entry, read_entries
 from search.stores.tracking import Tracker
-from search.study.plan import Marks, Plan
+from search.study.plan import Hashes, Plan
+from search.study.stored import LatestRequest
 
 SMOKE_TEST_TRIALS = 10
 
@@ -30,13 +31,15 @@ class RecordedSplit:
     study_id: str
     seed: int
     folds: dict[str, int | None]
-    """Each mark's fold, with ``None`` for the hold-out."""
+    """Each hash's fold, with ``None`` for the hold-out."""
+    stated: list[str]
+    """The hashes of the patients whose side a user gave."""
 
-    def holds_out(self, marks: Marks) -> bool:
-        return any(self.folds.get(mark, 0) is None for mark in marks)
+    def holds_out(self, hashes: Hashes) -> bool:
+        return any(self.folds.get(key, 0) is None for key in hashes)
 
-    def trains_on(self, marks: Marks) -> bool:
-        return any(self.folds.get(mark) is not None for mark in marks)
+    def trains_on(self, hashes: Hashes) -> bool:
+        return any(self.folds.get(key) is not None for key in hashes)
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Look:
     version: int
     trial: int
     date: str
-    marks: list[str]
+    hashes: list[str]
     scored_before: list[bool]
     """For each patient in turn, as things stood when the look was claimed."""
     trained_before: list[bool]
@@ -67,17 +70,17 @@ class Record:
         figures = {entry["finished"]: entry["figures"] for entry in entries if "finished" in entry}
         claims = [entry["look"] for entry in entries if "look" in entry]
         self.looks = [Look(**claim | {"figures": figures.get(claim["id"], {})}) for claim in claims]
-        self._scored = {mark for look in self.looks for mark in look.marks}
-        self._likenesses = {mark: text for entry in entries for mark, text in entry.get("likenesses", {}).items()}
+        self._scored = {key for look in self.looks for key in look.hashes}
+        self._likenesses = {key: text for entry in entries for key, text in entry["likenesses"].items()}
 
     @classmethod
     def read(cls, tracker: Tracker) -> "Record":
         return cls(read_entries(tracker))
 
     def recognised(self, cohort: Cohort) -> Cohort:
-        """The cohort, with each patient's marks joined by the recorded marks of the same pictures.
+        """The cohort, with each patient's hashes joined by the recorded hashes of the same pictures.
 
-        Those are the marks of near-copies, and of the same file as an earlier release decoded it.
+        Those are the hashes of near-copies, and of the same file as an earlier release decoded it.
         """
         known = self._scored.union(*(split.folds for split in self.splits))
         if not known:
@@ -90,65 +93,73 @@ class Record:
 
         patients = []
         for patient in cohort.patients:
-            marks = set(patient.own_marks)
-            for image in patient.telling_images:
-                marks |= copies_of[image.key] | (known & {image.former_key})
-            patients.append(replace(patient, recorded_marks=tuple(sorted(marks))))
+            hashes = set(patient.own_hashes)
+            for image in patient.telling_sources:
+                hashes |= copies_of[image.key] | (known & {image.former_key})
+            patients.append(replace(patient, recorded_hashes=tuple(sorted(hashes))))
         return replace(cohort, patients=tuple(patients))
 
     def unrecorded(self, likenesses: dict[str, str]) -> dict[str, str]:
-        return {mark: likeness for mark, likeness in likenesses.items() if mark not in self._likenesses}
+        return {key: likeness for key, likeness in likenesses.items() if key not in self._likenesses}
 
-    def remembered(self, patients: Iterable[Patient], seed: int) -> Places:
-        """Where known patients were first placed under this seed."""
-        first: dict[str, int | None] = {}
-        for split in reversed(self.splits):
-            first |= split.folds if split.seed == seed else {}
-        places = {}
-        for patient in patients:
-            if known := [first[mark] for mark in patient.marks if mark in first]:
-                # Two records may turn out to be one person. If either was trained on, they cannot be held out.
-                places[patient.id] = min((fold for fold in known if fold is not None), default=None)
-        return places
+    def earlier(self, patients: Sequence[Patient], seed: int, *, ignore_stated: bool = False) -> Earlier:
+        """Where known patients were last placed: by a user under any seed, and by raamil under this one."""
+        drawn: dict[str, int | None] = {}
+        stated: dict[str, int | None] = {}
+        for split in self.splits:
+            if split.seed == seed and not (ignore_stated and split.stated):
+                drawn |= split.folds
+            stated |= {key: split.folds[key] for key in split.stated}
+        for split in self.splits:  # A user's hold-out stays one for as long as it is closed.
+            if not self._opened(split):
+                stated |= {key: None for key in split.stated if split.folds[key] is None}
+        # Two records may turn out to be one person. Of raamil's own, one that was trained on cannot be held out.
+        by_raamil = {name: folds[0] for name, folds in _known(patients, drawn).items()}
+        by_user = {name: folds[-1] for name, folds in _known(patients, stated).items()}
+        return Earlier(by_raamil, {} if ignore_stated else by_user)
 
-    def studies_of(self, patients: Iterable[Marks]) -> list[RecordedSplit]:
+    def _opened(self, split: RecordedSplit) -> bool:
+        return any(look.study_id == split.study_id and look.level == "holdout" for look in self.looks)
+
+    def studies_of(self, patients: Iterable[Hashes]) -> list[RecordedSplit]:
         """The studies that have any of these patients, oldest first."""
-        marks = _flat(patients)
-        return list({split.study_id: split for split in self.splits if marks & split.folds.keys()}.values())
+        hashes = _flat(patients)
+        return list({split.study_id: split for split in self.splits if hashes & split.folds.keys()}.values())
 
-    def scored(self, marks: Marks) -> bool:
-        return not self._scored.isdisjoint(marks)
+    def scored(self, hashes: Hashes) -> bool:
+        return not self._scored.isdisjoint(hashes)
 
-    def looks_around(self, plan: Plan, others: Iterable[Marks] = ()) -> list[Look]:
+    def looks_around(self, plan: Plan, others: Iterable[Hashes] = ()) -> list[Look]:
         """The looks that share one numbering: this study's, and any at its patients or at ``others``."""
-        marks = _flat([*(member.marks for member in plan.members), *others])
-        return [look for look in self.looks if look.study_id == plan.id or not marks.isdisjoint(look.marks)]
+        hashes = _flat([*(member.hashes for member in plan.patients), *others])
+        return [look for look in self.looks if look.study_id == plan.id or not hashes.isdisjoint(look.hashes)]
 
-    def unfinished(self, plan: Plan, level: str, patients: Iterable[Marks]) -> Look | None:
+    def unfinished(self, plan: Plan, level: str, patients: Iterable[Hashes]) -> Look | None:
         wanted = (plan.id, level, sorted(_flat(patients)))
-        claimed = (look for look in self.looks if (look.study_id, look.level, look.marks) == wanted)
+        claimed = (look for look in self.looks if (look.study_id, look.level, look.hashes) == wanted)
         return next((look for look in claimed if not look.figures), None)
 
-    def why_closed(self, plan: Plan, *, trials: int, no_holdout: bool) -> str | None:
+    def why_closed(self, plan: Plan, request: LatestRequest) -> str | None:
         """Why a finished ``run`` must leave the hold-out alone, or ``None`` if it is to open it."""
-        if no_holdout:
+        if request.no_holdout:
             return "--no-holdout was given to this study"
-        if self.unfinished(plan, "holdout", plan.holdout_marks):
+        if self.unfinished(plan, "holdout", plan.holdout_hashes):
             return None
-        if not plan.synthetic and trials < SMOKE_TEST_TRIALS:
+        if not plan.synthetic and request.trials < SMOKE_TEST_TRIALS:
             return f"a study of fewer than {SMOKE_TEST_TRIALS} trials is taken for a smoke test"
-        if any(self.scored(member.marks) for member in plan.members):
+        if request.from_smoke_test and not plan.synthetic:
+            return "it inherits settings from a smoke test. If they are meant, type them in the command"
+        if any(self.scored(member.hashes) for member in plan.patients):
             return "some of these patients were scored before"
         return None
 
-    def closed_in(self, marks: Marks, study_id: str) -> str | None:
+    def closed_in(self, hashes: Hashes, study_id: str) -> str | None:
         """The study whose closed hold-out would be seen, if a model of ``study_id`` predicted for this patient."""
-        if any(split.study_id == study_id and split.trains_on(marks) for split in self.splits):
+        if any(split.study_id == study_id and split.trains_on(hashes) for split in self.splits):
             return None
-        opened = {look.study_id for look in self.looks if look.level == "holdout"}
         for split in reversed(self.splits):
-            closed = split.holds_out(marks) and split.study_id not in opened
-            if closed and (split.study_id == study_id or not self.scored(marks)):
+            closed = split.holds_out(hashes) and not self._opened(split)
+            if closed and (split.study_id == study_id or not self.scored(hashes)):
                 return split.study
         return None
 
@@ -157,28 +168,33 @@ class AlreadyScored(InputError):
     """The look would be a repeat, and was not asked for as one."""
 
 
-def record_split(tracker: Tracker, patients: Sequence[Patient], draw: Callable[[Record], Plan]) -> Plan:
-    """Draw a study's split and record it in one step, so that two studies cannot place one patient differently."""
+def record_split(
+    tracker: Tracker, patients: Sequence[Patient], draw: Callable[[Record], tuple[Plan, Collection[str]]]
+) -> Plan:
+    """Draw a study's split and record it in one step, so that two studies cannot place one patient differently.
+
+    ``draw`` gives the plan, and the ids of the patients whose side a user gave.
+    """
     drawn = []
     likenesses = telling_likenesses(patients)
 
     def decide(entries: list[Entry]) -> Entry:
         record = Record(entries)
-        plan = draw(record)
+        plan, stated = draw(record)
         drawn.append(plan)
-        # Where a table has put near-copies on both sides, the picture counts as trained on.
-        folds = {mark: member.fold for member in (*plan.holdout, *plan.development) for mark in member.marks}
-        split = RecordedSplit(plan.name, plan.id, plan.split_seed, folds)
+        folds = {key: member.fold for member in (*plan.holdout, *plan.development) for key in member.hashes}
+        given = sorted(_flat(member.hashes for member in plan.patients if member.id in stated))
+        split = RecordedSplit(plan.name, plan.id, plan.split_seed, folds, given)
         return {"split": asdict(split), "likenesses": record.unrecorded(likenesses)}
 
     append_entry(tracker, decide)
     return drawn[-1]
 
 
-def refuse_repeat(record: Record, patients: Sequence[Marks]) -> None:
+def refuse_repeat(record: Record, patients: Sequence[Hashes]) -> None:
     if count := sum(map(record.scored, patients)):
-        marks = _flat(patients)
-        earlier = [look for look in record.looks if not marks.isdisjoint(look.marks)]
+        hashes = _flat(patients)
+        earlier = [look for look in record.looks if not hashes.isdisjoint(look.hashes)]
         where = listed(f'look {look.number} of "{look.study}" (version {look.version})' for look in earlier)
         raise AlreadyScored(
             f"{count} of these {len(patients)} patients were scored before, in {where}. {command('report')} shows "
@@ -191,7 +207,7 @@ def claim_look(
 ) -> Look:
     """Write the look into the record. Nothing may be scored before this returns."""
     claims = []
-    patients = [patient.marks for patient in scored]
+    patients = [patient.hashes for patient in scored]
     # A hold-out's likenesses came with its split, where the whole cohort showed which pictures are common.
     likenesses = telling_likenesses(scored) if level == "external" else {}
 
@@ -209,9 +225,9 @@ def claim_look(
             version=version,
             trial=trial,
             date=datetime.now(UTC).date().isoformat(),
-            marks=sorted(_flat(patients)),
-            scored_before=[record.scored(marks) for marks in patients],
-            trained_before=[any(split.trains_on(marks) for split in others) for marks in patients],
+            hashes=sorted(_flat(patients)),
+            scored_before=[record.scored(hashes) for hashes in patients],
+            trained_before=[any(split.trains_on(hashes) for split in others) for hashes in patients],
         )
         claims.append(look)
         return {"look": asdict(look), "likenesses": record.unrecorded(likenesses)}
@@ -226,8 +242,14 @@ def finish_look(tracker: Tracker, look: Look) -> None:
     This comes after the look's report, so that a command stopped before then finishes this look
     and takes no other.
     """
-    append_entry(tracker, lambda _: {"finished": look.id, "figures": look.figures})
+    append_entry(tracker, lambda _: {"finished": look.id, "figures": look.figures, "likenesses": {}})
 
 
-def _flat(patients: Iterable[Marks]) -> set[str]:
-    return {mark for marks in patients for mark in marks}
+def _known(patients: Sequence[Patient], folds: dict[str, int | None]) -> dict[str, list[int | None]]:
+    """Each known patient's recorded folds in order, with the hold-out last."""
+    found = {patient.id: [folds[key] for key in patient.hashes if key in folds] for patient in patients}
+    return {name: sorted(own, key=lambda fold: (fold is None, fold or 0)) for name, own in found.items() if own}
+
+
+def _flat(patients: Iterable[Hashes]) -> set[str]:
+    return {key for hashes in patients for key in hashes}

@@ -29,9 +29,9 @@ def take_look(
 ) -> Look:
     """Score for these patients' interrupted look, or else for a new one. The caller gives it to ``finish_look``."""
     plan, tracker = study.plan, study.tracker
-    patients = sorted(patients, key=lambda patient: patient.own_marks)  # The order of the record's lists.
-    marks = [patient.marks for patient in patients]
-    look = Record.read(tracker).unfinished(plan, level, marks)
+    patients = sorted(patients, key=lambda patient: patient.own_hashes)  # The order of the record's lists.
+    hashes = [patient.hashes for patient in patients]
+    look = Record.read(tracker).unfinished(plan, level, hashes)
     champion = require_champion(study, look.version if look else None)
     version, trial = champion.version, champion.summary.trial
 
@@ -49,7 +49,7 @@ def take_look(
         scored = []
         with console.progress("Scoring patients") as progress:
             for patient in patients:
-                files = [SourceFile.at(file.path) for file in patient.images]
+                files = [SourceFile.at(file.path) for file in patient.sources]
                 bag = tokeniser.bag(files)
                 others = {name: predict(files, bag) for name, predict in baselines.items()}
                 scored.append(Scored(patient, ensemble.from_bag(bag), others))

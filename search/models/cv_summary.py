@@ -1,13 +1,12 @@
 """The cross-validated result that goes with a model version: raw, and corrected for what was chosen."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from mlflow.entities import Run
 
+from raamil import formats
 from raamil.cohort.patients import FOLDS
-from raamil.errors import check_format
 from raamil.nn.settings import MODELS
 from raamil.stats.intervals import Estimate
 from raamil.stats.optimism import Validation, corrected_weighted_f1, gain_over_first
@@ -16,7 +15,8 @@ from search.tuning.baseline_runs import Trained
 from search.tuning.baselines import scout_optimism
 from search.tuning.trials import Trial
 
-FORMAT = 2
+ONE_FOLDS_MODEL = "The corrected figure is that of one fold's model, and the ensemble of five usually does better."
+"""It stands wherever that figure is shown."""
 MODEL_NAMES = {
     "raa": "RAA-MIL",
     "vanilla": "Vanilla MIL",
@@ -54,7 +54,7 @@ class Summary:
     first_trial: int = 0
     """The first complete one."""
     gain: Estimate | None = None
-    """The corrected figure, minus that of the first trial alone. Format 1 has none."""
+    """The corrected figure, minus that of the first trial alone. A version of raamil 0.1 has none."""
 
     @property
     def names(self) -> dict[str, str]:
@@ -71,14 +71,14 @@ class Summary:
         return [row.model for row in self.rows[1:]]
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)})
+        return formats.dumps("summary", asdict(self))
 
     @classmethod
     def from_json(cls, text: str) -> "Summary":
-        stored = json.loads(text)
-        check_format(stored.pop("format"), FORMAT, "The model version's summary")
-        rows = [CrossValidated(**row | {"corrected": Estimate(**row["corrected"])}) for row in stored["rows"]]
-        return cls(**stored | {"rows": rows, "gain": stored.get("gain") and Estimate(**stored["gain"])})
+        stored = formats.loads("summary", text, "The model version's summary")
+        stored["rows"] = [CrossValidated(**row | {"corrected": Estimate(**row["corrected"])}) for row in stored["rows"]]
+        stored["gain"] = stored["gain"] and Estimate(**stored["gain"])
+        return cls(**stored)
 
 
 def summarise(study: StoredStudy, trials: Sequence[Trial], baselines: Mapping[str, Trained]) -> Summary:

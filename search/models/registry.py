@@ -13,13 +13,13 @@ from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
 from raamil.errors import InputError
 from raamil.files import fingerprint
-from raamil.stats.decisions import Decisions
+from raamil.stats.decisions import DecisionRules
 from search import console
 from search.command_text import command
 from search.models.cv_summary import Summary
 from search.models.packaging import prove_model, write_model
-from search.models.rules import Rules
-from search.study.choices import Choices
+from search.models.rules import VersionRules
+from search.study.choices import DecisionOptions
 from search.study.stored import StoredStudy
 from search.tuning.fold_runs import WEIGHTS, Jobs
 from search.tuning.trials import Trial, out_of_fold
@@ -33,7 +33,7 @@ class Champion:
     version: int
     summary: Summary
     description: str
-    rules: Rules
+    rules: VersionRules
 
 
 def model_name(study: str) -> str:
@@ -63,6 +63,12 @@ def find_champion(study: StoredStudy, number: int | None = None) -> Champion | N
     return None
 
 
+def find_version(study: StoredStudy, trial: int, target: object) -> int | None:
+    """The latest version of a trial with this operating point. Versions that share both decide alike."""
+    alike = [v for v in _versions(study) if v.tags["trial"] == str(trial) and _rules(v).target == target]
+    return max((int(version.version) for version in alike if _SUMMARY in version.tags), default=None)
+
+
 def require_champion(study: StoredStudy, number: int | None = None) -> Champion:
     if champion := find_champion(study, number):
         return champion
@@ -71,7 +77,7 @@ def require_champion(study: StoredStudy, number: int | None = None) -> Champion:
 
 def promote(study: StoredStudy, winner: Trial, jobs: Jobs, summary: Summary, *, holdout_opened: bool) -> None:
     """Register the winner's own checkpoints with the study's choices, unless that was done before."""
-    client, name, choices = study.tracker.client, model_name(study.plan.name), Choices.of(study)
+    client, name, choices = study.tracker.client, model_name(study.plan.name), DecisionOptions.of(study)
     of_winner = [version for version in _versions(study) if version.tags["trial"] == str(winner.number)]
     version = next((each for each in of_winner if _rules(each).serve(choices)), None)
     # A version that differs from an earlier one only in its class order chooses nothing anew.
@@ -89,12 +95,14 @@ def describe_champion(study: StoredStudy, champion: Champion, card: str) -> None
         study.tracker.client.update_model_version(name, str(champion.version), card)
 
 
-def _register(study: StoredStudy, winner: Trial, jobs: Jobs, choices: Choices, afterwards: bool) -> ModelVersion:
+def _register(
+    study: StoredStudy, winner: Trial, jobs: Jobs, choices: DecisionOptions, afterwards: bool
+) -> ModelVersion:
     console.say(f"Registering trial {winner.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
     checkpoints = [winner.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
     probabilities = out_of_fold(plan, winner).probabilities
-    decisions = Decisions.fit(plan.classes, jobs.truth, probabilities, jobs.mean_tokens, jobs.folds, choices.target)
+    decisions = DecisionRules.fit(plan.classes, jobs.truth, probabilities, jobs.mean_tokens, jobs.folds, choices.target)
     ensemble = Ensemble(jobs.tokeniser, winner.settings, plan.classes, checkpoints, decisions)
     metadata = {
         "study": plan.name,
@@ -106,6 +114,7 @@ def _register(study: StoredStudy, winner: Trial, jobs: Jobs, choices: Choices, a
         "encoder": plan.encoder,
         "encoder_licence": plan.encoder_licence,
         "synthetic": plan.synthetic,
+        "habits": study.request.habits,
     }
     chosen = [choices.target and asdict(choices.target), choices.class_order]
     folder = f"model-{fingerprint(chosen)[:8]}" if any(chosen) else "model"
@@ -117,11 +126,11 @@ def _register(study: StoredStudy, winner: Trial, jobs: Jobs, choices: Choices, a
         prove_model(stored, ensemble)
     with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
         tracker.client.create_registered_model(name)
-    rules = Rules(decisions.calibration, decisions.operating_point, choices.class_order, afterwards)
+    rules = VersionRules(decisions.calibration, decisions.operating_point, choices.class_order, afterwards)
     tags = {_OWNER: plan.id, "trial": str(winner.number), _RULES: rules.to_json()}
     tags |= {"chosen_afterwards": "true"} if afterwards else {}
     return tracker.client.create_model_version(name, source, winner.run.info.run_id, tags)
 
 
-def _rules(version: ModelVersion) -> Rules:
-    return Rules.from_json(version.tags[_RULES]) if _RULES in version.tags else Rules()
+def _rules(version: ModelVersion) -> VersionRules:
+    return VersionRules.from_json(version.tags[_RULES]) if _RULES in version.tags else VersionRules()

@@ -1,18 +1,15 @@
 """A model version's rules for deciding, as the registry keeps them beside it, so that no report has to load it."""
 
-import json
 from dataclasses import asdict, dataclass
 
-from raamil.errors import check_format
+from raamil import formats
 from raamil.stats.calibration import Calibration
 from raamil.stats.operating_point import OperatingPoint, Target
-from search.study.choices import Choices
-
-FORMAT = 1
+from search.study.choices import DecisionOptions
 
 
 @dataclass(frozen=True)
-class Rules:
+class VersionRules:
     """A version of raamil 0.1 has the defaults."""
 
     calibration: Calibration | None = None
@@ -25,16 +22,15 @@ class Rules:
     def target(self) -> Target | None:
         return self.operating_point.target if self.operating_point else None
 
-    def serve(self, choices: Choices) -> bool:
+    def serve(self, choices: DecisionOptions) -> bool:
         return (self.target, self.class_order) == (choices.target, choices.class_order)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, ensure_ascii=False)
+        return formats.dumps("version rules", asdict(self), ensure_ascii=False)
 
     @classmethod
-    def from_json(cls, text: str) -> "Rules":
-        stored = json.loads(text)
-        check_format(stored["format"], FORMAT, "The model version's rules")
+    def from_json(cls, text: str) -> "VersionRules":
+        stored = formats.loads("version rules", text, "The model version's rules")
         point = stored["operating_point"] and OperatingPoint.from_dict(stored["operating_point"])
         calibration = Calibration.from_dict(stored["calibration"])
         return cls(calibration, point, tuple(stored["class_order"]), stored["chosen_afterwards"])

@@ -1,1 +1,1 @@
-"""The study's report: ``findings`` computes, ``sentences`` and the figure modules show, ``page`` assembles."""
+"""The study's report: ``results`` computes, ``sentences`` and the figure modules show, ``page`` assembles."""

@@ -10,11 +10,11 @@ from html.parser import HTMLParser
 
 from raamil.tables.spreadsheets import csv_bytes
 from search.figures.style import Drawing
-from search.reporting.findings import Findings
 from search.reporting.methods import methods_paragraph
 from search.reporting.model_card import as_text, model_card
 from search.reporting.page import Report
 from search.reporting.rendering import data_uri
+from search.reporting.study_results import StudyResults
 
 _NUMBER = r"([+-]?\d+\.\d+)"
 _PARTS = {rf"{_NUMBER} \({_NUMBER}, {_NUMBER}\)": ("", " low", " high"), rf"{_NUMBER} ± {_NUMBER}": ("", " SD")}
@@ -62,7 +62,7 @@ class _Contents(HTMLParser):
             self.items[-1].rows[-1].append(" ".join(self._text.split()))
 
 
-def bundle_files(findings: Findings, report: Report) -> dict[str, bytes]:
+def bundle_files(results: StudyResults, report: Report) -> dict[str, bytes]:
     items = _Contents(report.page.decode()).items
     drawings = {data_uri(drawing): drawing for drawing in report.drawings}
     files, captions = dict[str, bytes](), []
@@ -72,14 +72,14 @@ def bundle_files(findings: Findings, report: Report) -> dict[str, bytes]:
             own = _table_file(stem, item) if kind == "table" else _figure_files(stem, item, drawings)
             files |= own
             captions.append(f"{kind.capitalize()} {number}. {item.section}. {item.caption}\n{', '.join(own)}\n")
-    for result in findings.results:
+    for result in results.looks:
         files[f"predictions-look-{result.stored.look.number}.csv"] = result.assessment.table.to_csv()
-    if findings.development:
-        files["predictions-development.csv"] = findings.development.table.to_csv()
+    if results.development:
+        files["predictions-development.csv"] = results.development.table.to_csv()
     texts = {
         "captions.txt": "\n".join(captions),
-        "methods.md": as_text(methods_paragraph(findings)) + "\n",
-        "model-card.md": model_card(findings),
+        "methods.md": as_text(methods_paragraph(results)) + "\n",
+        "model-card.md": model_card(results),
     }
     return files | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 

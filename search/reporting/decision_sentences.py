@@ -3,7 +3,7 @@
 from raamil.stats.assessment import Assessment
 from raamil.stats.intervals import Estimate
 from search.models.cv_summary import interval
-from search.reporting.findings import Findings, Result
+from search.reporting.study_results import LookResult, StudyResults
 
 ESTIMATE_NAMES = {
     "referral_sensitivity": "Sensitivity",
@@ -14,7 +14,7 @@ ESTIMATE_NAMES = {
 }
 
 
-def about_the_look(result: Result) -> list[str]:
+def about_the_look(result: LookResult) -> list[str]:
     assessment, sentences = result.assessment, []
     if assessment.point and assessment.referrals:
         figures = assessment.referrals.figures
@@ -36,30 +36,30 @@ def about_the_look(result: Result) -> list[str]:
     return sentences
 
 
-def about_the_champion(findings: Findings) -> list[str]:
-    champion, sentences = findings.champion, []
+def about_the_champion(results: StudyResults) -> list[str]:
+    champion, sentences = results.champion, []
     point = champion.rules.operating_point
-    if point and not findings.evaluated:
+    if point and not results.evaluated:
         sentences.append(
             f"Version {champion.version} refers a patient from a risk of {point.threshold:.3g}, for {point.target}. "
             "That operating point is not evaluated on the hold-out."
         )
-    if champion.rules.chosen_afterwards and not (findings.evaluated and point):
+    if champion.rules.chosen_afterwards and not (results.evaluated and point):
         sentences.append(
             f"Version {champion.version} was chosen afterwards: the hold-out had been opened before, so it is no "
             "fresh test of this version."
         )
-    return sentences + weak_classes(findings)
+    return sentences + weak_classes(results)
 
 
-def weak_classes(findings: Findings) -> list[str]:
-    assessments = {"in cross-validation": findings.development}
-    for result in findings.results:
+def weak_classes(results: StudyResults) -> list[str]:
+    assessments = {"in cross-validation": results.development}
+    for result in results.looks:
         level = result.stored.look.level
         where = "in the hold-out" if level == "holdout" else f"in external look {result.stored.look.number}"
         assessments[where] = result.assessment
         assessments[f"{where} as amended"] = result.amended
-    counts: dict[str, list[str]] = {name: [] for name in findings.classes}
+    counts: dict[str, list[str]] = {name: [] for name in results.classes}
     for where, assessment in assessments.items():
         for name, (found, patients) in assessment.weak_classes.items() if assessment else ():
             counts[name].append(f"{found} of {patients} {where}")

@@ -6,14 +6,13 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
-from urllib.parse import quote, urlencode, urlparse
-from urllib.request import url2pathname
+from urllib.parse import quote, urlencode
 
 from mlflow.entities import Run
 
 from search.models.registry import model_name, model_uri
 from search.stores.saved_views import TAG_PREFIX, chart_view, column, table_view
-from search.stores.tracking import DESCRIPTION
+from search.stores.tracking import DESCRIPTION, local_folder
 from search.study.space import searched
 from search.study.stored import StoredStudy
 from search.tuning.driver import FOLDS_DONE, MEAN_SO_FAR
@@ -62,9 +61,8 @@ def pages(study: StoredStudy) -> dict[str, str]:
 
 def report_file(study: StoredStudy) -> Path | None:
     """The stored report, if it is a file on this machine. Inside the working folder, its path starts there."""
-    artifacts = urlparse(study.run.info.artifact_uri)
-    path = Path(url2pathname(artifacts.path)) / "report.html"
-    if artifacts.scheme not in ("", "file") or not path.is_file():
+    artifacts = local_folder(study.run)
+    if artifacts is None or not (path := artifacts / "report.html").is_file():
         return None
     folder = study.tracker.location.folder
     return path.relative_to(folder) if path.is_relative_to(folder) else path

@@ -3,29 +3,30 @@
 import raamil
 from raamil.errors import listed
 from raamil.features.view import describe_view
-from search.reporting.findings import Findings
+from search.models.cv_summary import ONE_FOLDS_MODEL
 from search.reporting.sentences import baseline_titles, choices_made
+from search.reporting.study_results import StudyResults
 from search.study.space import brief, describe, searched
 
 
-def methods_paragraph(findings: Findings) -> str:
+def methods_paragraph(results: StudyResults) -> str:
     parts = (_cohort, _tokens, _model, _search, _decisions, _evaluation)
-    return " ".join(sentence for part in parts for sentence in part(findings))
+    return " ".join(sentence for part in parts for sentence in part(results))
 
 
-def _cohort(findings: Findings) -> list[str]:
-    plan = findings.study.plan
+def _cohort(results: StudyResults) -> list[str]:
+    plan = results.study.plan
     together = f" Patients with the same {plan.folds_by} were kept within one fold." if plan.folds_by else ""
     return [
-        f"The cohort had {len(plan.members)} {'synthetic ' * plan.synthetic}patients in {len(plan.classes)} classes "
-        f"({listed(findings.classes, len(plan.classes))}). {len(plan.holdout)} were held out, and the other "
+        f"The cohort had {len(plan.patients)} {'synthetic ' * plan.synthetic}patients in {len(plan.classes)} classes "
+        f"({listed(results.classes, len(plan.classes))}). {len(plan.holdout)} were held out, and the other "
         f"{len(plan.development)} formed five cross-validation folds, by patient.{together}"
     ]
 
 
-def _tokens(findings: Findings) -> list[str]:
-    plan, source = findings.study.plan, findings.study.request.source
-    if source and source.features:
+def _tokens(results: StudyResults) -> list[str]:
+    plan, reading = results.study.plan, results.study.request.reading
+    if reading and reading.features:
         limit = f", with {describe_view(plan.view)}" if plan.view else ""
         return [f"Tile features were computed beforehand ({plan.encoder}){limit}."]
     whole = "" if "tile" in plan.view else " Each image was resized whole to the encoder's input."
@@ -37,10 +38,10 @@ def _tokens(findings: Findings) -> list[str]:
     return sentences
 
 
-def _model(findings: Findings) -> list[str]:
-    if findings.winner is None:
+def _model(results: StudyResults) -> list[str]:
+    if results.winner is None:
         return []
-    settings = findings.winner.settings
+    settings = results.winner.settings
     raa = f"region-affinity attention over {settings.kernel_size} x {settings.kernel_size} neighbours and "
     pooled = f"{raa * (settings.model == 'raa')}gated-attention multiple-instance pooling"
     steps = ["standardised tokens"] * settings.standardise
@@ -59,24 +60,24 @@ def _model(findings: Findings) -> list[str]:
     return sentences
 
 
-def _search(findings: Findings) -> list[str]:
-    space, summary = searched(findings.study.plan.space), findings.champion.summary
+def _search(results: StudyResults) -> list[str]:
+    space, summary = searched(results.study.plan.space), results.champion.summary
     ranges = "; ".join(f"{name}: {describe(entry)}" for name, entry in space.items()) or "no setting was varied"
-    pruned = sum(trial.state == "pruned" for trial in findings.trials)
-    values = findings.winner.values if findings.winner else {}
+    pruned = sum(trial.state == "pruned" for trial in results.trials)
+    values = results.winner.values if results.winner else {}
     chosen = f" ({', '.join(f'{name} {brief(value)}' for name, value in values.items())})" if values else ""
     return [
-        f"Optuna ran {len(findings.trials)} trials ({ranges}) for the best mean weighted F1 over the folds"
+        f"Optuna ran {len(results.trials)} trials ({ranges}) for the best mean weighted F1 over the folds"
         f"{f', and {pruned} were pruned' if pruned else ''}.",
         f"The final model averages the five fold models of trial {summary.trial}{chosen}.",
-        f"The cross-validated figure was corrected for the choice of {choices_made(findings)} by bootstrap "
-        "bias-corrected cross-validation.",
+        f"The cross-validated figure was corrected for the choice of {choices_made(results)} by bootstrap "
+        f"bias-corrected cross-validation. {ONE_FOLDS_MODEL}",
         f"The baselines were {listed(list(baseline_titles(summary.baselines).values()), 10)}, on the same folds.",
     ]
 
 
-def _decisions(findings: Findings) -> list[str]:
-    rules, sentences = findings.champion.rules, []
+def _decisions(results: StudyResults) -> list[str]:
+    rules, sentences = results.champion.rules, []
     if rules.calibration:
         sentences.append("A temperature and a bias for each class were fitted to the out-of-fold predictions.")
     if point := rules.operating_point:
@@ -89,19 +90,19 @@ def _decisions(findings: Findings) -> list[str]:
     return sentences
 
 
-def _evaluation(findings: Findings) -> list[str]:
-    marks = {mark for member in findings.study.plan.holdout for mark in member.marks}
-    looks = sum(not marks.isdisjoint(look.marks) for look in findings.record.looks)
+def _evaluation(results: StudyResults) -> list[str]:
+    hashes = {key for member in results.study.plan.holdout for key in member.hashes}
+    looks = sum(not hashes.isdisjoint(look.hashes) for look in results.record.looks)
     times = {0: "not been scored", 1: "been scored once"}.get(looks, f"been scored {looks} times")
     sentences = [
-        f"The held-out patients have {times}{'' if findings.evaluated or not looks else ', not by this model'}."
+        f"The held-out patients have {times}{'' if results.evaluated or not looks else ', not by this model'}."
     ]
-    for result in findings.results:
+    for result in results.looks:
         if result.stored.look.level == "external":
             sentences.append(f"An external cohort of {len(result.stored.table.ids)} patients was scored.")
         if result.amendment:
             sentences.append(f"{len(result.amendment.labels)} of their labels were corrected afterwards.")
-    if others := len(findings.other_studies):
+    if others := len(results.other_studies):
         sentences.append(f"{others} other {'study' if others == 1 else 'studies'} used the same patients.")
-    version = findings.study.tag("version.raamil") or raamil.__version__
+    version = results.study.tag("version.raamil") or raamil.__version__
     return [*sentences, f"Intervals are 95%. The study was run with raamil {version}."]

@@ -2,14 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 
 from raamil.features.view import describe_view
-from search.models.cv_summary import interval
+from search.models.cv_summary import ONE_FOLDS_MODEL, interval
 from search.reporting.decision_sentences import named_estimates, weak_classes
-from search.reporting.findings import Findings
 from search.reporting.sentences import choices_made, look_sentences
-from search.study.plan import Plan
+from search.reporting.study_results import StudyResults
 
 LONGEST = 5000
 """MLflow's column for a description holds no more characters."""
@@ -21,26 +19,50 @@ _USE = (
 )
 _STATUS = (
     "Probabilities are calibrated on the development patients. A patient whose `status` is `blank` (empty glass) or "
-    "`unfamiliar` (unlike those patients) is always referred. The same tissue from another laboratory can pass as `ok`."
+    "`unfamiliar` (unlike those patients) needs a person, whatever the prediction. The same tissue from another "
+    "laboratory can pass as `ok`."
 )
-_PLAIN_WORD = re.compile(r"(--)?[a-z]+([-'][a-z]+)*|\d+(\.\d+)?%?|\d+-[a-z]+|CSV|UTF-8")
-_COUNTED = r"(?! (patients|images|files|slides|of|more)\b)"
+_SHORTCUT = "The label can be guessed from {} alone, and the model may have learnt that."
+_WARNINGS = {
+    "shortcut by site": _SHORTCUT.format("the site"),
+    "shortcut by bag size": _SHORTCUT.format("the number of a patient's images or tiles"),
+    "shortcut by mean colour": _SHORTCUT.format("mean colour"),
+    "shortcut by a column": _SHORTCUT.format("another column of the table"),
+    "column within classes": "Each value of another column of the table occurs in one class only.",
+    "near-copies": "Some patients share a near-copy of a file, and were kept on one side and in one fold.",
+    "one person": "Some patients may be one person, and were kept on one side and in one fold.",
+    "common picture": "Many patients have nearly the same picture.",
+    "no patient column": "Each slide or image counts as a patient, so one person may be on both sides of the split.",
+    "groups on both sides": "Some sites or other groups have patients on both sides of the split.",
+    "moved": "Some patients were on the other side of the split in an earlier study.",
+    "class missing": "A class is missing from the hold-out or from some folds.",
+    "no diagnosis": "{count} patients had no diagnosis, and were left out.",
+    "no row": "{count} folders or slides had no row in the table, and were left out.",
+    "left out": "{count} files belonged to no patient, and were left out.",
+    "no specimen": "{count} masks and other files that are no specimens were left out.",
+    "blank": "{count} blank images were used as they are.",
+    "flat": "{count} images have only flat colours, as masks have.",
+    "repeated": "{count} patients have the same image twice.",
+    "shrunk": "Images were shrunk more than three times, which loses nuclear detail.",
+    "no coordinates": "The features have no coordinates, so the model has no region-affinity attention.",
+}
+"""What the card says of each kind of finding. It only counts those of any other kind."""
 
 
-def model_card(findings: Findings) -> str:
+def model_card(results: StudyResults) -> str:
     """Markdown. Where it would be too long, the longest section is cut, and the report has the rest."""
-    plan, champion = findings.study.plan, findings.champion
+    plan, champion = results.study.plan, results.champion
     sections = {
         f"# {champion.summary.name} on {as_text(plan.name)}": [
-            _origin(findings),
-            *map(as_text, weak_classes(findings)),
+            _origin(results),
+            *map(as_text, weak_classes(results)),
         ],
-        "## Hold-out": _holdout(findings),
+        "## Hold-out": _holdout(results),
         "## Intended use": [_USE],
-        "## Decisions": _decisions(findings),
-        "## Cohort and encoder": _cohort(findings),
-        "## Cross-validation and baselines": [_baselines(findings)],
-        "## The audit's warnings": [_warnings(plan)],
+        "## Decisions": _decisions(results),
+        "## Cohort and encoder": _cohort(results),
+        "## Cross-validation and baselines": [_baselines(results)],
+        "## The audit's warnings": [_warnings(results)],
         "## To serve an exported copy": [SERVING],
     }
     texts = ["\n\n".join([title, *paragraphs]) for title, paragraphs in sections.items()]
@@ -50,55 +72,39 @@ def model_card(findings: Findings) -> str:
     return "\n\n".join(texts) + "\n"
 
 
-def anonymous(warning: str, patients: Sequence[str], classes: Sequence[str]) -> str:
-    """A warning with its plain words, numbers and classes, and with "…" for whatever may be a name."""
-    ids = [
-        rf"(?<![\w.]){re.escape(name)}(?!\w|\.\d){_COUNTED * name.isdigit()}" for name in patients if name in warning
-    ]
-    text = re.sub("|".join(sorted(ids, key=len, reverse=True)), "…", warning) if ids else warning
-    known = {word.strip('"(),.:;') for name in classes for word in name.split()}
-    words, starts_sentence = [], True
-    for word in text.split():
-        core = word.strip('"(),.:;')
-        plain = _PLAIN_WORD.fullmatch(core[:1].lower() + core[1:] if starts_sentence else core)
-        words.append(word if plain or core in known else word.replace(core, "…"))
-        starts_sentence = word.endswith(".")
-    return re.sub(r"…(,? …)+", "…", " ".join(words))
-
-
-def _origin(findings: Findings) -> str:
-    champion = findings.champion
-    synthetic = " It was trained on SYNTHETIC drawings." * findings.study.plan.synthetic
+def _origin(results: StudyResults) -> str:
+    champion = results.champion
+    synthetic = " It was trained on SYNTHETIC drawings." * results.study.plan.synthetic
     late = " **It was chosen afterwards: the hold-out had been opened before.**" * champion.rules.chosen_afterwards
     return f"Version {champion.version}: the five fold models of trial {champion.summary.trial}.{synthetic}{late}"
 
 
-def _holdout(findings: Findings) -> list[str]:
-    paragraphs = [] if findings.evaluated else ["This version is not evaluated on the hold-out."]
-    for result in findings.results:
+def _holdout(results: StudyResults) -> list[str]:
+    paragraphs = [] if results.evaluated else ["This version is not evaluated on the hold-out."]
+    for result in results.looks:
         others = [f"{name} {interval(value)}" for name, value in named_estimates(result.assessment).items()]
         beyond = [text for text in others if not text.startswith(("Sensitivity", "Specificity"))]
         paragraphs.append(as_text(" ".join([*look_sentences(result), *(f"{text}." for text in beyond)])))
     return paragraphs
 
 
-def _decisions(findings: Findings) -> list[str]:
-    point = findings.champion.rules.operating_point
-    if findings.champion.rules.calibration is None:
+def _decisions(results: StudyResults) -> list[str]:
+    point = results.champion.rules.operating_point
+    if results.champion.rules.calibration is None:
         return ["This version has no calibration, status or operating point."]
     if point is None:
-        return [_STATUS, "It has no operating point."]
+        return [_STATUS, "It has no operating point, so it refers nobody."]
     return [
         _STATUS,
         f"Operating point: {as_text(str(point.target))}. A patient is referred from a `risk` of {point.threshold:.3g}, "
-        f"which was fixed on {point.positives} positive development patients.",
+        f"which was fixed on {point.positives} positive development patients. So is every patient who is not `ok`.",
     ]
 
 
-def _cohort(findings: Findings) -> list[str]:
-    plan = findings.study.plan
+def _cohort(results: StudyResults) -> list[str]:
+    plan = results.study.plan
     sizes = Counter(member.label for member in plan.development)
-    classes = ", ".join(f"{as_text(name)} ({sizes[name]})" for name in findings.classes)
+    classes = ", ".join(f"{as_text(name)} ({sizes[name]})" for name in results.classes)
     return [
         f"Encoder: {as_text(plan.encoder)}. Its licence: {as_text(plan.encoder_licence)}."
         + (f" It uses {describe_view(plan.view)}." if plan.view else ""),
@@ -106,22 +112,25 @@ def _cohort(findings: Findings) -> list[str]:
     ]
 
 
-def _baselines(findings: Findings) -> str:
-    summary = findings.champion.summary
+def _baselines(results: StudyResults) -> str:
+    summary = results.champion.summary
     names = summary.names
     rows = [f"- {names[r.model]}: {r.weighted_f1:.3f} raw, {interval(r.corrected)} corrected" for r in summary.rows]
-    lead = f"Weighted F1, raw and corrected for choosing the best {choices_made(findings)}:"
-    return "\n".join([lead, "", *rows])
+    lead = f"Weighted F1, raw and corrected for choosing the best {choices_made(results)}:"
+    return "\n".join([lead, "", *rows, "", ONE_FOLDS_MODEL])
 
 
-def _warnings(plan: Plan) -> str:
-    ids = [member.id for member in plan.members]
-    # Those on whom the study left out name people whose ids it does not know.
-    shown = [warning for warning in plan.warnings if "left out" not in warning]
-    lines = [f"- {as_text(anonymous(warning, ids, plan.classes))}" for warning in shown]
-    if len(shown) < len(plan.warnings):
-        lines.append("- Some files or patients were left out. The study's report names them.")
-    return "\n".join(lines) or "None."
+def _warnings(results: StudyResults) -> str:
+    counts, others = Counter[str](), len(results.study.departures)
+    for finding in results.study.plan.warnings:
+        if finding.kind in _WARNINGS:
+            counts[finding.kind] += len(finding.paths or finding.patients)
+        else:
+            others += 1
+    lines = [_WARNINGS[kind].format(count=count) for kind, count in counts.items()]
+    if others:
+        lines.append(f"Further warnings, which only the study's report spells out: {others}.")
+    return "\n".join(f"- {line}" for line in lines) or "None."
 
 
 def as_text(text: str) -> str:

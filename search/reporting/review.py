@@ -84,7 +84,9 @@ def illustrate(patient: Patient, prediction: Prediction, *, trained_on: bool, pa
     return Case(patient, prediction.label, prediction.agreement, prediction.decision, trained_on, top, maps, regions)
 
 
-def review_page(cases: Sequence[Case], missing: Sequence[str], ensemble: Ensemble, model: Mapping[str, Any]) -> bytes:
+def review_page(
+    cases: Sequence[Case], missing: Sequence[str], ensemble: Ensemble, model: Mapping[str, Any], measured: Sequence[str]
+) -> bytes:
     """``missing`` says who has no result, and why. ``model`` is the registered model's metadata."""
     grades, decisions = model.get("class_order", []), ensemble.decisions
     assert decisions is not None
@@ -94,6 +96,7 @@ def review_page(cases: Sequence[Case], missing: Sequence[str], ensemble: Ensembl
         cases=ordered,
         missing=missing,
         model=model,
+        measured=measured,
         point=decisions.operating_point,
         blended=ensemble.settings.linear_weight > 0,
         grades=grades,

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from search.figures.style import COLOURS, GREY, WIDTH, colour, figure_style, svg
-from search.reporting.findings import Findings
+from search.reporting.study_results import StudyResults
 from search.study.space import brief, searched
 from search.tuning.trials import Trial
 
@@ -18,43 +18,43 @@ _CURVES = {"train_loss": "Training loss", "val_loss": "Validation loss", "val_we
 
 
 @figure_style()
-def search_figures(findings: Findings) -> dict[str, bytes]:
+def search_figures(results: StudyResults) -> dict[str, bytes]:
     """By file name. A figure that the study gives no ground for is left out."""
     drawn = {
-        "history": _history(findings),
-        "slices": _slices(findings),
-        "learning_curves": _learning_curves(findings),
+        "history": _history(results),
+        "slices": _slices(results),
+        "learning_curves": _learning_curves(results),
     }
-    return {name: svg(figure, findings.study.plan.synthetic) for name, figure in drawn.items() if figure is not None}
+    return {name: svg(figure, results.study.plan.synthetic) for name, figure in drawn.items() if figure is not None}
 
 
-def _dots(axes: Axes, findings: Findings, place: dict[int, float]) -> None:
+def _dots(axes: Axes, results: StudyResults, place: dict[int, float]) -> None:
     def dots(trials: Sequence[Trial], **style: object) -> None:
         if trials:
             axes.plot([place[t.number] for t in trials], [t.objective for t in trials], ls="", **style)  # type: ignore[arg-type]
 
-    pruned = [trial for trial in findings.trials if trial.state == "pruned" and trial.scores]
+    pruned = [trial for trial in results.trials if trial.state == "pruned" and trial.scores]
     dots(pruned, marker="x", ms=3.5, mew=0.8, color=GREY, label="pruned (mean of its folds)")
-    dots(findings.ranked, marker="o", ms=3.5, color=COLOURS[0], label="complete")
-    dots([findings.winner] if findings.winner else [], marker="*", ms=10, color=COLOURS[1], label="champion")
+    dots(results.ranked, marker="o", ms=3.5, color=COLOURS[0], label="complete")
+    dots([results.winner] if results.winner else [], marker="*", ms=10, color=COLOURS[1], label="champion")
 
 
-def _history(findings: Findings) -> Figure:
+def _history(results: StudyResults) -> Figure:
     figure = Figure(figsize=(WIDTH, 2.9))
-    axes, complete = figure.add_subplot(), sorted(findings.ranked, key=lambda trial: trial.number)
+    axes, complete = figure.add_subplot(), sorted(results.ranked, key=lambda trial: trial.number)
     best = np.maximum.accumulate([trial.objective for trial in complete])
     axes.step([trial.number for trial in complete], best, where="post", color=COLOURS[0], linewidth=0.8)
-    _dots(axes, findings, {trial.number: trial.number for trial in findings.trials})
-    corrected = findings.champion.summary.rows[0].corrected.value
-    axes.axhline(corrected, color=COLOURS[1], linestyle="--", linewidth=0.9, label="corrected")
+    _dots(axes, results, {trial.number: trial.number for trial in results.trials})
+    corrected = results.champion.summary.rows[0].corrected.value
+    axes.axhline(corrected, color=COLOURS[1], linestyle="--", linewidth=0.9, label="corrected (one fold's model)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(title="History", xlabel="Trial", ylabel=_OBJECTIVE)
     figure.legend(loc="outside lower center", ncols=2, columnspacing=1, handletextpad=0.3)
     return figure
 
 
-def _slices(findings: Findings) -> Figure | None:
-    space = searched(findings.study.plan.space)
+def _slices(results: StudyResults) -> Figure | None:
+    space = searched(results.study.plan.space)
     if not space:
         return None
     columns = min(len(space), 2)
@@ -63,11 +63,11 @@ def _slices(findings: Findings) -> Figure | None:
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.12})
     for axes, (name, entry) in zip(grid.flat, space.items(), strict=False):
         if isinstance(entry, list):
-            _dots(axes, findings, {trial.number: entry.index(trial.values[name]) for trial in findings.trials})
+            _dots(axes, results, {trial.number: entry.index(trial.values[name]) for trial in results.trials})
             axes.set_xticks(range(len(entry)), [brief(choice) for choice in entry])
             axes.set_xlim(-0.5, len(entry) - 0.5)
         else:
-            _dots(axes, findings, {trial.number: trial.values[name] for trial in findings.trials})
+            _dots(axes, results, {trial.number: trial.values[name] for trial in results.trials})
             axes.set_xscale("log" if entry["log"] else "linear")
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             axes.xaxis.set_minor_formatter(NullFormatter())
@@ -81,14 +81,14 @@ def _slices(findings: Findings) -> Figure | None:
     return figure
 
 
-def _learning_curves(findings: Findings) -> Figure | None:
-    if findings.winner is None:
+def _learning_curves(results: StudyResults) -> Figure | None:
+    if results.winner is None:
         return None
-    panels = _CURVES | ({"gate": "RAA gate"} if findings.winner.settings.model == "raa" else {})
+    panels = _CURVES | ({"gate": "RAA gate"} if results.winner.settings.model == "raa" else {})
     figure = Figure(figsize=(WIDTH, 3.9))
     for place, (metric, title) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(2, 2, place)
-        for number, fold in sorted(findings.winner.folds.items()):
+        for number, fold in sorted(results.winner.folds.items()):
             values = fold.history(metric)
             label = f"fold {number}" if metric == "train_loss" else None
             axes.plot(values, "-o", color=colour(number), linewidth=0.9, ms=4, markevery=[fold.best_epoch], label=label)

@@ -6,15 +6,13 @@ from typing import Any
 
 from raamil.features.view import SHRUNK
 from raamil.stats.intervals import Estimate
-from search.models.cv_summary import interval
+from search.models.cv_summary import ONE_FOLDS_MODEL, interval
 from search.reporting.decision_sentences import about_the_champion, about_the_look
-from search.reporting.findings import Findings, Result
+from search.reporting.study_results import LookResult, StudyResults
 from search.study.presets import PAPER
 from search.study.space import Space, brief, describe, searched
 
 SIGNIFICANCE = 0.05
-SMALL_COHORT = 60
-"""With fewer development patients, the corrected figure is apt to read too low."""
 
 
 def baseline_titles(names: Collection[str]) -> dict[str, str]:
@@ -29,37 +27,34 @@ def baseline_titles(names: Collection[str]) -> dict[str, str]:
     return {name: titles[name] for name in names}
 
 
-def opening(findings: Findings) -> list[str]:
-    plan, sentences = findings.study.plan, []
+def opening(results: StudyResults) -> list[str]:
+    plan, sentences = results.study.plan, []
     if plan.synthetic:
         sentences.append(
             "These figures come from a synthetic cohort of drawn cells, and say nothing about real smears."
         )
-    if findings.holdout is not None:
-        sentences += look_sentences(findings.holdout)
+    if results.study.departures:
+        sentences.append("An earlier release made this study, and today's rules would have made it otherwise.")
+    if results.holdout is not None:
+        sentences += look_sentences(results.holdout)
     else:
-        sentences.append(_not_evaluated(findings))
-    return sentences + about_the_champion(findings) + _about_the_search(findings) + _pointer_to_auto(findings)
+        sentences.append(_not_evaluated(results))
+    return sentences + about_the_champion(results) + _about_the_search(results) + _pointer_to_auto(results)
 
 
-def choices_made(findings: Findings) -> str:
+def choices_made(results: StudyResults) -> str:
     """What the corrected figure is corrected for."""
-    return "scale, epoch and trial" if findings.study.plan.scout else "epoch and trial"
+    return "scale, epoch and trial" if results.study.plan.scout else "epoch and trial"
 
 
-def _about_the_search(findings: Findings) -> list[str]:
-    summary = findings.champion.summary
+def _about_the_search(results: StudyResults) -> list[str]:
+    summary = results.champion.summary
     best, count = summary.rows[0], summary.complete_trials
     which = "The one complete trial" if count == 1 else f"The best of {count} complete trials"
     sentences = [
         f"{which} had a cross-validated weighted F1 of {best.weighted_f1:.3f}. Corrected for choosing the best "
-        f"{choices_made(findings)}, that is {interval(best.corrected)}."
+        f"{choices_made(results)}, that is {interval(best.corrected)}. {ONE_FOLDS_MODEL}"
     ]
-    if (patients := len(findings.study.plan.development)) < SMALL_COHORT:
-        sentences[0] += (
-            f" With only {patients} development patients, read it as cautious: it is the score of one fold's model, "
-            "and the ensemble of five often does better."
-        )
     if summary.gain is not None and count > 1:
         sentences.append(gain_sentence(summary.gain, summary.first_trial))
     return sentences
@@ -72,18 +67,18 @@ def gain_sentence(gain: Estimate, first_trial: int) -> str:
     return f"The search gained nothing{' that can be shown' * (gain.value > 0)} {difference}"
 
 
-def _pointer_to_auto(findings: Findings) -> list[str]:
-    plan, (best, *baselines) = findings.study.plan, findings.champion.summary.rows
+def _pointer_to_auto(results: StudyResults) -> list[str]:
+    plan, (best, *baselines) = results.study.plan, results.champion.summary.rows
     if plan.preset != PAPER:
         return []
-    reasons = ["its images were shrunk"] * any(SHRUNK in warning for warning in plan.warnings)
+    reasons = ["its images were shrunk"] * any(warning.kind == SHRUNK for warning in plan.warnings)
     reasons += ["a baseline did as well"] * any(row.corrected.value >= best.corrected.value for row in baselines)
     return [f"Since {' and '.join(reasons)}, a new study with --preset auto may do better."] if reasons else []
 
 
-def _not_evaluated(findings: Findings) -> str:
-    version, wanted = (findings.champion.version, (findings.study.plan.id, findings.champion.summary.trial, "holdout"))
-    for look in reversed(findings.other_looks):
+def _not_evaluated(results: StudyResults) -> str:
+    version, wanted = (results.champion.version, (results.study.plan.id, results.champion.summary.trial, "holdout"))
+    for look in reversed(results.other_looks):
         if (look.study_id, look.trial, look.level) == wanted:
             fate = "has since been deleted for good" if look.figures else "was interrupted"
             return f"Version {version} had look {look.number} at the hold-out, which {fate}. No skill is claimed here."
@@ -93,20 +88,25 @@ def _not_evaluated(findings: Findings) -> str:
     )
 
 
-def look_sentences(result: Result) -> list[str]:
+def headline_sentences(result: LookResult) -> list[str]:
     look, overall = result.stored.look, result.figures.overall
     who = f"{len(look.scored_before)} {'hold-out' if look.level == 'holdout' else 'external'} patients"
     sentences = [
         f"On {who}, version {look.version} of the model has a weighted F1 of {interval(overall['weighted_f1'])} "
         f"and an accuracy of {interval(overall['accuracy'])}.",
         skill_sentence(result.p_value),
-        *comparison_sentences({name: gaps["weighted_f1"] for name, gaps in result.differences.items()}, result.p_value),
     ]
     if repeats := sum(look.scored_before):
         sentences.append(
             f"This is look {look.number}: {repeats} of these patients were scored before, so it is not a fresh test."
         )
-    if trained := sum(look.trained_before):
+    return sentences
+
+
+def look_sentences(result: LookResult) -> list[str]:
+    gaps = {name: differences["weighted_f1"] for name, differences in result.differences.items()}
+    sentences = headline_sentences(result) + comparison_sentences(gaps, result.p_value)
+    if trained := sum(result.stored.look.trained_before):
         sentences.append(f"An earlier study trained on {trained} of these patients.")
     return sentences + about_the_look(result)
 

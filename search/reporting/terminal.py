@@ -5,16 +5,16 @@ from search.models.cv_summary import FIGURE_NAMES, interval
 from search.models.registry import model_uri
 from search.reporting import links
 from search.reporting.decision_sentences import about_the_look, named_estimates
-from search.reporting.findings import Findings
 from search.reporting.sentences import opening
+from search.reporting.study_results import StudyResults
 from search.study.space import brief
 
 
-def describe_outcome(findings: Findings) -> str:
-    study, champion, plan = findings.study, findings.champion, findings.study.plan
-    best, states = champion.summary.rows[0], [trial.state for trial in findings.trials]
+def describe_outcome(results: StudyResults) -> str:
+    study, champion, plan = results.study, results.champion, results.study.plan
+    best, states = champion.summary.rows[0], [trial.state for trial in results.trials]
     counts = ", ".join(f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed"))
-    chosen = findings.winner.values if findings.winner else {}
+    chosen = results.winner.values if results.winner else {}
     values = ", ".join(f"{name} {brief(value)}" for name, value in chosen.items())
     lines = [
         f'Study "{plan.name}"{" (synthetic data)" * plan.synthetic}: {len(states)} trials ({counts})',
@@ -23,16 +23,16 @@ def describe_outcome(findings: Findings) -> str:
         f"  CV weighted F1 corrected {interval(best.corrected)}",
         f"  Registered model         {model_uri(plan.name)} (version {champion.version})",
     ]
-    for result in findings.results:
+    for result in results.looks:
         lines += ["", f"{result.title}, version {result.stored.look.version}, {len(result.stored.table.ids)} patients"]
         lines += [f"  {FIGURE_NAMES[name]:<25}{interval(value)}" for name, value in result.figures.overall.items()]
         lines += [f"  {name:<25}{interval(value)}" for name, value in named_estimates(result.assessment).items()]
-        lines += about_the_look(result) if result is not findings.holdout else []
-    lines += ["", *opening(findings)]
+        lines += about_the_look(result) if result is not results.holdout else []
+    lines += ["", *opening(results)]
     if study.trials_judged < study.request.trials:
         lines += [f"To run its remaining trials, repeat the {command('run')} command."]
-    elif not findings.evaluated:
-        again = any(findings.record.scored(marks) for marks in plan.holdout_marks)
+    elif not results.evaluated:
+        again = any(results.record.scored(hashes) for hashes in plan.holdout_hashes)
         lines += ["To evaluate it:", "  " + command("evaluate", {"study": plan.name, "again": again})]
 
     lines.append("")

@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from raamil.errors import InputError
-from raamil.files import fingerprint
+from raamil.files import cache_root, fingerprint
+from raamil.outputs import Writer
 
 RECORD_EXPERIMENT = "raamil-holdout-record"
 _DATABASES = ("postgres", "mysql", "mssql")
@@ -70,6 +71,13 @@ class Location:
     def home(self) -> Path:
         """The folder that holds Optuna's own store, and that stored relative paths start from."""
         return self.folder if self.database is None else self.database.parent
+
+    def writer(self, *inputs: Path | None) -> Writer:
+        """A writer of outputs that spares this location's stores, the cache, and a command's ``inputs``."""
+        names = ("mlflow.db", "optuna.db", "mlruns", ".raamil")
+        stores = [folder / name for folder in (self.folder, self.home) for name in names]
+        stores += [*cache_root().glob("*-v[0-9]"), *filter(None, [self.database])]
+        return Writer(stores, filter(None, inputs))
 
 
 def storage_url(url: str | None) -> str | None:

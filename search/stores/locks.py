@@ -7,12 +7,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from raamil.errors import InputError
-from raamil.files import cache_root, derived_seed, fingerprint
+from raamil.files import cache_root, derived_seed, fingerprint, make_folder
 from search.stores.locations import Location
 
 
 def file_lock(folder: Path, name: str) -> FileLock:
-    (folder / ".raamil").mkdir(parents=True, exist_ok=True)
+    make_folder(folder / ".raamil")
     return FileLock(folder / ".raamil" / f"{name}.lock")
 
 

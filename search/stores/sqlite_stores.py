@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from raamil.errors import InputError
+from raamil.files import PRIVATE_FILE, close_to_others
 from search.console import say
 from search.stores.locations import sqlite_uri
 from search.stores.locks import file_lock
@@ -25,12 +26,14 @@ _ARTIFACT_COLUMNS = (
 def create_once(database: Path, create: Callable[[str], None]) -> None:
     """Build the schema under another name and then rename it. Neither a race nor a kill leaves half of one."""
     if database.exists():
+        close_to_others(database)  # Earlier releases left it open.
         return
     with file_lock(database.parent, "create"):
         if not database.exists():
             draft = database.parent / ".raamil" / f"{database.name}.draft"
             for leftover in draft.parent.glob(f"{draft.name}*"):
                 leftover.unlink()
+            draft.touch(PRIVATE_FILE)
             create(sqlite_uri(draft))
             draft.replace(database)
 
@@ -44,6 +47,8 @@ def follow_move(database: Path) -> None:
             [OWN_EXPERIMENT],
         )
         locations = [location.rpartition("/") for (location,) in rows if location.startswith("file:")]
+        for _, _, name in locations:
+            close_to_others(here / name)  # Earlier releases left it open.
         for old in {parent for parent, _, _ in locations} - {here.as_uri()}:
             if not any((here / name).is_dir() for _, _, name in locations):
                 raise InputError(f"{database} was moved without its mlruns folder. Bring that from {old} too.")

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
@@ -18,6 +20,7 @@ from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from raamil.errors import MachineError
+from raamil.files import close_to_others, make_folder
 from search import stopping
 from search.stores.locations import Location
 from search.stores.locks import database_lock
@@ -37,6 +40,12 @@ class DamagedArtifact(MachineError):
 
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def local_folder(run: Run) -> Path | None:
+    """Where a run's files are, unless a server keeps them."""
+    address = urlparse(run.info.artifact_uri)
+    return Path(url2pathname(address.path)) if address.scheme in ("", "file") else None
 
 
 class Tracker:
@@ -66,7 +75,10 @@ class Tracker:
     def create_experiment(self, name: str) -> Experiment:
         """Create the experiment, or take the one that another process has just created."""
         key = uuid.uuid4().hex
-        location = None if self.location.is_served else (self.location.home / "mlruns" / key[:12]).as_uri()
+        location = None
+        if not self.location.is_served:
+            make_folder(folder := self.location.home / "mlruns" / key[:12])
+            location = folder.as_uri()
         tags = {OWN_EXPERIMENT: key, "mlflow.experimentKind": "custom_model_development"}
         try:
             return self.client.get_experiment(self.client.create_experiment(name, location, tags))
@@ -146,6 +158,9 @@ class Tracker:
 
     def put_folder(self, run: Run, folder: Path, under: str | None = None) -> None:
         get_artifact_repository(run.info.artifact_uri, self.uri).log_artifacts(str(folder), under)
+        if own := local_folder(run):
+            for path in (own.parent, own, *own.rglob("*")):
+                close_to_others(path)
 
     def get(self, run: Run, name: str, expected: str | None = None) -> bytes:
         """An artifact's content, held to the ``expected`` checksum if there is one."""

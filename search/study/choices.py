@@ -4,16 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
+from raamil import formats
 from raamil.cohort.columns import column_values
 from raamil.cohort.patients import Cohort, class_key
-from raamil.errors import InputError, check_format, listed
+from raamil.errors import InputError, listed
 from raamil.files import fingerprint
 from raamil.stats.operating_point import Target
 from raamil.stats.subgroups import grouped, thirds
 from search.study.options import RunOptions
 from search.study.stored import StoredStudy
 
-FORMAT = 1
 MOST_GROUPS = 60
 _TAG = "raamil.choices"
 
@@ -22,33 +22,32 @@ Columns = Mapping[str, Mapping[str, str]]
 
 
 @dataclass(frozen=True)
-class Choices:
+class DecisionOptions:
     target: Target | None = None
     class_order: tuple[str, ...] = ()
     """Empty unless the classes are grades."""
     subgroups: Columns = field(default_factory=dict)
 
     @classmethod
-    def of(cls, study: StoredStudy) -> "Choices":
+    def of(cls, study: StoredStudy) -> "DecisionOptions":
         if (text := study.tag(_TAG)) is None:
             return cls()
-        stored = json.loads(text)
-        check_format(stored["format"], FORMAT, f'The study "{study.plan.name}"')
+        stored = formats.loads("decision options", text, f'The study "{study.plan.name}"')
         subgroups = json.loads(study.tracker.get(study.run, stored["subgroups"])) if stored["subgroups"] else {}
         return cls(stored["target"] and Target(**stored["target"]), tuple(stored["class_order"]), subgroups)
 
     def remember(self, study: StoredStudy) -> None:
         """If they are new, the study is unfinished until a run has acted on them."""
-        if self == Choices.of(study):
+        if self == DecisionOptions.of(study):
             return
-        study.tracker.reopen(study.run)
+        study.mark_unfinished()
         name = f"subgroups/{fingerprint(self.subgroups)[:8]}.json" if self.subgroups else None
         if name:
             study.tracker.put(study.run, {name: json.dumps(self.subgroups).encode()})
-        stored = asdict(self) | {"format": FORMAT, "subgroups": name}
-        study.set_tags({_TAG: json.dumps(stored, ensure_ascii=False)})
+        stored = asdict(self) | {"subgroups": name}
+        study.set_tags({_TAG: formats.dumps("decision options", stored, ensure_ascii=False)})
 
-    def updated(self, options: RunOptions, cohort: Cohort, development: Sequence[str]) -> "Choices":
+    def updated(self, options: RunOptions, cohort: Cohort, development: Sequence[str]) -> "DecisionOptions":
         """With what the options change, checked against the cohort. ``development`` has those patients' labels."""
         classes = cohort.classes
         target = _target(options, self.target, classes)
@@ -56,7 +55,7 @@ class Choices:
             target.rank(int(target.is_positive(development).sum()))
         class_order = _class_order(options.class_order, classes) if options.class_order else self.class_order
         subgroups = _subgroups(options.subgroups, cohort) if options.subgroups else self.subgroups
-        return Choices(target, class_order, subgroups)
+        return DecisionOptions(target, class_order, subgroups)
 
 
 def _target(options: RunOptions, stored: Target | None, classes: Sequence[str]) -> Target | None:

@@ -5,25 +5,31 @@ import itertools
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort
 from raamil.errors import InputError, listed
 from search.command_text import command
+from search.study.inheritance import changed_settings, own_options
 from search.study.options import DEFAULT_TRIALS, RunOptions, options_of
 from search.study.plan import Plan
-from search.study.presets import PAPER, PRESETS
 from search.study.space import Space, build_space, describe, searched
-from search.study.stored import Request, StoredStudy
+from search.study.stored import LatestRequest, StoredStudy
 
 
 def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
-    then = {member.id: member for member in plan.members}
+    then = {member.id: member for member in plan.patients}
     now = {patient.id: patient for patient in cohort.patients}
     both = [(then[name], now[name]) for name in now if name in then]
     kinds = {
         "new patients": [name for name in now if name not in then],
-        "patients who are gone": [name for name in then if name not in now],
+        "patients who are gone, or whose diagnosis was withdrawn": [name for name in then if name not in now],
         # No trial saw a hold-out label, so its correction amends a look, and leaves the study as it is.
         "other labels": [
             m.id for m, p in both if m.label != p.label and (m.fold is not None or p.label not in plan.classes)
         ],
         "other images": [m.id for m, p in both if tuple(m.keys) != p.keys],
+        "other pixel sizes or coordinates": [
+            m.id for m, p in both if tuple(m.keys) == p.keys and tuple(m.token_keys) != p.token_keys
+        ],
+        "patients who may be one person, and whom its split parts": [
+            name for names in cohort.linked if len({then[n].fold for n in names if n in then}) > 1 for name in names
+        ],
         "another split or fold": [
             m.id
             for m, p in both
@@ -37,7 +43,7 @@ def setting_differences(plan: Plan, changes: Space, options: RunOptions) -> list
     then = plan.space | {"seed": plan.seed, "split_seed": plan.split_seed, "pruning": plan.prune}
     then |= {name: value or "not given" for name, value in plan.options.items()}
     now = build_space(plan.space | changes) | {"seed": options.seed, "split_seed": options.split_seed}
-    now |= {name: getattr(options, name) for name in plan.options}
+    now |= {name: getattr(options, name) or None for name in plan.options}
     now["slide_mpp"] = options.slide_mpp if "mpp" in plan.view else None  # With no slides, it says nothing.
     now["pruning"] = False if options.no_prune else None
     return [
@@ -47,34 +53,24 @@ def setting_differences(plan: Plan, changes: Space, options: RunOptions) -> list
     ]
 
 
-def refuse(study: StoredStudy, differences: list[str], request: Request, options: RunOptions) -> None:
+def refuse(study: StoredStudy, differences: list[str], request: LatestRequest, options: RunOptions) -> None:
     if not differences:
         return
     plan = study.plan
     names = (f"{plan.name}-{number}" for number in itertools.count(2))
     free = next(name for name in names if study.tracker.client.get_experiment_by_name(name) is None)
 
-    preset = PRESETS[plan.preset]
-    defaults = build_space(preset.space | {"model": plan.space["model"]}) | {"model": preset.space.get("model", "raa")}
-    if preset.adapts and "layer" in searched(plan.space):
-        defaults["layer"] = plan.space["layer"]
-    changed = {name: value for name, value in plan.space.items() if value != defaults.get(name)}
+    changed = changed_settings(plan)
     flagged = {name: value for name, value in changed.items() if name in RunOptions.declared()}
     fixed = {name: value for name, value in flagged.items() if name not in searched(plan.space)}
     # A new study has no stored values, so the command spells out those that this one relied on.
     # Left out, --split-seed or --no-holdout would cost the user their hold-out.
     stored = {
-        **plan.options,
-        **({"tile": None, "mpp": None} if plan.scout else {}),
-        "preset": plan.preset != PAPER and plan.preset,
-        **(options_of(request.source) if request.source else {}),
+        **own_options(plan, request),
+        **(options_of(request.reading) if request.reading else {}),
         **({} if options.config else fixed),
         "encoder": isinstance(request.encoder, str) and request.encoder,
-        "weights": request.weights,
         "trials": request.trials != DEFAULT_TRIALS and request.trials,
-        "seed": plan.seed,
-        "split_seed": plan.split_seed,
-        "no_prune": not plan.prune,
         "no_holdout": request.no_holdout,
     }
     given = {name: value for name, value in options.given().items() if name != "study"}

@@ -3,7 +3,6 @@
 ``--help`` imports this module, so it imports nothing heavy.
 """
 
-import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from search.study.declaration import REQUIRED, Options, option, switch
 from search.study.presets import PRESETS
 
 if TYPE_CHECKING:
-    from raamil.cohort.patients import Source
+    from raamil.cohort.patients import Reading
 
 DEFAULT_TRIALS = 50
 MOST_TRIALS = 100_000
@@ -42,16 +41,8 @@ def _max_tiles() -> Any:
     return option("use at most this many tiles of a patient", "N", least=1)
 
 
-def _folds_by() -> Any:
-    return option("keep patients who share this column's value, such as a site, in one fold and side", "COLUMN")
-
-
 def _study() -> Any:
     return option("the study's name", "NAME", default=REQUIRED)
-
-
-def _output_file(help: str, metavar: str) -> Any:
-    return option(help, metavar, rule=_writable)
 
 
 def _share(value: float) -> float:
@@ -60,17 +51,9 @@ def _share(value: float) -> float:
     return value
 
 
-def _writable(file: Path) -> Path:
-    """Find out before the work, and not after it, that a file cannot be written."""
-    folder = next(parent for parent in (*file.absolute().parents, file) if parent.exists())
-    if file.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"{file} cannot be written as a file. Give a file's name in a folder of yours.")
-    return file
-
-
 @dataclass(frozen=True, kw_only=True)
 class CohortOptions(Options):
-    """How to read a cohort. But for ``features``, each of these is the field of that name in ``Source``."""
+    """How to read a cohort. But for ``features``, each of these is the field of that name in ``Reading``."""
 
     data: Path | None = option("the cohort's folder", "DIR")
     features: Path | None = option("in place of --data: a folder of CLAM, TRIDENT or STAMP features", "DIR")
@@ -86,31 +69,31 @@ class CohortOptions(Options):
         return self.features or self.data
 
     def given_for_cohort(self) -> dict[str, Any]:
-        """As fields of ``Source``."""
+        """As fields of ``Reading``."""
         given = {name: value for name, value in self.given().items() if name in CohortOptions.declared()}
         if self.features and self.data:
             raise InputError("--features takes the place of the cohort's folder. Give only one of the two.")
         return given | ({"data": self.features, "features": True} if self.features else {})
 
-    def source(self) -> "Source | None":
+    def reading(self) -> "Reading | None":
         """``None`` if no cohort is named."""
-        from raamil.cohort.patients import Source
+        from raamil.cohort.patients import Reading
 
         given = self.given_for_cohort()
         if given and self.folder is None:
             raise InputError(f"{flag(next(iter(given)))} says how to read a cohort. Give --data too.")
-        return Source(**given) if given else None
+        return Reading(**given) if given else None
 
-    def required_source(self) -> "Source":
-        if source := self.source():
-            return source
+    def required_reading(self) -> "Reading":
+        if reading := self.reading():
+            return reading
         raise InputError("The cohort's folder is needed: give it with --data, or with --features.")
 
 
-def options_of(source: "Source") -> dict[str, Any]:
+def options_of(reading: "Reading") -> dict[str, Any]:
     """The options that name this source."""
-    folder = {"features": source.data, "data": None} if source.features else {}
-    return vars(source) | folder
+    folder = {"features": reading.data, "data": None} if reading.features else {}
+    return {name: value for name, value in vars(reading).items() if name != "inherited"} | folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +108,19 @@ class TileOptions(CohortOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(TileOptions):
+class SplitOptions(TileOptions):
+    """Who is held out, and who shares a fold."""
+
+    split_seed: int | None = option("seeds the hold-out and the folds (default: 0)", "N", least=0)
+    folds_by: str | None = option(
+        "keep patients who share this column's value, such as a site, in one fold and side", "COLUMN"
+    )
+    holdout_where: tuple[str, ...] | None = option("hold out the patients with these values", "COLUMN=VALUE")
+    ignore_split: bool = switch("pool the folders or the column that state a split, and draw a new one")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(SplitOptions):
     """What is left out is taken from the stored study, and for a new one from the default in its help."""
 
     trials: int | None = option(f"the study's total (default: {DEFAULT_TRIALS})", "N", least=1, most=MOST_TRIALS)
@@ -137,8 +132,6 @@ class RunOptions(TileOptions):
     stain: str | None = option("map every image to the development patients' stain", choices=("reinhard", "macenko"))
     config: Path | None = option("settings to fix or to search", "FILE.toml")
     seed: int | None = option("seeds the sampler and the training (default: 0)", "N", least=0)
-    split_seed: int | None = option("seeds the hold-out and the folds (default: 0)", "N", least=0)
-    folds_by: str | None = _folds_by()
     subgroups: tuple[str, ...] | None = option("give figures for each value of these columns", "COLUMN")
     class_order: tuple[str, ...] | None = option("the classes as grades, from the mildest to the worst", "CLASS")
     positive: tuple[str, ...] | None = option("the classes that must be referred", "CLASS")
@@ -159,9 +152,7 @@ class RunOptions(TileOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions(TileOptions):
-    split_seed: int = option("the split to show", "N", default=0, least=0)
-    folds_by: str | None = _folds_by()
+class CheckOptions(SplitOptions):
     overviews: Path | None = option("draw each slide here, with the tiles that a study would use", "DIR")
 
 
@@ -171,9 +162,9 @@ class PredictOptions(CohortOptions):
         "such as models:/raamil-demo@champion, or an exported folder", "MODEL_URI", default=REQUIRED, positional=True
     )
     data: Path | None = option("one patient's folder, a folder of patients, or a cohort", "PATH", positional=True)
-    out: Path | None = _output_file("default: standard output", "FILE.csv")
+    out: Path | None = option("default: standard output", "FILE.csv")
     heatmaps: Path | None = option("write attention maps and the most attended regions here", "DIR")
-    review: Path | None = _output_file("write a page for a pathologist, with the most urgent first", "FILE.html")
+    review: Path | None = option("write a page for a pathologist, with the most urgent first", "FILE.html")
     mpp: float | None = _microns("for slides, where the model was trained on tiled images: those images' pixel size")
     max_tiles: int | None = _max_tiles()
     one_patient: bool = switch("PATH's subfolders are one patient's slides, and not patients")
@@ -186,6 +177,7 @@ class EvaluateOptions(CohortOptions):
     data: Path | None = option("an external cohort, in place of the hold-out", "DIR")
     relabel: Path | None = option("a table of corrected labels, to score a look's stored predictions against", "FILE")
     again: bool = switch("score patients who were scored before")
+    different_people: bool = switch("the external cohort's ids only happen to be those of the study's patients")
     device: str = _device()
     storage: str | None = option("the study's PostgreSQL database, to lock it across machines", "URL")
 
@@ -199,7 +191,7 @@ class ExportOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class ReportOptions(Options):
     study: str = _study()
-    out: Path | None = _output_file("default: report-NAME.html", "FILE.html")
+    out: Path | None = option("default: report-NAME.html", "FILE.html")
     bundle: Path | None = option("a new or empty folder, for each figure and table and a methods paragraph", "DIR")
 
 

@@ -1,26 +1,23 @@
 """What a study is: its patients, split, encoder and settings. It is written once, as ``study.json``."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from raamil import formats
+from raamil.cohort.findings import Finding
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Patient
-from raamil.errors import check_format
 from raamil.files import fingerprint
-from raamil.nn.settings import TrainingSettings
 from raamil.tables.spreadsheets import csv_bytes
 from search.study.presets import PAPER
 from search.study.space import Space
 
-FORMAT = 2
-
-Marks = Sequence[str]
+Hashes = Sequence[str]
 
 
 @dataclass(frozen=True)
-class Member:
-    """A patient in a study."""
+class Enrolled:
+    """A patient in a study. The fields are those of ``Patient``."""
 
     id: str
     label: str
@@ -28,7 +25,22 @@ class Member:
     fold: int | None
     """``None`` in the hold-out."""
     keys: Sequence[str]
-    marks: Marks
+    hashes: Hashes
+    token_keys: Sequence[str]
+    aliases: Sequence[str]
+
+    @classmethod
+    def of(cls, patient: Patient, fold: int | None) -> "Enrolled":
+        return cls(
+            patient.id,
+            patient.label,
+            patient.site,
+            fold,
+            patient.keys,
+            patient.hashes,
+            patient.token_keys,
+            patient.aliases,
+        )
 
 
 @dataclass(frozen=True)
@@ -47,8 +59,8 @@ class Plan:
     id: str
     synthetic: bool
     classes: Sequence[str]
-    members: Sequence[Member]
-    warnings: Sequence[str]
+    patients: Sequence[Enrolled]
+    warnings: Sequence[Finding]
     encoder: str
     encoder_hash: str
     encoder_licence: str
@@ -64,54 +76,60 @@ class Plan:
     scout_optimism: float = 0.0
     """How much weighted F1 that choice flatters by."""
     folds_by: str | None = None
+    holdout_where: tuple[str, ...] = ()
+    ignore_split: bool = False
+    split_by: str = ""
+    """What stated the split, in words. It is empty if raamil drew it."""
+    former_rules: bool = False
+    """Whether an earlier release read the cohort and drew the split."""
 
     @property
-    def development(self) -> list[Member]:
-        return [member for member in self.members if member.fold is not None]
+    def development(self) -> list[Enrolled]:
+        return [member for member in self.patients if member.fold is not None]
 
     @property
-    def holdout(self) -> list[Member]:
-        return [member for member in self.members if member.fold is None]
+    def holdout(self) -> list[Enrolled]:
+        return [member for member in self.patients if member.fold is None]
 
     @property
-    def holdout_marks(self) -> list[Marks]:
-        return [member.marks for member in self.holdout]
+    def holdout_hashes(self) -> list[Hashes]:
+        return [member.hashes for member in self.holdout]
 
     @property
     def options(self) -> dict[str, Any]:
         """The options that ask for this preset, view and kind of split."""
         values = {name: self.view.get(name) for name in ("tile", "mpp", "slide_mpp", "max_tiles")}
         stain = self.view.get("stain", {}).get("method")
-        return values | {"stain": stain, "preset": self.preset, "folds_by": self.folds_by}
+        split = {"folds_by": self.folds_by, "holdout_where": self.holdout_where, "ignore_split": self.ignore_split}
+        return values | {"stain": stain, "preset": self.preset} | {name: value or None for name, value in split.items()}
 
     def development_of(self, cohort: Cohort) -> list[Patient]:
         ids = {member.id for member in self.development}
         return [patient for patient in cohort.patients if patient.id in ids]
 
-    def validation(self, fold: int) -> list[Member]:
-        return [member for member in self.members if member.fold == fold]
+    def validation(self, fold: int) -> list[Enrolled]:
+        return [member for member in self.patients if member.fold == fold]
 
     @property
-    def hashes(self) -> dict[str, str]:
+    def checksums(self) -> dict[str, str]:
         return {
-            "data_hash": fingerprint([(member.id, member.label, member.keys) for member in self.members]),
-            "split_hash": fingerprint([(member.id, member.fold) for member in self.members]),
+            "data_hash": fingerprint([(member.id, member.label, member.keys) for member in self.patients]),
+            "split_hash": fingerprint([(member.id, member.fold) for member in self.patients]),
             "encoder_hash": self.encoder_hash,
         }
 
     def splits_csv(self) -> bytes:
-        rows = [(m.id, m.label, HOLDOUT if m.fold is None else DEVELOPMENT, m.fold) for m in self.members]
+        rows = [(m.id, m.label, HOLDOUT if m.fold is None else DEVELOPMENT, m.fold) for m in self.patients]
         return csv_bytes(["patient_id", "label", "split", "fold"], rows)
 
     def to_json(self) -> bytes:
-        return json.dumps({"format": FORMAT, **asdict(self)}).encode()
+        return formats.dumps("study", asdict(self), default=str).encode()
 
     @classmethod
     def from_json(cls, content: bytes) -> "Plan":
-        stored = json.loads(content)
-        check_format(stored.pop("format"), FORMAT, f'The study "{stored.get("name")}"')
-        stored["members"] = [Member(**member) for member in stored["members"]]
-        stored["scout"] = tuple(ScoutedScale(**row) for row in stored.get("scout", ()))
-        # A setting that the study predates had its default, and a command that changes it must be refused.
-        stored["space"] = asdict(TrainingSettings()) | stored["space"]
+        stored = formats.loads("study", content, "The study")
+        stored["patients"] = [Enrolled(**patient) for patient in stored["patients"]]
+        stored["warnings"] = [Finding(**warning) for warning in stored["warnings"]]
+        stored["scout"] = tuple(ScoutedScale(**row) for row in stored["scout"])
+        stored["holdout_where"] = tuple(stored["holdout_where"])
         return cls(**stored)

@@ -68,4 +68,4 @@ def brief(value: Any) -> str:
 def describe(entry: Any) -> str:
     if isinstance(entry, dict):
         return f"{entry['low']:g} to {entry['high']:g}" + (", log" if entry["log"] else "")
-    return ", ".join(map(str, entry)) if isinstance(entry, list) else str(entry)
+    return ", ".join(map(str, entry)) if isinstance(entry, list | tuple) else str(entry)

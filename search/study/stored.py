@@ -1,6 +1,5 @@
 """A study in the tracking store: its experiment, its run, and the little about it that may change."""
 
-import json
 import os
 import platform
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,8 @@ from typing import Any
 from mlflow.entities import Experiment, Run
 
 import raamil
-from raamil.cohort.patients import Source
+from raamil import formats
+from raamil.cohort.patients import Reading
 from raamil.errors import InputError, listed
 from search.stores.locations import RECORD_EXPERIMENT, Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT
@@ -26,28 +26,36 @@ from search.study.space import describe
 PACKAGES = ("torch", "timm", "numba", "numpy", "pillow", "scikit-learn", "optuna", "mlflow")
 TRIALS_STARTED, PROMOTED_AT = "raamil.trials_started", "raamil.promoted_at_trials"
 _PLAN, _REQUEST = "raamil.plan_sha256", "raamil.request"
+_DEPARTURES = "raamil.departures"
 
 
 @dataclass(frozen=True)
-class Request:
+class LatestRequest:
     """What the latest ``run`` asked of the study. A later command takes from here what it leaves out."""
 
     trials: int
     no_holdout: bool
-    source: Source | None
+    reading: Reading | None
     """``None`` for the demo cohort."""
     encoder: str | dict[str, Any]
     """A name, or the ``[encoder]`` table."""
     weights: Path | None
+    from_smoke_test: bool = False
+    """Whether the study's settings were typed for a smoke test, and for no full study since."""
+
+    @property
+    def habits(self) -> dict[str, str]:
+        """How the study's later cohorts are read, unless a command says otherwise."""
+        return self.reading.habits if self.reading else {}
 
     def to_json(self, home: Path) -> str:
-        return json.dumps(asdict(self), default=partial(_portable, home))
+        return formats.dumps("request", asdict(self), default=partial(_portable, home))
 
     @classmethod
-    def from_json(cls, text: str, home: Path) -> "Request":
-        stored = json.loads(text)
-        source = stored.pop("source")
-        return cls(**_restored(stored, home), source=source and Source(**_restored(source, home)))
+    def from_json(cls, text: str, home: Path) -> "LatestRequest":
+        stored = formats.loads("request", text, "The study")
+        reading = stored.pop("reading")
+        return cls(**_restored(stored, home), reading=reading and Reading(**_restored(reading, home)))
 
 
 def _restored(stored: Mapping[str, Any], home: Path) -> dict[str, Any]:
@@ -76,7 +84,7 @@ class StoredStudy:
         self.run = run
         self.experiment = run.info.experiment_id
         self.plan = Plan.from_json(tracker.get(run, "study.json", run.data.tags[_PLAN]))
-        self.request = Request.from_json(run.data.tags[_REQUEST], tracker.location.home)
+        self.request = LatestRequest.from_json(run.data.tags[_REQUEST], tracker.location.home)
 
     def runs(self, level: str) -> list[Run]:
         return self.tracker.runs(self.experiment, level)
@@ -98,12 +106,31 @@ class StoredStudy:
         """How many trials the champion was chosen from."""
         return int(self.tag(PROMOTED_AT) or 0)
 
+    @property
+    def departures(self) -> list[str]:
+        """Where today's rules would have made a study of an earlier release otherwise, when that was last checked."""
+        name = self.tag(_DEPARTURES)
+        return formats.loads("departures", self.tracker.get(self.run, name), "The study")["notes"] if name else []
+
+    def note_departures(self, departures: list[str]) -> bool:
+        """Whether they are news."""
+        if is_news := departures != self.departures:
+            content = formats.dumps("departures", {"notes": departures}).encode()
+            name = f"departures/{checksum(content)[:8]}.json"
+            self.tracker.put(self.run, {name: content})
+            self.set_tags({_DEPARTURES: name if departures else ""})
+        return is_news
+
     def set_tags(self, tags: Mapping[str, object]) -> None:
         self.tracker.undelete(self.run)
         self.tracker.log(self.run, tags=tags)
         self.run = self.tracker.client.get_run(self.run.info.run_id)
 
-    def remember(self, request: Request) -> None:
+    def mark_unfinished(self) -> None:
+        self.tracker.reopen(self.run)
+        self.run = self.tracker.client.get_run(self.run.info.run_id)
+
+    def remember(self, request: LatestRequest) -> None:
         text = request.to_json(self.tracker.location.home)
         if text != self.tag(_REQUEST):
             self.set_tags({_REQUEST: text, "trials": request.trials})
@@ -143,6 +170,13 @@ def find_study(tracker: Tracker, name: str) -> StoredStudy | None:
     return next((StoredStudy(tracker, run) for run in runs if _PLAN in run.data.tags), None)
 
 
+def study_with_id(tracker: Tracker, study_id: str) -> StoredStudy | None:
+    for experiment in tracker.client.search_experiments():
+        if experiment.tags.get(OWN_EXPERIMENT) == study_id:
+            return find_study(tracker, experiment.name)
+    return None
+
+
 def study_names(tracker: Tracker) -> list[str]:
     experiments = tracker.client.search_experiments()
     return sorted(each.name for each in experiments if OWN_EXPERIMENT in each.tags and each.name != RECORD_EXPERIMENT)
@@ -166,7 +200,7 @@ def create_study(
     tracker: Tracker,
     experiment: Experiment,
     plan: Plan,
-    request: Request,
+    request: LatestRequest,
     command: str,
     files: Mapping[str, bytes] | None = None,
 ) -> StoredStudy:
@@ -180,12 +214,12 @@ def create_study(
     tracker.put(run, {"study.json": content, "splits.csv": plan.splits_csv(), **(files or {})})
     settings = {name: describe(entry) for name, entry in plan.space.items()}
     chosen = {"encoder": plan.encoder, "seed": plan.seed, "split_seed": plan.split_seed, "prune": plan.prune}
-    view = {name: value for name, value in plan.options.items() if value is not None}
+    view = {name: describe(value) for name, value in plan.options.items() if value is not None}
     versions = {"python": platform.python_version(), "raamil": raamil.__version__}
     versions |= {package: version(package) for package in PACKAGES}
     tracker.log(
         run,
-        params=settings | chosen | view | plan.hashes,
+        params=settings | chosen | view | plan.checksums,
         tags={
             **{f"version.{package}": number for package, number in versions.items()},
             **({"data": "synthetic"} if plan.synthetic else {}),

@@ -31,8 +31,8 @@ class Jobs:
     def __init__(self, plan: Plan, tokeniser: Tokeniser) -> None:
         self._plan, self.tokeniser = plan, tokeniser
         self.bags = tuple(
-            DevelopmentBag(tokeniser.view.entries(member.keys), plan.classes.index(member.label), member.fold)
-            for member in plan.members
+            DevelopmentBag(tokeniser.view.entries(member.token_keys), plan.classes.index(member.label), member.fold)
+            for member in plan.patients
             if member.fold is not None
         )
         self.truth = np.array([bag.label for bag in self.bags])
@@ -45,7 +45,7 @@ class Jobs:
     @cached_property
     def summaries(self) -> np.ndarray:
         """What the linear member sees of each patient."""
-        bags = (self.tokeniser.cached_bag(member.keys) for member in self._plan.development)
+        bags = (self.tokeniser.cached_bag(member.token_keys) for member in self._plan.development)
         return np.array([bag_summary(bag, self.tokeniser.shape[0]) for bag in bags])
 
     @cached_property

@@ -44,7 +44,7 @@ class Scouting:
 
 def scales(fitted: Tokeniser, development: Sequence[Patient], *, tile_given: bool, mpp_given: bool) -> list[Tokeniser]:
     """The scales that the user left open, from the coarsest to the finest."""
-    files = [file for patient in development for file in patient.images]
+    files = [file for patient in development for file in patient.sources]
     kinds = {file.kind for file in files}
     if kinds == {"slide"} and not mpp_given:
         return [fitted.given(mpp=mpp) for mpp in SLIDE_MPPS]
@@ -53,7 +53,7 @@ def scales(fitted: Tokeniser, development: Sequence[Patient], *, tile_given: boo
     longest = int(statistics.median(max(file.size) for file in files))
     halves = [longest >> times for times in range(1, longest.bit_length())]
     tiles = [side for side in halves if side >= fitted.encoder.spec.size[0]][-MOST_TILE_SIZES:]
-    return [fitted, *(pooled(fitted.given(tile=side), development) for side in tiles)]
+    return [fitted, *(pooled(fitted.given(tile=side, edge_strips=True), development) for side in tiles)]
 
 
 def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Patient], device: str) -> Scouting:
@@ -72,7 +72,7 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
     by_scale = []
     for tokeniser, backlog in zip(sampled, backlogs, strict=True):
         encode(tokeniser, backlog, device)
-        summaries = np.array([bag_summary(tokeniser.cached_bag(p.keys), tokeniser.shape[0]) for p in patients])
+        summaries = np.array([bag_summary(tokeniser.cached_bag(p.token_keys), tokeniser.shape[0]) for p in patients])
         by_scale.append(fit_linear_members(summaries, truth, folds).out_of_fold(summaries, folds))
 
     probabilities, names = np.array(by_scale), [_scale_name(candidate) for candidate in candidates]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from raamil.cohort.findings import Finding
 from raamil.cohort.patients import Cohort, Patient
 from raamil.errors import InputError, refuse_errors
 from raamil.features.encoder import Encoder
@@ -24,7 +25,7 @@ def foreign_encoder(cohort: Cohort, options: RunOptions) -> ForeignEncoder:
     """What made a cohort's feature files. The audit has found them all alike."""
     if needless := [name for name in _ABOUT_PIXELS if name in options.given()]:
         raise InputError(f"{flag(needless[0])} is for pixels, and --features are encoded already. Leave it out.")
-    files = [file for patient in cohort.patients for file in patient.images]
+    files = [file for patient in cohort.patients for file in patient.sources]
     extractor = max(file.extractor for file in files)
     return ForeignEncoder(extractor, files[0].width, placed=all(file.placed for file in files))
 
@@ -71,14 +72,20 @@ def _thirds(encoder: Encoder, layer: int | None) -> list[int]:
 
 def asked_view(encoder: Encoder | ForeignEncoder, cohort: Cohort, space: Space, options: RunOptions) -> Tokeniser:
     """The view as far as the settings, the options and the kinds of file decide it."""
-    view = View(tile=options.tile, mpp=options.mpp, max_tiles=options.max_tiles)
+    view = View(tile=options.tile, mpp=options.mpp, max_tiles=options.max_tiles, edge_strips=bool(options.tile) or None)
     tokeniser = Tokeniser(encoder, view)
     if isinstance(encoder, Encoder):
         tokeniser = tokeniser.given(**_layers(encoder, space))
-        if _kinds(cohort)["slide"]:
+        kinds = _kinds(cohort)
+        if kinds["slide"] and kinds["image"] and not options.mpp:
+            raise InputError(
+                f"The cohort has {kinds['slide']} slides and {kinds['image']} plain images, which do not state their "
+                "scale. Give the images' microns a pixel with --mpp, and the slides are read at that too."
+            )
+        if kinds["slide"]:
             tile, mpp = view.tile or encoder.spec.size[0], view.mpp or DEFAULT_MPP
             # One token a tile: whole grids would be 150 GB for 200 slides.
-            return tokeniser.given(tile=tile, mpp=mpp, slide_mpp=options.slide_mpp, side=1)
+            return tokeniser.given(tile=tile, mpp=mpp, slide_mpp=options.slide_mpp, tile_tokens=1, edge_strips=True)
     if view.mpp and not view.tile:
         raise InputError("--mpp is the scale of tiles, and this cohort has no slides. Add --tile, or leave --mpp out.")
     return tokeniser
@@ -92,21 +99,16 @@ def fitted_view(asked: Tokeniser, stain: str | None, cohort: Cohort, development
     return tokeniser
 
 
-def view_warnings(tokeniser: Tokeniser, cohort: Cohort, *, scouted: bool) -> list[str]:
-    encoder, view, kinds = tokeniser.encoder, tokeniser.view, _kinds(cohort)
+def view_warnings(tokeniser: Tokeniser, cohort: Cohort, *, scouted: bool) -> list[Finding]:
+    encoder, view = tokeniser.encoder, tokeniser.view
     if isinstance(encoder, ForeignEncoder):
         off = (
             "Not all of the feature files have coordinates, so region-affinity attention is off: the model is "
-            "vanilla MIL, and kernel_size is not searched."
+            "vanilla MIL, and kernel_size is not searched"
         )
-        return [] if encoder.placed else [off]
-    if kinds["slide"] and kinds["image"]:
-        return [
-            f"The cohort has {kinds['slide']} slides and {kinds['image']} plain images. The images are taken to have "
-            f"{view.mpp:g} microns a pixel, and are tiled as the slides are. If they do not, give theirs with --mpp."
-        ]
+        return [] if encoder.placed else [Finding("no coordinates", off)]
     return [] if scouted else shrinking_warnings(cohort.patients, view.tile, encoder.spec.size[0])
 
 
 def _kinds(cohort: Cohort) -> Counter[str]:
-    return Counter(file.kind for patient in cohort.patients for file in patient.images)
+    return Counter(file.kind for patient in cohort.patients for file in patient.sources)

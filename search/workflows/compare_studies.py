@@ -9,9 +9,9 @@ from raamil.errors import InputError, listed
 from raamil.stats import comparison
 from search import console
 from search.command_text import command
-from search.models.cv_summary import interval, validations
+from search.models.cv_summary import ONE_FOLDS_MODEL, interval, validations
 from search.stores.locations import Location
-from search.study.plan import Member
+from search.study.plan import Enrolled
 from search.study.stored import StoredStudy, open_study
 from search.tuning.trials import ranked, stored_trials
 from search.workflows.frames import estimates_frame
@@ -25,9 +25,9 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
         raise InputError(f"Name two or more different studies. {command('list')} shows those here.")
     studies = [open_study(location, name) for name in names]
     members = [[member for fold in range(FOLDS) for member in study.plan.validation(fold)] for study in studies]
-    people = connected(member.marks for own in members for member in own)
-    number_of = {mark: number for number, marks in enumerate(sorted(people, key=min)) for mark in marks}
-    numbered = [[number_of[member.marks[0]] for member in own] for own in members]
+    people = connected(member.hashes for own in members for member in own)
+    number_of = {key: number for number, hashes in enumerate(sorted(people, key=min)) for key in hashes}
+    numbered = [[number_of[member.hashes[0]] for member in own] for own in members]
     _require_common_patients(names, members, numbered)
 
     found = comparison.compare([_search(study, own) for study, own in zip(studies, numbered, strict=True)])
@@ -45,6 +45,7 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
         console.table(["pair", "paired difference", ""], gaps),
         f'Picking "{names[found.best]}" as the best of these flatters it by {found.optimism:.3f}, which leaves '
         f"{best - found.optimism:.3f}. No hold-out was opened.",
+        ONE_FOLDS_MODEL,
     ]
     frames = estimates_frame(corrected), estimates_frame(differences)
     return Comparison(found.patients, *frames, found.optimism, "\n\n".join(lines))
@@ -56,7 +57,7 @@ def _search(study: StoredStudy, patients: list[int]) -> comparison.Search:
     return comparison.Search(validations(trials), patients, study.plan.scout_optimism)
 
 
-def _require_common_patients(names: Sequence[str], members: list[list[Member]], numbered: list[list[int]]) -> None:
+def _require_common_patients(names: Sequence[str], members: list[list[Enrolled]], numbered: list[list[int]]) -> None:
     by_number = [dict(zip(numbers, own, strict=True)) for numbers, own in zip(numbered, members, strict=True)]
     common = sorted(set.intersection(*map(set, numbered)))
     if len(common) < FEWEST_PATIENTS:

@@ -7,53 +7,56 @@ from dataclasses import replace
 from sqlalchemy.exc import OperationalError
 
 from raamil.cohort.columns import column_values
-from raamil.cohort.demo import demo_cohort
-from raamil.cohort.patients import Patient, Source
+from raamil.cohort.patients import Patient, Reading
 from raamil.errors import InputError
 from search import console
 from search.command_text import command
-from search.holdout.patients import external_patients, holdout_patients, known_id_warnings
+from search.holdout.patients import external_patients, holdout_patients
 from search.holdout.record import AlreadyScored, Record, finish_look, refuse_repeat
 from search.holdout.scoring import take_look
 from search.models.registry import require_champion
-from search.reporting.findings import Findings, Result
 from search.reporting.links import publish_views
 from search.reporting.page import publish_report
+from search.reporting.study_results import LookResult, StudyResults
 from search.stores.locations import Location, storage_url
 from search.stores.locks import database_lock, study_lock
-from search.study.choices import Choices, Columns
-from search.study.former_bags import as_stored
+from search.study.choices import Columns, DecisionOptions
 from search.study.options import EvaluateOptions
-from search.study.plan import Marks
+from search.study.plan import Hashes
 from search.study.stored import StoredStudy, open_study
 from search.tuning.optuna_store import remembered_storage
 from search.workflows.check_cohort import read_cohort
 from search.workflows.relabel import amend_from_table, corrected_labels, relabel
+from search.workflows.study_cohort import cohort_of
+
+_DIFFERENT_PEOPLE = "With --different-people, patients who share an id with one of the study's are scored as new."
 
 
-def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[Findings, Result]:
+def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[StudyResults, LookResult]:
     """The study's findings, and among them this look's."""
     with _locked(location, options) as study:
         if options.relabel:
             return relabel(study, options.relabel, options)
-        source = options.source()
+        reading = options.reading()
         _require_finished_search(study)
         record = Record.read(study.tracker)
-        level = "holdout" if source is None else "external"
-        patients, notes, corrected = _patients(study, source, record)
-        marks = [patient.marks for patient in patients]
-        if not (options.again or record.unfinished(study.plan, level, marks)):
-            _refuse_repeat(record, marks, corrected)
-        slide_mpp = source.slide_mpp if source else study.plan.view.get("slide_mpp")
+        level = "holdout" if reading is None else "external"
+        patients, notes, corrected = (
+            _external(study, reading, record, options.different_people) if reading else _holdout(study)
+        )
+        hashes = [patient.hashes for patient in patients]
+        if not (options.again or record.unfinished(study.plan, level, hashes)):
+            _refuse_repeat(record, hashes, corrected)
+        slide_mpp = reading.slide_mpp if reading else study.plan.view.get("slide_mpp")
         with study.at_work():
             look = take_look(
                 study, level, patients, again=options.again, device=options.device, slide_mpp=slide_mpp, notes=notes
             )
             amend_from_table(study, look, corrected)
             publish_views(study)
-            findings = publish_report(study)
+            results = publish_report(study)
         finish_look(study.tracker, look)
-    return findings, findings.result_of(look)
+    return results, results.result_of(look)
 
 
 @contextmanager
@@ -76,7 +79,7 @@ def _locked(location: Location, options: EvaluateOptions) -> Iterator[StoredStud
 
 
 def _require_finished_search(study: StoredStudy) -> None:
-    outdated = not require_champion(study).rules.serve(Choices.of(study))
+    outdated = not require_champion(study).rules.serve(DecisionOptions.of(study))
     if outdated or study.trials_judged < study.trials_started:
         raise InputError(
             f'The search of "{study.plan.name}" is running or was interrupted, and its champion is from before that. '
@@ -86,40 +89,48 @@ def _require_finished_search(study: StoredStudy) -> None:
         console.warn(f"The study has run only {study.trials_judged} of its {study.request.trials} trials.")
 
 
-def _refuse_repeat(record: Record, marks: Sequence[Marks], corrected: dict[str, str]) -> None:
+def _refuse_repeat(record: Record, hashes: Sequence[Hashes], corrected: dict[str, str]) -> None:
     try:
-        refuse_repeat(record, marks)
+        refuse_repeat(record, hashes)
     except AlreadyScored as error:
         hint = " To score the stored predictions against the corrected labels, with no new look, add --relabel TABLE."
         raise AlreadyScored(f"{error}{hint * bool(corrected)}") from None
 
 
-def _patients(
-    study: StoredStudy, external: Source | None, record: Record
-) -> tuple[list[Patient], dict[str, object], dict[str, str]]:
-    """Whom to score, what the look is to note of them, and their labels that were corrected since the study began."""
-    if external is None:
-        cohort = read_cohort(study.request.source or Source(demo_cohort()))
-        return holdout_patients(study.plan, as_stored(study.plan, cohort)), {}, corrected_labels(study.plan, cohort)
-    takes_features = study.request.source is not None and study.request.source.features
-    if external.features and not takes_features:
+_Scoring = tuple[list[Patient], dict[str, object], dict[str, str]]
+"""Whom to score, what the look is to note of them, and their labels that were corrected since the study began."""
+
+
+def _holdout(study: StoredStudy) -> _Scoring:
+    cohort, departures = cohort_of(study.plan, study.request)
+    patients = holdout_patients(study.plan, cohort)
+    study.note_departures(departures)
+    return patients, {}, corrected_labels(study.plan, cohort)
+
+
+def _external(study: StoredStudy, reading: Reading, record: Record, different_people: bool) -> _Scoring:
+    takes_features = study.request.reading is not None and study.request.reading.features
+    if reading.features and not takes_features:
         raise InputError(f'The study "{study.plan.name}" takes images or slides. Give those with --data.')
-    cohort = read_cohort(replace(external, features=takes_features))
+    reading = replace(reading, features=takes_features).inheriting(study.request.habits)
+    cohort = read_cohort(reading)
     for warning in cohort.warnings:
         console.warn(warning)
-    patients, left_out = external_patients(study.plan, cohort, external, record)
-    doubts = known_id_warnings(study.plan, patients)
-    for doubt in doubts:
-        console.warn(doubt)
-    warnings = [*cohort.warnings, *doubts]
-    notes = {"cohort": external.data.resolve().name, "left_out": left_out, "warnings": warnings}
-    return patients, {**notes, "subgroups": _subgroups(study, patients)}, {}
+    patients, left_out = external_patients(study.plan, cohort, reading, record, different_people=different_people)
+    notes: dict[str, object] = {
+        "cohort": reading.data.resolve().name,
+        "left_out": left_out,
+        "warnings": [*cohort.warnings, *([_DIFFERENT_PEOPLE] if different_people else [])],
+        "habits": reading.habits,
+        "subgroups": _subgroups(study, patients),
+    }
+    return patients, notes, {}
 
 
 def _subgroups(study: StoredStudy, patients: list[Patient]) -> Columns:
     """Those of the study's columns that an external cohort's table has too."""
     found = {}
-    for name in Choices.of(study).subgroups:
+    for name in DecisionOptions.of(study).subgroups:
         try:
             found[name] = column_values(patients, name, "--subgroups")
         except InputError:

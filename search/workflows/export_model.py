@@ -2,30 +2,30 @@
 
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from search.models.registry import describe_champion, model_uri
-from search.reporting.findings import gather
+from search.reporting import measured
 from search.reporting.model_card import model_card
-from search.study.options import ExportOptions
+from search.reporting.study_results import gather
 from search.study.stored import StoredStudy
-from search.workflows.write_report import require_empty
 
 
-def export_model(study: StoredStudy, options: ExportOptions) -> Path:
-    out = options.out.resolve()
-    require_empty(options.out, "--out")
-    findings = gather(study)
-    champion, card = findings.champion, model_card(findings)
+def export_model(study: StoredStudy, out: Path) -> Path:
+    writer = study.tracker.location.writer()
+    writer.check_folder("--out", out)
+    results = gather(study)
+    champion, card = results.champion, model_card(results)
     describe_champion(study, champion, card)  # An earlier release's version has an older card.
-    uri = model_uri(study.plan.name, champion.version)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with study.tracker.downloaded(uri) as model, TemporaryDirectory(dir=out.parent) as scratch:
-        draft = Path(shutil.copytree(model, Path(scratch) / "model"))
+
+    def fill(draft: Path) -> None:
+        """It holds nothing of any patient's and is made to be handed on, so only the umask limits who may read it."""
+        draft.mkdir()
+        with study.tracker.downloaded(model_uri(study.plan.name, champion.version)) as model:
+            for file in (path for path in model.rglob("*") if path.is_file()):
+                (copy := draft / file.relative_to(model)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
         (draft / "README.md").write_text(card, "utf-8")
-        draft.chmod(0o755)
-        if out.exists():  # It may be a mount point or someone's current folder, so it stays.
-            shutil.copytree(draft, out, dirs_exist_ok=True)
-        else:
-            draft.rename(out)
-    return options.out
+        (draft / measured.FILE).write_bytes(measured.measured_file(results))
+
+    writer.folder("--out", out, fill)
+    return out

@@ -11,7 +11,7 @@ from raamil.stats.assessment import Assessment
 from raamil.stats.intervals import Estimate
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import unescape
-from search.reporting.findings import Result
+from search.reporting.study_results import LookResult
 from search.workflows.results import Evaluation
 
 _TEXT_COLUMNS = ("patient_id", "label", "prediction", "site")
@@ -24,7 +24,7 @@ def predictions_frame(table: PredictionTable) -> pd.DataFrame:
     return pd.read_csv(io.BytesIO(table.to_csv()), converters=converters)
 
 
-def evaluation_of(result: Result) -> Evaluation:
+def evaluation_of(result: LookResult) -> Evaluation:
     look, predictions = result.stored.look, predictions_frame(result.stored.table)
     amended = _figures_frame(result.amended) if result.amended else None
     return Evaluation(look.number, look.version, _figures_frame(result.assessment), predictions, amended)

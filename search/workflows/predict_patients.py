@@ -1,8 +1,9 @@
 """Predicting for a folder of patients, within the hold-out's rules."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from mlflow.exceptions import MlflowException
@@ -10,32 +11,46 @@ from mlflow.models import Model
 
 from raamil.cohort.audit import inspected
 from raamil.cohort.layouts import list_patients
-from raamil.cohort.patients import Patient
+from raamil.cohort.patients import Cohort, Patient, Reading
 from raamil.devices import choose_device
 from raamil.ensemble import Ensemble, Prediction
 from raamil.errors import InputError, listed
 from raamil.features.foreign import ForeignEncoder
 from raamil.features.tiles import SourceFile
 from raamil.features.tokeniser import Tokeniser
-from raamil.files import write_atomically
-from raamil.images.heatmaps import write_heatmaps
+from raamil.images.heatmaps import heatmap_files
+from raamil.outputs import PICTURE, PREDICTIONS, REGIONS_TABLE, REVIEW, Writer
 from raamil.tables.predictions import PredictionTable
 from search import console
 from search.command_text import command
 from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
+from search.reporting.measured import measured_for
 from search.reporting.review import Case, illustrate, review_page
 from search.stores.locations import Location, file_name
 from search.stores.tracking import Tracker
 from search.study.options import PredictOptions
+from search.study.stored import study_with_id
+
+_MAPS = (PICTURE, REGIONS_TABLE)
+
+
+@dataclass(frozen=True)
+class _Model:
+    ensemble: Ensemble
+    metadata: dict[str, Any]
+    habits: dict[str, str]
+    """How its study's cohort was read."""
+    measured: list[str]
 
 
 def predict_patients(location: Location, options: PredictOptions) -> tuple[PredictionTable, list[str]]:
     """A row for each patient who can be predicted, and why the others cannot."""
-    source = options.required_source()
-    _check_paths(source.data, options)
+    reading = options.required_reading()
+    _check_outputs(location.writer(reading.labels), reading.data, options)
     record = Record.read(Tracker(location)) if location.has_store else Record()
-    ensemble, metadata = _load(location, options.model, options.device)
+    model = _load(location, options.model, options.device)
+    ensemble, metadata = model.ensemble, model.metadata
     if options.review and ensemble.decisions is None:
         again = command("run", {"study": metadata["study"], "positive": "CLASS", "sensitivity": 0.9})
         raise InputError(
@@ -47,24 +62,22 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
         console.warn("This model was trained on synthetic drawings. Its predictions say nothing about real smears.")
     if not own:
         console.warn("The model's study is not in this tracking store, so its own patients cannot be recognised.")
-
     tokeniser = _tokeniser(ensemble, options)
-    source = replace(source, features=isinstance(tokeniser.encoder, ForeignEncoder))
-    listing = list_patients(source, ensemble.classes, one_patient=options.one_patient)
-    with console.progress("Checking images") as progress:
-        cohort = record.recognised(inspected(listing, progress, source.slide_mpp))
-    for warning in cohort.warnings:
-        console.warn(warning)
-    console.say(f"Patients found in {source.data}: {len(cohort.patients)} ({listed(p.id for p in cohort.patients)}).")
-    console.say("If that is not how they are grouped, see --one-patient, --id-pattern and --labels.")
+    reading = replace(reading, features=isinstance(tokeniser.encoder, ForeignEncoder)).inheriting(model.habits)
+    cohort = record.recognised(_read(reading, ensemble.classes, options.one_patient))
     patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
+    writer = location.writer(cohort.table)
+    _check_outputs(writer, reading.data, options, cohort.patients)
 
     errors, done, cases = cohort.errors, list[tuple[Patient, Prediction]](), list[Case]()
-    trained_on = {patient.id: own[-1].trains_on(patient.marks) if own else None for patient in patients}
+    trained_on = {patient.id: own[-1].trains_on(patient.hashes) if own else None for patient in patients}
     with console.progress("Predicting for patients") as progress:
         for number, patient in enumerate(patients, 1):
             try:
-                result = _predict(ensemble, tokeniser, patient, options.heatmaps)
+                result = ensemble.from_bag(tokeniser.bag([SourceFile.at(source.path) for source in patient.sources]))
+                if options.heatmaps:
+                    maps = heatmap_files(patient.paths, result.maps, blended=ensemble.settings.linear_weight > 0)
+                    writer.files("--heatmaps", options.heatmaps / file_name(patient.id), maps, _MAPS)
                 if options.review:
                     known = bool(trained_on[patient.id])
                     cases.append(illustrate(patient, result, trained_on=known, patients=len(patients)))
@@ -73,20 +86,36 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
                 errors.append(f'Patient "{patient.id}": {error}')
             progress(number, len(patients))
 
+    if options.heatmaps:  # An earlier batch's maps must not pass for those of a patient who has none.
+        for name in {patient.id for patient in cohort.patients} - {patient.id for patient, _ in done}:
+            if (options.heatmaps / file_name(name)).exists():
+                writer.files("--heatmaps", options.heatmaps / file_name(name), {}, _MAPS)
     table = _table(ensemble, done, trained_on).in_order(metadata.get("class_order") or ensemble.classes)
     if options.out is not None and (done or not errors):
-        write_atomically(options.out, table.to_csv())
+        writer.file("--out", options.out, PREDICTIONS, table.to_csv())
         console.say(f"Wrote {len(done)} patients to {options.out}.")
     if options.review:
         closed = [p.id for p in cohort.patients if not p.problems and p.id not in trained_on]
-        missing = errors + [f"In a hold-out that is still closed: {', '.join(closed)}."] * bool(closed)
-        write_atomically(options.review, review_page(cases, missing, ensemble, metadata))
+        missing = [*errors, f"In a hold-out that is still closed: {', '.join(closed)}."] if closed else errors
+        writer.file("--review", options.review, REVIEW, review_page(cases, missing, ensemble, metadata, model.measured))
         console.say(f"Wrote the review page to {options.review}.")
+    console.say(" ".join(model.measured))
     if trained := sum(bool(trained_on[patient.id]) for patient, _ in done):
         console.warn(f"The model was trained on {trained} of these patients (see trained_on).")
     if flagged := [f"{p.id} ({result.status})" for p, result in done if result.status not in (None, "ok")]:
         console.warn(f"These patients need a person, whatever their prediction (see status): {listed(flagged)}.")
     return table, errors
+
+
+def _read(reading: Reading, classes: Sequence[str], one_patient: bool) -> Cohort:
+    listing = list_patients(reading, classes, one_patient=one_patient)
+    with console.progress("Checking images") as progress:
+        cohort = inspected(listing, progress, reading.slide_mpp)
+    for warning in cohort.warnings:
+        console.warn(warning)
+    console.say(f"Patients found in {reading.data}: {len(cohort.patients)} ({listed(p.id for p in cohort.patients)}).")
+    console.say("If that is not how they are grouped, see --one-patient, --id-pattern and --labels.")
+    return cohort
 
 
 def _table(
@@ -95,7 +124,7 @@ def _table(
     patients, results = [patient for patient, _ in done], [result for _, result in done]
     extras: dict[str, Sequence[object]] = {
         "agreement": [result.agreement for result in results],
-        "images": [len(patient.images) for patient in patients],
+        "images": [len(patient.sources) for patient in patients],
         "trained_on": [trained_on[patient.id] for patient in patients],
         **{name: [result.decision_columns[name] for result in results] for name in ensemble.decision_columns},
     }
@@ -105,22 +134,31 @@ def _table(
     )
 
 
-def _check_paths(data: Path, options: PredictOptions) -> None:
+def _check_outputs(writer: Writer, data: Path, options: PredictOptions, patients: Sequence[Patient] = ()) -> None:
     if not data.exists():
         raise InputError(f"{data} does not exist. Give a patient's folder, a folder of patients, or a cohort.")
-    if options.heatmaps is not None and options.heatmaps.resolve().is_relative_to(data.resolve()):
-        raise InputError(f"--heatmaps is inside {data}, where maps would pass for images. Give another folder.")
-    tables = [*data.glob("[Ll]abels.*"), *([options.labels] if options.labels else [])]
-    for flag, file in (("--out", options.out), ("--review", options.review)):
-        if file is not None and file.resolve() in [table.resolve() for table in tables]:
-            raise InputError(f"{flag} {file} is the label table, which would be lost. Give another name.")
-    if options.out and options.review and options.out.resolve() == options.review.resolve():
-        raise InputError(f"--out and --review are both {options.out}. Give each a name of its own.")
+    places = []
+    if options.out:
+        places.append(writer.check_file("--out", options.out, PREDICTIONS))
+    if options.review:
+        places.append(writer.check_file("--review", options.review, REVIEW))
+    if options.heatmaps:
+        if options.heatmaps.resolve().is_relative_to(data.resolve()):
+            raise InputError(f"--heatmaps is inside {data}, where maps would pass for images. Give another folder.")
+        places.append(writer.check_place("--heatmaps", options.heatmaps))
+        for patient in patients:
+            writer.check_folder("--heatmaps", options.heatmaps / file_name(patient.id), _MAPS)
+    if len(set(places)) < len(places):
+        raise InputError("Two of --out, --review and --heatmaps have one name. Give each a name of its own.")
 
 
-def _load(location: Location, uri: str, device: str) -> tuple[Ensemble, dict]:
-    def read(folder: Path) -> tuple[Ensemble, dict]:
-        return Ensemble.load(folder, choose_device(device)), Model.load(folder).metadata or {}
+def _load(location: Location, uri: str, device: str) -> _Model:
+    def read(folder: Path) -> _Model:
+        ensemble, metadata = Ensemble.load(folder, choose_device(device)), Model.load(folder).metadata or {}
+        study = study_with_id(Tracker(location), metadata["study_id"]) if location.has_store else None
+        point = ensemble.decisions and ensemble.decisions.operating_point
+        habits = study.request.habits if study else metadata.get("habits", {})
+        return _Model(ensemble, metadata, habits, measured_for(study, folder, metadata, point and point.target))
 
     if Path(uri).is_dir() or ":" not in uri:
         return read(Path(uri))
@@ -146,12 +184,3 @@ def _tokeniser(ensemble: Ensemble, options: PredictOptions) -> Tokeniser:
             "for slides that do not state their own pixel size, give --slide-mpp."
         )
     return own.given(mpp=options.mpp, slide_mpp=options.slide_mpp, max_tiles=options.max_tiles)
-
-
-def _predict(ensemble: Ensemble, tokeniser: Tokeniser, patient: Patient, heatmaps: Path | None) -> Prediction:
-    paths = [file.path for file in patient.images]
-    prediction = ensemble.from_bag(tokeniser.bag([SourceFile.at(path) for path in paths]))
-    if heatmaps is not None:
-        blended = ensemble.settings.linear_weight > 0
-        write_heatmaps(heatmaps / file_name(patient.id), paths, prediction.maps, blended=blended)
-    return prediction

@@ -2,44 +2,86 @@
 
 from pathlib import Path
 
-from raamil.cohort.label_table import read_label_table
-from raamil.cohort.patients import Cohort, class_key, grouped
+from raamil.cohort.disk.names import IdPattern, NameMatcher
+from raamil.cohort.findings import Finding, grouped
+from raamil.cohort.label_table import Row, read_label_table
+from raamil.cohort.patients import Cohort, Reading, class_key
 from raamil.errors import InputError, listed, refuse_errors
 from search import console
 from search.command_text import command
-from search.holdout.amendments import amend, labels_by_patient
-from search.holdout.look_runs import read_look
+from search.holdout.amendments import amend
+from search.holdout.look_runs import StoredLook, read_look
 from search.holdout.record import Look
-from search.reporting.findings import Findings, Result, gather
 from search.reporting.page import publish_report
+from search.reporting.study_results import LookResult, StudyResults, gather
 from search.study.options import EvaluateOptions
 from search.study.plan import Plan
 from search.study.stored import StoredStudy
 
 
-def relabel(study: StoredStudy, path: Path, options: EvaluateOptions) -> tuple[Findings, Result]:
+def relabel(study: StoredStudy, path: Path, options: EvaluateOptions) -> tuple[StudyResults, LookResult]:
     """The study's findings, and among them the amended look's. The caller holds the study's locks."""
     if options.again:
         raise InputError("--relabel takes no new look, so --again has nothing to do. Leave one of them out.")
     stored = _look_to_amend(gather(study), options).stored
-    table = read_label_table(
-        path, id_column=options.id_column, label_column=options.label_column, encoding=options.encoding
-    )
-    refuse_errors(grouped(table.errors))
-    labels = labels_by_patient(path, table.rows, stored.table.ids, study.plan.classes)
-    if not labels:
+    labels = _labels(path, _reading(study, path, options, stored), study.plan, stored)
+    scored = {patient: label for patient, label in labels.items() if patient in stored.table.ids}
+    trained_on = {member.id: member.label for member in study.plan.development if stored.look.level == "holdout"}
+    if changed := [name for name, label in trained_on.items() if labels.get(name, label) != label]:
+        cause = f"{path} changes the labels of the development patients {listed(changed, 30)}"
+        fix = "The model was trained on their first labels, so only a new study can take those corrections."
+        if not scored:
+            raise InputError(f"{cause}. {fix}")
+        console.warn(f"{cause}. {fix} The look's own patients are amended.")
+    if not scored:
         raise InputError(
             f"{path} labels none of the patients of look {stored.look.number}, who are {listed(stored.table.ids)}. "
             "Check its ids, or name their column with --id-column."
         )
-    everyone = {member.id for member in study.plan.members} | set(stored.table.ids)
-    if strangers := sorted({row.patient for row in table.rows} - everyone):
-        console.warn(f"{path} has patients whom the study does not know, and they are ignored: {listed(strangers)}.")
     with study.at_work():
-        if amend(study, stored, labels, path.name) is None:
+        if amend(study, stored, scored, path.name) is None:
             console.say(f"{path} has the labels that look {stored.look.number} has already, so nothing is amended.")
-        findings = publish_report(study)
-    return findings, findings.result_of(stored.look)
+        results = publish_report(study)
+    return results, results.result_of(stored.look)
+
+
+def _reading(study: StoredStudy, path: Path, options: EvaluateOptions, look: StoredLook) -> Reading:
+    """The table is read as the look's own was, unless the options say otherwise."""
+    own = study.request.reading
+    is_the_studys = own is not None and (path.resolve().parent == own.data.resolve() or path == own.labels)
+    reading = Reading(
+        path.parent,
+        id_column=options.id_column,
+        label_column=options.label_column,
+        id_pattern=options.id_pattern,
+        encoding=options.encoding or (own.encoding if own and is_the_studys else None),
+    )
+    return reading.inheriting(study.request.habits if look.look.level == "holdout" else look.details["habits"])
+
+
+def _labels(path: Path, reading: Reading, plan: Plan, look: StoredLook) -> dict[str, str]:
+    """What the table says of the look's and the study's patients, in the model's spelling. A blank changes nothing."""
+    table, pattern = read_label_table(path, reading), IdPattern.of(reading)
+    scored = set(look.table.ids)
+    known = NameMatcher(scored | {member.id for member in plan.patients})
+    spellings = {class_key(name): name for name in plan.classes}
+    first_rows, strangers, faults = dict[str, Row](), [], list(table.faults)
+    for row in (row for row in table.rows if row.patient and row.label):
+        fitting = known.fits(row.patient) or known.fits((pattern and pattern.id_in(row.patient)) or "")
+        if len(fitting) != 1:
+            strangers.append(row.patient)
+            continue
+        first = first_rows.setdefault(fitting[0], row)
+        if class_key(row.label) != class_key(first.label):
+            cause = f'{table.at(first, row)}: patient "{row.patient}" is both {first.label} and {row.label}'
+            faults.append(Finding("two labels", cause, "Keep one diagnosis for each patient."))
+        elif fitting[0] in scored and class_key(row.label) not in spellings:
+            cause = f'{table.at(row)}: the model has no class "{row.label}"'
+            faults.append(Finding("unknown class", cause, f"Use {listed(plan.classes, 30)}."))
+    refuse_errors(grouped(faults))
+    if strangers:
+        console.warn(f"{path} has patients whom the study does not know, and they are ignored: {listed(strangers)}.")
+    return {patient: spellings.get(class_key(row.label), row.label) for patient, row in first_rows.items()}
 
 
 def corrected_labels(plan: Plan, cohort: Cohort) -> dict[str, str]:
@@ -55,18 +97,18 @@ def amend_from_table(study: StoredStudy, look: Look, corrected: dict[str, str]) 
         amend(study, stored, corrected, "the cohort's table")
 
 
-def _look_to_amend(findings: Findings, options: EvaluateOptions) -> Result:
-    name = findings.study.plan.name
+def _look_to_amend(results: StudyResults, options: EvaluateOptions) -> LookResult:
+    name = results.study.plan.name
     if options.folder is None:
-        if findings.holdout is None:
-            again = any(map(findings.record.scored, findings.study.plan.holdout_marks))
+        if results.holdout is None:
+            again = any(map(results.record.scored, results.study.plan.holdout_hashes))
             raise InputError(
                 f'The champion of "{name}" has no look at the hold-out to amend. Correct the cohort\'s own table and '
                 f"take one, which shows both results: {command('evaluate', {'study': name, 'again': again})}"
             )
-        return findings.holdout
+        return results.holdout
     cohort = options.folder.resolve().name
-    for result in reversed(findings.externals):
+    for result in reversed(results.externals):
         if result.stored.details["cohort"] == cohort:
             return result
     raise InputError(f'The champion of "{name}" has no look at "{cohort}" to amend. For the hold-out, leave it out.')

@@ -14,11 +14,11 @@ from search.holdout.record import AlreadyScored, Look, Record, finish_look
 from search.holdout.scoring import take_look
 from search.models.cv_summary import summarise
 from search.models.registry import find_champion, promote
-from search.reporting.findings import Findings, gather
 from search.reporting.links import publish_views
 from search.reporting.page import publish_report
+from search.reporting.study_results import StudyResults, gather
 from search.stores.locations import Location
-from search.study.choices import Choices
+from search.study.choices import DecisionOptions
 from search.study.options import RunOptions
 from search.study.presets import PAPER
 from search.study.space import kernel_sizes
@@ -36,15 +36,16 @@ from search.workflows.relabel import amend_from_table, corrected_labels
 from search.workflows.set_up import set_up
 
 
-def run_study(location: Location, name: str, options: RunOptions) -> Findings:
+def run_study(location: Location, name: str, options: RunOptions) -> StudyResults:
     """Carry the study as far as the options ask. The caller holds its locks."""
     # On a cluster --device is the workers'; the driver's machine may have no such device.
     device = "auto" if options.cluster and options.device != "cpu" else options.device
     choose_device(device)
-    study, trials, cohort, tokeniser = set_up(location, name, options, device)
+    opened, trials = set_up(location, name, options, device)
+    study, cohort, tokeniser = opened.study, opened.cohort, opened.tokeniser
     publish_views(study)
     request = study.request
-    closed = Record.read(study.tracker).why_closed(study.plan, trials=request.trials, no_holdout=request.no_holdout)
+    closed = Record.read(study.tracker).why_closed(study.plan, request)
     if closed:
         console.say(f"This run will not open the hold-out: {closed}.")
     else:
@@ -63,10 +64,10 @@ def run_study(location: Location, name: str, options: RunOptions) -> Findings:
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
         elif not closed:
             look = _open_holdout(study, cohort, device)
-        findings = publish_report(study)
+        results = publish_report(study)
         if look:
             finish_look(study.tracker, look)
-    return findings
+    return results
 
 
 def _searched(study: StoredStudy, trials: OptunaStudy) -> bool:
@@ -75,7 +76,7 @@ def _searched(study: StoredStudy, trials: OptunaStudy) -> bool:
 
 def _promoted(study: StoredStudy, trials: int) -> bool:
     champion = find_champion(study)
-    if champion is None or study.trials_judged != trials or not champion.rules.serve(Choices.of(study)):
+    if champion is None or study.trials_judged != trials or not champion.rules.serve(DecisionOptions.of(study)):
         return False
     return baselines_intact(study, champion.summary.trial, champion.summary.baselines)
 
@@ -98,7 +99,7 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Toke
         baselines = train_baselines(study, ranking[0], jobs, queue)
     summary = summarise(study, ranking, baselines)
     record = Record.read(study.tracker)
-    promote(study, ranking[0], jobs, summary, holdout_opened=any(map(record.scored, study.plan.holdout_marks)))
+    promote(study, ranking[0], jobs, summary, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
     corrected = summary.rows[0].corrected
     figures = {
         "best_cv_weighted_f1": summary.rows[0].weighted_f1,

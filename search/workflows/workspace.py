@@ -24,7 +24,7 @@ from search.workflows.results import Audit, Comparison, Evaluation, IncompletePr
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from search.reporting.findings import Findings
+    from search.reporting.study_results import StudyResults
     from search.study.stored import StoredStudy
 
 AnyPath = str | PathLike[str]
@@ -99,10 +99,10 @@ class Workspace:
 class Study:
     """A study in a workspace, from ``Workspace.run`` or ``Workspace.study``."""
 
-    def __init__(self, workspace: Workspace, name: str, findings: "Findings | None" = None) -> None:
+    def __init__(self, workspace: Workspace, name: str, results: "StudyResults | None" = None) -> None:
         self.workspace = workspace
         self.name = name
-        self._findings = findings
+        self._results = results
 
     def __repr__(self) -> str:
         return f"{self.workspace!r}.study({self.name!r})"
@@ -124,13 +124,13 @@ class Study:
     @property
     def summary(self) -> str:
         """What ``raamil run`` prints at its end."""
-        from search.reporting.findings import gather
+        from search.reporting.study_results import gather
         from search.reporting.terminal import describe_outcome
 
         # The findings of a call that has just ended are used once: later, the study may have moved on.
-        findings = self._findings or gather(self._stored())
-        self._findings = None
-        return describe_outcome(findings)
+        results = self._results or gather(self._stored())
+        self._results = None
+        return describe_outcome(results)
 
     def predict(self, data: AnyPath | None = None, **options: Any) -> "DataFrame":
         """``Workspace.predict`` with this study's champion."""
@@ -147,7 +147,7 @@ class Study:
         from search.workflows.evaluate_study import evaluate_study
         from search.workflows.frames import evaluation_of
 
-        self._findings, result = evaluate_study(self.workspace._location, checked)
+        self._results, result = evaluate_study(self.workspace._location, checked)
         return evaluation_of(result)
 
     def export(self, out: AnyPath, **options: Any) -> Path:
@@ -155,14 +155,14 @@ class Study:
         checked = ExportOptions.from_keywords({"out": out, **options, "study": self.name})
         from search.workflows.export_model import export_model
 
-        return export_model(self._stored(), checked)
+        return export_model(self._stored(), checked.out)
 
     def report(self, out: AnyPath | None = None, **options: Any) -> Path:
         """Write the report as one HTML file, by default in the workspace's folder."""
         checked = ReportOptions.from_keywords({"out": out, **options, "study": self.name})
         from search.workflows.write_report import write_report
 
-        return write_report(self._stored(), checked)
+        return write_report(self._stored(), checked.out, checked.bundle)
 
     def _stored(self) -> "StoredStudy":
         from search.study.stored import open_study

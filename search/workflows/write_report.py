@@ -3,31 +3,31 @@
 from pathlib import Path
 
 from raamil.errors import InputError
-from raamil.files import write_atomically
+from raamil.outputs import REPORT
 from search import console
 from search.reporting.bundle import bundle_files
-from search.reporting.findings import gather
 from search.reporting.page import build_report, store_report
+from search.reporting.study_results import gather
 from search.stores.locations import file_name
-from search.study.options import ReportOptions
 from search.study.stored import StoredStudy
+from search.workflows.study_cohort import cohort_of
 
 
-def write_report(study: StoredStudy, options: ReportOptions) -> Path:
-    if options.bundle:
-        require_empty(options.bundle, "--bundle")
-    findings = gather(study)
-    report = build_report(findings)
-    out = options.out or study.tracker.location.folder / f"report-{file_name(study.plan.name)}.html"
-    write_atomically(out, report.page)
-    if options.bundle:
-        for name, content in bundle_files(findings, report).items():
-            write_atomically(options.bundle / name, content)
-        console.say(f"Wrote the figures, the tables and the methods to {options.bundle}.")
-    store_report(findings, report)
+def write_report(study: StoredStudy, out: Path | None, bundle: Path | None) -> Path:
+    location = study.tracker.location
+    out = out or location.folder / f"report-{file_name(study.plan.name)}.html"
+    writer = location.writer()
+    place = writer.check_file("--out", out, REPORT)
+    if bundle and writer.check_folder("--bundle", bundle) == place:
+        raise InputError(f"--out and --bundle are both {out}. Give each a name of its own.")
+    if study.plan.former_rules:
+        cohort, departures = cohort_of(study.plan, study.request)
+        study.note_departures(departures if cohort.patients else study.departures or departures)
+    results = gather(study)
+    report = build_report(results)
+    if bundle:
+        writer.files("--bundle", bundle, bundle_files(results, report))
+        console.say(f"Wrote the figures, the tables and the methods to {bundle}.")
+    writer.file("--out", out, REPORT, report.page)
+    store_report(results, report)
     return out
-
-
-def require_empty(folder: Path, flag: str) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not an empty folder, and nothing is overwritten. Give another {flag}.")

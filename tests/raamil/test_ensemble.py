@@ -11,7 +11,7 @@ from PIL import Image
 from raamil import Ensemble, InputError, MILNetwork, TrainingSettings
 from raamil.cohort import demo
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Reading
 from raamil.cohort.split import draw_split
 from raamil.features.cache import TokenCache
 from raamil.features.cache_filling import Backlog
@@ -19,7 +19,8 @@ from raamil.features.pretrained import load_encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.images.decoding import read_image
-from raamil.images.heatmaps import write_heatmaps
+from raamil.images.heatmaps import heatmap_files
+from raamil.outputs import Writer
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from raamil.training.trainer import train_fold
 from tests.cohorts import picture, read_table, save
@@ -88,7 +89,7 @@ def test_the_peak_lies_on_the_mark_of_a_non_square_rotated_image(tiny, tmp_path)
     exif[0x0112] = 6
     path = save(field(99, (0, 3)).transpose(Image.Transpose.ROTATE_90), tmp_path / "a.jpg", exif=exif, quality=95)
     result = Ensemble(Tokeniser(encoder, View()), settings, ["plain", "marked"], checkpoints).predict([path])
-    write_heatmaps(tmp_path / "maps", [path], result.maps)
+    Writer().files("--heatmaps", tmp_path / "maps", heatmap_files([path], result.maps))
 
     drawn = np.asarray(Image.open(tmp_path / "maps/001-a.png").convert("L"))
     row, column = np.unravel_index(drawn.argmax(), drawn.shape)
@@ -101,10 +102,10 @@ def test_the_peak_lies_on_the_mark_of_a_non_square_rotated_image(tiny, tmp_path)
 
 def test_on_the_demo_attention_finds_the_telling_cells():
     folder, tokeniser = demo.demo_cohort(), Tokeniser(load_encoder("dinov2-small"), View())
-    cohort, cache = audit(Source(folder)), tokeniser.cache
-    assert (len(cohort.patients), cohort.errors, cohort.warnings) == (75, [], ())
+    cohort, cache = audit(Reading(folder)), tokeniser.cache
+    assert (len(cohort.patients), cohort.errors, cohort.warnings) == (75, [], [])
     Backlog(tokeniser, cohort.patients).encode()
-    places = draw_split(cohort, 0).places
+    places = draw_split(cohort, 0).folds
     bags = tuple(
         DevelopmentBag(p.keys, cohort.classes.index(p.label), places[p.id])
         for p in cohort.patients
@@ -126,7 +127,7 @@ def test_on_the_demo_attention_finds_the_telling_cells():
                 cell["radius"]
             )
         assert 0 < telling.any(axis=(1, 2)).sum() < 3
-        grids = ensemble.from_tokens(list(cache.tokens([image.key for image in patient.images]))).attention
+        grids = ensemble.from_tokens(list(cache.tokens([image.key for image in patient.sources]))).attention
         attention.append((grids * telling.reshape(3, 14, 28, 14, 28).mean(axis=(2, 4))).sum())
         area.append(telling.mean())
     assert np.mean(attention) >= 3 * np.mean(area)

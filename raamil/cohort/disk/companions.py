@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from os.path import commonpath
 from pathlib import Path
 
+from raamil.cohort.words import words_in
 from raamil.images.decoding import SUFFIXES
+from raamil.images.facts import Source
+from raamil.images.likeness import near_copies
+from raamil.outputs import PICTURE, REGIONS_TABLE
 
-_STAMP = b"tEXtSoftware\0raamil"
 _MAP = re.compile(r"\d{3,}-(.*)\.png", re.DOTALL)
 _MAP_EXTRAS = re.compile(r"scale\.png|region-\d+\.png")
-_COMPANION_WORDS = {
-    "mask", "seg", "segmentation", "gt", "groundtruth", "annotation", "overlay", "heatmap",
-    "thumb", "thumbnail", "preview", "overview", "macro", "label",
-}  # fmt: skip
+_PLAIN_WORDS = {"mask", "groundtruth", "overlay", "heatmap", "thumb", "thumbnail", "preview"}
+_SLIDE_WORDS = {"overview", "macro", "label"}
+_DOUBTFUL_WORDS = {"seg", "segmentation", "gt", "annotation", *_SLIDE_WORDS}
+"""Specimens are called these too: ``seg`` is a segmented neutrophil, and ``macro`` a macrophage."""
 
 
 def own_output(files: Sequence[Path]) -> set[Path]:
@@ -22,9 +25,9 @@ def own_output(files: Sequence[Path]) -> set[Path]:
     Its PNGs name it as their software. Those of raamil 0.1 do not, and are known by their names in a folder of
     heatmaps: the map of ``field.jpg`` is ``001-field.png``.
     """
-    own = {file for file in files if file.suffix == ".png" and _STAMP in _start_of(file)}
+    own = {file for file in files if file.suffix == ".png" and PICTURE.wrote(file)}
     by_name = {file.name: file for file in files}
-    has_table = "regions.csv" in by_name and _start_of(by_name["regions.csv"]).startswith(b"region,image,left,")
+    has_table = "regions.csv" in by_name and REGIONS_TABLE.wrote(by_name["regions.csv"])
     if not has_table and not by_name.keys() >= {"scale.png", "region-1.png"}:
         return own
     all_stamped = by_name.get("scale.png") in own
@@ -38,32 +41,46 @@ def own_output(files: Sequence[Path]) -> set[Path]:
     return own | {file for file in files if _MAP_EXTRAS.fullmatch(file.name)}
 
 
-def companions(bag: Sequence[Path]) -> list[Path]:
-    """The pictures of one bag whose name or folder says that they go with a specimen, or that are a slide's own.
-
-    A word that all of the bag's files share tells none apart, so a bag is never emptied.
-    """
+def companions_by_name(bag: Sequence[Path]) -> list[Path]:
+    """The pictures of one bag whose names leave no doubt that they only go with a specimen. A bag is never emptied."""
     if len(bag) < 2:
         return []
-    shared = len(commonpath([str(path.absolute().parent) for path in bag]))
-    words = {path: _companion_words(str(path.absolute())[shared:]) for path in bag}
-    common = set.intersection(*words.values())
+    words = telling_words(bag)
     slides = tuple(f"{path.stem}{mark}" for path in bag if path.suffix.lower() not in SUFFIXES for mark in "._-")
-    pictures = [path for path in bag if path.suffix.lower() in SUFFIXES]
-    found = [path for path in pictures if words[path] - common or path.name.startswith(slides)]
+    stems = {path.stem for path in bag}
+
+    def is_companion(path: Path) -> bool:
+        if words[path] & _PLAIN_WORDS or path.name.startswith(slides):
+            return True
+        last = "".join(words_in(path.stem)[-1:])
+        follows_a_specimen = path.stem[: -len(last)].rstrip("._- ") in stems  # As 1_seg.png beside 1.png.
+        return last in words[path] and (last in _SLIDE_WORDS or follows_a_specimen)
+
+    found = [path for path in bag if path.suffix.lower() in SUFFIXES and is_companion(path)]
     return found if len(found) < len(bag) else []
 
 
-def _companion_words(text: str) -> set[str]:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)
-    return {word.lower().removesuffix("s") for word in words} & _COMPANION_WORDS
+def companions_by_content(bag: Sequence[Source]) -> list[Path]:
+    """The masks of one bag under any name, and the pictures whose content bears out a doubtful name."""
+    photographs = [source for source in bag if not source.mask_like]
+    if len(bag) < 2 or all(source.blank for source in photographs):
+        return []
+    words = telling_words([source.path for source in photographs])
+    plain = [source for source in photographs if not words[source.path]]
+    doubtful = [source for source in photographs if words[source.path] and source.kind == "image" and plain]
+    redrawn = {one for one, _ in near_copies([each.likeness for each in doubtful], [each.likeness for each in plain])}
+    stained, sizes = not any(source.grey for source in plain), {source.size for source in plain}
+    found = [source.path for source in bag if source.mask_like]
+    for number, source in enumerate(doubtful):
+        shows_the_slide = words[source.path] & _SLIDE_WORDS and len(sizes) == 1 and source.size not in sizes
+        if number in redrawn or (source.grey and stained) or shows_the_slide:
+            found.append(source.path)
+    return found
 
 
-def _start_of(file: Path) -> bytes:
-    if not file.is_file():
-        return b""
-    try:
-        with file.open("rb") as opened:
-            return opened.read(4096)
-    except OSError:  # The audit names it.
-        return b""
+def telling_words(bag: Sequence[Path]) -> dict[Path, set[str]]:
+    """The words for a companion in each file's name and folders. One that the whole bag shares tells none apart."""
+    shared = len(commonpath([str(path.absolute().parent) for path in bag]))
+    words = {path: {word.removesuffix("s") for word in words_in(str(path.absolute())[shared:])} for path in bag}
+    telling = (_PLAIN_WORDS | _DOUBTFUL_WORDS) - set.intersection(*words.values())
+    return {path: own & telling for path, own in words.items()}

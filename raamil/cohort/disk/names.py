@@ -11,7 +11,9 @@ from pathlib import Path
 import regex
 
 from raamil.cohort.disk.tree import Folder, name_of, stands_alone, stem_of, without_suffix
-from raamil.errors import InputError, listed
+from raamil.cohort.findings import Finding
+from raamil.cohort.patients import Reading
+from raamil.errors import InputError
 
 MAX_PATTERN_SECONDS = 2
 MAX_PATTERN_REPEATS = 100_000
@@ -122,8 +124,9 @@ def _topmost(folder: Folder, wanted: Collection[str]) -> Iterator[Unit]:
 class IdPattern:
     """``--id-pattern``: the id is the group named ``patient``, else the first group, else the whole match."""
 
-    def __init__(self, pattern: str) -> None:
-        self._flag = f"--id-pattern '{pattern}'"
+    def __init__(self, pattern: str, inherited: bool = False) -> None:
+        self._inherited = inherited
+        self._flag = f"the study's --id-pattern '{pattern}'" if inherited else f"--id-pattern '{pattern}'"
         repeats = 1
         for count in re.findall(r"\{(\d{1,12})", pattern):  # The compiler writes each of them out.
             repeats = min(repeats * max(int(count), 1), MAX_PATTERN_REPEATS)
@@ -136,6 +139,10 @@ class IdPattern:
         named = [name for name in ("patient", "patient_id", "id") if name in self._regex.groupindex]
         self._group = named[0] if named else min(self._regex.groups, 1)
         self._seconds_left = float(MAX_PATTERN_SECONDS)
+
+    @classmethod
+    def of(cls, reading: Reading) -> "IdPattern | None":
+        return cls(reading.id_pattern, "id_pattern" in reading.inherited) if reading.id_pattern else None
 
     def id_in(self, *names: str) -> str | None:
         """The id in the first of ``names`` that holds one."""
@@ -154,7 +161,7 @@ class IdPattern:
                 return match[self._group]
         return None
 
-    def groups(self, root: Folder) -> tuple[Groups, list[str]]:
+    def groups(self, root: Folder) -> tuple[Groups, list[Finding]]:
         """Files by the id in their own name, or else in a folder's above them; and the error, if some have none."""
         groups: Groups = defaultdict(list)
         unmatched = []
@@ -166,6 +173,8 @@ class IdPattern:
                 groups[patient].append(path)
             else:
                 unmatched.append(path.name)
-        advice = "Change the pattern, or move those files away."
-        errors = [f"{root.path}: {self._flag} finds no patient in {listed(unmatched)}. {advice}"]
-        return dict(groups), errors if unmatched else []
+        fix = "Change the pattern, or move those files away."
+        if self._inherited:
+            fix = "Give a pattern that fits these files, or --id-pattern '' for none."
+        fault = Finding("no id", f"{root.path}: {self._flag} finds no patient in these files", fix, paths=unmatched)
+        return dict(groups), [fault] if unmatched else []

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from raamil import InputError
 from raamil.cohort.label_table import read_label_table
 from raamil.cohort.layouts import list_cohort, list_patients
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Reading
 from raamil.cohort.split import draw_split
 
 HEADERS = ["patient_id", "id", "label", "diagnosis", "slide_id", "image_id", "path", "split", "fold", "site", "x", ""]
@@ -41,11 +41,11 @@ def test_any_bytes_give_a_table_or_an_error_that_names_the_file(tmp_path_factory
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(content)
     try:
-        table = read_label_table(path, id_column=column, need_labels=labelled, encoding=encoding)
+        table = read_label_table(path, Reading(path, id_column=column, encoding=encoding), need_labels=labelled)
     except InputError as error:
         assert str(path) in str(error)
     else:
-        assert table.rows or table.errors
+        assert table.rows or table.faults
 
 
 @settings(max_examples=200)
@@ -64,14 +64,14 @@ def test_any_folder_gives_patients_or_an_error(tmp_path_factory, files, table, p
         root.joinpath(*folders, name).touch()
     if table is not None:
         (root / "labels.csv").write_bytes(table)
-    source = Source(root, id_pattern=pattern, features=features)
+    reading = Reading(root, id_pattern=pattern, features=features)
 
     with suppress(InputError):
-        cohort = list_cohort(source)
+        cohort = list_cohort(reading)
         assert cohort.patients or cohort.errors
         assert len({patient.id for patient in cohort.patients}) == len(cohort.patients)
         assert cohort.errors or all(patient.label and patient.paths for patient in cohort.patients)
         draw_split(cohort, 0)
     with suppress(InputError):
-        cohort = list_patients(source, ["A", "B", "0"])
+        cohort = list_patients(reading, ["A", "B", "0"])
         assert cohort.errors or all(patient.paths for patient in cohort.patients)

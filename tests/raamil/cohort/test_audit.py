@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Patient, Source
-from raamil.cohort.shortcuts import shortcut_warnings
+from raamil.cohort.patients import Patient, Reading
+from raamil.cohort.shortcuts import shortcuts
 from raamil.cohort.split import draw_split
-from raamil.images.facts import ImageFile
+from raamil.images.facts import Source
 from tests.cohorts import add_patients, picture, read_table, save, write_table
 
 
@@ -26,7 +26,7 @@ def test_every_problem_is_listed_at_once(tmp_path):
     for name in ("pat007", "pat008"):
         save(Image.new("RGB", (9, 9), "white"), images / name / "empty.png")
 
-    cohort = audit(Source(tmp_path))
+    cohort = audit(Reading(tmp_path))
     expected = [
         "same pixels",
         'row 2: patient "pat000" has a blank label',
@@ -39,8 +39,8 @@ def test_every_problem_is_listed_at_once(tmp_path):
         assert text in error
     assert "stranger" in cohort.warnings[0]
     assert "pat007/empty.png" in cohort.warnings[1]
-    assert (
-        '"A" has 5 patients, and five folds and a hold-out need 6 (A: 5, B: 5, C: 6)' in draw_split(cohort, 0).errors[0]
+    assert '"A" has 5 patients, and five folds and a hold-out need 6 (A: 5, B: 5, C: 6)' in str(
+        draw_split(cohort, 0).faults[0]
     )
 
 
@@ -50,12 +50,10 @@ def test_a_shortcut_is_named_and_noise_is_not(clue):
     for number in range(60):
         sick = number % 3 == 0
         tells = {name: sick if name == clue else rng.integers(2) for name in ("site", "bag size", "mean colour")}
-        image = ImageFile(None, "", tuple(rng.normal(120 + 30 * tells["mean colour"], 5, 3)), False)
+        image = Source(None, "", tuple(rng.normal(120 + 30 * tells["mean colour"], 5, 3)), False)
         patient = Patient(str(number), str(sick), site=f"site {int(tells['site'])}")
-        patients.append(replace(patient, images=(image,) * (3 + 5 * int(tells["bag size"]))))
-    assert [warning.split(" alone")[0].split("from ")[1] for warning in shortcut_warnings(patients)] == [clue] * bool(
-        clue
-    )
+        patients.append(replace(patient, sources=(image,) * (3 + 5 * int(tells["bag size"]))))
+    assert [warning.kind for warning in shortcuts(patients)] == [f"shortcut by {clue}"] * bool(clue)
 
 
 @pytest.mark.parametrize(
@@ -63,9 +61,9 @@ def test_a_shortcut_is_named_and_noise_is_not(clue):
     [("ebhi-colon", 181, 1040, 37, False), ("lbc-cervical", 61, 406, 13, True)],
 )
 def test_the_real_cohorts(real_cohorts, name, patients, images, held, shortcut):
-    cohort = audit(Source(real_cohorts / name))
-    assert (len(cohort.patients), sum(len(p.images) for p in cohort.patients), cohort.errors) == (patients, images, [])
-    assert list(draw_split(cohort, 0).places.values()).count(None) == held
+    cohort = audit(Reading(real_cohorts / name))
+    assert (len(cohort.patients), sum(len(p.sources) for p in cohort.patients), cohort.errors) == (patients, images, [])
+    assert list(draw_split(cohort, 0).folds.values()).count(None) == held
     assert ["mean colour" in warning for warning in cohort.warnings] == [True] * shortcut
 
 
@@ -74,6 +72,6 @@ def test_the_real_cohorts(real_cohorts, name, patients, images, held, shortcut):
     [("ucsb-breast", 58, 1), ("uppsala-oral", 22, 0), ("tcga-breast-features", 837, 0)],
 )
 def test_the_other_real_cohorts_raise_no_false_doubt(real_cohorts, name, patients, warnings):
-    cohort = audit(Source(real_cohorts / name, features="features" in name))
+    cohort = audit(Reading(real_cohorts / name, features="features" in name))
     assert (len(cohort.patients), cohort.errors, cohort.linked) == (patients, [], ())
     assert ["mean colour" in warning for warning in cohort.warnings] == [True] * warnings

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from raamil import InputError
 from raamil.cohort.columns import column_values
 from raamil.cohort.layouts import list_cohort
-from raamil.cohort.patients import Cohort, Patient, Source
-from raamil.cohort.shortcuts import shortcut_warnings
-from raamil.cohort.split import draw_split
-from raamil.images.facts import ImageFile
+from raamil.cohort.patients import Cohort, Patient, Reading
+from raamil.cohort.shortcuts import shortcuts
+from raamil.cohort.split import Earlier, draw_split
+from raamil.images.facts import Source
 from tests.cohorts import picture, save, write_table
 
 
@@ -34,40 +34,46 @@ def places_by_block(cohort, places):
 def test_each_group_has_one_place_and_each_place_has_each_class(sizes, seed):
     cohort = cohort_of(sizes)
     split = draw_split(cohort, seed, folds_by="block")
-    assert (split.errors, split.warnings) == ((), ())
-    assert all(len(places) == 1 for places in places_by_block(cohort, split.places).values())
-    assert draw_split(Cohort(cohort.patients[::-1]), seed, folds_by="block").places == split.places
-    assert draw_split(cohort, seed, split.places, folds_by="block").places == split.places
+    assert (split.faults, split.caveats) == ((), ())
+    assert all(len(places) == 1 for places in places_by_block(cohort, split.folds).values())
+    assert draw_split(Cohort(cohort.patients[::-1]), seed, folds_by="block").folds == split.folds
+    assert draw_split(cohort, seed, Earlier(split.folds), folds_by="block").folds == split.folds
 
 
 def test_small_groups_give_a_nearly_stratified_split_that_depends_on_the_seed():
     cohort = cohort_of([1, 2, 4, 7] * 12)
-    places = draw_split(cohort, 0, folds_by="Block").places
+    places = draw_split(cohort, 0, folds_by="Block").folds
     sizes = Counter(patient.label for patient in cohort.patients)
     for (label, place), count in Counter((p.label, places[p.id]) for p in cohort.patients).items():
         assert count / sizes[label] == pytest.approx(0.2 if place is None else 0.16, abs=0.02)
-    assert draw_split(cohort, 1, folds_by="Block").places != places
+    assert draw_split(cohort, 1, folds_by="Block").folds != places
 
 
-def test_an_earlier_hold_out_stays_and_the_folds_are_dealt_again():
+def test_a_split_that_raamil_drew_gives_way_to_the_groups():
     cohort = cohort_of([10] * 10)
-    before = draw_split(cohort, 0).places
-    split = draw_split(cohort, 0, before, folds_by="Block")
-    assert all((before[name] is None) == (place is None) for name, place in split.places.items())
-    assert all(len(places - {None}) == 1 for places in places_by_block(cohort, split.places).values())
-    assert "both sides of the split" in split.warnings[0]
+    split = draw_split(cohort, 0, Earlier(drawn=draw_split(cohort, 0).folds), folds_by="Block")
+    assert split == draw_split(cohort, 0, folds_by="Block")
+
+
+def test_a_stated_hold_out_stays_and_the_folds_are_dealt_again():
+    cohort = cohort_of([10] * 10)
+    before = draw_split(cohort, 0).folds
+    split = draw_split(cohort, 0, Earlier(stated=before), folds_by="Block")
+    assert all((before[name] is None) == (place is None) for name, place in split.folds.items())
+    assert all(len(places - {None}) == 1 for places in places_by_block(cohort, split.folds).values())
+    assert "both sides of the split" in str(split.caveats[-1])
 
 
 def test_a_patient_of_two_groups_joins_them():
     cohort = cohort_of([6] * 12)
     cohort = Cohort((*cohort.patients, Patient("X", "A", columns={"Block": "b0 + b7"})))
-    found = places_by_block(cohort, draw_split(cohort, 0, folds_by="Block").places)
+    found = places_by_block(cohort, draw_split(cohort, 0, folds_by="Block").folds)
     assert found["b0"] == found["b7"] == found["b0 + b7"]
 
 
 def test_what_cannot_be_dealt_by_group_is_an_error():
     def error(cohort, column="Block"):
-        return draw_split(cohort, 0, folds_by=column).errors[0]
+        return str(draw_split(cohort, 0, folds_by=column).faults[0])
 
     assert "5 groups (b0, b1, b2, b3, b4) cannot fill" in error(cohort_of([9] * 5))
     cohort = cohort_of([9] * 8)
@@ -82,7 +88,7 @@ def test_the_tables_other_columns_reach_the_patients(tmp_path):
         save(picture(0), tmp_path / name / "0.png")
     rows = [("a", "A", "north", "XT"), ("a", "A", "north", "GT"), ("b", "B", "south", "")]
     write_table(tmp_path / "labels.csv", ["id", "label", "Hospital", "Scanner model"], rows)
-    patients = list_cohort(Source(tmp_path)).patients
+    patients = list_cohort(Reading(tmp_path)).patients
     assert patients[0].columns == {"Hospital": "north", "Scanner model": "GT + XT"}
     assert column_values(patients, "scanner_model", "--subgroups") == {"a": "GT + XT", "b": ""}
     assert column_values(patients, "site", "--subgroups") == {"a": "north", "b": "south"}
@@ -103,7 +109,7 @@ def test_columns_that_give_the_label_away_are_named_and_ids_are_not():
             "serial": str(number),
             "slide_id": f"{sick}-{number}",
         }
-        patients.append(Patient(str(number), str(sick), images=(ImageFile(None, "", (), False),), columns=columns))
-    telling, finer = shortcut_warnings(patients)
+        patients.append(Patient(str(number), str(sick), sources=(Source(None, "", (), False),), columns=columns))
+    telling, finer = map(str, shortcuts(patients))
     assert [name for name in columns if f'"{name}"' in telling] == ["scanner", "age"]
     assert [name for name in columns if f'"{name}"' in finer] == ["batch"]

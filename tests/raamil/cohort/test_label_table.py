@@ -11,6 +11,7 @@ from openpyxl import Workbook
 
 from raamil import InputError
 from raamil.cohort.label_table import read_label_table
+from raamil.cohort.patients import Reading
 from raamil.tables.spreadsheets import csv_bytes, escape, unescape
 
 ROWS = [("007", "Lésion"), ("7", "OPMD (mild), grade 1"), ("NA", "1")]
@@ -20,11 +21,11 @@ TABS = "patient_id\tlabel\r\n007\tLésion\r\n7\tOPMD (mild), grade 1\r\nNA\t1\r\
 
 def read(folder, content, **options):
     (folder / "labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_label_table(folder / "labels.csv", **options)
+    return read_label_table(folder / "labels.csv", Reading(folder, **options))
 
 
 def pairs(table):
-    assert table.errors == []
+    assert table.faults == []
     return [(row.patient, row.label) for row in table.rows]
 
 
@@ -57,7 +58,7 @@ def test_tables_as_people_save_them(tmp_path, form):
 def test_other_windows_encodings_are_read_with_a_warning(tmp_path, encoding, labels):
     table = read(tmp_path, ("id,label\n" + "".join(f"P{n},{labels[n % 2]}\n" for n in range(20))).encode(encoding))
     assert [label for _, label in pairs(table)[:2]] == labels
-    assert encoding in table.warnings[0]
+    assert encoding in str(table.caveats[0])
 
 
 def test_a_workbook_with_notes_numbers_and_merged_cells(tmp_path):
@@ -90,8 +91,8 @@ def rewritten_workbook(changes):
     for row in [("patient_id", "label"), *ROWS]:
         workbook.active.append(row)
     workbook.save(plain)
-    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(changed, "w") as target:
-        parts = {name: source.read(name).decode() for name in source.namelist()}
+    with zipfile.ZipFile(plain) as reading, zipfile.ZipFile(changed, "w") as target:
+        parts = {name: reading.read(name).decode() for name in reading.namelist()}
         for old, new in changes.items():
             assert any(old in text for text in parts.values())
             parts = {name: text.replace(old, new) for name, text in parts.items()}
@@ -127,16 +128,17 @@ def test_unusual_headers_need_their_flags(tmp_path):
         ('id,label\nP1,"A\nP2,B\n', "row 2: its quotes"),
         ("id,label,Label\nP1,A,B\n", "have one name"),
         ("id,label\n", "no rows"),
+        ("id,diagnosis,class\nP1,A,x\nP2,A,y\n", "either could be the label"),
     ],
 )
 def test_an_ambiguous_table_is_an_error(tmp_path, content, message):
-    assert message in read(tmp_path, content).errors[0]
+    assert message in str(read(tmp_path, content).faults[0])
 
 
 def test_a_choice_between_two_label_columns_is_announced(tmp_path):
     table = read(tmp_path, "id,diagnosis,label\nP1,A,B\n")
     assert pairs(table) == [("P1", "B")]
-    assert "--label-column" in table.warnings[0]
+    assert "--label-column" in str(table.caveats[0])
 
 
 @pytest.mark.parametrize("content", [b"", b"\xd0\xcf\x11\xe0junk", b"PK\x03\x04junk", bytes(range(256))])

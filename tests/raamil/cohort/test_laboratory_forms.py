@@ -4,14 +4,19 @@ import zipfile
 
 import numpy as np
 import pytest
+import tifffile
 from openpyxl import Workbook
+from PIL import Image
 
+from raamil import InputError
 from raamil.cohort.audit import audit
 from raamil.cohort.layouts import list_cohort, list_patients
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Reading
+from raamil.cohort.stated_split import with_stated_split
+from raamil.files import write_atomically
 from raamil.images.attention import AttentionMap
-from raamil.images.heatmaps import write_heatmaps
-from tests.cohorts import picture, save, write_table
+from raamil.images.heatmaps import heatmap_files
+from tests.cohorts import feature_cohort, picture, save, tokens, write_features, write_table
 
 HEADER = ("patient_id", "label")
 LABELS = [(f"P{number}", "AB"[number % 2]) for number in range(4)]
@@ -23,13 +28,13 @@ def lay_out(folder, place="images/{name}", labels=LABELS):
     for name, label in labels:
         for index in range(2):
             save(picture([*name.encode(), index]), folder / place.format(name=name, label=label) / f"{index}.png")
-    return Source(folder)
+    return Reading(folder)
 
 
 def with_table(folder, place="images/{name}", labels=LABELS):
-    source = lay_out(folder, place, labels)
+    reading = lay_out(folder, place, labels)
     write_table(folder / "labels.csv", HEADER, labels)
-    return source
+    return reading
 
 
 def bags(cohort):
@@ -41,16 +46,9 @@ def test_train_and_test_folders_over_class_folders_are_the_split(tmp_path):
     lay_out(tmp_path, "train/{label}/{name}", LABELS[:2])
     cohort = list_cohort(lay_out(tmp_path, "test/{label}/{name}", LABELS[2:]))
     assert bags(cohort) == BAGS
-    assert [patient.side for patient in cohort.patients] == ["development"] * 2 + ["holdout"] * 2
-
-
-def test_train_and_test_folders_under_a_table_are_pooled_with_a_warning(tmp_path):
-    lay_out(tmp_path, "train/{name}", LABELS[:2])
-    source = lay_out(tmp_path, "test/{name}", LABELS[2:])
-    write_table(tmp_path / "labels.csv", HEADER, LABELS)
-    cohort = list_cohort(source)
-    assert bags(cohort) == BAGS
-    assert "test, train were pooled" in cohort.warnings[0]
+    assert [patient.side for patient in with_stated_split(cohort, tmp_path).patients] == ["development"] * 2 + [
+        "holdout"
+    ] * 2
 
 
 def test_patients_are_found_at_any_depth(tmp_path):
@@ -58,49 +56,50 @@ def test_patients_are_found_at_any_depth(tmp_path):
 
 
 def test_slide_ids_may_have_a_suffix_that_their_folders_lack(tmp_path):
-    source = lay_out(tmp_path, "images/slide-{name}")
+    reading = lay_out(tmp_path, "images/slide-{name}")
     rows = [(name, f"slide-{name}.tif", label) for name, label in LABELS]
     write_table(tmp_path / "labels.csv", ["case_id", "slide_id", "label"], rows)
-    assert bags(list_cohort(source)) == BAGS
+    assert bags(list_cohort(reading)) == BAGS
 
 
 def test_an_image_id_column_stands_in_for_patients_with_a_warning(tmp_path):
-    source = lay_out(tmp_path)
+    reading = lay_out(tmp_path)
     write_table(tmp_path / "labels.csv", ["image_id", "label"], LABELS)
-    cohort = list_cohort(source)
+    cohort = list_cohort(reading)
     assert bags(cohort) == BAGS
     assert "no patient column" in cohort.warnings[0]
 
 
 @pytest.mark.parametrize("name", ["0_mask.png", "thumbnail.jpg", "SlideLabel.jpg", "masks/0.png"])
 def test_masks_thumbnails_and_label_photographs_are_left_out_by_name(tmp_path, name):
-    source = with_table(tmp_path)
+    reading = with_table(tmp_path)
     save(picture(99), tmp_path / "images/P1" / name)
-    cohort = list_cohort(source)
+    cohort = list_cohort(reading)
     assert bags(cohort) == BAGS
     assert name in cohort.warnings[0]
 
 
 @pytest.mark.parametrize("place", ["images/P1", "images/P1/maps", "images/maps/P1"])
 def test_raamils_own_heatmaps_stay_out_of_bags(tmp_path, place):
-    source = with_table(tmp_path)
+    reading = with_table(tmp_path)
     paths = sorted((tmp_path / "images/P1").iterdir())
-    write_heatmaps(tmp_path / place, paths, [MAP, MAP])
+    for name, content in heatmap_files(paths, [MAP, MAP]).items():
+        write_atomically(tmp_path / place / name, content)
     assert (tmp_path / place / "001-0.png").is_file()
-    assert bags(list_cohort(source)) == bags(list_patients(source, "AB")) == BAGS
-    assert list(list_patients(Source(tmp_path / "images/P1"), "AB").patients[0].paths) == paths
+    assert bags(list_cohort(reading)) == bags(list_patients(reading, "AB")) == BAGS
+    assert list(list_patients(Reading(tmp_path / "images/P1"), "AB").patients[0].paths) == paths
 
 
 def test_unsigned_heatmaps_of_the_first_release_stay_out_of_bags(tmp_path):
-    source = with_table(tmp_path)
+    reading = with_table(tmp_path)
     for number, name in enumerate(["001-0.png", "002-1.png", "region-1.png", "scale.png"]):
         save(picture(number), tmp_path / "images/P1" / name)
-    cohort = list_cohort(source)
+    cohort = list_cohort(reading)
     assert bags(cohort) == BAGS
     assert "raamil's own heatmaps" in cohort.warnings[0]
 
 
-@pytest.mark.parametrize("marker", ["[Not Available]", "'--", "--", "#N/A", "not reported", "NaN"])
+@pytest.mark.parametrize("marker", ["[Not Available]", "'--", "--", "#N/A", "not reported", "NaN", "NaT"])
 def test_a_missing_label_is_no_class(tmp_path, marker):
     cohort = list_cohort(with_table(tmp_path, labels=[*LABELS, ("P9", marker)]))
     assert bags(cohort) == BAGS
@@ -109,8 +108,8 @@ def test_a_missing_label_is_no_class(tmp_path, marker):
 
 @pytest.mark.parametrize("place", ["{name}", "{name}/slide1", "{name}/{name}-a"])
 def test_numbered_patients_are_not_taken_for_numbered_classes(tmp_path, place):
-    source = lay_out(tmp_path, place, [(name, "") for name in "012"])
-    assert bags(list_patients(source, ["0", "1", "2"])) == [(name, "", 2) for name in "012"]
+    reading = lay_out(tmp_path, place, [(name, "") for name in "012"])
+    assert bags(list_patients(reading, ["0", "1", "2"])) == [(name, "", 2) for name in "012"]
 
 
 def test_numbered_class_folders_that_hold_patients_are_classes(tmp_path):
@@ -122,15 +121,15 @@ def test_numbered_class_folders_that_hold_patients_are_classes(tmp_path):
 
 @pytest.mark.parametrize(("encoding", "names"), [("cp1250", ["Łagodny", "Złośliwy"]), ("big5", ["良性", "惡性"])])
 def test_a_table_that_is_not_unicode_names_the_option_that_reads_it(tmp_path, encoding, names):
-    source = lay_out(tmp_path)
+    reading = lay_out(tmp_path)
     rows = "".join(f"P{number},{names[number % 2]}\n" for number in range(4))
     (tmp_path / "labels.csv").write_bytes(f"patient_id,label\n{rows}".encode(encoding))
-    assert "--encoding" in list_cohort(source).warnings[0]
-    assert set(list_cohort(Source(tmp_path, encoding=encoding)).classes) == set(names)
+    assert "--encoding" in list_cohort(reading).warnings[0]
+    assert set(list_cohort(Reading(tmp_path, encoding=encoding)).classes) == set(names)
 
 
 def test_an_ods_table(tmp_path):
-    source = lay_out(tmp_path)
+    reading = lay_out(tmp_path)
     rows = ""
     for row in [HEADER, *LABELS]:
         cells = [f'<table:table-cell office:value-type="string"><text:p>{c}</text:p></table:table-cell>' for c in row]
@@ -139,41 +138,146 @@ def test_an_ods_table(tmp_path):
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         archive.writestr("content.xml", f'<table:table table:name="cases">{rows}</table:table>')
-    assert bags(list_cohort(source)) == BAGS
+    assert bags(list_cohort(reading)) == BAGS
 
 
 @pytest.mark.parametrize(("value", "message"), [(None, None), ("stray", "far outside the table")])
 def test_a_workbooks_last_cell_may_have_a_format_but_no_value(tmp_path, value, message):
-    source = lay_out(tmp_path)
+    reading = lay_out(tmp_path)
     workbook = Workbook()
     for row in [HEADER, *LABELS]:
         workbook.active.append(row)
     workbook.active.cell(2**20, 2**14, value).number_format = "0.0"
     workbook.save(tmp_path / "labels.xlsx")
     if message is None:
-        assert bags(audit(source)) == BAGS
+        assert bags(audit(reading)) == BAGS
     else:
-        assert message in audit(source).errors[0]
+        assert message in audit(reading).errors[0]
 
 
 def test_a_pattern_that_backtracks_without_end_is_refused(tmp_path):
-    source = with_table(tmp_path)
+    reading = with_table(tmp_path)
     save(picture(99), tmp_path / "images" / "the_whole_section_before_it_was_stained_and_mounted.png")
-    (error,) = audit(Source(source.data, id_pattern=r"^((?:\w|\w\w|\w\w\w)+)\d\1")).errors
+    (error,) = audit(Reading(reading.data, id_pattern=r"^((?:\w|\w\w|\w\w\w)+)\d\1")).errors
     assert "takes too long" in error
 
 
 def test_many_bad_rows_give_one_short_error(tmp_path):
-    source = lay_out(tmp_path)
+    reading = lay_out(tmp_path)
     write_table(tmp_path / "labels.csv", HEADER, [*LABELS, *((f"X{number}", "A") for number in range(5000))])
-    (error,) = list_cohort(source).errors
+    (error,) = list_cohort(reading).errors
     assert error.startswith("5,000 problems of one kind")
     assert error.count("\n") == 11
 
 
 def test_the_search_for_missing_paths_ends_at_its_limit(tmp_path, monkeypatch):
     monkeypatch.setattr("raamil.cohort.table_join.MAX_MISSING_PATHS", 5)
-    source = lay_out(tmp_path)
+    reading = lay_out(tmp_path)
     write_table(tmp_path / "labels.csv", [*HEADER, "path"], [("P0", "A", f"gone/{n}.jpg") for n in range(6)])
-    (error,) = audit(source).errors
+    (error,) = audit(reading).errors
     assert "over 5 of its paths are not in" in error
+
+
+def test_normal_adjacent_tissue_is_a_class(tmp_path):
+    assert list_cohort(with_table(tmp_path, labels=[*LABELS, ("P9", "NAT")])).classes == ("A", "B", "NAT")
+
+
+@pytest.mark.parametrize("name", ["seg_7.png", "seg_neutrophil/0.png", "gt-7.png", "macro_7.png", "label2/7.png"])
+def test_a_photograph_with_a_doubtful_name_stays_in_its_bag(tmp_path, name):
+    reading = with_table(tmp_path)
+    save(picture(99), tmp_path / "images/P1" / name)
+    assert bags(audit(reading))[1] == ("P1", "B", 3)
+
+
+def masks_of(image):
+    cells = np.asarray(image.convert("L").resize((8, 8)).resize((128, 128), Image.Resampling.NEAREST))
+    binary = Image.fromarray(cells > np.median(cells)).convert("L")
+    instances = np.where(cells > np.median(cells), np.arange(128)[:, None] // 16 * 29 + np.arange(128) // 16 * 5, 0)
+    return {
+        "0-d.bmp": binary,
+        "truth.jpg": binary,
+        "classes/0.png": Image.fromarray((cells % 3).astype(np.uint8)),
+        "0.cells.png": Image.fromarray(instances.astype(np.uint8)),
+        "empty.png": Image.new("L", (32, 32)),
+        "0_seg.png": picture(98),
+        "segmentation/a.jpg": image,
+        "seg_soft.png": picture(97).convert("L"),
+    }
+
+
+@pytest.mark.parametrize("name", masks_of(picture(0)))
+def test_a_mask_stays_out_under_any_name(tmp_path, name):
+    reading = with_table(tmp_path)
+    with Image.open(tmp_path / "images/P1/0.png") as image:
+        save(masks_of(image)[name], tmp_path / "images/P1" / name, quality=90)
+    cohort = audit(reading)
+    assert bags(cohort) == BAGS
+    assert name in cohort.warnings[0]
+
+
+def test_a_patient_with_nothing_but_masks_is_an_error(tmp_path):
+    reading = with_table(tmp_path)
+    for path in tmp_path.glob("images/P1/*"):
+        save(Image.open(path).convert("L").point(lambda level: 255 * (level > 130)), path)
+    assert "Some patients have only masks" in audit(reading).errors[0]
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+def test_too_few_bits_in_a_file_that_does_not_say_so_are_refused(tmp_path, bits):
+    reading = with_table(tmp_path)
+    for path in tmp_path.glob("images/*/*.png"):
+        values = np.asarray(Image.open(path)).astype("u2") << (bits - 8)
+        tifffile.imwrite(path.with_suffix(".tif"), values, photometric="rgb")
+        path.unlink()
+    assert any("is nearly black" in error and "P3/1.tif" in error for error in audit(reading).errors[-1:])
+
+
+@pytest.mark.parametrize("strays", [2, 5])
+def test_stray_pictures_never_make_one_patient_of_several(tmp_path, strays):
+    reading = lay_out(tmp_path, "{name}", LABELS[:2])
+    for number in range(strays):
+        save(picture(number), tmp_path / f"logo{number}.png")
+    with pytest.raises(InputError, match=r"logo0\.png.*--one-patient"):
+        list_patients(reading, "AB")
+    assert bags(list_patients(reading, "AB", one_patient=True)) == [(tmp_path.name, "", 4 + strays)]
+
+
+def test_a_hospitals_folder_is_not_taken_for_one_patient(tmp_path):
+    reading = lay_out(tmp_path, "hospital {label}/{name}")
+    with pytest.raises(InputError, match="P0, P2, which could be patients"):
+        list_patients(reading, ["ill", "well"])
+    assert len(list_patients(Reading(tmp_path, id_pattern="^([^/]+)/"), ["ill", "well"]).patients) == 2
+
+
+@pytest.mark.parametrize(
+    ("folders", "other_encoder", "refused"),
+    [
+        (("features_uni_v1", "features_resnet50"), False, True),
+        (("20x_256px_0px_overlap/features_uni", "10x_256px_0px_overlap/features_uni"), False, True),
+        (("monday", "tuesday"), True, True),
+        (("monday", "tuesday"), False, False),
+        (("features_batch1", "features_batch2"), False, False),
+    ],
+)
+def test_two_encoders_folders_are_refused_by_name_or_by_content(tmp_path, folders, other_encoder, refused):
+    ids = [f"P{number}" for number in range(20)]
+    feature_cohort(tmp_path, ids, place=lambda number: folders[number % 2])
+    for number in range(1, 20, 2) if other_encoder else ():
+        write_features(tmp_path / folders[1] / f"P{number}.h5", tokens(number, centre=1))
+    errors = audit(Reading(tmp_path, features=True)).errors
+    assert [folders[1].partition("/")[0] in error for error in errors] == [True] * refused
+
+
+def test_a_feature_file_of_zeros_is_refused(tmp_path):
+    feature_cohort(tmp_path, ["P0", "P1"])
+    write_features(tmp_path / "P1.h5", np.zeros((16, 16)))
+    assert "P1.h5" in audit(Reading(tmp_path, features=True)).errors[0]
+
+
+def test_two_tables_that_disagree_are_refused(tmp_path):
+    reading = with_table(tmp_path)
+    workbook = Workbook()
+    for row in [HEADER, ("P0", "B"), *LABELS[1:]]:
+        workbook.active.append(row)
+    workbook.save(tmp_path / "labels.xlsx")
+    assert "give different labels to: P0" in audit(reading).errors[0]

@@ -2,8 +2,9 @@ import pytest
 
 from raamil.cohort.audit import audit
 from raamil.cohort.layouts import list_patients
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Reading
 from raamil.cohort.split import draw_split
+from raamil.cohort.stated_split import with_stated_split
 from tests.cohorts import add_patients, picture, save, write_table
 
 PATIENTS = [(f"pat{number:03d}", "AB"[number % 2], number) for number in range(14)]
@@ -23,42 +24,42 @@ def lay_out(folder, pattern):
 def nested(folder):
     lay_out(folder, "images/{name}/slide {index}/40x/a.PNG")
     write_table(folder / "labels.csv", ["patient_id", "label"], LABELS)
-    return Source(folder)
+    return Reading(folder)
 
 
 def no_images_level(folder):
     lay_out(folder, "{name}/{index}.tif")
     write_table(folder / "my cases.csv", ["patient_id", "label"], LABELS)
-    return Source(folder)
+    return Reading(folder)
 
 
 def class_folders(folder):
     lay_out(folder, "{label}/{name}/images/{index}.png")
-    return Source(folder)
+    return Reading(folder)
 
 
 def row_an_image(folder):
     rows = [(name, label, path.replace("/", "\\")) for name, label, _, path in lay_out(folder, "x/{index}/{name}.png")]
     write_table(folder / "labels.csv", ["patient", "label", "Image path"], rows)
-    return Source(folder)
+    return Reading(folder)
 
 
 def flat(folder):
     for *_, path in lay_out(folder, "{name}_{index}_2048.png"):
         (folder / path).with_suffix(".geojson").write_text("{}")
     write_table(folder.parent / "elsewhere.csv", ["patient_id", "label"], LABELS)
-    return Source(folder, folder.parent / "elsewhere.csv", id_pattern=r"^(.+)_\d+_\d+\.png$")
+    return Reading(folder, folder.parent / "elsewhere.csv", id_pattern=r"^(.+)_\d+_\d+\.png$")
 
 
 def flat_in_class_folders(folder):
     lay_out(folder, "{label}/{name}_{index}.png")
-    return Source(folder, id_pattern=r"(?P<patient>pat\d+)")
+    return Reading(folder, id_pattern=r"(?P<patient>pat\d+)")
 
 
 def clam(folder):
     rows = [(name, f"S{index}-{name}", label) for name, label, index, _ in lay_out(folder, "S{index}-{name}/0.png")]
     write_table(folder / "labels.csv", ["case_id", "slide_id", "label"], rows)
-    return Source(folder)
+    return Reading(folder)
 
 
 def messy(folder):
@@ -70,26 +71,26 @@ def messy(folder):
     (folder / "Labels.CSV").write_bytes(
         "\r\n".join(["Our cases", "", "Patient ID;Diagnosis", *rows, "Total;14"]).encode("utf-16")
     )
-    return Source(folder)
+    return Reading(folder)
 
 
 def table_over_class_folders(folder):
     class_folders(folder)
     write_table(folder / "labels.csv", ["patient_id", "label"], LABELS)
-    return Source(folder)
+    return Reading(folder)
 
 
 def paths_from_another_computer(folder):
     rows = [(name, label, f"D:/old/{path.upper()}") for name, label, _, path in lay_out(folder, "{name}/{index}.png")]
     write_table(folder / "labels.csv", ["patient", "label", "file"], rows)
-    return Source(folder)
+    return Reading(folder)
 
 
 def samples(folder):
     rows = [(name, f"{name}-{index}", label) for name, label, index, _ in lay_out(folder, "{name}-{index}/0.png")]
     write_table(folder / "cases.csv", ["Patient Code", "Sample ID", "label"], rows)
     write_table(folder / "results.csv", ["patient_id", "label", "prediction"], [("pat000", "B", "B")])
-    return Source(folder)
+    return Reading(folder)
 
 
 LAYOUTS = [
@@ -109,13 +110,15 @@ LAYOUTS = [
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_clean_cohorts_patients_labels_and_split(tmp_path, layout):
-    clean = audit(Source(add_patients(tmp_path / "clean", range(14), "AB")))
-    source = layout(tmp_path / "other")
-    cohort = audit(source)
+    clean = audit(Reading(add_patients(tmp_path / "clean", range(14), "AB")))
+    reading = layout(tmp_path / "other")
+    cohort = audit(reading)
     assert cohort.errors == []
     assert [(p.id, p.label, p.keys) for p in cohort.patients] == [(p.id, p.label, p.keys) for p in clean.patients]
     assert draw_split(cohort, 0) == draw_split(clean, 0)
-    assert [(p.id, p.paths) for p in list_patients(source, "AB").patients] == [(p.id, p.paths) for p in cohort.patients]
+    assert [(p.id, p.paths) for p in list_patients(reading, "AB").patients] == [
+        (p.id, p.paths) for p in cohort.patients
+    ]
     assert any("differ only in case" in warning for warning in cohort.warnings) == (layout is messy)
 
 
@@ -123,7 +126,7 @@ def small(folder, folders, rows, header=("patient_id", "label")):
     for number, name in enumerate(folders):
         save(picture(number), folder / "images" / name / "0.png")
     write_table(folder / "labels.csv", header, rows)
-    return audit(Source(folder))
+    return audit(Reading(folder))
 
 
 def test_ids_are_text(tmp_path):
@@ -161,34 +164,26 @@ def test_folders_that_fit_both_patients_and_slides_are_not_guessed(tmp_path):
     assert "fit both" in cohort.errors[0]
 
 
-def test_what_may_put_one_person_on_both_sides_is_warned_of(tmp_path):
-    rows = [("a", "P1", "A", "train"), ("A", "P1", "A", "test"), ("c", "P2", "B", "test")]
-    small(tmp_path, ["a", "A", "c"], rows, ["accession", "patient_id", "label", "set"])
-    warnings = " ".join(audit(Source(tmp_path, id_column="accession")).warnings)
-    for text in ('"patient_id" groups the ids', '"set" is not used', '"A" and "a" count as different'):
-        assert text in warnings
-
-
 def test_a_link_to_nowhere_is_an_error(tmp_path):
-    source = nested(tmp_path)
+    reading = nested(tmp_path)
     (tmp_path / "images/pat000/slide 2").symlink_to(tmp_path / "unmounted")
-    assert "slide 2 cannot be read" in audit(source).errors[0]
+    assert "slide 2 cannot be read" in audit(reading).errors[0]
 
 
 def test_a_missing_file_in_a_path_table_and_a_patient_in_two_classes_are_errors(tmp_path):
-    source = row_an_image(tmp_path / "rows")
-    (source.data / "x/1/pat003.png").unlink()
-    assert "row 9" in audit(source).errors[0]
-    source = class_folders(tmp_path / "classes")
-    save(picture(99), source.data / "B/pat000/x.png")
-    assert "under both A and B" in audit(source).errors[0]
+    reading = row_an_image(tmp_path / "rows")
+    (reading.data / "x/1/pat003.png").unlink()
+    assert "row 9" in audit(reading).errors[0]
+    reading = class_folders(tmp_path / "classes")
+    save(picture(99), reading.data / "B/pat000/x.png")
+    assert "under both A and B" in audit(reading).errors[0]
 
 
 def test_a_file_that_the_pattern_misses_and_a_bad_pattern_are_errors(tmp_path):
-    source = flat(tmp_path / "flat")
-    save(picture(99), source.data / "overview.png")
-    assert "overview.png" in audit(source).errors[0]
-    assert "not a regular expression" in audit(Source(source.data, source.labels, id_pattern="(")).errors[0]
+    reading = flat(tmp_path / "flat")
+    save(picture(99), reading.data / "overview.png")
+    assert "overview.png" in audit(reading).errors[0]
+    assert "not a regular expression" in audit(Reading(reading.data, reading.labels, id_pattern="(")).errors[0]
 
 
 def test_split_fold_and_site_are_read_and_checked(tmp_path):
@@ -199,6 +194,7 @@ def test_split_fold_and_site_are_read_and_checked(tmp_path):
         ("d", "A", "holdout", "1", ""),
     ]
     cohort = small(tmp_path, "abcd", rows, ["id", "label", "split", "fold", "site"])
+    cohort = with_stated_split(cohort, tmp_path)
     assert [(p.side, p.fold, p.site) for p in cohort.patients[:2]] == [("development", 2, "X"), ("holdout", None, "X")]
     for error, expected in zip(cohort.errors, ['split "later"', 'fold "9"', "hold-out and in a fold"], strict=True):
         assert expected in error
@@ -208,7 +204,7 @@ def test_what_predict_takes_for_one_patient_and_for_several(tmp_path):
     lay_out(tmp_path, "{name}/slide{index}/0.png")
 
     def bags(path, **options):
-        return [(p.id, len(p.paths)) for p in list_patients(Source(path), "AB", **options).patients]
+        return [(p.id, len(p.paths)) for p in list_patients(Reading(path), "AB", **options).patients]
 
     assert bags(tmp_path) == [(name, 2) for name, _ in LABELS]
     assert bags(tmp_path / "pat001", one_patient=True) == [("pat001", 2)]

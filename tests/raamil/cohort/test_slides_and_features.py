@@ -4,7 +4,7 @@ import pytest
 
 from raamil.cohort.audit import audit
 from raamil.cohort.layouts import list_cohort, list_patients
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Reading
 from tests.cohorts import write_table
 from tests.slides import scan, write_slide
 
@@ -41,26 +41,26 @@ def test_a_table_names_each_slide_wherever_it_lies(tmp_path, kind, place, column
     touch(tmp_path, place + "{slide}" + kind)
     rows = [(patient, slide + suffix, label) for patient, slide, label in SLIDES]
     write_table(tmp_path / "labels.csv", ["case_id", column, "label"], rows)
-    cohort = list_cohort(Source(tmp_path, features=kind == ".h5"))
-    assert (bags(cohort), cohort.warnings) == (BAGS, ())
+    cohort = list_cohort(Reading(tmp_path, features=kind == ".h5"))
+    assert (bags(cohort), cohort.warnings) == (BAGS, [])
 
 
 def test_without_a_table_each_slide_is_a_patient_unless_a_folder_or_pattern_joins_them(tmp_path):
     touch(tmp_path / "flat", "{label}/{slide}.svs")
-    cohort = list_cohort(Source(tmp_path / "flat"))
+    cohort = list_cohort(Reading(tmp_path / "flat"))
     assert [(p.id, p.label) for p in cohort.patients] == [(slide, label) for _, slide, label in SLIDES]
-    assert len(list_patients(Source(tmp_path / "flat/A"), "AB").patients) == 4
-    assert len(list_patients(Source(tmp_path / "flat/A"), "AB", one_patient=True).patients) == 1
+    assert len(list_patients(Reading(tmp_path / "flat/A"), "AB").patients) == 4
+    assert len(list_patients(Reading(tmp_path / "flat/A"), "AB", one_patient=True).patients) == 1
     touch(tmp_path / "nested", "{label}/{patient}/{slide}.ndpi")
-    assert bags(list_cohort(Source(tmp_path / "nested"))) == BAGS
+    assert bags(list_cohort(Reading(tmp_path / "nested"))) == BAGS
     touch(tmp_path / "named", "{label}/{patient}_{slide}.svs")
-    assert list(bags(list_cohort(Source(tmp_path / "named", id_pattern=r"P\d")))) == list(BAGS)
+    assert list(bags(list_cohort(Reading(tmp_path / "named", id_pattern=r"P\d")))) == list(BAGS)
 
 
 def test_a_slides_parts_and_its_thumbnail_are_not_in_its_bag(tmp_path):
     for name in ("{slide}.mrxs", "{slide}/Slidedat.ini", "{slide}/preview.jpg", "{slide}.png"):
         touch(tmp_path, "{label}/{patient}/" + name)
-    cohort = list_cohort(Source(tmp_path))
+    cohort = list_cohort(Reading(tmp_path))
     assert bags(cohort) == BAGS
     assert {path.suffix for patient in cohort.patients for path in patient.paths} == {".mrxs"}
 
@@ -75,7 +75,7 @@ def test_a_truncated_tiff_slide_is_an_error_and_neither_a_stray_file_nor_a_plain
         section.save(path, compression="tiff_lzw")
     content = path.read_bytes()
     path.write_bytes(content[: -300 if cut == "in the last level" else len(content) // 2])
-    (error,) = audit(Source(tmp_path)).errors
+    (error,) = audit(Reading(tmp_path)).errors
     assert error.startswith(f'Patient "P0": {path}')
 
 
@@ -95,11 +95,11 @@ TREES = {
 def test_a_tools_tree_gives_each_slide_once_with_its_coordinates(tmp_path, tool):
     for pattern in TREES[tool]:
         touch(tmp_path, pattern)
-    source = Source(tmp_path, features=True)
-    assert bags(list_patients(source, "AB")) == {slide: [slide] for _, slide, _ in SLIDES}
+    reading = Reading(tmp_path, features=True)
+    assert bags(list_patients(reading, "AB")) == {slide: [slide] for _, slide, _ in SLIDES}
     write_table(tmp_path / "cases.csv", ["case_id", "slide_id", "label"], SLIDES)
-    cohort = list_cohort(source)
-    assert (bags(cohort), cohort.warnings) == (BAGS, ())
+    cohort = list_cohort(reading)
+    assert (bags(cohort), cohort.warnings) == (BAGS, [])
     folders = {(path.parent.name, path.suffix) for patient in cohort.patients for path in patient.paths}
     assert folders <= {("h5_files", ".h5"), ("features_uni_v1", ".h5"), ("ctranspath-7c998680", ".h5")}
 
@@ -107,8 +107,8 @@ def test_a_tools_tree_gives_each_slide_once_with_its_coordinates(tmp_path, tool)
 def test_two_encoders_features_are_not_mixed(tmp_path):
     touch(tmp_path, "features_uni/{slide}.h5")
     touch(tmp_path, "features_conch/{slide}.h5")
-    assert "features_conch, features_uni. Give --features one" in audit(Source(tmp_path, features=True)).errors[0]
-    assert "Give it as --features" in audit(Source(tmp_path)).errors[0]
+    assert "features_conch, features_uni. Give --features one" in audit(Reading(tmp_path, features=True)).errors[0]
+    assert "Give it as --features" in audit(Reading(tmp_path)).errors[0]
 
 
 @pytest.mark.parametrize("suffix", ["", ".h5"])
@@ -117,7 +117,7 @@ def test_stamps_two_tables_are_joined(tmp_path, suffix):
     write_table(tmp_path / "clini.csv", ["PATIENT", "isMSIH"], sorted({(p, label) for p, _, label in SLIDES}))
     write_table(tmp_path / "slide.csv", ["PATIENT", "FILENAME"], [(p, slide + suffix) for p, slide, _ in SLIDES])
     for data, labels in ((tmp_path, None), (tmp_path / "out", tmp_path / "clini.csv")):
-        assert bags(list_cohort(Source(data, labels, label_column="isMSIH", features=True))) == BAGS
+        assert bags(list_cohort(Reading(data, labels, label_column="isMSIH", features=True))) == BAGS
 
 
 def test_faulty_feature_files_are_named_once_for_each_kind(tmp_path):
@@ -127,17 +127,18 @@ def test_faulty_feature_files_are_named_once_for_each_kind(tmp_path):
     for seed, (name, options) in enumerate(files.items()):
         write_features(tmp_path / "A" / f"{name}.h5", seed, **options)
     write_features(tmp_path / "B/flat.h5", fill=0)
-    cohort = audit(Source(tmp_path, features=True))
+    cohort = audit(Reading(tmp_path, features=True))
     expected = {"alien": '"conch"', "nan": "NaN", "no": 'no "features"', "wide": "width 9, and most files have 8"}
-    for error, (fault, words) in zip(cohort.errors, expected.items(), strict=True):
+    constant, *errors = cohort.errors
+    for error, (fault, words) in zip(errors, expected.items(), strict=True):
         assert all(text in error for text in (f"{fault}0.h5", f"{fault}1.h5", words))
-    good = next(patient.images[0] for patient in cohort.patients if patient.id == "good0")
+    good = next(patient.sources[0] for patient in cohort.patients if patient.id == "good0")
     assert (good.kind, good.count, good.width, good.extractor, good.placed) == ("features", 4, 8, "uni", True)
-    assert any("one value in every feature" in warning and "flat.h5" in warning for warning in cohort.warnings)
+    assert "one value in every feature" in constant and "flat.h5" in constant
 
 
 def test_the_real_feature_cohort_from_its_folder_or_its_files(real_cohorts):
     folder = real_cohorts / "tcga-breast-features"
-    whole = list_cohort(Source(folder, features=True))
-    assert whole == list_cohort(Source(folder / "pt_files", folder / "labels.csv", features=True))
+    whole = list_cohort(Reading(folder, features=True))
+    assert whole == list_cohort(Reading(folder / "pt_files", folder / "labels.csv", features=True))
     assert sum(map(len, bags(whole).values())) == len(list((folder / "pt_files").iterdir()))

@@ -13,7 +13,7 @@ from timm.layers import SwiGLUPacked
 from raamil import InputError
 from raamil.features.catalogue import CATALOGUE, EncoderRow
 from raamil.features.encoder import Encoder
-from raamil.features.pretrained import describe, load_encoder
+from raamil.features.pretrained import describe, load_encoder, require_publishers_normalisation
 from tests.cohorts import picture
 
 IMAGE = picture(0, size=(300, 200))
@@ -115,7 +115,8 @@ def test_own_weights_are_not_passed_off_as_the_publishers(small_weights):
         spec
     )
     hub_copy = replace(spec, name=f"hf-hub:{CATALOGUE['kaiko-vitl14'].repository}")
-    assert "not its publisher's normalisation, which --encoder kaiko-vitl14 has" in describe(hub_copy)
+    with pytest.raises(InputError, match=r"not its publisher's\. Use --encoder kaiko-vitl14"):
+        require_publishers_normalisation(hub_copy)
 
 
 def test_another_patch_size_is_refused_and_not_resampled(small_weights):

@@ -11,7 +11,7 @@ from PIL import Image
 
 from raamil import InputError
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Patient, Source
+from raamil.cohort.patients import Patient, Reading
 from raamil.errors import MachineError
 from raamil.features.cache_filling import Backlog
 from raamil.features.pretrained import load_encoder
@@ -19,7 +19,7 @@ from raamil.features.tiles import SourceFile, choose
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View, shrinking_warnings
 from raamil.features.view_fitting import fit_view
-from raamil.images.facts import ImageFile, inspect_image
+from raamil.images.facts import Source, inspect_image
 from raamil.nn.neighbours import neighbour_index
 from tests.cohorts import add_patients, picture, save
 
@@ -66,7 +66,7 @@ def test_empty_glass_is_left_out_and_an_image_of_nothing_else_is_blank(encoder, 
 
 def test_a_pooled_grid_is_the_mean_of_the_full_one(encoder, tmp_path):
     path = save(picture(0, size=(64, 64)), tmp_path / "a.png")
-    full, pooled = (tokenised(encoder, [path], tile=64, side=side) for side in (None, 2))
+    full, pooled = (tokenised(encoder, [path], tile=64, tile_tokens=side) for side in (None, 2))
     means = full.tokens.float().view(2, 2, 2, 2, -1).mean(dim=(1, 3)).flatten(0, 1)
     torch.testing.assert_close(pooled.tokens.float(), means, atol=2e-3, rtol=0)
 
@@ -80,9 +80,9 @@ def test_max_tiles_bounds_a_patient_whatever_the_order_of_their_files(encoder, t
     sent = tokeniser.bag([SourceFile(path.read_bytes(), "sent") for path in reversed(paths)])
     assert torch.equal(torch.cat(sent.by_source()[::-1]), bag.tokens)
 
-    patient = Patient("P", images=tuple(map(inspect_image, paths)))
+    patient = Patient("P", sources=tuple(map(inspect_image, paths)))
     Backlog(tokeniser, [patient]).encode()
-    in_key_order = tokeniser.bag([SourceFile.at(file.path) for file in sorted(patient.images, key=lambda f: f.key)])
+    in_key_order = tokeniser.bag([SourceFile.at(file.path) for file in sorted(patient.sources, key=lambda f: f.key)])
     assert torch.equal(tokeniser.cache.bag(tokeniser.view.entries(patient.keys)).tokens, in_key_order.tokens)
 
 
@@ -109,23 +109,23 @@ def test_an_earlier_layer_stops_the_encoder_there(tmp_path):
 
 def test_grids_are_pooled_only_where_bags_would_be_too_large(encoder):
     def side(pixels, **view):
-        patient = Patient("P", images=(ImageFile(Path(), "", (), False, (pixels, pixels)),) * 2)
-        return fit_view(Tokeniser(encoder, View(tile=32, **view)), None, [patient]).view.side
+        patient = Patient("P", sources=(Source(Path(), "", (), False, (pixels, pixels)),) * 2)
+        return fit_view(Tokeniser(encoder, View(tile=32, **view)), None, [patient]).view.tile_tokens
 
     assert [side(512), side(1024), side(4096), side(4096, max_tiles=500)] == [None, 2, 1, None]
 
 
 def test_shrunk_images_are_warned_of_until_they_are_tiled():
     def warnings(size, tile=None):
-        patient = Patient("P", images=(ImageFile(Path("a.png"), "", (), False, size),))
+        patient = Patient("P", sources=(Source(Path("a.png"), "", (), False, size),))
         return shrinking_warnings([patient], tile)
 
-    assert "--tile 448" in warnings((896, 768))[0]
+    assert "--tile 448" in str(warnings((896, 768))[0])
     assert warnings((672, 672)) == warnings((896, 768), tile=448) == []
 
 
 def patients_in(folder):
-    return audit(Source(add_patients(folder, range(3)))).patients
+    return audit(Reading(add_patients(folder, range(3)))).patients
 
 
 def encoded(tokeniser, patients):

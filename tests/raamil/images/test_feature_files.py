@@ -138,5 +138,5 @@ def test_a_bad_file_is_named_with_its_kind_of_fault(tmp_path, kind, make):
     path = make(tmp_path)
     with pytest.raises(FeatureFileError) as raised:
         read_features(path)
-    assert (raised.value.kind, str(raised.value)) == (kind, f"{path} {raised.value.problem}")
+    assert (raised.value.kind, str(raised.value)) == (kind, f"{path} {raised.value.cause}. {raised.value.fix}")
     assert not (tmp_path / "ran").exists()

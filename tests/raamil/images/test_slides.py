@@ -124,6 +124,6 @@ def test_real_slides(real_cohorts, tmp_path):
     assert inspect_slide(shutil.copy(skin, tmp_path / "renamed.svs")).key == inspect_slide(skin).key
     with Slide(skin) as slide:
         tiles = slide.tissue_tiles(224).tolist()
-    assert [6, 5] in tiles and [9, 0] not in tiles and 0.4 < len(tiles) / (13 * 9) < 0.7
+    assert [6, 5] in tiles and [9, 0] not in tiles and 0.4 < len(tiles) / (14 * 10) < 0.7
     with pytest.raises(InputError, match=re.escape("(387).ndpi is dark")):
         inspect_slide(real_cohorts / "slides" / "test3-DAPI-2-(387).ndpi")

@@ -8,7 +8,7 @@ from sklearn.metrics import brier_score_loss, cohen_kappa_score, log_loss
 
 from raamil.errors import InputError
 from raamil.stats.calibration import Calibration, probability_scores
-from raamil.stats.decisions import Decisions
+from raamil.stats.decisions import DecisionRules
 from raamil.stats.familiarity import MOST_LEVERAGE, Familiarity, Spread
 from raamil.stats.kappa import quadratic_kappa
 from raamil.stats.operating_point import OperatingPoint, Referrals, Target
@@ -30,7 +30,7 @@ def tissue(patients, seed, width=96):
 
 def fitted(target=None):
     truth, _, probabilities = bent(120)
-    return Decisions.fit("ABC", truth, probabilities, tissue(120, 0), np.arange(120) % 5, target)
+    return DecisionRules.fit("ABC", truth, probabilities, tissue(120, 0), np.arange(120) % 5, target)
 
 
 def test_calibration_finds_the_true_probabilities_again():
@@ -131,13 +131,13 @@ def test_a_patient_who_is_not_ok_is_referred_whatever_their_risk():
 
 
 def test_saved_decisions_decide_the_same_with_numpy_alone(tmp_path):
-    assert Decisions.load(tmp_path) is None
+    assert DecisionRules.load(tmp_path) is None
     decisions = fitted(Target(["C"], 0.8))
     decisions.save(tmp_path)
     script = """
 import pathlib, sys, numpy
-from raamil.stats.decisions import Decisions
-print(Decisions.load(pathlib.Path(sys.argv[1])).decide(numpy.array([0.2, 0.3, 0.5]), numpy.ones(96), blank=False))
+from raamil.stats.decisions import DecisionRules
+print(DecisionRules.load(pathlib.Path(sys.argv[1])).decide(numpy.array([0.2, 0.3, 0.5]), numpy.ones(96), blank=False))
 assert not {"scipy", "sklearn", "torch"} & sys.modules.keys()
 """
     expected = decisions.decide(np.array([0.2, 0.3, 0.5]), np.ones(96), blank=False)

@@ -6,7 +6,8 @@ from mlflow.entities import ViewType
 from PIL import Image
 
 from search.holdout.record import Record
-from search.study.plan import Member, Plan
+from search.study.plan import Enrolled, Plan
+from search.study.stored import LatestRequest
 from tests.cohorts import AWKWARD, add_patients, picture, read_table, save, write_table
 from tests.processes import Command, environment, run
 from tests.stores import Store
@@ -108,7 +109,7 @@ def turned_copy(cohort, folder):
     return folder
 
 
-def test_a_recompressed_copy_is_no_external_cohort_and_a_known_id_is_a_doubt(copied):
+def test_a_recompressed_copy_is_no_external_cohort_and_a_known_id_needs_a_flag(copied):
     outside = turned_copy(copied.folder / "cohort", copied.folder / "outside")
     words = ["evaluate", "--study", "cohort", "--data"]
     assert "it knows 36 of them" in run(copied.folder, *words, outside, code=2).err
@@ -120,28 +121,30 @@ def test_a_recompressed_copy_is_no_external_cohort_and_a_known_id_is_a_doubt(cop
     add_patients(outside, range(100, 103), AWKWARD)
     for index in range(2):
         save(picture([999, index]), outside / f"images/pat007/{index}.jpg")
-    doubt = "has too, with other images: pat007."
-    assert doubt in run(copied.folder, *words, outside).err
+    assert "has too: pat007." in run(copied.folder, *words, outside, code=2).err
+    words.insert(1, "--different-people")
+    run(copied.folder, *words, outside)
     (look,) = copied.runs("external")
     scored = [row["patient_id"] for row in copied.table(look, "predictions.csv")]
     assert scored == ["pat007", "pat100", "pat101", "pat102"]
-    assert doubt in copied.path(copied.runs("study")[0], "report.html").read_text()
+    assert "With --different-people" in copied.path(copied.runs("study")[0], "report.html").read_text()
     again = turned_copy(outside, copied.folder / "again")
     assert "4 of these 4 patients were scored before" in run(copied.folder, *words, again, code=2).err
 
 
 def plan(name, *folds, synthetic=False):
-    members = [Member(f"{name}{n}", "A", "", fold, [f"{name}{n}"], [f"{name}{n}"]) for n, fold in enumerate(folds)]
+    members = [Enrolled(f"{name}{n}", "A", "", fold, *[[f"{name}{n}"]] * 3, []) for n, fold in enumerate(folds)]
     return Plan(name, name, synthetic, "AB", members, [], "", "", "", {}, 0, 0, True)
 
 
 def test_when_a_run_leaves_the_holdout_closed():
     claim = {"id": "x", "number": 1, "level": "holdout", "study": "a", "study_id": "a", "version": 1, "trial": 0}
-    claimed = [{"look": claim | {"date": "", "marks": ["a0"], "scored_before": [False], "trained_before": [False]}}]
-    finished = [*claimed, {"finished": "x", "figures": {"accuracy": 1.0}}]
+    claimed = [{"look": claim | {"date": "", "hashes": ["a0"], "scored_before": [False], "trained_before": [False]}}]
+    claimed[0]["likenesses"] = {}
+    finished = [*claimed, {"finished": "x", "figures": {"accuracy": 1.0}, "likenesses": {}}]
 
     def why(entries, study, trials=10, no_holdout=False):
-        return Record(entries).why_closed(study, trials=trials, no_holdout=no_holdout)
+        return Record(entries).why_closed(study, LatestRequest(trials, no_holdout, None, "", None))
 
     assert why([], plan("a", None, 0)) is None
     assert "smoke test" in why([], plan("a", None, 0), trials=9)

@@ -3,7 +3,7 @@ import tifffile
 from PIL import ImageOps
 
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Source
+from raamil.cohort.patients import Reading
 from raamil.cohort.same_person import telling_likenesses
 from raamil.images.facts import pixel_key
 from search.holdout.record import Record
@@ -11,17 +11,17 @@ from tests.cohorts import add_patients, picture, save
 
 
 def split_entry(folds):
-    return {"split": {"study": "a", "study_id": "a", "seed": 0, "folds": folds}}
+    return {"split": {"study": "a", "study_id": "a", "seed": 0, "folds": folds, "stated": []}, "likenesses": {}}
 
 
 def places(entry, folder):
     record = Record([entry])
-    return record.remembered(record.recognised(audit(Source(folder))).patients, 0)
+    return record.earlier(record.recognised(audit(Reading(folder))).patients, 0).drawn
 
 
 def test_a_near_copy_is_known_by_an_entry_with_likenesses_and_not_by_one_without(tmp_path):
-    (patient,) = audit(Source(add_patients(tmp_path / "then", [0]))).patients
-    entry = split_entry(dict.fromkeys(patient.marks))
+    (patient,) = audit(Reading(add_patients(tmp_path / "then", [0]))).patients
+    entry = split_entry(dict.fromkeys(patient.hashes))
     now = add_patients(tmp_path / "now", [1, 2])
     save(ImageOps.mirror(picture([0, 1])), now / "images/pat002/copy.jpg", quality=90)
     assert places(entry | {"likenesses": telling_likenesses([patient])}, now) == {"pat002": None}
@@ -41,6 +41,6 @@ def test_a_picture_that_everyone_had_makes_no_stranger_known(tmp_path):
     then, now = add_patients(tmp_path / "then", range(12)), add_patients(tmp_path / "now", [50])
     for number, folder in enumerate([*then.glob("images/*"), now / "images/pat050"]):
         save(picture(1000), folder / "calibration.jpg", quality=85 + number)
-    patients = audit(Source(then)).patients
-    entry = split_entry({mark: 0 for patient in patients for mark in patient.marks})
+    patients = audit(Reading(then)).patients
+    entry = split_entry({key: 0 for patient in patients for key in patient.hashes})
     assert places(entry | {"likenesses": telling_likenesses(patients)}, now) == {}

@@ -66,7 +66,7 @@ def test_the_review_page_puts_the_urgent_first_and_keeps_markup_as_text(referenc
     assert [url for url in requested if not url.startswith("data:")] == [page.url]
     listed = page.locator("#worklist tbody th").all_inner_texts()
     assert listed == rows.sort_values(["ok", "certainty"]).patient_id.tolist()
-    assert "Refer: blank" in page.locator("#worklist tr", has_text="zglass").inner_text()
+    assert "Blank" in page.locator("#worklist tr", has_text="zglass").inner_text()
     case = page.locator("article", has_text=hostile)
     assert all(text in case.text_content() for text in (*AWKWARD, "<i>field.png", "at full detail"))
     assert case.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")[:2] == [32, 32]

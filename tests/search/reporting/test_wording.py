@@ -3,13 +3,6 @@ import numpy as np
 from raamil.stats.assessment import Assessment
 from raamil.stats.subgroups import grouped, thirds
 from raamil.tables.predictions import PredictionTable
-from search.reporting.model_card import anonymous
-
-
-def test_a_cards_warning_names_no_patient_and_no_file():
-    warning = "3 patients have blank images: Smith, bob, 3 and /data/Jones_1.png. Check the OSCC rows."
-    kept = anonymous(warning, ["Smith", "bob", "3"], ["OSCC"])
-    assert kept == "3 patients have blank images: … and …. Check the OSCC rows."
 
 
 def test_weak_classes_and_the_surest_disagreements_are_found():

@@ -10,9 +10,9 @@ from raamil.stats.scores import weighted_f1
 from raamil.training.jobs import Epoch, FoldJob, FoldResult
 from search.stores.locations import Location
 from search.stores.tracking import Tracker
-from search.study.plan import Member, Plan
+from search.study.plan import Enrolled, Plan
 from search.study.space import build_space
-from search.study.stored import Request, create_study
+from search.study.stored import LatestRequest, create_study
 from search.tuning.driver import Driver
 from search.tuning.optuna_store import open_optuna_study, open_storage
 from search.workers.fold_queue import FoldQueue
@@ -34,7 +34,7 @@ def blank_stores(shared, folder):
 
 def new_study(tracker, trials, name="cohort", space=None, synthetic=False):
     members = [
-        Member(f"{fold}-{number}", "AB"[label], "", fold, [], [])
+        Enrolled(f"{fold}-{number}", "AB"[label], "", fold, [], [], [], [])
         for fold in range(5)
         for number, label in enumerate(TRUTH)
     ]
@@ -43,7 +43,7 @@ def new_study(tracker, trials, name="cohort", space=None, synthetic=False):
         id=name,
         synthetic=synthetic,
         classes=["A", "B"],
-        members=members,
+        patients=members,
         warnings=[],
         encoder="none",
         encoder_hash="none",
@@ -53,7 +53,7 @@ def new_study(tracker, trials, name="cohort", space=None, synthetic=False):
         split_seed=0,
         prune=True,
     )
-    request = Request(trials=trials, no_holdout=True, source=None, encoder="none", weights=None)
+    request = LatestRequest(trials=trials, no_holdout=True, reading=None, encoder="none", weights=None)
     return create_study(tracker, tracker.create_experiment(name), plan, request, "raamil run")
 
 

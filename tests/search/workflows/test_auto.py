@@ -50,7 +50,7 @@ def test_the_scout_says_its_cost_and_finds_the_scale(auto):
     assert (whole["chosen"], tiled["scale"], tiled["chosen"]) == ("False", "tiles of 32 px", "True")
     assert float(tiled["weighted_f1"]) > 0.9 > float(whole["weighted_f1"])
     assert len(auto.table(study, "scout/predictions.csv")) == 60
-    assert plan_of(auto)["view"] == {"tile": 32, "layers": [1, 2]}
+    assert plan_of(auto)["view"] == {"tile": 32, "layers": [1, 2], "edge_strips": True}
     assert "tiles of 32 px (chosen)" in auto.path(study, "report.html").read_text()
     assert "best scale, epoch and trial" in printed
     assert "over trial 0" in printed
@@ -84,7 +84,7 @@ def test_nothing_is_fitted_on_or_chosen_by_the_holdout(auto, deep, tmp_path):
     fine_cohort(tmp_path / "cohort", other_holdout=True)
     run(tmp_path, "run", *WORDS, "--encoder", deep)
     other = Store(tmp_path)
-    assert plan_of(other)["members"][0]["keys"] != plan_of(auto)["members"][0]["keys"]
+    assert plan_of(other)["patients"][0]["keys"] != plan_of(auto)["patients"][0]["keys"]
     for part in ("view", "scout", "scout_optimism"):
         assert plan_of(other)[part] == plan_of(auto)[part]
     assert other.fold_results() == auto.fold_results()
@@ -103,7 +103,7 @@ def test_flags_override_the_preset_and_studies_are_compared(auto, deep, tmp_path
     words = ["--study", "fixed", "--encoder", deep, "--tile", 64, "--layer", 2, "--model", "raa"]
     assert "Scouting" not in run(folder, "run", *WORDS, *words, "--trials", 1).err
     fixed = Store(folder, "fixed")
-    assert plan_of(fixed)["view"] == {"tile": 64, "layer": 2, "layers": [1]}
+    assert plan_of(fixed)["view"] == {"tile": 64, "layer": 2, "layers": [1], "edge_strips": True}
     assert {"layer", "model"}.isdisjoint(fixed.optuna_trials()[0].params)
     assert "vanilla" in {each.data.tags["model"] for each in fixed.runs("baseline")}
     Workspace(folder).study("fixed").report(bundle=tmp_path / "bundle")

@@ -44,7 +44,7 @@ def test_an_overview_outlines_the_tiles_that_a_study_encodes_and_joins_no_bag(tm
     audit = Workspace(tmp_path).check(data, overviews=data / "A/drawn", **options)
     assert f"2, with {count} to {count} tiles a slide" in audit.summary
 
-    cutter = Tokeniser(load_encoder(tiny), View(side=1, **options)).cutter
+    cutter = Tokeniser(load_encoder(tiny), View(tile_tokens=1, **options)).cutter
     ((_, opened),) = cutter.slide(data / "A/P00.tif", max_tiles)
     with opened() as tiles:
         assert outlined_tiles(data / "A/drawn/P00-1-P00.png", 64) == set(map(tuple, tiles.cells.tolist()))

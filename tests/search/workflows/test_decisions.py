@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score, cohen_kappa_score
 from raamil.stats.operating_point import Target
 from search import InputError, Workspace
 from search.stores.locations import Location
-from search.study.choices import Choices
+from search.study.choices import DecisionOptions
 from search.study.stored import open_study
 from tests.cohorts import AWKWARD, add_patients, picture, read_table, save, write_table
 from tests.processes import run
@@ -137,7 +137,7 @@ def test_corrected_labels_amend_a_look_and_take_none(copied):
 
 
 def test_no_look_is_spent_while_an_operating_point_waits_to_be_registered(copied):
-    Choices(Target(AWKWARD[:1], 0.8)).remember(open_study(Location.of(copied.folder), "cohort"))
+    DecisionOptions(Target(AWKWARD[:1], 0.8)).remember(open_study(Location.of(copied.folder), "cohort"))
     with pytest.raises(InputError, match="outdated model"):
         Workspace(copied.folder).study("cohort").evaluate(again=True)
     assert copied.looks() == ["1"]

@@ -100,7 +100,7 @@ def test_tiled_and_stain_normalised_images(tmp_path, tiny):
         (answer,) = requests.post(f"{url}/invocations", json=body, timeout=60).json()["predictions"]
     assert probabilities(answer) == pytest.approx(probabilities(row), abs=1e-6)
     weights = np.array([each["weights"] for each in answer["attention"]])
-    assert (answer["attention"][0]["box"], weights.shape) == ([0, 0, 200, 96], (2, 12, 25))
+    assert (answer["attention"][0]["box"], weights.shape) == ([0, 0, 200, 104], (2, 13, 25))
     assert ((weights > 0).sum(), weights[:, :, 12:].sum(), weights.sum()) == (12 * 16, 0, pytest.approx(1))
 
 

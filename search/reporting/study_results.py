@@ -14,19 +14,19 @@ from search.holdout.amendments import Amendment, latest_amendment
 from search.holdout.look_runs import StoredLook, read_look
 from search.holdout.record import Look, Record
 from search.models.registry import Champion, find_champion, require_champion
-from search.models.rules import Rules
+from search.models.rules import VersionRules
 from search.stores.tracking import DamagedArtifact
-from search.study.choices import Choices, Columns
+from search.study.choices import Columns, DecisionOptions
 from search.study.stored import StoredStudy
 from search.tuning.trials import Trial, out_of_fold, ranked, stored_trials
 
 
 @dataclass(frozen=True)
-class Result:
+class LookResult:
     """One look at the champion's trial."""
 
     stored: StoredLook
-    rules: Rules
+    rules: VersionRules
     """Those of the version that was scored."""
     assessment: Assessment
     amendment: Amendment | None
@@ -57,20 +57,20 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Findings:
+class StudyResults:
     study: StoredStudy
     champion: Champion
-    choices: Choices
+    choices: DecisionOptions
     record: Record
     trials: list[Trial]
-    holdout: Result | None
-    externals: list[Result]
+    holdout: LookResult | None
+    externals: list[LookResult]
     other_looks: list[Look]
     """Those at these patients that scored another trial or study, or that a repeat has replaced."""
     other_studies: list[str]
 
     @property
-    def results(self) -> list[Result]:
+    def looks(self) -> list[LookResult]:
         return [*([self.holdout] if self.holdout else []), *self.externals]
 
     @property
@@ -112,9 +112,9 @@ class Findings:
             found[name] = assessment.by_group(grouped(own if external is None else external.get(name, {}), cuts))
         return found
 
-    def result_of(self, look: Look) -> Result:
+    def result_of(self, look: Look) -> LookResult:
         """A finished look's. One that was interrupted and finished later may be of an earlier champion."""
-        for result in self.results:
+        for result in self.looks:
             if result.stored.look.id == look.id:
                 return result
         stored = read_look(self.study, look)
@@ -122,19 +122,20 @@ class Findings:
         return _result(self.study, self.champion, stored)
 
 
-def gather(study: StoredStudy) -> Findings:
-    plan, champion, record = study.plan, require_champion(study), Record.read(study.tracker)
+def gather(study: StoredStudy, version: int | None = None) -> StudyResults:
+    """Of the champion, or of an earlier ``version``."""
+    plan, champion, record = study.plan, require_champion(study, version), Record.read(study.tracker)
     looks = record.looks_around(plan)
     own = [look for look in looks if (look.study_id, look.trial) == (plan.id, champion.summary.trial)]
     # Of the looks at the same patients the last counts, and one at the champion's operating point before any other.
     own.sort(key=lambda look: _rules_of(study, look).target == champion.rules.target)
-    latest = {(look.level, *look.marks): stored for look in own if (stored := read_look(study, look))}
+    latest = {(look.level, *look.hashes): stored for look in own if (stored := read_look(study, look))}
     results = [_result(study, champion, stored) for stored in sorted(latest.values(), key=lambda s: s.look.number)]
-    others = record.studies_of(member.marks for member in plan.members)
-    return Findings(
+    others = record.studies_of(member.hashes for member in plan.patients)
+    return StudyResults(
         study,
         champion,
-        Choices.of(study),
+        DecisionOptions.of(study),
         record,
         stored_trials(study),
         holdout=next((result for result in results if result.stored.look.level == "holdout"), None),
@@ -144,17 +145,17 @@ def gather(study: StoredStudy) -> Findings:
     )
 
 
-def _rules_of(study: StoredStudy, look: Look) -> Rules:
+def _rules_of(study: StoredStudy, look: Look) -> VersionRules:
     version = find_champion(study, look.version)
-    return version.rules if version else Rules()
+    return version.rules if version else VersionRules()
 
 
-def _result(study: StoredStudy, champion: Champion, stored: StoredLook) -> Result:
+def _result(study: StoredStudy, champion: Champion, stored: StoredLook) -> LookResult:
     order, rules = champion.rules.class_order, _rules_of(study, stored.look)
     table = stored.table.in_order(order or study.plan.classes)
     others = {name: other.in_order(table.classes).probabilities for name, other in stored.baselines.items()}
     fresh, sites = np.array(table.extras["scored_before"]) == "False", np.array(table.extras["site"])
-    return Result(
+    return LookResult(
         stored,
         rules,
         Assessment(table, rules.operating_point, graded=bool(order)),

@@ -1,0 +1,113 @@
+"""Every stored document's version, and the steps from each version to the next.
+
+A document is brought up to date here as it is read, so all other code knows only today's format. To change a format,
+add a step. A step spells out the old names and defaults, and imports nothing that may change.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from raamil.errors import InputError
+
+Document = dict[str, Any]
+Step = Callable[[Document], Document]
+
+_SETTINGS_ADDED_IN_2 = {
+    "standardise": False, "token_share": 1.0, "epoch_rule": "f1", "gate_start": 0.0, "gate_learning_rate": 0.0,
+    "layer": 0, "linear_weight": 0.0,
+}  # fmt: skip
+
+
+def _renamed(document: Document, **names: str) -> Document:
+    return {names.get(key, key): value for key, value in document.items()}
+
+
+def _study_2(study: Document) -> Document:
+    added = {"view": {}, "preset": "paper", "scout": [], "scout_optimism": 0.0, "folds_by": None}
+    return added | study | {"space": _SETTINGS_ADDED_IN_2 | study["space"]}
+
+
+def _study_3(study: Document) -> Document:
+    study = _renamed(study, members="patients")
+    patients: list[Document] = [
+        _renamed(one, marks="hashes") | {"token_keys": one["keys"], "aliases": []} for one in study["patients"]
+    ]
+    return study | {
+        "patients": patients,
+        "warnings": [{"kind": "of an earlier release", "cause": text} for text in study["warnings"]],
+        "view": _renamed(study["view"], side="tile_tokens"),
+        "holdout_where": [],
+        "ignore_split": False,
+        "split_by": "",
+        "former_rules": True,
+    }
+
+
+def _request_2(request: Document) -> Document:
+    return _renamed(request, source="reading") | {"from_smoke_test": request["trials"] < 10}
+
+
+def _record_2(entry: Document) -> Document:
+    return entry  # The version rose since 0.1 hashes some TIFFs otherwise, and must not read later entries.
+
+
+def _record_3(entry: Document) -> Document:
+    entry = {"likenesses": {}} | entry
+    if "split" in entry:
+        return entry | {"split": entry["split"] | {"stated": []}}
+    return entry | {"look": _renamed(entry["look"], marks="hashes")} if "look" in entry else entry
+
+
+def _look_2(look: Document) -> Document:
+    return {"habits": {}, "subgroups": {}} | look | {"examples": [{"status": None} | one for one in look["examples"]]}
+
+
+def _summary_2(summary: Document) -> Document:
+    return {"blended": False, "first_trial": 0, "gain": None} | summary
+
+
+def _ensemble_2(ensemble: Document) -> Document:
+    return {"view": {}} | ensemble | {"settings": _SETTINGS_ADDED_IN_2 | ensemble["settings"]}
+
+
+def _ensemble_3(ensemble: Document) -> Document:
+    view = _renamed(ensemble["view"], side="tile_tokens")
+    # A slide's last strips can be nearly a tile wide, so an older model reads those of new slides too.
+    return ensemble | {"view": view | ({"edge_strips": True} if view.get("mpp") else {})}
+
+
+STEPS: Mapping[str, tuple[Step, ...]] = {
+    "study": (_study_2, _study_3),
+    "request": (_request_2,),
+    "departures": (),
+    "decision options": (),
+    "record entry": (_record_2, _record_3),
+    "look": (_look_2,),
+    "amendment": (),
+    "summary": (_summary_2,),
+    "version rules": (),
+    "ensemble": (_ensemble_2, _ensemble_3),
+    "decision rules": (),
+    "measured": (),
+}
+"""For each kind of document, the steps from version 1 to today's."""
+
+
+def dumps(kind: str, document: Mapping[str, Any], **options: Any) -> str:
+    """The document as JSON, with today's version. ``options`` are those of ``json.dumps``."""
+    return json.dumps({"format": len(STEPS[kind]) + 1, **document}, **options)
+
+
+def loads(kind: str, content: str | bytes, name: object) -> Document:
+    """A stored document in today's format. One from a later release is refused, and the error calls it ``name``."""
+    document, steps = json.loads(content), STEPS[kind]
+    version = document.pop("format", 1)  # A study's request began with none.
+    if version not in range(1, len(steps) + 2):
+        raise InputError(
+            f"{name} has format version {version}, and this raamil reads up to {len(steps) + 1}. "
+            "Upgrade raamil to open it."
+        )
+    for step in steps[version - 1 :]:
+        document = step(document)
+    return document

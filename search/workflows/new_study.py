@@ -1,0 +1,128 @@
+"""Making a study: its options are resolved into a plan, which is all that later steps and commands go by."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from raamil.cohort import demo
+from raamil.cohort.patients import Cohort
+from raamil.errors import refuse_errors
+from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
+from raamil.features.encoder import Encoder
+from raamil.features.foreign import ForeignEncoder
+from raamil.features.pretrained import require_publishers_normalisation
+from raamil.features.tokeniser import Tokeniser
+from raamil.features.view import View
+from search import console
+from search.command_text import command
+from search.holdout.record import SMOKE_TEST_TRIALS, Record, record_split
+from search.stores.locations import Location
+from search.stores.sqlite_stores import OWN_EXPERIMENT
+from search.stores.tracking import Tracker
+from search.study.choices import DecisionOptions
+from search.study.config import Config
+from search.study.options import DEFAULT_TRIALS, RunOptions
+from search.study.plan import Enrolled, Plan
+from search.study.presets import PAPER, PRESETS
+from search.study.space import build_space
+from search.study.stored import LatestRequest, create_study, find_experiment
+from search.tuning.scout import Scouting, scales, scout
+from search.workflows.check_cohort import fresh_test_hint, read_cohort, with_split
+from search.workflows.choose_view import asked_view, fitted_view, foreign_encoder, settings_for_encoder, view_warnings
+from search.workflows.opened_study import OpenedStudy, named_encoder, requested_encoder
+from search.workflows.study_cohort import reading_of
+
+
+def new_study(location: Location, name: str, options: RunOptions, config: Config, device: str) -> OpenedStudy:
+    request = _request(options, config)
+    reading = reading_of(request)
+    cohort = read_cohort(reading)
+    record = Record.read(Tracker(location)) if location.has_store else None
+    split = with_split(cohort, reading, options, record)
+    for warning in (*split.cohort.warnings, *fresh_test_hint(split.cohort, reading, record)):
+        console.warn(warning)
+    refuse_errors(split.cohort.errors)
+    labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
+    decision_options = DecisionOptions().updated(options, cohort, labels)
+
+    encoder = _encoder(request, cohort, options)
+    preset = options.preset or PAPER
+    settings = settings_for_encoder(encoder, PRESETS[preset], config.space | options.given_settings())
+    space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
+    asked = asked_view(encoder, cohort, space, options)
+    tracker = Tracker(location)
+    experiment = find_experiment(tracker, name) or tracker.create_experiment(name)
+
+    def draw(record: Record) -> tuple[Plan, Collection[str]]:
+        """Drawn again under the record's lock, since another study may have placed these patients meanwhile."""
+        final = with_split(cohort, reading, options, record)
+        refuse_errors(final.cohort.errors)
+        development = [patient for patient in cohort.patients if final.folds[patient.id] is not None]
+        plan = Plan(
+            name=name,
+            id=experiment.tags[OWN_EXPERIMENT],
+            synthetic=request.reading is None,
+            classes=cohort.classes,
+            patients=[Enrolled.of(patient, final.folds[patient.id]) for patient in final.cohort.patients],
+            warnings=final.cohort.caveats,
+            encoder=encoder.name,
+            encoder_hash=encoder.fingerprint,
+            encoder_licence=encoder.licence,
+            space=space,
+            seed=options.seed or 0,
+            split_seed=options.split_seed or 0,
+            prune=not options.no_prune,
+            view=fitted_view(asked, options.stain, cohort, development).view.changes(),
+            preset=preset,
+            folds_by=options.folds_by,
+            holdout_where=options.holdout_where or (),
+            ignore_split=options.ignore_split,
+            split_by=final.cohort.split_by,
+        )
+        return plan, final.stated
+
+    plan = record_split(tracker, cohort.patients, draw)
+    scouting = _scouted(plan, Tokeniser(encoder, View.from_changes(plan.view)), cohort, options, device)
+    about_the_view = view_warnings(scouting.chosen, cohort, scouted=bool(scouting.table))
+    for finding in about_the_view:
+        console.warn(str(finding))
+    plan = replace(
+        plan,
+        view=scouting.chosen.view.changes(),
+        warnings=(*plan.warnings, *about_the_view),
+        scout=scouting.table,
+        scout_optimism=scouting.optimism,
+    )
+    study = create_study(tracker, experiment, plan, request, command("run", options.given()), scouting.files())
+    return OpenedStudy(study, request, decision_options, split.cohort, scouting.chosen)
+
+
+def _request(options: RunOptions, config: Config) -> LatestRequest:
+    reading, trials = options.reading(), options.trials or DEFAULT_TRIALS
+    named = named_encoder(options, config)
+    if reading is None:
+        console.say("No --data was given, so this study uses a synthetic demo cohort of drawn cells.")
+    usual = DINOV2_SMALL if reading is None else LUNIT_DINO
+    return LatestRequest(
+        trials=trials,
+        no_holdout=options.no_holdout,
+        reading=reading,
+        encoder="" if options.features else named or usual.name,
+        weights=options.weights or config.weights,
+        from_smoke_test=trials < SMOKE_TEST_TRIALS,
+    )
+
+
+def _encoder(request: LatestRequest, cohort: Cohort, options: RunOptions) -> Encoder | ForeignEncoder:
+    if options.features:
+        return foreign_encoder(cohort, options)
+    encoder = requested_encoder(request)
+    require_publishers_normalisation(encoder.spec)
+    return encoder
+
+
+def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, options: RunOptions, device: str) -> Scouting:
+    if not PRESETS[plan.preset].adapts:
+        return Scouting(fitted)
+    development = plan.development_of(cohort)
+    candidates = scales(fitted, development, tile_given=bool(options.tile), mpp_given=bool(options.mpp))
+    return scout(plan, candidates, development, device)

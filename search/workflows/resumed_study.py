@@ -1,0 +1,82 @@
+"""Resuming a stored study, if nothing that matters differs."""
+
+from dataclasses import replace
+from typing import Any
+
+from raamil.cohort.patients import Reading
+from raamil.errors import refuse_errors
+from raamil.features.encoder import Encoder
+from raamil.features.foreign import ForeignEncoder
+from raamil.features.tokeniser import Tokeniser
+from raamil.features.view import View
+from search import console
+from search.holdout.record import SMOKE_TEST_TRIALS, Record
+from search.study.choices import DecisionOptions
+from search.study.config import Config
+from search.study.differences import data_differences, refuse, setting_differences
+from search.study.inheritance import in_words, inherited, shapes_the_model
+from search.study.options import RunOptions
+from search.study.plan import Plan
+from search.study.stored import LatestRequest, StoredStudy
+from search.workflows.check_cohort import fresh_test_hint
+from search.workflows.choose_view import foreign_encoder
+from search.workflows.opened_study import OpenedStudy, named_encoder, requested_encoder
+from search.workflows.study_cohort import cohort_of, reading_of
+
+
+def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> OpenedStudy:
+    plan, request = study.plan, _request(study, options, config)
+    reading, changes = reading_of(request), config.space | options.given_settings()
+    cohort, departures = cohort_of(plan, request)
+    record = Record.read(study.tracker)
+    for warning in (*cohort.warnings, *fresh_test_hint(record.recognised(cohort), reading, record)):
+        console.warn(warning)
+    refuse_errors(cohort.errors)
+    refuse(study, data_differences(plan, cohort) + setting_differences(plan, changes, options), request, options)
+    labels = [patient.label for patient in plan.development]
+    decision_options = DecisionOptions.of(study).updated(options, cohort, labels)
+    encoder = foreign_encoder(cohort, options) if reading.features else requested_encoder(request)
+    if encoder.fingerprint != plan.encoder_hash:
+        refuse(study, [f"the encoder {encoder.name} has other weights than its {plan.encoder}"], request, options)
+
+    typed = {*options.given(), *changes, *(("encoder", "weights") if config.encoder else ())}
+    taken = {} if plan.synthetic else inherited(plan, request, typed, _usual(plan, encoder))
+    if taken:
+        console.say(f"Inherited from the stored study: {in_words(taken)}.")
+    if request.trials >= SMOKE_TEST_TRIALS and not shapes_the_model(taken):
+        request = replace(request, from_smoke_test=False)
+    if study.note_departures(departures):
+        study.mark_unfinished()  # Its report is out of date.
+    return OpenedStudy(study, request, decision_options, cohort, Tokeniser(encoder, View.from_changes(plan.view)))
+
+
+def _request(study: StoredStudy, options: RunOptions, config: Config) -> LatestRequest:
+    stored = study.request
+    trials = options.trials or stored.trials
+    if trials < study.trials_started:
+        console.say(f"The study is past {trials} trials already, so its total stays {stored.trials}.")
+        trials = stored.trials
+    encoder = named_encoder(options, config) or stored.encoder
+    return replace(
+        stored,
+        trials=trials,
+        no_holdout=options.no_holdout or stored.no_holdout,
+        reading=_reading(options, stored.reading) if stored.reading else options.reading(),
+        encoder=encoder,
+        weights=options.weights or config.weights or (stored.weights if encoder == stored.encoder else None),
+    )
+
+
+def _reading(options: RunOptions, stored: Reading) -> Reading:
+    """The cohort is read as before, except where the options say otherwise."""
+    given = options.given_for_cohort()
+    if options.folder and stored.labels and stored.labels.is_relative_to(stored.data):
+        given.setdefault("labels", options.folder / stored.labels.relative_to(stored.data))
+    return replace(stored, **given)
+
+
+def _usual(plan: Plan, encoder: Encoder | ForeignEncoder) -> dict[str, Any]:
+    """What a study of this cohort has without being asked."""
+    if isinstance(encoder, ForeignEncoder):
+        return {} if encoder.placed else {"model": "vanilla"}
+    return {"tile": encoder.spec.size[0]} if "mpp" in plan.view else {}

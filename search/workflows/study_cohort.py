@@ -1,0 +1,28 @@
+"""Reading the cohort that a study is about."""
+
+from raamil.cohort.demo import demo_cohort
+from raamil.cohort.patients import Cohort, Reading
+from raamil.cohort.stated_split import with_stated_split
+from search import console
+from search.study.former_rules import as_stored
+from search.study.plan import Plan
+from search.study.stored import LatestRequest
+from search.workflows.check_cohort import read_cohort
+
+
+def reading_of(request: LatestRequest) -> Reading:
+    return request.reading or Reading(demo_cohort())
+
+
+def cohort_of(plan: Plan, request: LatestRequest) -> tuple[Cohort, list[str]]:
+    """A stored study's cohort as it now is on disk, and where today's rules would have made the study otherwise."""
+    reading = reading_of(request)
+    cohort = read_cohort(reading)
+    if not plan.former_rules:
+        return with_stated_split(cohort, reading.data, plan.holdout_where, plan.ignore_split), []
+    if not cohort.patients:
+        return cohort, ["Its cohort is no longer where it was, so today's rules could not be held against it."]
+    cohort, departures = as_stored(plan, cohort, reading.data)
+    for departure in departures:
+        console.warn(f"An earlier release made this study, and it keeps its own split and bags. {departure}")
+    return cohort, departures
