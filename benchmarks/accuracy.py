@@ -103,7 +103,11 @@ def show(out: Path, cohorts: list[str]) -> None:
             cells = [cell(figures[name]) for name in FIGURES] + [cell(gaps[n], "+") * (row != "auto") for n in FIGURES]
             print(f"| {cohort * (row == 'auto')} | {row} | {' | '.join(cells)} |")
     for row in ROWS:
-        print("| {} | {} | {:.3f} | {:.3f} | | |".format("mean" * (row == "auto"), row, *np.mean(values[row], axis=0)))
+        print(
+            "| {} | {} | {:.3f} | {:.3f} | | |".format(
+                "mean" if row == "auto" else "", row, *np.mean(values[row], axis=0)
+            )
+        )
     for preset in ("auto", "paper"):
         for cohort in cohorts:
             facts = [json.loads(file.read_text()) for file in sorted((out / cohort).glob(f"*/{preset}.json"))]

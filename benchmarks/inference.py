@@ -27,8 +27,9 @@ from raamil.features.encoder import Encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.images.decoding import read_image
-from raamil.images.facts import Source, inspect_image
 from raamil.parallel import in_threads
+from raamil.sources.kinds import inspect_file
+from raamil.sources.source import Source
 
 _runs = itertools.count()
 
@@ -50,7 +51,7 @@ def measure_tokenising(encoder: Encoder, paths: Sequence[Path], scratch: Path) -
     large = [scratch / f"large-{n}.png" for n in range(12)]
     for source, path in zip(paths, large, strict=False):
         read_image(source).resize((2048, 2048), Image.Resampling.BICUBIC).save(path, compress_level=3)
-    images, pixels = [inspect_image(path) for path in large], [encoder.pixels(read_image(path)) for path in large]
+    images, pixels = [inspect_file(path) for path in large], [encoder.pixels(read_image(path)) for path in large]
 
     def encode(images: Sequence[Source]) -> None:
         Backlog(Tokeniser(encoder, View()), [Patient("P", sources=tuple(images))]).encode()
@@ -61,8 +62,8 @@ def measure_tokenising(encoder: Encoder, paths: Sequence[Path], scratch: Path) -
                 "encoder": lambda: in_threads(encoder.model.forward_features, pixels),
                 "decoding": lambda: in_threads(lambda path: read_image(path).size, large),
                 "cold": lambda: _cold(scratch, lambda: encode(images), keep_facts=True),
-                "audit": lambda: _cold(scratch, lambda: in_threads(inspect_image, large)),
-                "warm": lambda: encode(in_threads(inspect_image, large)),
+                "audit": lambda: _cold(scratch, lambda: in_threads(inspect_file, large)),
+                "warm": lambda: encode(in_threads(inspect_file, large)),
             },
             rounds=5,
         )

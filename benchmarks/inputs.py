@@ -15,7 +15,6 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag, FoldJob
-from search.study.options import RunOptions
 from search.workflows.choose_view import foreign_encoder
 
 
@@ -38,7 +37,7 @@ def first_job(data: Path, encoder: Encoder) -> FoldJob:
 def encoded_features(folder: Path) -> tuple[Cohort, Tokeniser]:
     """A cohort of feature files, with all its tokens in the cache."""
     cohort = audit(Reading(folder, features=True))
-    tokeniser = Tokeniser(foreign_encoder(cohort, RunOptions()), View())
+    tokeniser = Tokeniser(foreign_encoder(cohort), View())
     Backlog(tokeniser, cohort.patients).encode()
     return cohort, tokeniser
 

@@ -58,7 +58,9 @@ def main() -> None:
         folds, best = np.array([pruned(order, rule) for order in orders]).T
         loss = (scores.mean(axis=1).max() - best).clip(0)
         figures = f"{1 - folds.mean() / scores.size:.0%}", f"{loss.mean():.4f}", f"{(loss > 1e-9).mean():.0%}"
-        results.append((rule.percentile, rule.min_folds, rule.min_complete, *figures, "*" * (rule == PruningRule())))
+        results.append(
+            (rule.percentile, rule.min_folds, rule.min_complete, *figures, "*" if rule == PruningRule() else "")
+        )
     header = ["percentile", "after folds", "after complete trials", "folds saved", "mean loss", "best lost", "in use"]
     print(table(header, results))
 

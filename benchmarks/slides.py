@@ -22,7 +22,6 @@ from PIL import Image
 
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Patient, Reading
-from raamil.devices import keep_freed_memory
 from raamil.features.cache import TokenCache
 from raamil.features.cache_filling import Backlog
 from raamil.features.pretrained import load_encoder
@@ -78,7 +77,6 @@ def write_slide(folder: Path, size: tuple[int, int], tissue: tuple[int, int], do
 
 
 def slide_tokeniser() -> Tokeniser:
-    keep_freed_memory()
     return Tokeniser(load_encoder("dinov2-small"), View(tile=224, mpp=0.5, tile_tokens=1))
 
 
@@ -94,18 +92,17 @@ def fill_cache(tokeniser: Tokeniser, patient: Patient) -> tuple[int, float]:
 
 def measure_speed(scratch: Path) -> None:
     tokeniser = slide_tokeniser()
-    cutter = tokeniser.cutter
     small = write_slide(scratch / "small", (32 * TILE, 16 * TILE), (16, 16), (1, 4, 16))
     large = write_slide(scratch / "large", (80 * TILE, 64 * TILE), (64, 40), (1, 4, 16))
     batches: list[torch.Tensor] = []
-    for _, opened in cutter.slide(small.paths[0], None):
-        with opened() as tiles:
-            batches += cutter.encoder.batches(tiles.images)
+    for piece in tokeniser.pieces(small.sources[0], None):
+        with piece.opened() as tiles:
+            batches += tokeniser.encoder.batches(tiles.images)
 
     def bare_seconds() -> float:
         started = time.perf_counter()
         with repeatable_inference():
-            in_threads(lambda batch: cutter.encoder.grids(batch, [None]), batches)
+            in_threads(lambda batch: tokeniser.encoder.grids(batch, [None]), batches)
         return time.perf_counter() - started
 
     rounds = [(bare_seconds(), *fill_cache(tokeniser, small)) for _ in range(3)]

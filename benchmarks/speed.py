@@ -14,7 +14,6 @@ from benchmarks.timing import Row
 from raamil.cohort.audit import audit
 from raamil.cohort.demo import demo_cohort
 from raamil.cohort.patients import Reading
-from raamil.devices import keep_freed_memory
 from raamil.features.pretrained import load_encoder
 from search.models.registry import model_uri
 
@@ -42,7 +41,6 @@ def main() -> None:
         show(studies.measure_workers(flags, scratch))
         show(studies.measure_help())
 
-        keep_freed_memory()  # As in a worker or the server. The floor and the other models gain from it too.
         encoder, model = load_encoder("dinov2-small"), model_uri(data.name)
         job, paths = first_job(data, encoder), [path for p in audit(Reading(data)).patients for path in p.paths]
         show(steps.measure_steps(job))

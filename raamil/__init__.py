@@ -9,20 +9,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from raamil.ensemble import Ensemble, Prediction
     from raamil.errors import InputError
-    from raamil.nn.loss import focal_loss
-    from raamil.nn.network import MILNetwork
-    from raamil.nn.settings import TrainingSettings
 
 __version__ = "0.2.0"
-__all__ = ["Ensemble", "InputError", "MILNetwork", "Prediction", "TrainingSettings", "focal_loss"]
+__all__ = ["Ensemble", "InputError", "Prediction"]
 
 _HOMES = {
     "Ensemble": "ensemble",
     "InputError": "errors",
-    "MILNetwork": "nn.network",
     "Prediction": "ensemble",
-    "TrainingSettings": "nn.settings",
-    "focal_loss": "nn.loss",
 }
 
 

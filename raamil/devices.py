@@ -1,7 +1,5 @@
 """Choosing where and how torch computes."""
 
-import ctypes
-import platform
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,6 +8,7 @@ from typing import Any
 import torch
 
 from raamil.errors import InputError
+from raamil.release_0_1 import keep_freed_memory as keep_freed_memory
 
 _mps_turn = threading.Lock()
 
@@ -55,15 +54,3 @@ def full_precision() -> Iterator[None]:
 def turn_on(device: torch.device) -> AbstractContextManager[object]:
     """Threads that share a device compute inside this. Apple's can abort the process if two use it at once."""
     return _mps_turn if device.type == "mps" else nullcontext()
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from giving large buffers back to the system, which then has to fault them in again.
-
-    That takes about an eighth of the time. The setting lasts for the whole process, so it is made in
-    workers and in the model server, and never in a user's own process.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # The most that it allows.

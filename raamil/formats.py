@@ -33,7 +33,9 @@ def _study_3(study: Document) -> Document:
     patients: list[Document] = [
         _renamed(one, marks="hashes") | {"token_keys": one["keys"], "aliases": []} for one in study["patients"]
     ]
+    members = {"paper": study["preset"] != "paper", "linear": study["space"]["linear_weight"] != 0}
     return study | {
+        "members": [*(name for name, has in members.items() if has), "logistic", "majority"],
         "patients": patients,
         "warnings": [{"kind": "of an earlier release", "cause": text} for text in study["warnings"]],
         "view": _renamed(study["view"], side="tile_tokens"),
@@ -67,12 +69,20 @@ def _summary_2(summary: Document) -> Document:
     return {"blended": False, "first_trial": 0, "gain": None} | summary
 
 
+def _summary_3(summary: Document) -> Document:
+    summary = _renamed(summary, blended="partners")
+    return summary | {"partners": ["linear"] if summary["partners"] else []}
+
+
 def _ensemble_2(ensemble: Document) -> Document:
     return {"view": {}} | ensemble | {"settings": _SETTINGS_ADDED_IN_2 | ensemble["settings"]}
 
 
 def _ensemble_3(ensemble: Document) -> Document:
     view = _renamed(ensemble["view"], side="tile_tokens")
+    linear = ensemble["settings"]["linear_weight"]
+    weights = {"attention": 1 - linear, "linear": linear} if linear else {"attention": 1.0}
+    ensemble = ensemble | {"blend": {"weights": weights, "rule": "mean"}}
     # A slide's last strips can be nearly a tile wide, so an older model reads those of new slides too.
     return ensemble | {"view": view | ({"edge_strips": True} if view.get("mpp") else {})}
 
@@ -85,7 +95,7 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
     "record entry": (_record_2, _record_3),
     "look": (_look_2,),
     "amendment": (),
-    "summary": (_summary_2,),
+    "summary": (_summary_2, _summary_3),
     "version rules": (),
     "ensemble": (_ensemble_2, _ensemble_3),
     "decision rules": (),

@@ -12,8 +12,9 @@ from raamil.cohort.same_person import with_shared_people
 from raamil.cohort.shortcuts import shortcuts
 from raamil.cohort.unlike_features import with_unlike_features
 from raamil.errors import InputError
-from raamil.images.facts import Source, inspect_image
 from raamil.parallel import Progress, in_threads
+from raamil.sources.kinds import inspect_file
+from raamil.sources.source import Source
 
 
 def audit(reading: Reading, progress: Progress | None = None) -> Cohort:
@@ -31,7 +32,7 @@ def inspected(cohort: Cohort, progress: Progress | None = None, slide_mpp: float
 
     def inspect(path: Path) -> Source | InputError:
         try:
-            return inspect_image(path, slide_mpp)
+            return inspect_file(path, slide_mpp)
         except InputError as error:
             error.__cause__ = error.__context__ = None  # Their tracebacks would keep what was read of the file.
             return error.with_traceback(None)
@@ -67,7 +68,7 @@ def _refusing_the_dark(patient: Patient) -> Patient:
 
 
 def _doubts(cohort: Cohort) -> Iterator[Finding]:
-    pictures = [source for patient in cohort.patients for source in patient.sources if source.kind == "image"]
+    pictures = [source for patient in cohort.patients for source in patient.sources if source.is_field]
     if blank := [source.path for source in pictures if source.blank and not source.dark]:
         yield Finding("blank", "Blank images, which are used as they are", "Remove any that are mistakes.", paths=blank)
     if masks := [source.path for source in pictures if source.mask_like and not source.dark]:
@@ -79,7 +80,7 @@ def _doubts(cohort: Cohort) -> Iterator[Finding]:
 def _unfit_to_learn_from(cohort: Cohort) -> Iterator[Finding]:
     """What a prediction flags through its status, and a study must not take for a patient."""
     read = [patient for patient in cohort.patients if patient.sources]
-    if empty := [s.path for patient in read for s in patient.sources if s.blank and s.kind == "features"]:
+    if empty := [s.path for patient in read for s in patient.sources if s.blank and not s.has_pixels]:
         cause = "Files with one value in every feature, as when their extraction has failed"
         yield Finding("constant features", cause, "Extract them again, or remove them.", paths=empty)
     flat = [p for p in read if all(s.mask_like and not s.dark and s.path not in cohort.listed_files for s in p.sources)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from raamil.cohort.findings import Finding, grouped
 from raamil.errors import listed
-from raamil.images.facts import Source
+from raamil.sources.source import Source
 
 FOLDS = 5
 HOLDOUT_SHARE = 0.2
@@ -76,9 +76,13 @@ class Patient:
         return tuple(sorted(image.key for image in self.sources))
 
     @property
+    def sources_by_key(self) -> list[Source]:
+        return sorted(self.sources, key=lambda source: source.key)
+
+    @property
     def token_keys(self) -> tuple[str, ...]:
         """What the cache knows the sources by, in the order of ``keys``."""
-        return tuple(source.token_key for source in sorted(self.sources, key=lambda source: source.key))
+        return tuple(source.token_key for source in self.sources_by_key)
 
     @property
     def telling_sources(self) -> tuple[Source, ...]:

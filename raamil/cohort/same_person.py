@@ -10,8 +10,8 @@ from raamil.cohort.findings import Finding
 from raamil.cohort.group_split import connected
 from raamil.cohort.patients import Cohort, Patient
 from raamil.errors import listed
-from raamil.images.facts import Source
 from raamil.images.likeness import near_copies
+from raamil.sources.source import Source
 
 _Copies = dict[str, Source]
 """One picture, as each of the patients who have it has it."""
@@ -78,15 +78,15 @@ def _examples(pictures: list[_Copies]) -> list[str]:
 
 def _shared_pixels(patients: Sequence[Patient]) -> list[Finding]:
     owners: dict[str, dict[str, Path]] = defaultdict(dict)
-    kinds = set()
+    what = "pixels"
     for patient in patients:
         for source in patient.telling_sources:
             owners[source.key].setdefault(patient.id, source.path)
-            kinds.add(source.kind)
+            what = "pixels" if source.has_pixels else "features"
     return [
         Finding(
             "same file",
-            f"The same {'features' if 'features' in kinds else 'pixels'} are under more than one patient",
+            f"The same {what} are under more than one patient",
             "Keep the file with its own patient, or give one person one id.",
             paths=[f'{path} (patient "{name}")' for name, path in paths.items()],
         )

@@ -44,8 +44,8 @@ def find_table(reading: Reading, *, need_labels: bool) -> Found:
     if not need_labels and "label_column" in reading.inherited:
         # A table with only other labels than the study's still says whose each file is.
         for column in (reading.label_column, None):
-            if other := find_table(replace(reading, label_column=column, inherited=()), need_labels=False).table:
-                return Found(read_label_table(other.path, reading, need_labels=False))
+            if table_found := find_table(replace(reading, label_column=column, inherited=()), need_labels=False).table:
+                return Found(read_label_table(table_found.path, reading, need_labels=False))
     tables, unread = [], []
     for path in files:
         try:

@@ -13,7 +13,7 @@ from raamil.cohort.patients import Cohort, Patient, class_key
 from raamil.cohort.split_statements import folders_above
 from raamil.cohort.words import side_named
 from raamil.errors import listed
-from raamil.images.facts import Source
+from raamil.sources.feature_file import FeatureFile
 
 _ENCODER_FOLDER = re.compile(r"(?:features|feats)[_-](.+)|([a-z][\w.-]+)-(?!\d{8})[0-9a-f]{8}|([\d.]+x_\d+px)_.*")
 """As TRIDENT and STAMP name the folder of one encoder, or of one magnification."""
@@ -26,14 +26,14 @@ Value = TypeVar("Value")
 
 def with_unlike_features(cohort: Cohort) -> Cohort:
     """A file that differs from most is its patient's problem. Folders that differ are the cohort's."""
-    files = [source for patient in cohort.patients for source in patient.sources if source.kind == "features"]
+    files = [file for patient in cohort.patients for file in feature_files(patient)]
     if not files:
         return cohort
     width = _commonest(file.width for file in files)
     extractor = _commonest(file.extractor.casefold() for file in files)
 
     def problems(patient: Patient) -> Iterator[Finding]:
-        for file in patient.sources:
+        for file in feature_files(patient):
             start = f'Patient "{patient.id}": {file.path}'
             if file.width != width:
                 cause = f"{start} has features of width {file.width}, and most files have {width}"
@@ -53,6 +53,10 @@ def with_unlike_features(cohort: Cohort) -> Cohort:
     return cohort
 
 
+def feature_files(patient: Patient) -> list[FeatureFile]:
+    return [source for source in patient.sources if isinstance(source, FeatureFile)]
+
+
 def _commonest(values: Iterable[Value]) -> Value | None:
     counts = Counter(filter(None, values))
     return max(counts, key=counts.__getitem__, default=None)
@@ -62,7 +66,7 @@ def _unlike_folders(cohort: Cohort) -> list[Finding]:
     above = folders_above(cohort.patients)
     by_folder = defaultdict(list)
     for patient in cohort.patients:
-        for source in patient.sources:
+        for source in feature_files(patient):
             names = [name for name in above[patient.id] if name in source.path.parts]
             by_folder["/".join(names) or "."].append(source)
     names = sorted({name for own in above.values() for name in own})
@@ -82,7 +86,7 @@ def _by_name(folders: Sequence[str], classes: set[str]) -> Iterator[Finding]:
             yield Finding("two encoders", cause, _FIX)
 
 
-def _by_content(by_folder: dict[str, list[Source]]) -> Iterator[Finding]:
+def _by_content(by_folder: dict[str, list[FeatureFile]]) -> Iterator[Finding]:
     """Each encoder gives its features their own usual values, which a diagnosis or a laboratory only shifts."""
     large = {folder: files for folder, files in by_folder.items() if len(files) >= _FEWEST_FILES}
     centres = {folder: np.array([file.centre for file in files]) for folder, files in large.items()}

@@ -22,7 +22,8 @@ from torch import Tensor
 
 from raamil.errors import MachineError
 from raamil.files import write_atomically
-from raamil.nn.bag import Bag, Frame, Grid, all_cells
+from raamil.images.positions import Frame, Grid
+from raamil.nn.bag import Bag, all_cells
 from raamil.nn.neighbours import grid_index, neighbour_distances, neighbour_index
 
 FORMAT = 1

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from raamil.cohort.patients import Patient
 from raamil.errors import InputError, MachineError
-from raamil.features.tiles import SourceFile
-from raamil.features.tokeniser import Piece, Tokeniser, repeatable_inference
+from raamil.features.tokeniser import Tokeniser, repeatable_inference
 from raamil.features.view import entry_key
 from raamil.files import fingerprint
-from raamil.images.facts import Source, inspect_image
 from raamil.parallel import Progress, in_threads
+from raamil.sources.kinds import inspect_file
+from raamil.sources.source import Source
+from raamil.sources.tiles import Piece
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Backlog:
         self._cache = self._caches[0]
         wanted: dict[str, tuple[Source, int | None]] = {}
         for patient in patients:
-            files = sorted(patient.sources, key=lambda file: file.key)
+            files = patient.sources_by_key
             for file, quota in zip(files, tokeniser.view.quotas(len(files)), strict=True):
                 if quota != 0:
                     wanted[entry_key(file.token_key, quota)] = (file, quota)
@@ -88,20 +89,14 @@ class Backlog:
         return all(cache.holds(key) for cache in self._caches)
 
     def _tasks_of(self, key: str, file: Source, quota: int | None) -> list[_Task]:
-        pieces = self._tokeniser.pieces(SourceFile.at(file.path), quota)
-        counts = [piece.tiles or min(self._most_tiles(file), quota or math.inf) for piece in pieces]
+        pieces = self._tokeniser.pieces(file, quota)
+        counts = [piece.tiles or min(file.most_tiles(self._tokeniser.cut), quota or math.inf) for piece in pieces]
         keys = [key] if len(pieces) == 1 else [fingerprint([key, sum(counts), n]) for n in range(len(pieces))]
         return [_Task(file, piece, own, int(count)) for piece, own, count in zip(pieces, keys, counts, strict=True)]
 
-    def _most_tiles(self, file: Source) -> int:
-        if file.kind == "features":
-            return file.count
-        side = self._tokeniser.view.tile
-        return 1 if side is None else math.prod(self._tokeniser.cutter.tile_counts(file.size, side))
-
     def _run(self, task: _Task) -> None:
-        bag = task.piece.encode()
-        now = inspect_image(task.file.path, self._tokeniser.view.slide_mpp)
+        bag = self._tokeniser.encode(task.piece)
+        now = inspect_file(task.file.path, self._tokeniser.view.slide_mpp)
         if now.key != task.file.key or task.file.geometry not in ("", now.geometry):
             raise InputError(f"{task.file.path} changed while it was being read. Run the command again.")
         for cache, tokens in zip(self._caches, bag.tokens.split(self._cache.width, dim=1), strict=True):

@@ -1,6 +1,7 @@
 """A frozen image encoder, together with the preprocessing and the licence that belong to it."""
 
 import hashlib
+import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -14,20 +15,31 @@ import safetensors.torch
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.nn import functional
 
+from raamil.devices import turn_on
 from raamil.errors import InputError
 from raamil.features.encoder_spec import EncoderSpec
 from raamil.features.products import freeze
-from raamil.nn.bag import Grid
+from raamil.images.positions import Grid
+from raamil.release_0_1 import EncoderCalls
+from raamil.sources.kinds import source_at
+from raamil.sources.picture import Picture
+from raamil.sources.source import Source
+from raamil.sources.tiles import Tiles, resized
 
 PREPROCESSING = 1
 """Part of every cache key. Raise it when the same pixels would give other tokens."""
 BATCH = {"cpu": 8, "cuda": 64, "mps": 32}
 """Tiles that pass through the encoder at once, by the kind of device."""
+_HAEMATOXYLIN_AND_EOSIN = [(0.65, 0.70, 0.29), (0.07, 0.99, 0.11)]
+"""Optical densities."""
 
 
-class Encoder:
+class Encoder(EncoderCalls):
     """Images to a grid of tokens: a layer's output after the final norm, without class or register tokens."""
+
+    takes_pixels = placed = True
 
     def __init__(self, spec: EncoderSpec, model: nn.Module) -> None:
         freeze(model)
@@ -44,6 +56,11 @@ class Encoder:
     @property
     def licence(self) -> str:
         return self.spec.licence
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        """Width and height."""
+        return self.spec.size[1], self.spec.size[0]
 
     @cached_property
     def layers(self) -> int:
@@ -65,15 +82,34 @@ class Encoder:
         self.device = device
         return self
 
-    def resized(self, image: Image.Image) -> Image.Image:
-        """The whole image at the encoder's size, with antialiasing."""
-        height, width = self.spec.size
-        # Large images are first averaged down to no less than three times the target, which is far quicker.
-        return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+    def source(self, path: Path, content: bytes | None = None, slide_mpp: float | None = None) -> Source:
+        """A file that is given to this encoder's model. What is sent as ``content`` can only be a picture."""
+        return source_at(path, slide_mpp) if content is None else Picture(path, content=content)
+
+    def checked(self, source: Source) -> Source:
+        if not source.has_pixels:
+            raise InputError(f"{source.path} holds features, and this model takes images or slides. Give those.")
+        return source
+
+    def tokens(self, tiles: Tiles, layers: Sequence[int | None], grid: Grid) -> Tensor:
+        """(tiles, tokens, D): the layers side by side, with each tile's tokens averaged down to ``grid``."""
+
+        def encode(batch: Tensor) -> Tensor:
+            with turn_on(self.device):
+                return self.rounded(torch.cat([_pooled(grids, grid) for grids in self.grids(batch, layers)], dim=-1))
+
+        return torch.cat([encode(batch) for batch in self.batches(tiles.images)])
+
+    def example_file(self) -> bytes:
+        """An image from a formula, with two stains for a model that normalises them."""
+        disc, ramp = Image.radial_gradient("L").resize((48, 48)), Image.linear_gradient("L").resize((48, 48))
+        stains, buffer = np.dstack([255 - np.asarray(disc), np.asarray(ramp)]) / 255, io.BytesIO()
+        Image.fromarray((240 * np.exp(-stains @ _HAEMATOXYLIN_AND_EOSIN)).astype(np.uint8)).save(buffer, "PNG")
+        return buffer.getvalue()
 
     def pixels(self, image: Image.Image) -> Tensor:
         """The whole RGB image, resized and normalised: (1, 3, height, width)."""
-        values = torch.from_numpy(np.array(self.resized(image))).permute(2, 0, 1) / 255
+        values = torch.from_numpy(np.array(resized(image, self.input_size))).permute(2, 0, 1) / 255
         return ((values - self._mean) / self._std)[None]
 
     def batches(self, images: Iterable[Image.Image]) -> Iterator[Tensor]:
@@ -107,14 +143,6 @@ class Encoder:
         if not tokens.isfinite().all():
             raise InputError(f"The encoder {self.name} gives tokens that float16 cannot hold. Use another.")
         return tokens
-
-    def encode(self, image: Image.Image) -> Tensor:
-        """(tokens, D) in float16."""
-        return self.encode_bag([image])[0]
-
-    def encode_bag(self, images: Iterable[Image.Image]) -> list[Tensor]:
-        """Whole images to their tokens. Models registered by raamil 0.1 call this."""
-        return [tokens for batch in self.batches(images) for tokens in self.rounded(self._features(batch))]
 
     @torch.no_grad()
     def _features(self, pixels: Tensor) -> Tensor:
@@ -156,3 +184,10 @@ class Encoder:
         model = spec.build()
         model.load_state_dict(safetensors.torch.load_file(folder / "encoder.safetensors"))
         return cls(spec, model)
+
+
+def _pooled(grids: Tensor, grid: Grid) -> Tensor:
+    """(tiles, rows, columns, D), averaged down to ``grid``."""
+    if grids.shape[1:3] == grid:
+        return grids
+    return functional.adaptive_avg_pool2d(grids.permute(0, 3, 1, 2), grid).permute(0, 2, 3, 1)

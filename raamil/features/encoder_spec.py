@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import timm
 from torch import nn
 
 
@@ -22,6 +21,8 @@ class EncoderSpec:
 
     def build(self) -> nn.Module:
         """The architecture, with no weights yet."""
+        import timm  # It takes seconds, which a model of features is spared.
+
         arguments = {**self.arguments, "num_classes": 0}
         if "mlp_layer" in arguments:  # timm looks up its other layers' names itself.
             arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])

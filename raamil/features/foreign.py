@@ -1,19 +1,28 @@
 """The encoder behind another tool's feature files, of which raamil knows only the name and the width."""
 
+import io
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from raamil.errors import InputError
 from raamil.files import fingerprint
+from raamil.images.positions import Grid
+from raamil.sources.feature_file import FeatureFile
+from raamil.sources.source import Source
+from raamil.sources.tiles import Tiles
 
 FILE = "features.json"
 
 
 @dataclass
 class ForeignEncoder:
+    """It answers all that ``Encoder`` does, and takes the tokens as they are."""
+
     extractor: str
     """Empty where the files do not say."""
     width: int
@@ -22,6 +31,9 @@ class ForeignEncoder:
 
     licence = "that of the tool and the weights that made the features"
     device = torch.device("cpu")
+    takes_pixels = False
+    layers = 0
+    input_size = (0, 0)
 
     @property
     def name(self) -> str:
@@ -35,15 +47,32 @@ class ForeignEncoder:
         self.device = device
         return self
 
-    def check(self, name: str, width: int, extractor: str, placed: bool) -> None:
+    def shape(self, layer: int | None) -> tuple[Grid, int]:
+        return (1, 1), self.width
+
+    def source(self, path: Path, content: bytes | None = None, slide_mpp: float | None = None) -> Source:
+        return FeatureFile(path, content=content)
+
+    def checked(self, source: Source) -> Source:
         """Refuse a file that is not of the model's kind."""
+        file = source if isinstance(source, FeatureFile) else FeatureFile(source.path, content=source.content)
+        file = file if file.key else file.described()
         again = "Extract its features as those of the model's cohort were."
-        if width != self.width:
-            raise InputError(f"{name} has {width} features a tile, and the model takes {self.width}. {again}")
-        if extractor and self.extractor and extractor != self.extractor:
-            raise InputError(f'{name} is from "{extractor}", and the model takes "{self.extractor}". {again}')
-        if self.placed and not placed:
-            raise InputError(f"{name} has no coordinates, which the model needs. Give the .h5 file that has them.")
+        if file.width != self.width:
+            raise InputError(f"{file.path} has {file.width} features a tile, and the model takes {self.width}. {again}")
+        if file.extractor and self.extractor and file.extractor != self.extractor:
+            raise InputError(f'{file.path} is from "{file.extractor}", and the model takes "{self.extractor}". {again}')
+        if self.placed and not file.placed:
+            raise InputError(f"{file.path} has no coordinates, which the model needs. Give the .h5 file that has them.")
+        return file
+
+    def tokens(self, tiles: Tiles, layers: Sequence[int | None], grid: Grid) -> Tensor:
+        return torch.from_numpy(tiles.features)[:, None]
+
+    def example_file(self) -> bytes:
+        features, buffer = torch.arange(3 * self.width).view(3, -1).sin(), io.BytesIO()
+        torch.save({"features": features, "coords": torch.tensor([[0, 0], [256, 0], [0, 256]])}, buffer)
+        return buffer.getvalue()
 
     def save(self, folder: Path) -> None:
         (folder / FILE).write_text(json.dumps(asdict(self), indent=1))

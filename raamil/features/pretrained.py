@@ -1,5 +1,6 @@
 """Loading the encoder that ``--encoder`` or an ``[encoder]`` table names, with ``--weights`` if given."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,6 @@ import timm
 from huggingface_hub.errors import GatedRepoError
 from timm.data import resolve_data_config
 from timm.models import load_model_config_from_hf, parse_model_name
-from timm.models._hub import load_model_config_from_path
 from torch import nn
 
 from raamil.errors import InputError
@@ -84,9 +84,10 @@ def _from_row(row: EncoderRow, weights: Path | None) -> tuple[EncoderSpec, nn.Mo
 def _from_timm(name: str, weights: Path | None) -> tuple[EncoderSpec, nn.Module]:
     source, place = parse_model_name(name)
     arguments: dict[str, Any] = {}
-    if source is not None:
-        read_config = load_model_config_from_hf if source == "hf-hub" else load_model_config_from_path
-        arguments = read_config(place)[2] or {}
+    if source == "hf-hub":
+        arguments = load_model_config_from_hf(place)[2] or {}
+    elif source is not None:
+        arguments = json.loads((Path(place) / "config.json").read_bytes()).get("model_args", {})
     model: Any = timm.create_model(name, pretrained=weights is None)
     config, data = model.pretrained_cfg, resolve_data_config(model=model)
     size = getattr(getattr(model, "patch_embed", None), "img_size", None) or data["input_size"][1:]

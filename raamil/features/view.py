@@ -10,6 +10,8 @@ from raamil.files import fingerprint
 from raamil.images.stain import StainReference
 
 DEFAULT_MPP = 0.5
+USUAL_TILE = 224
+"""Most encoders' side."""
 MOST_SHRINKING = 3
 SHRUNK = "shrunk"
 """The kind of the warning."""
@@ -74,9 +76,9 @@ def describe_view(changes: dict[str, Any]) -> str:
     return ", ".join(text for name, text in parts.items() if name in changes) or "whole images"
 
 
-def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_side: int = 224) -> list[Finding]:
+def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_side: int = USUAL_TILE) -> list[Finding]:
     """Warn where the encoder would see whole images at under a third of their size."""
-    sizes = [file.size for patient in patients for file in patient.sources if file.kind == "image"]
+    sizes = [file.size for patient in patients for file in patient.sources if file.is_field]
     shrunk = [size for size in sizes if max(size) > MOST_SHRINKING * encoder_side]
     if tile is not None or not shrunk:
         return []

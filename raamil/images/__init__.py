@@ -1,5 +1,5 @@
-"""The files that a bag is made from, and the pictures drawn over them."""
+"""Reading images, slides and feature files, and measuring what they show."""
 
 from raamil.images.decoding import read_image
 
-__all__ = ["read_image"]  # Registered models import it from here.
+__all__ = ["read_image"]  # See release_0_1.py.

@@ -25,7 +25,7 @@ UNSUPPORTED_SUFFIXES = {
     ".ppm", ".pgm", ".psd",
 }  # fmt: skip
 
-_TIFF_SIGNATURES = (b"II", b"MM")
+TIFF_SIGNATURES = (b"II", b"MM")
 _EXPORT_FIELDS = "Export the fields of interest as PNG or TIFF (QuPath can), and use those in its place."
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels an image"
 _WHOLE_SLIDE = "is a whole-slide file, and raamil reads single fields"
@@ -35,10 +35,15 @@ _Decoder = Callable[[BinaryIO, ExitStack], Image.Image]
 
 
 class _Budget:
-    """Lets threads take shares of a total, in the order in which they ask."""
+    """Lets threads take shares of a total of pixels, in the order in which they ask.
+
+    While any share is out, Pillow allocates in larger blocks. glibc keeps freed blocks of up to 32 MiB for the thread
+    that had them, so with Pillow's 16 MiB each thread could hold on to a whole image's memory after its turn.
+    """
 
     def __init__(self, total: int) -> None:
-        self._free = total
+        self._total = self._free = total
+        self._usual_block = 0
         self._queue = threading.Lock()
         self._returned = threading.Condition()
 
@@ -46,19 +51,21 @@ class _Budget:
     def share(self, amount: int) -> Iterator[None]:
         with self._queue, self._returned:
             self._returned.wait_for(lambda: self._free >= amount)
+            if self._free == self._total:
+                self._usual_block = Image.core.get_block_size()
+                Image.core.set_block_size(64 * 2**20)
             self._free -= amount
         try:
             yield
         finally:
             with self._returned:
                 self._free += amount
+                if self._free == self._total:
+                    Image.core.set_block_size(self._usual_block)
                 self._returned.notify()
 
 
 _PIXELS = _Budget(MAX_PIXELS)
-# glibc keeps freed blocks of up to 32 MiB for the thread that had them, so with Pillow's 16 MiB each thread could
-# hold on to a whole image's memory after it has returned its share.
-Image.core.set_block_size(64 * 2**20)
 
 
 def read_image(source: Path | BinaryIO, name: str | None = None) -> Image.Image:
@@ -68,33 +75,14 @@ def read_image(source: Path | BinaryIO, name: str | None = None) -> Image.Image:
 
 
 @contextmanager
-def decoded(source: Path | BinaryIO, name: str | None = None) -> Iterator[Image.Image]:
+def decoded(source: Path | BinaryIO, name: str | None = None, decode: _Decoder | None = None) -> Iterator[Image.Image]:
     """``read_image``'s result for the length of a block, which waits until the process has room for it.
 
     All threads together hold at most ``MAX_PIXELS``, so do not decode a second image inside the block.
     The image is closed at the block's end: keep only what was made from it.
     """
-    with ExitStack() as held, closing(_read(source, name or str(source), held, _decode)) as image:
+    with ExitStack() as held, closing(_read(source, name or str(source), held, decode or _decode)) as image:
         yield image
-
-
-@contextmanager
-def decoded_formerly(path: Path) -> Iterator[Image.Image]:
-    """As ``decoded``, but as the first release read a file: its first page, with Pillow, however wrongly.
-
-    The hold-out record and stored studies keep the hashes of these pixels.
-    """
-    with ExitStack() as held, closing(_read(path, str(path), held, _decode_first_page)) as image:
-        yield image
-
-
-def may_have_read_differently(path: Path) -> bool:
-    """Whether ``decoded_formerly`` can give other pixels than ``decoded``. Only the header is read."""
-    from raamil.images.tiffs import find_image
-
-    with path.open("rb") as file:
-        image = find_image(file) if file.read(2) in _TIFF_SIGNATURES else None
-        return image is not None and not image.suits_pillow
 
 
 def _read(source: Path | BinaryIO, name: str, held: ExitStack, decode: _Decoder) -> Image.Image:
@@ -123,15 +111,15 @@ def _read(source: Path | BinaryIO, name: str, held: ExitStack, decode: _Decoder)
 def _decode(file: BinaryIO, held: ExitStack) -> Image.Image:
     file.seek(0)
     signature = file.read(8)
-    if signature.startswith(_TIFF_SIGNATURES):
+    if signature.startswith(TIFF_SIGNATURES):
         return _decode_tiff(file, held)
     try:
-        return _decode_first_page(file, held)
+        return decode_first_page(file, held)
     except (ValueError, SyntaxError, UnidentifiedImageError):
         if signature != pillow_images.PNG_SIGNATURE:
             raise
     held.close()
-    return _decode_first_page(pillow_images.without_png_notes(file), held)
+    return decode_first_page(pillow_images.without_png_notes(file), held)
 
 
 def _decode_tiff(file: BinaryIO, held: ExitStack) -> Image.Image:
@@ -139,7 +127,7 @@ def _decode_tiff(file: BinaryIO, held: ExitStack) -> Image.Image:
 
     image = find_image(file)
     if image is None:
-        return _decode_first_page(file, held)
+        return decode_first_page(file, held)
     if image.is_aperio_slide:
         raise Refusal(_WHOLE_SLIDE, _EXPORT_FIELDS)
     _reserve(image.size, held)
@@ -151,7 +139,7 @@ def _decode_tiff(file: BinaryIO, held: ExitStack) -> Image.Image:
     return image.read_pixels()
 
 
-def _decode_first_page(file: BinaryIO, held: ExitStack) -> Image.Image:
+def decode_first_page(file: BinaryIO, held: ExitStack) -> Image.Image:
     _reserve(_size_of_lone_image(file), held)
     return pillow_images.read_pixels(file)
 

@@ -7,7 +7,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin
 
-from raamil.images.pixels import Box, as_rgb, eight_bit, upright
+from raamil.images.pixels import as_rgb, eight_bit, upright
+from raamil.images.positions import Box
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 

@@ -1,11 +1,12 @@
 """Turning decoded values into upright 8-bit RGB, a strip at a time so that no image is held more than twice."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 
 import numpy as np
 from PIL import Image
 
-Box = tuple[int, int, int, int]
+from raamil.images.positions import Box
 
 _STRIP_PIXELS = 2**20
 _TO_UPRIGHT = {
@@ -36,6 +37,14 @@ def strips(size: tuple[int, int]) -> Iterator[Box]:
     rows = max(_STRIP_PIXELS // width, 1)
     for top in range(0, height, rows):
         yield 0, top, width, min(top + rows, height)
+
+
+def pixel_key(image: Image.Image) -> str:
+    """The hash of a decoded image. The hold-out record keeps it: never change it."""
+    digest = hashlib.sha256(f"{image.width}x{image.height}:".encode())
+    for box in strips(image.size):
+        digest.update(image.crop(box).tobytes())
+    return digest.hexdigest()[:32]
 
 
 def as_rgb(size: tuple[int, int], strip_at: Callable[[Box], Image.Image]) -> Image.Image:

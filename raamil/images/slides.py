@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 from raamil.errors import COPY_AGAIN, FileError
 from raamil.images import tissue
 from raamil.images.decoding import MAX_PIXELS
+from raamil.images.positions import Box
 from raamil.images.slide_files import PLAUSIBLE_MPP, TIFF_SUFFIXES, check_complete, lacks_pixels, open_slide, stated_mpp
 
 SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".czi", ".svslide", ".dcm"}
@@ -122,7 +123,7 @@ class Slide:
             raise FileError(self.path, fault, fix)
         return given
 
-    def _scanned_bounds(self) -> tissue.Box:
+    def _scanned_bounds(self) -> Box:
         """MIRAX and Leica scans fill only a part of level 0."""
         properties = self._handle.properties
         left, top = (int(properties.get(f"openslide.bounds-{name}", 0)) for name in "xy")
@@ -144,7 +145,7 @@ class Slide:
         except OpenSlideError as error:
             raise FileError(self.path, f"is damaged ({error})", COPY_AGAIN) from None
 
-    def _blocks(self, level: int, area: tissue.Box | None = None, side: int = _BLOCK) -> Iterator[Block]:
+    def _blocks(self, level: int, area: Box | None = None, side: int = _BLOCK) -> Iterator[Block]:
         """The scanned part of a level, or of an ``area`` in its pixels."""
         scanned = (np.array(self._bounds) / self._downsamples[level]).astype(int)
         area = area or (0, 0, *self._sizes[level])
@@ -205,7 +206,7 @@ def _fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def _assembled(blocks: Iterable[Block], area: tissue.Box, size: tuple[int, int]) -> Image.Image:
+def _assembled(blocks: Iterable[Block], area: Box, size: tuple[int, int]) -> Image.Image:
     """A level's ``area`` at ``size``, shrunk one block at a time."""
     picture = Image.new("RGB", size, "white")
     origin = np.array(area[:2])

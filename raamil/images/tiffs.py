@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT, TiffFile, TiffPage, TiffPages
 
-from raamil.images.pixels import Box, Refusal, as_rgb, eight_bit, several_planes, upright
+from raamil.images.pixels import Refusal, as_rgb, eight_bit, several_planes, upright
+from raamil.images.positions import Box
 
 MAX_BYTES = 500_000_000
 """The most that tifffile decodes. 80 megapixels of 48-bit RGB fit."""

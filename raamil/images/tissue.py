@@ -12,6 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from raamil.images.positions import Box
+
 PROBE = 32
 """Side of a probe, in full-detail pixels."""
 MIN_SAMPLES = 2
@@ -23,8 +25,6 @@ _WINDOW = 15  # A sample's close surroundings, in samples.
 _CONTRAST = 0.10  # How much darker than those specimen is, as a share of the glass's brightness.
 _HUE = 0.05  # How far its chroma is from the glass's, in the same unit.
 _IMAGE_SAMPLE = 8  # The most pixels of an image that a sample's side spans.
-
-Box = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)

@@ -7,25 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raamil.images.attention import Box
-
-Grid = tuple[int, int]
-"""Rows and columns."""
-
-
-@dataclass(frozen=True)
-class Frame:
-    """The grid that one source's tokens lie on. A source is an image, a slide or a feature file."""
-
-    grid: Grid
-    box: Box | None = None
-    """The part of the source that the grid covers, where that is known."""
-    blank: bool = False
-    """Whether the source shows only empty glass."""
-    corners: np.ndarray | None = None
-    """(tokens, 2): each token's true x and y, where another tool's tiles lie only near the grid."""
-    size: tuple[int, int] | None = None
-    """The source's width and height, which the box may reach past."""
+from raamil.images.evidence import Evidence
+from raamil.images.positions import Frame, Grid
 
 
 @dataclass(frozen=True)
@@ -68,6 +51,20 @@ class Bag:
     def by_source(self) -> list[Tensor]:
         """The tokens of each source that has any."""
         return [tokens for tokens in self.tokens.split(self.counts) if len(tokens)]
+
+    def boxes(self) -> np.ndarray:
+        """(N, 4): each token's box in its source's own pixels, or NaN where the source has no coordinates."""
+        found = [frame.boxes(cells) for frame, cells in zip(self.frames, self._cells(), strict=True)]
+        unknown = (np.full((count, 4), np.nan) for count in self.counts)
+        return np.vstack([blank if own is None else own for own, blank in zip(found, unknown, strict=True)])
+
+    def evidence(self, values: np.ndarray) -> tuple[Evidence, ...]:
+        """One value for each token -> each source's."""
+        parts = np.split(values, np.cumsum(self.counts)[:-1])
+        return tuple(map(Evidence, self.frames, self._cells(), parts))
+
+    def _cells(self) -> list[np.ndarray]:
+        return [cells.numpy() for cells in self.places[:, 1:].split(self.counts)]
 
     def mean_token(self) -> np.ndarray:
         """The mean of the sources' means."""

@@ -8,7 +8,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from raamil.nn.bag import Grid, all_cells
+from raamil.images.positions import Grid
+from raamil.nn.bag import all_cells
 
 _ROWS_AT_ONCE = 4096
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raamil.nn.bag import Grid
+from raamil.images.positions import Grid
 from raamil.nn.neighbours import grid_index, neighbour_distances
 from raamil.nn.settings import TrainingSettings
 
@@ -93,7 +93,7 @@ class MILNetwork(nn.Module):
         )
         # Built last, so that from one seed both models start with the same shared weights.
         self.raa: RegionAffinityAttention | None = None
-        if settings.model == "raa":
+        if settings.uses_raa:
             self.raa = RegionAffinityAttention(
                 width=width,
                 grid=grid,

@@ -1,96 +1,104 @@
 """Every training setting, declared once: its TOML key, its MLflow param and any flag's rule come from here."""
 
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any, Literal
 
-from raamil.errors import InputError
+from annotated_types import Ge, Gt, Interval, Le
+from pydantic import AfterValidator, StrictBool
+
+from raamil.validation import Number, Whole, validated
 
 MODELS = ("raa", "vanilla")
-EPOCH_RULES = ("f1", "loss")
+
+_Count = Annotated[Whole, Ge(1)]
+_Amount = Annotated[Number, Ge(0)]
+_Share = Annotated[Number, Interval(ge=0, lt=1)]
+_Weight = Annotated[Number, Interval(ge=0, le=1)]
+_RULES: dict[Any, str] = {
+    _Count: "a whole number, 1 or more",
+    _Amount: "a number, 0 or more",
+    _Share: "a number from 0 to below 1",
+    _Weight: "a number from 0 to 1",
+}
 
 
-def _setting(default: Any, meaning: str, rule: str, holds: Callable[[Any], bool], most: int | None = None) -> Any:
-    return field(default=default, metadata={"meaning": meaning, "rule": rule, "holds": holds, "most": most})
+def _setting(default: Any, meaning: str, rule: str | None = None, most: int | None = None) -> Any:
+    """``rule`` puts the annotation into words. ``most`` is what a machine can train, and binds only new input."""
+    return field(default=default, metadata={"meaning": meaning, "rule": rule, "most": most})
 
 
-def _count(default: int, meaning: str, most: int = 10_000) -> Any:
-    return _setting(default, meaning, "a whole number, 1 or more", lambda value: value >= 1, most)
-
-
-def _weight(default: float, meaning: str) -> Any:
-    return _setting(default, meaning, "a number from 0 to 1", lambda value: 0 <= value <= 1)
-
-
-def _share(default: float, meaning: str) -> Any:
-    return _setting(default, meaning, "a number from 0 to below 1", lambda value: 0 <= value < 1)
+def _odd(value: int) -> int:
+    if value % 2 == 0:
+        raise ValueError("odd")
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
-    """What one fold is trained with. The defaults are the paper's recipe, and a stored study relies on them."""
+    """What one fold is trained with. The defaults are the paper's recipe."""
 
-    model: str = _setting("raa", "RAA-MIL or vanilla MIL", "raa or vanilla", lambda value: value in MODELS)
-    kernel_size: int = _setting(
-        3, "side of the RAA neighbourhood", "an odd whole number from 1 to 31", range(1, 32, 2).__contains__
+    model: Literal["raa", "vanilla"] = _setting("raa", "RAA-MIL or vanilla MIL", "raa or vanilla")
+    kernel_size: Annotated[_Count, Le(31), AfterValidator(_odd)] = _setting(
+        3, "side of the RAA neighbourhood", "an odd whole number from 1 to 31"
     )
-    focal_gamma: float = _setting(2.0, "focal exponent", "a number, 0 or more", lambda value: value >= 0)
-    label_smoothing: float = _share(0.05, "share of the target spread over all classes")
-    learning_rate: float = _setting(2e-4, "AdamW's step size", "a number above 0", lambda value: value > 0)
-    weight_decay: float = _setting(0.01, "AdamW's decay", "a number, 0 or more", lambda value: value >= 0)
-    dropout: float = _share(0.25, "dropout in the classifier")
-    affinity_width: int = _count(16, "hidden width of the affinity MLP", most=1024)
-    attention_width: int = _count(128, "width of the gated attention", most=8192)
-    classifier_width: int = _count(128, "hidden width of the classifier", most=8192)
-    max_epochs: int = _count(30, "most epochs that a fold trains for")
-    patience: int = _count(6, "epochs without a better one before a fold stops")
-    lr_patience: int = _count(3, "epochs without progress before the learning rate falls")
-    lr_factor: float = _setting(
-        0.5, "what the learning rate is then multiplied by", "a number between 0 and 1", lambda v: 0 < v < 1
+    focal_gamma: _Amount = _setting(2.0, "focal exponent")
+    label_smoothing: _Share = _setting(0.05, "share of the target spread over all classes")
+    learning_rate: Annotated[Number, Gt(0)] = _setting(2e-4, "AdamW's step size", "a number above 0")
+    weight_decay: _Amount = _setting(0.01, "AdamW's decay")
+    dropout: _Share = _setting(0.25, "dropout in the classifier")
+    affinity_width: _Count = _setting(16, "hidden width of the affinity MLP", most=1024)
+    attention_width: _Count = _setting(128, "width of the gated attention", most=8192)
+    classifier_width: _Count = _setting(128, "hidden width of the classifier", most=8192)
+    max_epochs: _Count = _setting(30, "most epochs that a fold trains for", most=10_000)
+    patience: _Count = _setting(6, "epochs without a better one before a fold stops", most=10_000)
+    lr_patience: _Count = _setting(3, "epochs without progress before the learning rate falls", most=10_000)
+    lr_factor: Annotated[_Share, Gt(0)] = _setting(
+        0.5, "what the learning rate is then multiplied by", "a number between 0 and 1"
     )
-    standardise: bool = _setting(False, "scale each feature by the training patients'", "true or false", lambda _: True)
-    token_share: float = _setting(
-        1.0, "share of a bag's tokens in a training step", "a number above 0, up to 1", lambda value: 0 < value <= 1
+    standardise: StrictBool = _setting(False, "scale each feature by the training patients'", "true or false")
+    token_share: Annotated[_Weight, Gt(0)] = _setting(
+        1.0, "share of a bag's tokens in a training step", "a number above 0, up to 1"
     )
-    epoch_rule: str = _setting("f1", "what the kept epoch is best at", "f1 or loss", EPOCH_RULES.__contains__)
-    gate_start: float = _weight(0.0, "the RAA gate before training")
-    gate_learning_rate: float = _setting(
-        0.0, "the gate's own step size, or 0 for learning_rate", "a number, 0 or more", lambda value: value >= 0
+    epoch_rule: Literal["f1", "loss"] = _setting("f1", "what the kept epoch is best at", "f1 or loss")
+    gate_start: _Weight = _setting(0.0, "the RAA gate before training")
+    gate_learning_rate: _Amount = _setting(0.0, "the gate's own step size, or 0 for learning_rate")
+    layer: Annotated[Whole, Interval(ge=0, le=200)] = _setting(
+        0, "the encoder's layer that is attended to, or 0 for its last", "a whole number from 0 to 200"
     )
-    layer: int = _setting(
-        0,
-        "the encoder's layer that is attended to, or 0 for its last",
-        "a whole number from 0 to 200",
-        lambda value: 0 <= value <= 200,
-    )
-    linear_weight: float = _weight(0.0, "the linear member's share of the probabilities")
+    linear_weight: _Weight = _setting(0.0, "the linear member's share of the probabilities")
 
     def __post_init__(self) -> None:
         for name in SETTINGS:
             object.__setattr__(self, name, checked(name, getattr(self, name)))
 
+    @property
+    def uses_raa(self) -> bool:
+        return uses_raa(self.model)
+
 
 SETTINGS = {setting.name: setting for setting in fields(TrainingSettings)}
+
+
+def uses_raa(model: str) -> bool:
+    return model == "raa"
+
+
+def model_for(*, placed: bool) -> Literal["raa", "vanilla"]:
+    """Region-affinity attention needs to know which tokens are neighbours."""
+    return "raa" if placed else "vanilla"
+
+
+def without_raa(settings: TrainingSettings) -> TrainingSettings:
+    return replace(settings, model="vanilla")
 
 
 def checked(name: str, value: Any) -> Any:
     """``value`` in the setting's own type, or an error that states the setting's rule."""
     setting = SETTINGS[name]
-    kind: Any = type(setting.default)
-    if kind in (str, bool):
-        fits = isinstance(value, kind)
-    else:
-        number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
-        fits = number and kind(value) == value
-    if not (fits and setting.metadata["holds"](kind(value))):
-        raise InputError(f"{name} must be {setting.metadata['rule']}, not {value!r}.")
-    return kind(value)
+    return validated(setting.type, value, name, setting.metadata["rule"] or _RULES[setting.type])
 
 
 def bounded(name: str, value: Any) -> Any:
     """``checked``, and within what a machine can train. This is for new input: what is stored opens at any size."""
     value, most = checked(name, value), SETTINGS[name].metadata["most"]
-    if most is not None and value > most:
-        raise InputError(f"{name} must be at most {most:,}, not {value:,}.")
-    return value
+    return value if most is None else validated(Annotated[int, Le(most)], value, name)

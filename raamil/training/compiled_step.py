@@ -1,16 +1,18 @@
 """``MILNetwork``'s forward and backward pass and AdamW for training on a CPU, with no autograd."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from raamil.features.cache import Blocks
 from raamil.features.products import product
-from raamil.nn.network import GatedAttention, MILNetwork, RegionAffinityAttention, Standardiser
+from raamil.nn.neighbours import grid_index, neighbour_distances
+from raamil.nn.network import MILNetwork, RegionAffinityAttention
 from raamil.training import head_kernels, pooling_kernels, token_kernels
 from raamil.training.sampling import parts
 from raamil.training.token_kernels import Array, f32
@@ -19,33 +21,30 @@ WHOLE_VALUES = 40_000_000
 """A step holds 14 bytes for each value of a bag's tokens. A bag with more values than this is taken in parts."""
 PART_VALUES = 2**23
 
-_VANILLA = {
-    "": (MILNetwork,),
-    "attention": (GatedAttention,),
-    "attention.w_ab": (nn.Linear, "weight"),
-    "attention.w_c": (nn.Linear, "weight"),
-    "classifier": (nn.Sequential,),
-    "classifier.0": (nn.Linear, "weight", "bias"),
-    "classifier.1": (nn.ReLU,),
-    "classifier.2": (nn.Dropout,),
-    "classifier.3": (nn.Linear, "weight", "bias"),
-}
-_RAA = {
-    "raa": (RegionAffinityAttention, "gate"),
-    "raa.affinity_in": (nn.Linear, "weight", "bias"),
-    "raa.affinity_out": (nn.Linear, "weight"),
-    "raa.norm": (nn.LayerNorm, "weight", "bias"),
-}
-_STANDARDISED = {"standardiser": (Standardiser, "centre", "scale")}
+_KNOWN_TENSORS = {
+    "attention.w_ab.weight", "attention.w_c.weight", "classifier.0.weight", "classifier.0.bias", "classifier.3.weight",
+    "classifier.3.bias", "raa.gate", "raa.affinity_in.weight", "raa.affinity_in.bias", "raa.affinity_out.weight",
+    "raa.norm.weight", "raa.norm.bias", "standardiser.centre", "standardiser.scale",
+}  # fmt: skip
 
 
-def can_compile(network: nn.Module) -> bool:
-    """Whether the network has exactly the layers and tensors that the loops know. Any other trains in torch."""
-    found = {}
-    for name, module in network.named_modules():
-        tensors = dict(module.named_parameters(recurse=False)) | dict(module.named_buffers(recurse=False))
-        found[name] = (type(module), *tensors)
-    return found in [_VANILLA | raa | scaling for raa in ({}, _RAA) for scaling in ({}, _STANDARDISED)]
+def can_compile(network: MILNetwork) -> bool:
+    """Whether the loops compute what the network's own ``forward`` does, on a made-up bag and made-up weights.
+
+    So a network that someone has changed trains in torch, even if its member still says that it can be compiled.
+    """
+    if not network.state_dict().keys() <= _KNOWN_TENSORS or len(network.classifier) != 4:
+        return False
+    probe, random = copy.deepcopy(network).eval(), torch.Generator().manual_seed(0)
+    for tensor in probe.state_dict().values():
+        tensor.copy_(torch.randn(tensor.shape, generator=random) * 2 / math.sqrt(max(tensor.shape[1:], default=4)))
+    bag = Blocks(torch.randn(2, 9, probe.attention.w_ab.in_features, generator=random).half())
+    if probe.raa is not None:
+        index = grid_index((3, 3), probe.raa.kernel_size)
+        bag = Blocks(bag.tokens, neighbour_distances(bag.tokens.float(), index), index)
+    with torch.no_grad():
+        own = probe(bag.tokens.float(), bag.distances, bag.index)
+    return bool((CompiledNetwork(probe)(bag) - own).abs().max() <= 1e-3 * (1 + own.abs().max()))
 
 
 def _views(*parameters: Tensor, flat: bool = True) -> tuple[list[Array], list[Array]]:
@@ -125,8 +124,6 @@ class CompiledNetwork:
     """
 
     def __init__(self, network: MILNetwork) -> None:
-        if not can_compile(network):
-            raise TypeError("The compiled step does not know this network's layers.")
         self._raa = None if network.raa is None else _Refinement(network.raa)
         self._scratch = _Scratch()
         standardiser = network.standardiser

@@ -1,12 +1,14 @@
 """What goes into the training of one fold, and what comes out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from raamil.features.cache import TokenCache
-from raamil.nn.linear_member import LinearMember
+from raamil.members import SEARCHED
+from raamil.members.blend import Blend
 from raamil.nn.settings import TrainingSettings
 
 
@@ -21,10 +23,10 @@ class DevelopmentBag:
 
 
 @dataclass(frozen=True)
-class FoldMember:
-    """A fold's linear member. No setting changes it, so it is fitted once for all trials."""
+class Partner:
+    """One fold of a member that the trained network is blended with. It is fitted once, for all trials."""
 
-    member: LinearMember
+    checkpoint: bytes
     validation: np.ndarray
     """Its probabilities for the fold's validation patients."""
 
@@ -39,8 +41,9 @@ class FoldJob:
     fold: int
     settings: TrainingSettings
     seed: int
-    linear: FoldMember | None = None
-    """Needed where ``settings.linear_weight`` is above 0."""
+    blend: Blend = field(default_factory=partial(Blend.alone, SEARCHED))
+    """Its first member is the network to train."""
+    partners: Mapping[str, Partner] = field(default_factory=dict)
 
     @property
     def keys(self) -> list[str]:

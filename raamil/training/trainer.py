@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import safetensors.torch
@@ -15,9 +15,10 @@ from torch import Tensor
 from raamil.devices import one_thread
 from raamil.features.cache import Blocks
 from raamil.files import derived_seed
-from raamil.nn.linear_member import blend
+from raamil.members import members
+from raamil.members.blend import as_partner
+from raamil.members.networks import NetworkMember
 from raamil.nn.loss import balanced_weights, focal_loss
-from raamil.nn.network import MILNetwork
 from raamil.stats.scores import accuracy, weighted_f1
 from raamil.training.compiled_step import CompiledAdamW, CompiledNetwork, can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, Epoch, FoldJob, FoldResult, best_epoch
@@ -34,19 +35,20 @@ class Trainer:
     """One fold's network and optimiser, with the steps that move them."""
 
     def __init__(self, job: FoldJob, device: torch.device, compiled: bool = True) -> None:
-        """A CPU takes the Numba step if that can run the network, and ``compiled`` allows it. All else is torch."""
+        """A CPU takes the Numba step if the member and ``compiled`` allow it. All else is torch."""
         settings, cache = job.settings, job.cache
         self.job, self.device = job, device
         self.training = [bag for bag in job.bags if bag.fold != job.fold]
         self.validation = [bag for bag in job.bags if bag.fold == job.fold]
         self.class_weights = balanced_weights([bag.label for bag in self.training], job.classes)
-        self.kernel_size = settings.kernel_size if settings.model == "raa" else None
+        self.kernel_size = settings.kernel_size if settings.uses_raa else None
         cache.prepare(job.keys, self.kernel_size)
 
-        self.network = MILNetwork(settings, width=cache.width, classes=job.classes).to(device)
+        self.member = cast(type[NetworkMember], members()[job.blend.lead])
+        self.network = self.member.untrained(settings, cache.width, job.classes).to(device)
         if self.network.standardiser is not None:
             self.network.standardiser.load_state_dict(self._scaling())
-        compiled = compiled and device.type == "cpu" and can_compile(self.network)
+        compiled = compiled and device.type == "cpu" and self.member.softmax_pooling and can_compile(self.network)
         self._compiled = CompiledNetwork(self.network) if compiled else None
         adamw = CompiledAdamW if compiled else partial(torch.optim.AdamW, fused=True)
         self.optimiser = adamw(self._parameter_groups(), lr=settings.learning_rate)
@@ -103,22 +105,24 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self) -> tuple[np.ndarray, np.ndarray]:
-        """The validation patients' probabilities, with the linear member's blended in; and the network's losses."""
+        """The validation patients' probabilities, with the other members' blended in; and the network's losses."""
         self.network.eval()
         logits = [self._logits(self._load(bag)) for bag in self.validation]
         losses = [self._loss(row, bag) for row, bag in zip(logits, self.validation, strict=True)]
-        probabilities = torch.stack(logits).softmax(-1).cpu().numpy()
-        if self.job.linear is not None:
-            probabilities = blend(probabilities, self.job.linear.validation, self.job.settings.linear_weight)
-        return probabilities, torch.stack(losses).cpu().numpy()
+        own = {self.member.name: torch.stack(logits).softmax(-1).cpu().numpy()}
+        others = {name: partner.validation for name, partner in self.job.partners.items()}
+        return self.job.blend.mix(own | others), torch.stack(losses).cpu().numpy()
 
     def checkpoint(self) -> bytes:
-        member = {} if self.job.linear is None else self.job.linear.member.state()
-        return safetensors.torch.save(self.network.state_dict() | member)
+        state = dict(self.network.state_dict())
+        for name, partner in self.job.partners.items():
+            state |= as_partner(name, safetensors.torch.load(partner.checkpoint))
+        return safetensors.torch.save(state)
 
     def _logits(self, blocks: Blocks) -> Tensor:
         if self._compiled is not None:
             return self._compiled(blocks)
+        self.member.require_room(blocks.tokens)
         blocks = blocks.to(self.device)
         return self.network(blocks.tokens.float(), blocks.distances, blocks.index)
 

@@ -1,6 +1,5 @@
 """Running a command: its exit code, and how it reports a failure."""
 
-import gc
 import logging
 import os
 import sys
@@ -11,6 +10,7 @@ from typing import NoReturn
 
 from raamil.errors import InputError, MachineError, SearchFailed
 from search.cli.interrupts import Interrupts
+from search.own_process import collect_rarely, skip_last_collection
 from search.redaction import redact_logs, redacted
 
 _STORE_LIBRARIES = {"mlflow", "optuna", "sqlalchemy", "sqlite3", "psycopg2", "requests", "urllib3"}
@@ -19,7 +19,7 @@ _STORE_LIBRARIES = {"mlflow", "optuna", "sqlalchemy", "sqlite3", "psycopg2", "re
 def run_command(command: Callable[[], int | None]) -> NoReturn:
     """Exit with 0 when done, 2 for wrong input, 130 when interrupted, and 1 for anything else."""
     interrupts = Interrupts()
-    gc.set_threshold(50_000)  # At Python's default, much of the time to import torch and MLflow goes on collecting.
+    collect_rarely()
     redact_logs()
     logging.getLogger("mlflow.store.db.utils").disabled = True  # It logs, with the SQL, each error that it then raises.
     warnings.filterwarnings("ignore", module=r"PIL\.")  # Our own errors say the same, with the file's name.
@@ -36,7 +36,7 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(code)
-    gc.freeze()  # Python's exit would spend a second on collecting.
+    skip_last_collection()
     sys.exit(code)
 
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from raamil.images import heatmaps
+from raamil import heatmaps
 from raamil.stats.intervals import wilson
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from mlflow.entities import Run
@@ -12,8 +13,9 @@ from mlflow.entities import Run
 from raamil import formats
 from raamil.cohort.patients import Patient
 from raamil.ensemble import Prediction
-from raamil.images.attention import peak, relative, scale_top
-from raamil.images.heatmaps import picture
+from raamil.heatmaps import drawn
+from raamil.images.evidence import relative, scale_top, stacked
+from raamil.members import SEARCHED
 from raamil.stats.assessment import Assessment
 from raamil.tables.predictions import PredictionTable
 from search.figures.result_figures import confusion_files, curves
@@ -76,10 +78,8 @@ def log_look(
     for name in scored[0].baselines:
         baseline = PredictionTable(plan.classes, ids, labels, np.array([s.baselines[name] for s in scored]))
         files[f"baselines/{name}.csv"] = baseline.in_order(classes).to_csv()
-    grids = io.BytesIO()
-    np.savez_compressed(grids, *(s.prediction.attention for s in scored))
-    files["attention/grids.npz"] = grids.getvalue()
-    mapped = [one for one in scored if any(each.box for each in one.prediction.maps)]
+    files["attention/grids.npz"] = _grids(scored)
+    mapped = [one for one in scored if any(each.frame.box for each in one.prediction.evidence[SEARCHED])]
     examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(mapped, classes))]
     details = {"baselines": list(scored[0].baselines), "examples": examples, "habits": {}, "subgroups": {}, **notes}
     files["look.json"] = formats.dumps("look", details).encode()
@@ -107,6 +107,16 @@ def read_look(study: StoredStudy, look: Look) -> StoredLook | None:
 
     baselines = {name: table(f"baselines/{name}.csv") for name in details["baselines"]}
     return StoredLook(look, run, table("predictions.csv"), baselines, details)
+
+
+def _grids(scored: Sequence[Scored]) -> bytes:
+    """As ``np.savez_compressed`` writes them, but with one patient's in memory at a time."""
+    content = io.BytesIO()
+    with ZipFile(content, "w", ZIP_DEFLATED) as archive:
+        for number, one in enumerate(scored):
+            with archive.open(f"arr_{number}.npy", "w", force_zip64=True) as file:
+                np.save(file, stacked(one.prediction.evidence[SEARCHED]))
+    return content.getvalue()
 
 
 def _metrics(assessment: Assessment) -> dict[str, float]:
@@ -140,14 +150,14 @@ def _examples(scored: Sequence[Scored], classes: Sequence[str]) -> list[Scored]:
 
 def _example(scored: Scored, stem: str, files: dict[str, bytes]) -> dict[str, Any]:
     """Describe a patient's most attended images, and add their thumbnails to ``files``."""
-    maps, images = scored.prediction.maps, []
-    heats = relative(maps)
-    placed = [index for index, each in enumerate(maps) if each.box is not None]
-    for index in sorted(placed, key=lambda index: -peak(heats[index]))[:IMAGES_SHOWN]:
+    heats, images = relative(scored.prediction.evidence[SEARCHED]), []
+    placed = [index for index, heat in enumerate(heats) if heat.frame.box is not None]
+    for index in sorted(placed, key=lambda index: -heats[index].peak)[:IMAGES_SHOWN]:
         buffer, name = io.BytesIO(), f"{stem}-{index}.jpg"
-        picture(scored.patient.sources[index].path, maps[index].box, 320).save(buffer, "JPEG", quality=88, comment=b"")
+        picture, heat = drawn(scored.patient.sources[index], heats[index], 320)
+        picture.save(buffer, "JPEG", quality=88, comment=b"")
         files[name] = buffer.getvalue()
-        images.append({"thumbnail": name, "heat": heats[index].astype(float).round(3).tolist()})
+        images.append({"thumbnail": name, "heat": heat.astype(float).round(3).tolist()})
     return {
         "patient": scored.patient.id,
         "label": scored.patient.label,

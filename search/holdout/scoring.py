@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from raamil.cohort.patients import Patient
 from raamil.devices import choose_device
 from raamil.ensemble import Ensemble
 from raamil.errors import refuse_errors
-from raamil.features.tiles import SourceFile
 from raamil.features.view_fitting import unusable_files
+from raamil.members.case import Case
 from search import console
 from search.holdout.look_runs import Scored, find_look_run, headline, log_look
 from search.holdout.record import Look, Record, claim_look
 from search.models.registry import model_uri, require_champion
 from search.study.stored import StoredStudy
-from search.tuning.baseline_runs import baseline_predictors
+from search.tuning.baseline_runs import baseline_model
+from search.tuning.baselines import baselines_of
 
 
 def take_look(
@@ -24,7 +27,6 @@ def take_look(
     *,
     again: bool,
     device: str,
-    slide_mpp: float | None,
     notes: dict[str, object],
 ) -> Look:
     """Score for these patients' interrupted look, or else for a new one. The caller gives it to ``finish_look``."""
@@ -38,9 +40,10 @@ def take_look(
     # All that can fail without scoring comes before the claim, so that it does not spend a look.
     with tracker.downloaded(model_uri(plan.name, version)) as folder:
         ensemble = Ensemble.load(folder, choose_device(device))
-    tokeniser = ensemble.tokeniser.given(slide_mpp=slide_mpp)
+    tokeniser = ensemble.tokeniser
     refuse_errors(unusable_files(tokeniser, patients))
-    baselines = baseline_predictors(study, trial, champion.summary.baselines, ensemble.settings, tokeniser)
+    fixed = [each for each in baselines_of(plan, trial, ensemble.settings) if each.name in champion.summary.baselines]
+    baselines = {baseline.name: baseline_model(study, baseline, tokeniser) for baseline in fixed}
     look = look or claim_look(tracker, plan, level, patients, version=version, trial=trial, again=again)
 
     run = find_look_run(study, look)
@@ -49,10 +52,11 @@ def take_look(
         scored = []
         with console.progress("Scoring patients") as progress:
             for patient in patients:
-                files = [SourceFile.at(file.path) for file in patient.sources]
-                bag = tokeniser.bag(files)
-                others = {name: predict(files, bag) for name, predict in baselines.items()}
-                scored.append(Scored(patient, ensemble.from_bag(bag), others))
+                case = Case.of_sources(tokeniser, patient.sources)
+                others = {
+                    name: np.array([*model.judge(case).probabilities.values()]) for name, model in baselines.items()
+                }
+                scored.append(Scored(patient, ensemble.judge(case), others))
                 progress(len(scored), len(patients))
         run = log_look(study, look, champion.rules, scored, notes)
     return replace(look, figures=headline(run))

@@ -14,25 +14,20 @@ from tempfile import TemporaryDirectory
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
-import torch
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array, DataType
-from PIL import Image
 
 from raamil.ensemble import Ensemble
 from raamil.errors import MachineError
-from raamil.features.foreign import ForeignEncoder
 from search.models.shipped_code import ENTRY_FILE, copy_library, requirements, write_entry_file
+from search.own_process import RARELY
 
 _COLUMN_TYPES = {str: "string", float: "double", bool: "boolean"}
 
-_HAEMATOXYLIN_AND_EOSIN = [(0.65, 0.70, 0.29), (0.07, 0.99, 0.11)]
-"""Optical densities, which give the example two stains for a model that normalises them."""
-
-_TRY_MODEL = """
+_TRY_MODEL = f"""
 import gc, os, sys, threading
-gc.disable()  # Collecting takes a third of the imports' time.
+gc.set_threshold({RARELY})
 model, request, reply = sys.argv[1:]
 threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()  # Ends with its parent.
 sys.modules.update(raamil=None, search=None)  # The model must bring its own code.
@@ -43,21 +38,8 @@ os._exit(0)
 """
 
 
-def _example_file(ensemble: Ensemble) -> bytes:
-    """An image or a feature file from a formula, so that the model holds nothing of anyone's."""
-    buffer = io.BytesIO()
-    if isinstance(ensemble.encoder, ForeignEncoder):
-        features = torch.arange(3 * ensemble.encoder.width).view(3, -1).sin()
-        torch.save({"features": features, "coords": torch.tensor([[0, 0], [256, 0], [0, 256]])}, buffer)
-    else:
-        disc, ramp = Image.radial_gradient("L").resize((48, 48)), Image.linear_gradient("L").resize((48, 48))
-        stains = np.dstack([255 - np.asarray(disc), np.asarray(ramp)]) / 255 @ _HAEMATOXYLIN_AND_EOSIN
-        Image.fromarray((240 * np.exp(-stains)).astype(np.uint8)).save(buffer, "PNG")
-    return buffer.getvalue()
-
-
 def _example(ensemble: Ensemble) -> list[dict[str, object]]:
-    return [{"patient_id": "synthetic-example", "images": [base64.b64encode(_example_file(ensemble)).decode()]}]
+    return [{"patient_id": "synthetic-example", "images": [base64.b64encode(ensemble.encoder.example_file()).decode()]}]
 
 
 def _signature(ensemble: Ensemble) -> ModelSignature:
@@ -111,7 +93,7 @@ def prove_model(folder: Path, ensemble: Ensemble) -> None:
             log.open("wb") as output,
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment) as child,
         ):
-            expected = ensemble.predict([io.BytesIO(_example_file(ensemble))]).probabilities
+            expected = ensemble.predict([io.BytesIO(ensemble.encoder.example_file())]).probabilities
             code = child.wait()
         if code != 0:
             printed = log.read_text(errors="replace")[-1500:]

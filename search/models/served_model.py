@@ -4,8 +4,8 @@ A request carries the images themselves. Nothing in it is ever taken for a path 
 """
 
 import base64
+import io
 import re
-import sys
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 
-from raamil.devices import choose_device, keep_freed_memory
+from raamil.devices import choose_device
 from raamil.ensemble import Ensemble
 from raamil.errors import InputError
-from raamil.features.tiles import SourceFile
+from raamil.images.evidence import Evidence
+from raamil.members import SEARCHED
 
 MAX_IMAGES = 512
 MAX_IMAGE_BYTES = 64 * 2**20
@@ -28,8 +29,6 @@ class ServedEnsemble(PythonModel):
     _skip_type_hint_validation = True
 
     def load_context(self, context: PythonModelContext) -> None:
-        if "mlflow.pyfunc.scoring_server.app" in sys.modules:
-            keep_freed_memory()
         self._ensemble = Ensemble.load(context.artifacts["ensemble"], choose_device("auto"))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
@@ -49,25 +48,27 @@ class ServedEnsemble(PythonModel):
         if images is None or not 1 <= len(images) <= MAX_IMAGES:
             count = 0 if images is None else len(images)
             raise InputError(f"the bag has {count} images. Send 1 to {MAX_IMAGES}; raamil predict takes more.")
-        files = [_decoded(text, f"image {index}") for index, text in enumerate(images)]
-        result = self._ensemble.from_bag(self._ensemble.tokeniser.bag(files))
+        files = [io.BytesIO(_decoded(text, f"image {index}")) for index, text in enumerate(images)]
+        result = self._ensemble.predict(files)
         answer: dict[str, Any] = {"patient_id": patient, "prediction": result.label, "agreement": result.agreement}
         answer |= {f"p_{name}": value for name, value in result.probabilities.items()}
         answer |= result.decision_columns
         if attention:
-            answer["attention"] = [
-                {"image": index, "box": each.box and list(each.box), "weights": np.nan_to_num(each.weights).tolist()}
-                for index, each in enumerate(result.maps)
-            ]
+            answer["attention"] = [{"image": n, **_grid(each)} for n, each in enumerate(result.evidence[SEARCHED])]
         return answer
 
 
-def _decoded(text: str, name: str) -> SourceFile:
+def _grid(evidence: Evidence) -> dict[str, Any]:
+    weights, box = evidence.on_grid()
+    return {"box": box and list(box), "weights": np.nan_to_num(weights).tolist()}
+
+
+def _decoded(text: str, name: str) -> bytes:
     payload = "".join(re.sub(r"^\s*data:[^,]{0,200};base64,", "", str(text)).split())
     if len(payload) * 3 // 4 > MAX_IMAGE_BYTES:
         raise InputError(f"{name} is over {MAX_IMAGE_BYTES // 2**20} MiB. Compress it, or use raamil predict.")
     try:
-        return SourceFile(base64.b64decode(payload + "=" * (-len(payload) % 4), altchars=b"-_", validate=True), name)
+        return base64.b64decode(payload + "=" * (-len(payload) % 4), altchars=b"-_", validate=True)
     except ValueError:
         raise InputError(f"{name} is not base64. Send the file's bytes as base64, or as a data URI.") from None
 

@@ -55,7 +55,7 @@ def requirements() -> list[str]:
 def _reached_from(entry: Path) -> set[str]:
     """The dotted names that are imported, wherever in a file, by ``entry`` and by all of raamil that it reaches."""
     reached: set[str] = set()
-    unread = [entry]
+    unread = [entry, *_PACKAGE.glob("members/*.py")]  # The members are found by their folder.
     while unread:
         for name in _imports(unread.pop()) - reached:
             reached.add(name)

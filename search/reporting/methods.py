@@ -3,8 +3,10 @@
 import raamil
 from raamil.errors import listed
 from raamil.features.view import describe_view
+from raamil.members import SEARCHED, members
 from search.models.cv_summary import ONE_FOLDS_MODEL
-from search.reporting.sentences import baseline_titles, choices_made
+from search.reporting.model_words import series
+from search.reporting.sentences import choices_made
 from search.reporting.study_results import StudyResults
 from search.study.space import brief, describe, searched
 
@@ -16,9 +18,10 @@ def methods_paragraph(results: StudyResults) -> str:
 
 def _cohort(results: StudyResults) -> list[str]:
     plan = results.study.plan
+    patients = "synthetic patients" if plan.synthetic else "patients"
     together = f" Patients with the same {plan.folds_by} were kept within one fold." if plan.folds_by else ""
     return [
-        f"The cohort had {len(plan.patients)} {'synthetic ' * plan.synthetic}patients in {len(plan.classes)} classes "
+        f"The cohort had {len(plan.patients)} {patients} in {len(plan.classes)} classes "
         f"({listed(results.classes, len(plan.classes))}). {len(plan.holdout)} were held out, and the other "
         f"{len(plan.development)} formed five cross-validation folds, by patient.{together}"
     ]
@@ -42,21 +45,13 @@ def _model(results: StudyResults) -> list[str]:
     if results.winner is None:
         return []
     settings = results.winner.settings
-    raa = f"region-affinity attention over {settings.kernel_size} x {settings.kernel_size} neighbours and "
-    pooled = f"{raa * (settings.model == 'raa')}gated-attention multiple-instance pooling"
-    steps = ["standardised tokens"] * settings.standardise
-    steps += [f"a random {settings.token_share:.0%} of a bag's tokens in each step"] * (settings.token_share < 1)
-    kept = "highest validation weighted F1" if settings.epoch_rule == "f1" else "lowest validation loss"
-    sentences = [
-        f"In each fold, a network with {pooled} was trained with AdamW on a class-weighted focal loss"
-        f"{''.join(f', with {step}' for step in steps)}, for at most {settings.max_epochs} epochs, and the epoch "
-        f"with the {kept} was kept."
-    ]
-    if settings.linear_weight:
-        sentences.append(
-            "Its probabilities were averaged with those of a logistic regression on summary statistics of the tokens, "
-            f"which had the weight {brief(settings.linear_weight)}."
-        )
+    sentences = [members()[SEARCHED].words(settings).about]
+    for name in results.champion.summary.partners:
+        words, share = members()[name].words(settings), brief(members()[name].share(settings))
+        sentences += [
+            f"Its probabilities were averaged with those of {words.phrase}, at a weight of {share}.",
+            words.about,
+        ]
     return sentences
 
 
@@ -72,7 +67,7 @@ def _search(results: StudyResults) -> list[str]:
         f"The final model averages the five fold models of trial {summary.trial}{chosen}.",
         f"The cross-validated figure was corrected for the choice of {choices_made(results)} by bootstrap "
         f"bias-corrected cross-validation. {ONE_FOLDS_MODEL}",
-        f"The baselines were {listed(list(baseline_titles(summary.baselines).values()), 10)}, on the same folds.",
+        f"The baselines were {series([results.words[name].phrase for name in summary.baselines])}, on the same folds.",
     ]
 
 

@@ -51,9 +51,9 @@ _WARNINGS = {
 
 def model_card(results: StudyResults) -> str:
     """Markdown. Where it would be too long, the longest section is cut, and the report has the rest."""
-    plan, champion = results.study.plan, results.champion
+    plan = results.study.plan
     sections = {
-        f"# {champion.summary.name} on {as_text(plan.name)}": [
+        f"# {results.title} on {as_text(plan.name)}": [
             _origin(results),
             *map(as_text, weak_classes(results)),
         ],
@@ -74,8 +74,9 @@ def model_card(results: StudyResults) -> str:
 
 def _origin(results: StudyResults) -> str:
     champion = results.champion
-    synthetic = " It was trained on SYNTHETIC drawings." * results.study.plan.synthetic
-    late = " **It was chosen afterwards: the hold-out had been opened before.**" * champion.rules.chosen_afterwards
+    synthetic = " It was trained on SYNTHETIC drawings." if results.study.plan.synthetic else ""
+    late = " **It was chosen afterwards: the hold-out had been opened before.**"
+    late = late if champion.rules.chosen_afterwards else ""
     return f"Version {champion.version}: the five fold models of trial {champion.summary.trial}.{synthetic}{late}"
 
 
@@ -114,7 +115,7 @@ def _cohort(results: StudyResults) -> list[str]:
 
 def _baselines(results: StudyResults) -> str:
     summary = results.champion.summary
-    names = summary.names
+    names = {model: words.title for model, words in results.words.items()}
     rows = [f"- {names[r.model]}: {r.weighted_f1:.3f} raw, {interval(r.corrected)} corrected" for r in summary.rows]
     lead = f"Weighted F1, raw and corrected for choosing the best {choices_made(results)}:"
     return "\n".join([lead, "", *rows, "", ONE_FOLDS_MODEL])

@@ -4,12 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from raamil.stats.subgroups import grouped
 from search import console
 from search.figures import result_figures
-from search.figures.style import Drawing
-from search.models.cv_summary import FIGURE_NAMES, MODEL_NAMES, ONE_FOLDS_MODEL
+from search.models.cv_summary import FIGURE_NAMES, ONE_FOLDS_MODEL
 from search.models.registry import describe_champion, model_uri
+from search.reporting.exhibits import Exhibits
 from search.reporting.model_card import model_card
+from search.reporting.model_words import maps_note
 from search.reporting.rendering import render
 from search.reporting.search_figures import search_figures
 from search.reporting.sentences import choices_made, edge_warnings, look_sentences, opening
@@ -23,8 +25,7 @@ class Report:
     page: bytes
     plots: dict[str, bytes]
     """Those of the search, by name."""
-    drawings: list[Drawing]
-    """Every one on the page."""
+    exhibits: Exhibits
 
 
 def publish_report(study: StoredStudy) -> StudyResults:
@@ -43,18 +44,20 @@ def store_report(results: StudyResults, report: Report) -> None:
 
 def build_report(results: StudyResults) -> Report:
     plan, winner, development = results.study.plan, results.winner, results.development
-    plots, drawings = search_figures(results), list[Drawing]()
-    folds = [fold for _, fold in sorted(winner.folds.items())] if winner and winner.settings.model == "raa" else []
+    plots = search_figures(results)
+    exhibits = Exhibits()
+    folds = [fold for _, fold in sorted(winner.folds.items())] if winner and winner.settings.uses_raa else []
     reliability = development and result_figures.reliability(development.table, development.calibrated, plan.synthetic)
     page = render(
         "report.html",
-        drawings,
+        exhibits,
         results=results,
         plan=plan,
         tags=results.study.run.data.tags,
         summary=results.champion.summary,
         model_uri=model_uri(plan.name, results.champion.version),
-        model_names=MODEL_NAMES | results.champion.summary.names,
+        model_names={name: words.title for name, words in results.words.items()},
+        maps_note=maps_note(results.champion.summary.partners),
         figure_names=FIGURE_NAMES,
         one_folds_model=ONE_FOLDS_MODEL,
         opening=opening(results),
@@ -63,11 +66,11 @@ def build_report(results: StudyResults) -> Report:
         reliability=reliability,
         plots=plots,
         states=Counter(trial.state for trial in results.trials),
-        gates=[fold.history("gate")[fold.best_epoch] for fold in folds],
+        gates=[f"{fold.history('gate')[fold.best_epoch]:+.3f}" for fold in folds],
         edges=edge_warnings(plan.space, winner.values) if winner else [],
         space={name: describe(entry) for name, entry in plan.space.items()},
     )
-    return Report(page, plots, drawings)
+    return Report(page, plots, exhibits)
 
 
 def _look(results: StudyResults, result: LookResult) -> dict[str, Any]:
@@ -79,15 +82,16 @@ def _look(results: StudyResults, result: LookResult) -> dict[str, Any]:
             thumbnail = results.study.tracker.get(stored.run, image["thumbnail"])
             pairs.append((thumbnail, result_figures.attention_map(thumbnail, image["heat"], example["top"])))
         examples.append(example | {"pairs": pairs, "scale": result_figures.attention_scale(example["top"])})
+    sites = dict(zip(table.ids, map(str, table.extras["site"]), strict=True))
     external = stored.details["subgroups"] if stored.look.level == "external" else None
     summary = results.champion.summary
-    names = MODEL_NAMES | summary.names
     return {
         "result": result,
         "sentences": look_sentences(result),
         "models": {summary.rows[0].model: result.figures, **result.baselines},
-        "model_names": [summary.name, *(names[name] for name in result.baselines)],
+        "model_names": [results.title, *(results.words[name].title for name in result.baselines)],
         "subgroups": results.by_subgroup(result.assessment, external),
+        "sites": result.assessment.by_group(grouped(sites, [])) if any(sites.values()) else {},
         "confusion": result_figures.confusion(result.figures.confusion, table.classes, synthetic),
         "curves": result_figures.curves(table, synthetic),
         "reliability": result_figures.reliability(table, result.assessment.calibrated, synthetic),

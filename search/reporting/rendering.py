@@ -1,32 +1,23 @@
 """Filling this package's HTML templates. Whatever goes into one stays text."""
 
-import base64
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from raamil.features.view import describe_view
-from search.figures.style import Drawing
+from search.reporting.exhibits import Exhibits, MeanAndSD, data_uri
 from search.study.space import brief
 
 
-def render(template: str, drawings: list[Drawing] | None = None, **values: Any) -> bytes:
-    """The page's drawings are added to ``drawings``."""
-
-    def embed(content: bytes) -> str:
-        if drawings is not None and isinstance(content, Drawing):
-            drawings.append(content)
-        return data_uri(content)
-
+def render(template: str, exhibits: Exhibits | None = None, **values: Any) -> bytes:
+    """The page's tables and figures are added to ``exhibits``."""
+    exhibits = exhibits or Exhibits()
     loader = PackageLoader("search.reporting")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"data_uri": embed, "brief": brief, "describe_view": describe_view, "percent": percent}
+    environment.filters |= {"data_uri": data_uri, "brief": brief, "describe_view": describe_view, "percent": percent}
+    environment.globals |= {name: getattr(exhibits, name) for name in ("section", "table", "row", "figure", "picture")}
+    environment.globals["mean_and_sd"] = MeanAndSD
     return environment.get_template(template).render(values).encode(errors="backslashreplace")
-
-
-def data_uri(content: bytes) -> str:
-    kind = "jpeg" if content.startswith(b"\xff\xd8") else "svg+xml"
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def percent(probability: float) -> str:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,15 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from PIL import Image
 
+from raamil import heatmaps
 from raamil.cohort.patients import Patient
 from raamil.ensemble import Ensemble, Prediction
-from raamil.images import heatmaps
-from raamil.images.attention import AttentionMap, Box, peak, relative, scale_top, top_regions
+from raamil.images.evidence import Evidence, relative, scale_top, top_regions
+from raamil.images.positions import Box
+from raamil.members import SEARCHED
+from raamil.sources.source import Source
 from raamil.stats.decisions import Decision
+from search.reporting.model_words import maps_note
 from search.reporting.rendering import render
 
 MAP_SIDE, REGION_SIDE = 320, 448
@@ -47,7 +50,7 @@ class ShownRegion:
 
 
 @dataclass(frozen=True)
-class Case:
+class ShownPatient:
     """A patient as the page shows them."""
 
     patient: Patient
@@ -65,27 +68,34 @@ class Case:
         return max(self.decision.calibrated, key=self.decision.calibrated.__getitem__)
 
 
-def illustrate(patient: Patient, prediction: Prediction, *, trained_on: bool, patients: int) -> Case:
+def illustrate(patient: Patient, prediction: Prediction, *, trained_on: bool, patients: int) -> ShownPatient:
     """``patients`` is how many the page will have."""
     assert prediction.decision is not None
     maps_shown, regions_shown = (3, 4) if patients <= MANY_PATIENTS else (1, 2)
-    heats = relative(prediction.maps)
+    evidence = prediction.evidence[SEARCHED]
+    heats = relative(evidence)
     top = scale_top(heats)
-    placed = [source for source, each in enumerate(prediction.maps) if each.box is not None]
-    placed.sort(key=lambda source: -peak(heats[source]))
-    maps = [_map(patient.paths[n], prediction.maps[n], heats[n], top) for n in placed[:maps_shown]]
+    placed = [source for source, each in enumerate(heats) if each.frame.box is not None]
+    placed.sort(key=lambda source: -heats[source].peak)
+    maps = [_map(patient.sources[n], heats[n], top) for n in placed[:maps_shown]]
 
     regions = []
-    for region in top_regions(prediction.maps, 0 if prediction.decision.status == "blank" else regions_shown):
-        path = patient.paths[region.source]
+    for region in top_regions(evidence, 0 if prediction.decision.status == "blank" else regions_shown):
+        source = patient.sources[region.source]
         box = region.box and _middle(region.box)
-        picture = _jpeg(heatmaps.picture(path, box), 85) if box and heatmaps.has_pixels(path) else None
-        regions.append(ShownRegion(path.name, box, region.row, region.heat, picture))
-    return Case(patient, prediction.label, prediction.agreement, prediction.decision, trained_on, top, maps, regions)
+        picture = _jpeg(source.picture(box), 85) if box and source.has_pixels else None
+        regions.append(ShownRegion(source.path.name, box, region.row, region.heat, picture))
+    return ShownPatient(
+        patient, prediction.label, prediction.agreement, prediction.decision, trained_on, top, maps, regions
+    )
 
 
 def review_page(
-    cases: Sequence[Case], missing: Sequence[str], ensemble: Ensemble, model: Mapping[str, Any], measured: Sequence[str]
+    cases: Sequence[ShownPatient],
+    missing: Sequence[str],
+    ensemble: Ensemble,
+    model: Mapping[str, Any],
+    measured: Sequence[str],
 ) -> bytes:
     """``missing`` says who has no result, and why. ``model`` is the registered model's metadata."""
     grades, decisions = model.get("class_order", []), ensemble.decisions
@@ -98,7 +108,7 @@ def review_page(
         model=model,
         measured=measured,
         point=decisions.operating_point,
-        blended=ensemble.settings.linear_weight > 0,
+        maps_note=maps_note(ensemble.blend.partners),
         grades=grades,
         classes=grades or decisions.classes,
         statuses=Counter(case.decision.status for case in cases),
@@ -119,10 +129,10 @@ def _urgency(decision: Decision, grades: Sequence[str]) -> tuple[bool, float]:
     return decision.status == "ok", -need
 
 
-def _map(path: Path, attention: AttentionMap, heat: np.ndarray, top: float) -> ShownMap:
-    picture = heatmaps.picture(path, attention.box, MAP_SIDE)
-    plain = _jpeg(picture, 75) if heatmaps.has_pixels(path) else None
-    return ShownMap(path.name, plain, _jpeg(heatmaps.overlay(picture, heat, top), 65))
+def _map(source: Source, heat: Evidence, top: float) -> ShownMap:
+    picture, grid = heatmaps.drawn(source, heat, MAP_SIDE)
+    plain = _jpeg(picture, 75) if source.has_pixels else None
+    return ShownMap(source.path.name, plain, _jpeg(heatmaps.overlay(picture, grid, top), 65))
 
 
 def _middle(box: Box) -> Box:

@@ -84,7 +84,7 @@ def _slices(results: StudyResults) -> Figure | None:
 def _learning_curves(results: StudyResults) -> Figure | None:
     if results.winner is None:
         return None
-    panels = _CURVES | ({"gate": "RAA gate"} if results.winner.settings.model == "raa" else {})
+    panels = _CURVES | ({"gate": "RAA gate"} if results.winner.settings.uses_raa else {})
     figure = Figure(figsize=(WIDTH, 3.9))
     for place, (metric, title) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(2, 2, place)

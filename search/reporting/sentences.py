@@ -1,30 +1,22 @@
 """The plain sentences that a report opens with. Each claim is made only where its test is passed."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from raamil.features.view import SHRUNK
+from raamil.members.regressions import Majority
+from raamil.nn.settings import TrainingSettings
 from raamil.stats.intervals import Estimate
 from search.models.cv_summary import ONE_FOLDS_MODEL, interval
 from search.reporting.decision_sentences import about_the_champion, about_the_look
+from search.reporting.model_words import series
 from search.reporting.study_results import LookResult, StudyResults
 from search.study.presets import PAPER
 from search.study.space import Space, brief, describe, searched
 
 SIGNIFICANCE = 0.05
-
-
-def baseline_titles(names: Collection[str]) -> dict[str, str]:
-    """What a sentence calls each of a study's baselines. The ablation keeps the winner's linear member."""
-    titles = {
-        "vanilla": "vanilla MIL with the linear member" if "linear" in names else "vanilla MIL",
-        PAPER: "the paper's recipe",
-        "linear": "the linear member alone",
-        "logistic": "logistic regression",
-        "majority": "the majority class",
-    }
-    return {name: titles[name] for name in names}
+_CHANCE = Majority.words(TrainingSettings()).phrase
 
 
 def opening(results: StudyResults) -> list[str]:
@@ -71,8 +63,11 @@ def _pointer_to_auto(results: StudyResults) -> list[str]:
     plan, (best, *baselines) = results.study.plan, results.champion.summary.rows
     if plan.preset != PAPER:
         return []
-    reasons = ["its images were shrunk"] * any(warning.kind == SHRUNK for warning in plan.warnings)
-    reasons += ["a baseline did as well"] * any(row.corrected.value >= best.corrected.value for row in baselines)
+    reasons = []
+    if any(warning.kind == SHRUNK for warning in plan.warnings):
+        reasons.append("its images were shrunk")
+    if any(row.corrected.value >= best.corrected.value for row in baselines):
+        reasons.append("a baseline did as well")
     return [f"Since {' and '.join(reasons)}, a new study with --preset auto may do better."] if reasons else []
 
 
@@ -104,7 +99,7 @@ def headline_sentences(result: LookResult) -> list[str]:
 
 
 def look_sentences(result: LookResult) -> list[str]:
-    gaps = {name: differences["weighted_f1"] for name, differences in result.differences.items()}
+    gaps = {result.words[name].phrase: differences["weighted_f1"] for name, differences in result.differences.items()}
     sentences = headline_sentences(result) + comparison_sentences(gaps, result.p_value)
     if trained := sum(result.stored.look.trained_before):
         sentences.append(f"An earlier study trained on {trained} of these patients.")
@@ -119,23 +114,18 @@ def skill_sentence(p_value: float) -> str:
 
 
 def comparison_sentences(differences: Mapping[str, Estimate], p_value: float) -> list[str]:
-    """A win or a loss needs a paired interval that excludes zero."""
+    """``differences`` are by each baseline's phrase. A win or a loss needs a paired interval that excludes zero."""
     verdicts: dict[str, list[str]] = {"beat": [], "was worse than": [], "cannot be told apart from": []}
     hollow = []
-    titles = baseline_titles(differences)
     for name, gap in differences.items():
         verdict = "beat" if gap.low > 0 else "was worse than" if gap.high < 0 else "cannot be told apart from"
-        rival = f"{titles[name]} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})"
-        if verdict == "beat" and name == "majority" and p_value >= SIGNIFICANCE:
+        rival = f"{name} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})"
+        if verdict == "beat" and name == _CHANCE and p_value >= SIGNIFICANCE:
             hollow.append(f"Its lead over {rival} says nothing, since random guessing has one too.")
         else:
             verdicts[verdict].append(rival)
-    stated = [f"On weighted F1 it {verdict} {_series(names)}." for verdict, names in verdicts.items() if names]
+    stated = [f"On weighted F1 it {verdict} {series(names)}." for verdict, names in verdicts.items() if names]
     return stated + hollow
-
-
-def _series(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def edge_warnings(space: Space, values: Mapping[str, Any]) -> list[str]:

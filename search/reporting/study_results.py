@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from raamil.members.member import Words
 from raamil.stats.assessment import Assessment, with_decisions
 from raamil.stats.intervals import Estimate, Figures, evaluate, paired_differences, permutation_p
 from raamil.stats.subgroups import grouped, thirds
@@ -15,6 +16,7 @@ from search.holdout.look_runs import StoredLook, read_look
 from search.holdout.record import Look, Record
 from search.models.registry import Champion, find_champion, require_champion
 from search.models.rules import VersionRules
+from search.reporting.model_words import words_of
 from search.stores.tracking import DamagedArtifact
 from search.study.choices import Columns, DecisionOptions
 from search.study.stored import StoredStudy
@@ -36,7 +38,8 @@ class LookResult:
     p_value: float
     never_scored: Figures | None
     """For the patients whom no earlier look had scored, if they are some but not all."""
-    sites: dict[str, Figures]
+    words: dict[str, Words]
+    """For the model that was scored, and each baseline."""
 
     @property
     def figures(self) -> Figures:
@@ -81,6 +84,15 @@ class StudyResults:
     @property
     def classes(self) -> list[str]:
         return list(self.champion.rules.class_order or self.study.plan.classes)
+
+    @cached_property
+    def words(self) -> dict[str, Words]:
+        """For the champion, and then each baseline."""
+        return words_of(self.champion.summary)
+
+    @property
+    def title(self) -> str:
+        return next(iter(self.words.values())).title
 
     @property
     def ranked(self) -> list[Trial]:
@@ -154,7 +166,7 @@ def _result(study: StoredStudy, champion: Champion, stored: StoredLook) -> LookR
     order, rules = champion.rules.class_order, _rules_of(study, stored.look)
     table = stored.table.in_order(order or study.plan.classes)
     others = {name: other.in_order(table.classes).probabilities for name, other in stored.baselines.items()}
-    fresh, sites = np.array(table.extras["scored_before"]) == "False", np.array(table.extras["site"])
+    fresh = np.array(table.extras["scored_before"]) == "False"
     return LookResult(
         stored,
         rules,
@@ -164,7 +176,7 @@ def _result(study: StoredStudy, champion: Champion, stored: StoredLook) -> LookR
         differences={name: paired_differences(table.truth, table.probabilities, p) for name, p in others.items()},
         p_value=permutation_p(table.truth, table.probabilities),
         never_scored=_among(table, fresh) if fresh.any() and not fresh.all() else None,
-        sites={site: _among(table, sites == site) for site in sorted(set(sites.tolist()))} if any(sites) else {},
+        words=words_of(champion.summary),
     )
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, StrictBool, ValidationError
 
 from raamil.errors import InputError
 from raamil.features.catalogue import EncoderRow
 from raamil.nn.settings import SETTINGS, bounded
 from raamil.tables.spreadsheets import decode
+from raamil.validation import validated
 from search.study.declaration import suggestion
 from search.study.space import Space
 
@@ -25,6 +26,12 @@ class Config:
     """The user's changes to the space."""
     encoder: EncoderRow | None = None
     weights: Path | None = None
+
+
+class _Range(BaseModel, extra="forbid"):
+    low: Any
+    high: Any
+    log: StrictBool = False
 
 
 def read_config(path: Path) -> Config:
@@ -86,10 +93,8 @@ def _entry(name: str, entry: Any) -> Any:
 def _range(name: str, entry: dict[str, Any]) -> Any:
     if isinstance(SETTINGS[name].default, str | bool):
         raise InputError(f"{name} is not a number, and has no range. Give its choices as a list, in [ and ].")
-    log = entry.get("log", False)
-    if entry.keys() - {"log"} != {"low", "high"} or not isinstance(log, bool):
-        raise InputError(f"{name} must be a range such as {{ low = 1, high = 3, log = false }}, not {entry}.")
-    low, high = bounded(name, entry["low"]), bounded(name, entry["high"])
+    given = validated(_Range, entry, name, "a range such as { low = 1, high = 3, log = false }")
+    low, high, log = bounded(name, given.low), bounded(name, given.high), given.log
     if low >= high or (log and low <= 0):
         raise InputError(f"{name} needs low below high, and above 0 on a log scale, not {low} to {high}.")
     if name in _LISTED_RANGES:

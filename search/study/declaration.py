@@ -5,27 +5,30 @@ for a flag that takes several words. With ``| None``, the option can be told to 
 """
 
 import difflib
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
-from numbers import Real
 from pathlib import Path
 from types import UnionType
-from typing import Any, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+
+from annotated_types import Interval
+from pydantic import StrictBool, StrictStr
 
 from raamil.errors import InputError
+from raamil.validation import Number, Whole, validated
 from search.command_text import flag
 
 REQUIRED: Any = MISSING
+_TYPES: dict[type, Any] = {bool: StrictBool, int: Whole, float: Number, str: StrictStr}
 
 
 @dataclass(frozen=True)
 class Option:
     help: str
     metavar: str | None = None
-    least: float = -math.inf
-    most: float = math.inf
+    least: float | None = None
+    most: float | None = None
     choices: Sequence[str] | None = None
     rule: Callable[[Any], Any] | None = None
     """A further check. It returns the value to use, or raises ``InputError``."""
@@ -54,31 +57,12 @@ class Option:
         return self.rule(value) if self.rule else value
 
     def _one(self, value: Any) -> Any:
-        if self.kind in (int, float):
-            return self._number(value)
-        if self.kind is Path:
-            self._require(isinstance(value, str | os.PathLike), "a path", value)
-            return Path(os.path.expanduser(value))  # noqa: PTH111  (Path's own raises for a file such as ~$labels.xlsx)
-        if self.kind is bool:
-            self._require(isinstance(value, bool), "True or False", value)
-            return value
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        self._require(isinstance(value, str), "text", value)
+        if self.kind is Path:  # Path's own expanduser raises for a file such as ~$labels.xlsx.
+            return Path(os.path.expanduser(validated(StrictStr, value, self.title, "a path")))  # noqa: PTH111
         if self.choices:
-            self._require(value in self.choices, f"one of {', '.join(self.choices)}", value)
-        return value
-
-    def _number(self, value: Any) -> float:
-        is_number = isinstance(value, Real) and not isinstance(value, bool) and -math.inf < float(value) < math.inf
-        self._require(is_number, "a number", value)
-        self._require(self.kind is float or value == int(value), "a whole number", value)
-        self._require(value >= self.least, f"{self.least:,} or more", value)
-        self._require(value <= self.most, f"at most {self.most:,}", value)
-        return self.kind(value)
-
-    def _require(self, holds: bool, rule: str, value: Any) -> None:
-        if not holds:
-            raise InputError(f"{self.title} must be {rule}, not {value!r}.")
+            return validated(Literal[tuple(self.choices)], value, self.title, f"one of {', '.join(self.choices)}")
+        return validated(Annotated[_TYPES[self.kind], Interval(ge=self.least, le=self.most)], value, self.title)
 
 
 def option(help: str, metavar: str | None = None, *, default: Any = None, **limits: Any) -> Any:

@@ -66,8 +66,8 @@ def refuse(study: StoredStudy, differences: list[str], request: LatestRequest, o
     # A new study has no stored values, so the command spells out those that this one relied on.
     # Left out, --split-seed or --no-holdout would cost the user their hold-out.
     stored = {
-        **own_options(plan, request),
         **(options_of(request.reading) if request.reading else {}),
+        **own_options(plan, request),
         **({} if options.config else fixed),
         "encoder": isinstance(request.encoder, str) and request.encoder,
         "trials": request.trials != DEFAULT_TRIALS and request.trials,

@@ -18,7 +18,9 @@ from raamil.cohort.spellings import means_missing
 from raamil.cohort.split_statements import FOLD_HEADERS, SPLIT_HEADERS
 from raamil.cohort.stated_split import with_stated_split
 from raamil.errors import InputError, listed
-from raamil.images.facts import Source, former_copy, inspect_image
+from raamil.release_0_1 import former_copy
+from raamil.sources.kinds import inspect_file
+from raamil.sources.source import Source
 from search.study.plan import Plan
 
 _NEWER_ERRORS = {"nearly black", "constant features", "only masks", "two encoders", "rival labels"}
@@ -143,7 +145,7 @@ def _with_former_files(plan: Plan, cohort: Cohort) -> tuple[Cohort, list[str]]:
 def _readable(paths: tuple[Path, ...]) -> Iterator[Source]:
     for path in paths:
         with suppress(InputError):
-            yield inspect_image(path)
+            yield inspect_file(path)
 
 
 def _former_readings(cohort: Cohort, missing: set[str]) -> Iterator[tuple[Path, Source]]:
@@ -153,7 +155,8 @@ def _former_readings(cohort: Cohort, missing: set[str]) -> Iterator[tuple[Path, 
     for path in (*(path for patient in cohort.patients for path in patient.paths), *cohort.set_aside):
         source = read.get(path)
         if source is None or source.former_key in missing:
-            source = former_copy(path)
+            copy = former_copy(path)
+            source = inspect_file(copy) if copy else None
         if source is not None and source.key in missing:
             yield path, source
 

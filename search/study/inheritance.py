@@ -4,6 +4,7 @@ from typing import Any
 
 from raamil.features.catalogue import LUNIT_DINO
 from raamil.features.view import DEFAULT_MPP
+from raamil.nn.settings import TrainingSettings
 from search.command_text import flag
 from search.study.options import RunOptions
 from search.study.plan import Plan
@@ -18,7 +19,9 @@ _ABOUT_THE_COHORT = ("slide_mpp", "folds_by", "holdout_where", "ignore_split", "
 def changed_settings(plan: Plan) -> Space:
     """The training settings in which a study differs from its preset."""
     preset = PRESETS[plan.preset]
-    defaults = build_space(preset.space | {"model": plan.space["model"]}) | {"model": preset.space.get("model", "raa")}
+    defaults = build_space(preset.space | {"model": plan.space["model"]}) | {
+        "model": preset.space.get("model", TrainingSettings.model)
+    }
     if preset.adapts and "layer" in searched(plan.space):
         defaults["layer"] = plan.space["layer"]
     return {name: value for name, value in plan.space.items() if value != defaults.get(name)}

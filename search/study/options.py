@@ -16,10 +16,27 @@ from search.study.presets import PRESETS
 
 if TYPE_CHECKING:
     from raamil.cohort.patients import Reading
+    from raamil.features.view import View
 
 DEFAULT_TRIALS = 50
 MOST_TRIALS = 100_000
 MOST_WORKERS = 256
+_ABOUT_PIXELS = ("encoder", "weights", "tile", "mpp", "slide_mpp", "layer", "stain")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where and how long one command works. These are the options of ``run`` that are no part of the study."""
+
+    device: str
+    workers: int | None
+    cluster: str | None
+    timeout: float | None
+
+    @property
+    def own_device(self) -> str:
+        """The driver's. On a cluster ``device`` is the workers', and the driver's machine may have no such device."""
+        return "auto" if self.cluster and self.device != "cpu" else self.device
 
 
 def _setting(name: str, metavar: str | None = "N", **limits: Any) -> Any:
@@ -106,6 +123,11 @@ class TileOptions(CohortOptions):
     mpp: float | None = _microns("read slides at this many microns a pixel (default: 0.5)")
     max_tiles: int | None = _max_tiles()
 
+    def view(self) -> "View":
+        from raamil.features.view import View
+
+        return View(self.tile, self.mpp, self.slide_mpp, self.max_tiles)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SplitOptions(TileOptions):
@@ -146,6 +168,15 @@ class RunOptions(SplitOptions):
     no_holdout: bool = switch("leave the hold-out closed, in this and every later run")
     cluster: str | None = option("train the folds on this Dask scheduler's workers", "ADDRESS")
     storage: str | None = option("Optuna's database (default: optuna.db)", "URL")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        needless = [name for name in _ABOUT_PIXELS if name in self.given()]
+        if self.features and needless:
+            raise InputError(f"{flag(needless[0])} is for pixels, and --features are encoded already. Leave it out.")
+
+    def machine(self) -> Machine:
+        return Machine(self.device, self.workers, self.cluster, self.timeout)
 
     def given_settings(self) -> dict[str, Any]:
         return {name: value for name, value in self.given().items() if name in SETTINGS}

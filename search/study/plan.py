@@ -71,6 +71,8 @@ class Plan:
     view: dict[str, Any] = field(default_factory=dict)
     """How it differs from the paper's: ``View.changes``."""
     preset: str = PAPER
+    members: Sequence[str] = ()
+    """Those that it trains beside the searched one, for the blend or as baselines."""
     scout: Sequence[ScoutedScale] = ()
     """Empty where the scale was not chosen by the labels."""
     scout_optimism: float = 0.0

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from raamil.nn.settings import SETTINGS, TrainingSettings
+from raamil.nn.settings import SETTINGS, TrainingSettings, uses_raa
 
 Space = dict[str, Any]
 """Every setting, as in the TOML file: a list of choices, a ``{low, high, log}`` range, or a fixed value."""
@@ -20,7 +20,7 @@ _DEFAULT_SEARCH: Space = {
 def build_space(changes: Mapping[str, Any]) -> Space:
     """The default space with the user's changes."""
     space = asdict(TrainingSettings()) | _DEFAULT_SEARCH | dict(changes)
-    if space["model"] == "vanilla":  # It has no neighbourhood, so there is nothing to search there.
+    if not may_use_raa(space):  # There is then no neighbourhood to search.
         space |= {name: SETTINGS[name].default for name in ("kernel_size", "affinity_width")}
     return space
 
@@ -37,9 +37,19 @@ def extremes(space: Space, name: str) -> list[Any]:
     return entry if isinstance(entry, list) else [entry]
 
 
+def may_use_raa(space: Space) -> bool:
+    return any(map(uses_raa, extremes(space, "model")))
+
+
+def corners(space: Space) -> tuple[TrainingSettings, TrainingSettings]:
+    """The settings with every value at its lowest, and at its highest."""
+    lowest, highest = ({name: pick(extremes(space, name)) for name in space} for pick in (min, max))
+    return TrainingSettings(**lowest), TrainingSettings(**highest)
+
+
 def kernel_sizes(space: Space) -> list[int]:
     """Those that a trial may use."""
-    return extremes(space, "kernel_size") if "raa" in extremes(space, "model") else []
+    return extremes(space, "kernel_size") if may_use_raa(space) else []
 
 
 def settings_for(space: Space, values: Mapping[str, Any]) -> TrainingSettings:

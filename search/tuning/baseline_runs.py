@@ -1,78 +1,113 @@
-"""The baselines, trained on the study's own folds before the hold-out is opened."""
+"""Training a study's baselines as MLflow runs, before the hold-out is opened. What is stored is not done again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
+import safetensors.torch
+import torch
 from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
-from raamil.features.tiles import SourceFile
+from raamil.errors import SearchFailed
 from raamil.features.tokeniser import Tokeniser
-from raamil.nn.bag import Bag
-from raamil.nn.settings import TrainingSettings
+from raamil.members import members
+from raamil.members.member import FittedMember
 from raamil.stats.optimism import Validation
-from raamil.training.jobs import Diverged, FoldJob
-from raamil.training.linear import LinearBaseline, fit_logistic, fit_majority
+from raamil.training.fitting import fit_folds, out_of_fold
+from raamil.training.jobs import Diverged, FoldJob, Partner
 from search import console
 from search.command_text import command
 from search.stores.tracking import DamagedArtifact, checksum
 from search.study.stored import StoredStudy
-from search.tuning.baselines import LINEAR, baseline_names, linear_features, network_baseline, shares_tokens
-from search.tuning.fold_runs import WEIGHTS, Jobs, finished_folds, log_cross_validation, log_fold
-from search.tuning.trials import Trial
+from search.tuning.baselines import Baseline, partners_of
+from search.tuning.fold_runs import WEIGHTS, finished_folds, log_cross_validation, log_fold
+from search.tuning.jobs import Jobs
 from search.workers.fold_queue import FoldQueue, Outcome
 
 _ABLATES = "ablation_of_trial"
 
-Trained = tuple[Run, list[Validation]]
-Predictor = Callable[[Sequence[SourceFile], Bag], np.ndarray]
-"""A patient's files, and their bag under the study's view, to class probabilities."""
+
+@dataclass(frozen=True)
+class Trained:
+    baseline: Baseline
+    run: Run
+    validations: list[Validation]
+    """By fold, as is ``kept``."""
+    kept: list[np.ndarray]
+    """The stored models' probabilities for their validation patients."""
 
 
-def train_baselines(study: StoredStudy, winner: Trial, jobs: Jobs, queue: FoldQueue) -> dict[str, Trained]:
-    """Each baseline's finished run and its validation predictions. What is stored already is not redone."""
-    trained = {}
-    for name in baseline_names(study.plan, winner.settings):
-        if name in LINEAR:
-            trained[name] = _train_linear(study, name, winner, jobs)
-        elif network := _train_network(study, name, winner, jobs, queue):
-            trained[name] = network
-    return trained
+def train_baseline(study: StoredStudy, baseline: Baseline, jobs: Jobs, queue: FoldQueue) -> Trained | None:
+    """``None`` if its training diverged."""
+    ablation = {} if baseline.ablates is None else {_ABLATES: baseline.ablates}
+    run = _find(study, baseline) or study.start("baseline", baseline.name, {"model": baseline.name, **ablation})
+    if members()[baseline.blend.lead].is_network:
+        return _train_network(study, baseline, run, jobs, queue)
+    return _fit(study, baseline, run, jobs)
 
 
-def _train_linear(study: StoredStudy, name: str, winner: Trial, jobs: Jobs) -> Trained:
-    run = _find(study, name, winner.number) or study.start("baseline", name, {"model": name})
-    features = jobs.summaries if name == "linear" else jobs.mean_tokens
-    stored, fit = _linear(study, run), fit_majority if name == "majority" else fit_logistic
-    model = stored or (jobs.linear if name == "linear" else fit(features, jobs.truth, jobs.folds))
-    by_fold = [everyone[jobs.folds == fold] for fold, everyone in enumerate(model.by_fold(features))]
-    if stored is None:
+def train_partners(study: StoredStudy, jobs: Jobs, queue: FoldQueue) -> dict[str, list[Partner]]:
+    """The members that the trials are blended with. Each is a baseline too."""
+    partners = {}
+    for baseline in partners_of(study.plan):
+        if (trained := train_baseline(study, baseline, jobs, queue)) is None:
+            raise SearchFailed(f"The member {baseline.name} diverged, and every trial needs it.")
+        partners[baseline.name] = list(map(Partner, _required(study, baseline), trained.kept))
+    return partners
+
+
+def baseline_model(study: StoredStudy, baseline: Baseline, tokeniser: Tokeniser) -> Ensemble:
+    """Like the champion, it averages its five folds."""
+    return Ensemble(tokeniser, baseline.settings, study.plan.classes, _required(study, baseline), blend=baseline.blend)
+
+
+def baselines_intact(study: StoredStudy, baselines: Sequence[Baseline]) -> bool:
+    return all(_checkpoints(study, baseline) for baseline in baselines)
+
+
+def _fit(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs) -> Trained:
+    member = cast(type[FittedMember], members()[baseline.name])
+    if stored := _checkpoints(study, baseline):
+        by_fold = [member.restored(safetensors.torch.load(each), jobs.setup(baseline.settings)) for each in stored]
+        probabilities = out_of_fold(by_fold, jobs.cases, jobs.folds)
+    else:
+        by_fold, probabilities = fit_folds(member, jobs.cases, jobs.truth, jobs.folds, len(study.plan.classes))
+    kept = [probabilities[jobs.folds == fold] for fold in range(FOLDS)]
+    if not stored:
+        states = [each.state() for each in by_fold]
+        content = safetensors.torch.save({key: torch.stack([state[key] for state in states]) for key in states[0]})
         study.tracker.reopen(run)
-        study.tracker.put(run, {WEIGHTS: model.to_bytes()})
-        study.tracker.log(run, tags={f"sha256.{WEIGHTS}": checksum(model.to_bytes())})
-        log_cross_validation(study, run, by_fold)
+        study.tracker.put(run, {WEIGHTS: content})
+        study.tracker.log(run, tags={f"sha256.{WEIGHTS}": checksum(content)})
+        log_cross_validation(study, run, kept)
         study.tracker.finish(run)
-    return run, [Validation.without_epochs(jobs.truth[jobs.folds == fold], own) for fold, own in enumerate(by_fold)]
+    validations = [Validation.without_epochs(jobs.truth[jobs.folds == fold], own) for fold, own in enumerate(kept)]
+    return Trained(baseline, run, validations, kept)
 
 
-def _train_network(study: StoredStudy, name: str, winner: Trial, jobs: Jobs, queue: FoldQueue) -> Trained | None:
-    settings, tokeniser = network_baseline(name, study.plan, winner.settings, jobs.tokeniser)
-    jobs = jobs if tokeniser is jobs.tokeniser else Jobs(study.plan, tokeniser)
-    tracker, ablation = study.tracker, {_ABLATES: winner.number} if name == "vanilla" else {}
-    run = _find(study, name, winner.number) or study.start("baseline", name, {"model": name, **ablation})
+def _train_network(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs, queue: FoldQueue) -> Trained | None:
     if run.info.status == "FAILED":
         return None
+    tracker = study.tracker
     folds = {number: fold for number, fold in finished_folds(study)[run.info.run_id].items() if fold.keep_if_intact()}
-    if run.info.status == "FINISHED" and len(folds) == FOLDS:
-        return run, [folds[fold].validation() for fold in range(FOLDS)]
 
-    what = f"vanilla MIL with the settings of trial {winner.number}" if ablation else "the paper's recipe"
-    console.say(f"Training {what}.")
-    params, failures = asdict(settings) | {"seed": study.plan.seed}, list[str]()
+    def trained() -> Trained:
+        in_order = [folds[number] for number in range(FOLDS)]
+        return Trained(baseline, run, [f.validation() for f in in_order], [f.kept_probabilities() for f in in_order])
+
+    if run.info.status == "FINISHED" and len(folds) == FOLDS:
+        return trained()
+    every_job = [jobs.job(baseline.settings, fold, baseline.blend) for fold in range(FOLDS)]
+    what = members()[baseline.blend.lead].words(baseline.settings).phrase
+    whose = "" if baseline.ablates is None else f" with the settings of trial {baseline.ablates}"
+    console.say(f"Training {what}{whose}.")
+    params = asdict(every_job[0].settings) | {"seed": study.plan.seed}
+    failures: list[str] = []
     tracker.reopen(run)
     tracker.log(run, params=params)
 
@@ -82,75 +117,46 @@ def _train_network(study: StoredStudy, name: str, winner: Trial, jobs: Jobs, que
         else:
             folds[job.fold] = log_fold(study, run, job, outcome, params)
 
-    for job in [jobs.job(settings, fold) for fold in range(FOLDS) if fold not in folds]:
+    for job in [job for job in every_job if job.fold not in folds]:
         queue.add(job, partial(on_fold, job))
     while len(folds) + len(failures) < FOLDS:
         queue.advance()
     if failures:
-        console.warn(f"The {name} baseline diverged, and is left out of the comparison. {failures[0]}")
+        console.warn(f"The {baseline.name} baseline diverged, and is left out of the comparison. {failures[0]}")
         tracker.log(run, tags={"reason": failures[0]})
         tracker.finish(run, "FAILED")
         return None
+    result = trained()
     tracker.put(run, {f"fold-{number}/{WEIGHTS}": fold.read(WEIGHTS) for number, fold in folds.items()})
-    log_cross_validation(study, run, [folds[fold].kept_probabilities() for fold in range(FOLDS)])
+    log_cross_validation(study, run, result.kept)
     tracker.finish(run)
-    return run, [folds[fold].validation() for fold in range(FOLDS)]
+    return result
 
 
-def _stored(study: StoredStudy, name: str, trial: int) -> LinearBaseline | list[bytes] | None:
-    """A finished baseline's weights, or ``None`` if any are missing or damaged."""
-    run = _find(study, name, trial)
-    if run is None or run.info.status != "FINISHED":
-        return None
-    if name in LINEAR:
-        return _linear(study, run)
-    folds = finished_folds(study)[run.info.run_id]
-    with suppress(KeyError, DamagedArtifact):
-        return [folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
-    return None
+def _checkpoints(study: StoredStudy, baseline: Baseline) -> list[bytes]:
+    """A finished baseline's, one for each fold. There are none if any is missing or damaged."""
+    run = _find(study, baseline)
+    if run is not None and run.info.status == "FINISHED":
+        with suppress(KeyError, DamagedArtifact):
+            if members()[baseline.blend.lead].is_network:
+                folds = finished_folds(study)[run.info.run_id]
+                return [folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
+            stack = safetensors.torch.load(study.tracker.get(run, WEIGHTS, run.data.tags[f"sha256.{WEIGHTS}"]))
+            return [safetensors.torch.save({key: each[fold] for key, each in stack.items()}) for fold in range(FOLDS)]
+    return []
 
 
-def baselines_intact(study: StoredStudy, trial: int, names: Sequence[str]) -> bool:
-    return all(_stored(study, name, trial) for name in names)
+def _required(study: StoredStudy, baseline: Baseline) -> list[bytes]:
+    if checkpoints := _checkpoints(study, baseline):
+        return checkpoints
+    raise DamagedArtifact(
+        f"The {baseline.name} baseline's weights are missing or damaged. {command('run')} restores them."
+    )
 
 
-def baseline_predictors(
-    study: StoredStudy, trial: int, names: Sequence[str], champion: TrainingSettings, tokeniser: Tokeniser
-) -> dict[str, Predictor]:
-    """The baselines that were fixed with this model. Like it, each averages its five folds."""
-    predictors: dict[str, Predictor] = {}
-    for name in names:
-        weights = _stored(study, name, trial)
-        if weights is None:
-            advice = f"{command('run')} restores them."
-            raise DamagedArtifact(f"The {name} baseline's weights are missing or damaged. {advice}")
-        if isinstance(weights, LinearBaseline):
-            predictors[name] = _linear_predictor(name, weights, tokeniser)
-        else:
-            settings, own = network_baseline(name, study.plan, champion, tokeniser)
-            model = Ensemble(own, settings, study.plan.classes, weights)
-            predictors[name] = partial(_predict_network, model, None if shares_tokens(own, tokeniser) else own)
-    return predictors
-
-
-def _linear_predictor(name: str, model: LinearBaseline, tokeniser: Tokeniser) -> Predictor:
-    return lambda _, bag: model.by_fold(linear_features(name, tokeniser, bag)[None]).mean(axis=0)[0]
-
-
-def _predict_network(model: Ensemble, own: Tokeniser | None, files: Sequence[SourceFile], bag: Bag) -> np.ndarray:
-    bag = bag if own is None else own.bag(files)
-    return np.array(list(model.from_bag(bag).probabilities.values()))
-
-
-def _linear(study: StoredStudy, run: Run) -> LinearBaseline | None:
-    if run.info.status == "FINISHED":
-        with suppress(DamagedArtifact):
-            return LinearBaseline.from_bytes(study.tracker.get(run, WEIGHTS, run.data.tags[f"sha256.{WEIGHTS}"]))
-    return None
-
-
-def _find(study: StoredStudy, name: str, trial: int) -> Run | None:
+def _find(study: StoredStudy, baseline: Baseline) -> Run | None:
+    ablates = None if baseline.ablates is None else str(baseline.ablates)
     for run in study.runs("baseline"):
-        if run.data.tags["model"] == name and run.data.tags.get(_ABLATES, str(trial)) == str(trial):
+        if (run.data.tags["model"], run.data.tags.get(_ABLATES)) == (baseline.name, ablates):
             return run
     return None

@@ -14,7 +14,8 @@ from raamil.training.jobs import Diverged, FoldJob
 from search import console
 from search.study.presets import PRESETS
 from search.study.stored import TRIALS_STARTED, StoredStudy
-from search.tuning.fold_runs import Jobs, log_cross_validation, log_fold
+from search.tuning.fold_runs import log_cross_validation, log_fold
+from search.tuning.jobs import Jobs
 from search.tuning.optuna_store import OptunaStudy
 from search.tuning.pruning import PruningRule
 from search.tuning.sampling import distributions, propose

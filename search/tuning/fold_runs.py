@@ -3,62 +3,22 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 
 import numpy as np
 from mlflow.entities import Run
 
-from raamil.features.tokeniser import Tokeniser
-from raamil.nn.linear_member import bag_summary
 from raamil.nn.settings import TrainingSettings
 from raamil.stats import scores
 from raamil.stats.intervals import confusion_matrix
 from raamil.stats.optimism import Validation
 from raamil.tables.predictions import PredictionTable
-from raamil.training.jobs import DevelopmentBag, FoldJob, FoldMember, FoldResult
-from raamil.training.linear import LinearBaseline, fit_linear_members
+from raamil.training.jobs import FoldJob, FoldResult
 from search.figures.result_figures import confusion_files
 from search.stores.tracking import PARENT, DamagedArtifact, checksum
 from search.study.plan import Plan
 from search.study.stored import StoredStudy
 
 WEIGHTS, EPOCHS, PREDICTIONS = "model.safetensors", "epoch_predictions.csv", "predictions.csv"
-
-
-class Jobs:
-    """Makes a study's fold jobs. It holds the development patients only."""
-
-    def __init__(self, plan: Plan, tokeniser: Tokeniser) -> None:
-        self._plan, self.tokeniser = plan, tokeniser
-        self.bags = tuple(
-            DevelopmentBag(tokeniser.view.entries(member.token_keys), plan.classes.index(member.label), member.fold)
-            for member in plan.patients
-            if member.fold is not None
-        )
-        self.truth = np.array([bag.label for bag in self.bags])
-        self.folds = np.array([bag.fold for bag in self.bags])
-
-    @cached_property
-    def mean_tokens(self) -> np.ndarray:
-        return np.array([self.tokeniser.cache.bag(bag.keys).mean_token() for bag in self.bags])
-
-    @cached_property
-    def summaries(self) -> np.ndarray:
-        """What the linear member sees of each patient."""
-        bags = (self.tokeniser.cached_bag(member.token_keys) for member in self._plan.development)
-        return np.array([bag_summary(bag, self.tokeniser.shape[0]) for bag in bags])
-
-    @cached_property
-    def linear(self) -> LinearBaseline:
-        """Each fold's linear member."""
-        return fit_linear_members(self.summaries, self.truth, self.folds)
-
-    def job(self, settings: TrainingSettings, fold: int) -> FoldJob:
-        cache, linear = self.tokeniser.caches[self.tokeniser.place_of(settings.layer)], None
-        if settings.linear_weight:
-            member = self.linear.member(fold)
-            linear = FoldMember(member, member.probabilities(self.summaries[self.folds == fold]))
-        return FoldJob(cache, self.bags, len(self._plan.classes), fold, settings, self._plan.seed, linear)
 
 
 @dataclass(frozen=True)

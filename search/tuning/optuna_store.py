@@ -16,6 +16,7 @@ from search.stores.locations import sqlite_uri
 from search.stores.locks import database_lock
 from search.stores.sqlite_stores import create_once
 from search.study.stored import StoredStudy
+from search.tuning.sampling import quiet_optuna
 
 _STORE, _OWNER = "raamil.optuna_store", "raamil.id"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
@@ -37,6 +38,7 @@ class OptunaStudy:
     def add(self, values: dict[str, Any], distributions: dict[str, BaseDistribution]) -> None:
         self._study.add_trial(create_trial(state=TrialState.RUNNING, params=values, distributions=distributions))
 
+    @quiet_optuna()
     def tell(self, number: int, state: str, scores: Sequence[float]) -> None:
         """TPE ranks a pruned trial by how far it got and by its mean there, so those are reported too."""
         trial = self._storage.get_trial_id_from_study_id_trial_number(self._id, number)
@@ -61,6 +63,7 @@ def remembered_storage(study: StoredStudy) -> str | None:
     return where.replace(":***@", "@") if "://" in where else None
 
 
+@quiet_optuna()
 def open_optuna_study(study: StoredStudy, url: str | None) -> OptunaStudy:
     if url is not None and url.partition("://")[2] == study.tracker.uri.partition("://")[2]:
         raise InputError("--storage is MLflow's own database, which Optuna cannot share. Give it a second one.")

@@ -1,6 +1,7 @@
 """Asking Optuna for the next trial's values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import optuna
@@ -10,7 +11,16 @@ from optuna.trial import FrozenTrial
 from raamil.files import derived_seed
 from search.study.space import Space, first_values, searched
 
-optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    """Optuna logs each study and trial, which raamil reports itself. Also works as a decorator."""
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
 
 
 def distributions(space: Space) -> dict[str, BaseDistribution]:
@@ -23,6 +33,7 @@ def distributions(space: Space) -> dict[str, BaseDistribution]:
     return found
 
 
+@quiet_optuna()
 def propose(
     space: Space, earlier: Sequence[FrozenTrial], seed: int, first: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:

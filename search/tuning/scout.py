@@ -8,18 +8,18 @@ from dataclasses import astuple, dataclass, fields
 import numpy as np
 
 from raamil.cohort.patients import Patient
-from raamil.features.encoder import Encoder
 from raamil.features.tokeniser import Tokeniser
-from raamil.features.view import describe_view
+from raamil.features.view import View, describe_view
 from raamil.features.view_fitting import most_tiles, pooled
 from raamil.files import fingerprint
-from raamil.nn.linear_member import bag_summary
+from raamil.members.case import Case
+from raamil.members.regressions import Linear
 from raamil.stats import scores
 from raamil.stats.calibration import log_losses
 from raamil.stats.scale_choice import choose_scale
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes
-from raamil.training.linear import fit_linear_members
+from raamil.training.fitting import fit_folds
 from search import console
 from search.study.plan import Plan, ScoutedScale
 from search.tuning.encoding import backlog_of, encode
@@ -42,17 +42,16 @@ class Scouting:
         return {"scout/scales.csv": table, "scout/predictions.csv": self.predictions.to_csv()}
 
 
-def scales(fitted: Tokeniser, development: Sequence[Patient], *, tile_given: bool, mpp_given: bool) -> list[Tokeniser]:
+def scales(fitted: Tokeniser, development: Sequence[Patient], asked: View) -> list[Tokeniser]:
     """The scales that the user left open, from the coarsest to the finest."""
     files = [file for patient in development for file in patient.sources]
-    kinds = {file.kind for file in files}
-    if kinds == {"slide"} and not mpp_given:
+    if all(file.mpp for file in files) and not asked.mpp:
         return [fitted.given(mpp=mpp) for mpp in SLIDE_MPPS]
-    if kinds != {"image"} or tile_given or fitted.view.mpp or not isinstance(fitted.encoder, Encoder):
+    if asked.tile or fitted.view.mpp or not all(file.is_field for file in files):
         return [fitted]
     longest = int(statistics.median(max(file.size) for file in files))
     halves = [longest >> times for times in range(1, longest.bit_length())]
-    tiles = [side for side in halves if side >= fitted.encoder.spec.size[0]][-MOST_TILE_SIZES:]
+    tiles = [side for side in halves if side >= fitted.encoder.input_size[1]][-MOST_TILE_SIZES:]
     return [fitted, *(pooled(fitted.given(tile=side, edge_strips=True), development) for side in tiles)]
 
 
@@ -72,15 +71,16 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
     by_scale = []
     for tokeniser, backlog in zip(sampled, backlogs, strict=True):
         encode(tokeniser, backlog, device)
-        summaries = np.array([bag_summary(tokeniser.cached_bag(p.token_keys), tokeniser.shape[0]) for p in patients])
-        by_scale.append(fit_linear_members(summaries, truth, folds).out_of_fold(summaries, folds))
-
+        cases = [Case.of_cache(tokeniser, patient.token_keys) for patient in patients]
+        by_scale.append(fit_folds(Linear, cases, truth, folds, len(plan.classes))[1])
     probabilities, names = np.array(by_scale), [_scale_name(candidate) for candidate in candidates]
     chosen, optimism = choose_scale(truth, probabilities)
     losses = [log_losses(truth, each).mean() for each in by_scale]
     f1 = scores.weighted_f1(truth, probabilities.argmax(axis=2).T)
     table = tuple(ScoutedScale(name, losses[n].item(), f1[n].item(), n == chosen) for n, name in enumerate(names))
-    rows = [(row.scale, f"{row.log_loss:.3f}", f"{row.weighted_f1:.3f}", "chosen" * row.chosen) for row in table]
+    rows = [
+        (row.scale, f"{row.log_loss:.3f}", f"{row.weighted_f1:.3f}", "chosen" if row.chosen else "") for row in table
+    ]
     console.say(console.table(["scale", "log loss", "weighted F1", ""], rows))
 
     ids, labels = [p.id for p in patients] * len(names), [p.label for p in patients] * len(names)

@@ -7,7 +7,8 @@ from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import FoldResult
 from search import console
 from search.study.stored import StoredStudy
-from search.tuning.fold_runs import EPOCHS, WEIGHTS, FoldRun, Jobs
+from search.tuning.fold_runs import EPOCHS, WEIGHTS, FoldRun
+from search.tuning.jobs import Jobs
 from search.tuning.trials import Trial, ranked, stored_trials
 from search.workers.fold_queue import FoldQueue
 

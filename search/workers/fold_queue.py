@@ -12,7 +12,7 @@ from typing import Protocol
 import torch
 
 import raamil
-from raamil.devices import choose_device, keep_freed_memory
+from raamil.devices import choose_device
 from raamil.errors import InputError, MachineError
 from raamil.training.jobs import Diverged, FoldJob, FoldResult
 from search import console, stopping
@@ -112,7 +112,6 @@ def machine_failure(fold: int, lost: Lost) -> MachineError:
 
 def run_job(job: FoldJob, device: str, worker: int) -> Outcome | Lost:
     """What a worker does with a job, on this machine or on a cluster."""
-    keep_freed_memory()
     if not _can_write_in(Path(raamil.__file__).parent / "training" / "__pycache__"):
         # Numba would turn to the home folder, and fail where that is read-only too, as in many containers.
         os.environ.setdefault("NUMBA_CACHE_DIR", str(job.cache.root / "numba"))

@@ -4,7 +4,6 @@ It is a program of its own, and no child of ``multiprocessing``: a fork would in
 a spawn would run the user's script again.
 """
 
-import gc
 import os
 import pickle
 import sys
@@ -12,6 +11,8 @@ import threading
 from collections.abc import Iterator
 from queue import SimpleQueue
 from typing import IO
+
+from search.own_process import collect_rarely
 
 _LENGTH_BYTES = 8
 
@@ -42,11 +43,9 @@ def serve(device: str, index: int) -> None:
         os._exit(1)  # The driver is gone, perhaps in the middle of a fold.
 
     threading.Thread(target=listen, daemon=True).start()
-    gc.disable()  # Collecting takes a third of the imports' time.
+    collect_rarely()
     from search.workers.fold_queue import run_job  # After the listener: torch takes seconds to import.
 
-    gc.freeze()
-    gc.enable()
     while True:
         outcome = run_job(pickle.loads(jobs.get()), device, index)
         try:

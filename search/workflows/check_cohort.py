@@ -13,9 +13,11 @@ from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Reading
 from raamil.cohort.split import MAX_CLASSES, Assignment, draw_split
 from raamil.cohort.stated_split import with_stated_split
 from raamil.errors import InputError
-from raamil.features.view import View, shrinking_warnings
+from raamil.features.view import DEFAULT_MPP, USUAL_TILE, View, shrinking_warnings
 from raamil.outputs import PICTURE, Writer
 from raamil.parallel import in_threads
+from raamil.sources.tiles import Cut
+from raamil.sources.whole_slide import WholeSlide
 from search import console
 from search.command_text import command
 from search.stores.locations import Location, file_name
@@ -68,8 +70,7 @@ def check_cohort(location: Location, options: CheckOptions) -> Audit:
     warnings = [*cohort.warnings, *map(str, shrinking), *fresh_test_hint(cohort, reading, record)]
     drawn: list[str] = []
     if options.overviews:
-        view = View(options.tile, options.mpp, options.slide_mpp, options.max_tiles)
-        drawn, failures = _write_overviews(location.writer(), options.overviews, cohort, view)
+        drawn, failures = _write_overviews(location.writer(), options.overviews, cohort, options.view())
         errors += grouped(failures)
     lines = [
         split.table() if cohort.classes else "No labelled patient was found.",
@@ -84,22 +85,25 @@ def check_cohort(location: Location, options: CheckOptions) -> Audit:
 
 def _write_overviews(writer: Writer, folder: Path, cohort: Cohort, view: View) -> tuple[list[str], list[Finding]]:
     """What was drawn, as lines of the summary; and the errors of slides that turn out to be damaged."""
-    from raamil.features.overviews import overview, slides_of  # It imports torch, which a plain check is spared.
+    from raamil.heatmaps import signed_png  # It imports Matplotlib, which a plain check is spared.
 
-    def write(job: tuple[Path, Path, int | None]) -> int | Finding:
-        out, path, quota = job
+    cut = Cut((1, 1), (0, 0), view.tile or USUAL_TILE, view.mpp or DEFAULT_MPP, edge_strips=True)
+
+    def write(job: tuple[Path, WholeSlide, int | None]) -> int | Finding:
+        out, slide, quota = job
         try:
-            content, tiles = overview(path, quota, view)
+            picture, tiles = slide.overview(cut, quota)
         except InputError as error:
             return Finding.of_error(error)
-        writer.file("--overviews", out, PICTURE, content)
+        writer.file("--overviews", out, PICTURE, signed_png(picture))
         return tiles
 
-    jobs = [
-        (folder / (file_name(f"{patient.id}-{number}-{path.stem}") + ".png"), path, quota)
-        for patient in cohort.patients
-        for number, (path, quota) in enumerate(slides_of(patient, view), 1)
-    ]
+    jobs = []
+    for patient in (patient for patient in cohort.patients if patient.sources):
+        shares = zip(patient.sources_by_key, view.quotas(len(patient.sources)), strict=True)
+        slides = [(source, quota) for source, quota in shares if isinstance(source, WholeSlide)]
+        for number, (slide, quota) in enumerate(slides, 1):
+            jobs.append((folder / f"{file_name(f'{patient.id}-{number}-{slide.path.stem}')}.png", slide, quota))
     if not jobs:
         return ["--overviews draws whole slides, and no readable one was found."], []
     for out, _, _ in jobs:

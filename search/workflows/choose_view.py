@@ -1,94 +1,96 @@
-"""From ``run``'s options to the encoder and the view that turn a cohort's files into tokens."""
+"""What a new study's encoder, members and view come to, given its cohort and what the user asks for."""
 
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from raamil.cohort.findings import Finding
 from raamil.cohort.patients import Cohort, Patient
+from raamil.cohort.unlike_features import feature_files
 from raamil.errors import InputError, refuse_errors
-from raamil.features.encoder import Encoder
 from raamil.features.foreign import ForeignEncoder
-from raamil.features.tokeniser import Tokeniser
+from raamil.features.tokeniser import AnyEncoder, Tokeniser
 from raamil.features.view import DEFAULT_MPP, View, shrinking_warnings
 from raamil.features.view_fitting import fit_view, unusable_files
+from raamil.members import SEARCHED, members
+from raamil.nn.settings import model_for
 from search import console
-from search.command_text import flag
-from search.study.options import RunOptions
-from search.study.presets import Preset
-from search.study.space import Space, extremes
-
-_ABOUT_PIXELS = ("encoder", "weights", "tile", "mpp", "slide_mpp", "layer", "stain")
+from search.study.presets import PRESETS
+from search.study.space import Space, corners, extremes, may_use_raa
 
 
-def foreign_encoder(cohort: Cohort, options: RunOptions) -> ForeignEncoder:
+def foreign_encoder(cohort: Cohort) -> ForeignEncoder:
     """What made a cohort's feature files. The audit has found them all alike."""
-    if needless := [name for name in _ABOUT_PIXELS if name in options.given()]:
-        raise InputError(f"{flag(needless[0])} is for pixels, and --features are encoded already. Leave it out.")
-    files = [file for patient in cohort.patients for file in patient.sources]
+    files = [file for patient in cohort.patients for file in feature_files(patient)]
     extractor = max(file.extractor for file in files)
     return ForeignEncoder(extractor, files[0].width, placed=all(file.placed for file in files))
 
 
-def settings_for_encoder(encoder: Encoder | ForeignEncoder, preset: Preset, changes: Space) -> Space:
+def settings_for_encoder(encoder: AnyEncoder, preset: str, changes: Space) -> Space:
     """The preset with the user's changes, and with RAA off where tokens have no neighbours."""
-    if isinstance(encoder, Encoder):
-        earlier = _thirds(encoder, None)[-1:] if preset.adapts else []
-        return preset.space | ({"layer": [*earlier, encoder.layers]} if earlier else {}) | changes
-    if changes.get("layer"):
+    if changes.get("layer") and not encoder.takes_pixels:
         raise InputError("layer is for pixels, and --features are encoded already. Leave it out of --config.")
-    if encoder.placed:
-        return preset.space | changes
-    if changes.get("model", "vanilla") != "vanilla":
+    if "model" in changes and may_use_raa(changes) and not encoder.placed:
         raise InputError(
             "Region-affinity attention needs the tiles' coordinates, and not all of these feature files have them. "
             "Give .h5 files with coords, or leave model out."
         )
-    return preset.space | changes | {"model": "vanilla"}
+    own: Space = {} if encoder.placed else {"model": model_for(placed=False)}
+    if PRESETS[preset].adapts and (earlier := _thirds(encoder, None)):
+        own["layer"] = [earlier[-1], encoder.layers]
+    return PRESETS[preset].space | own | changes
 
 
-def _layers(encoder: Encoder, space: Space) -> dict[str, Any]:
-    """The deepest layer that a trial may attend to, and the earlier ones that trials or the linear member need."""
+def members_for(preset: str, space: Space) -> list[str]:
+    """The members that a study trains beside the searched one."""
+    others = {name: member for name, member in members().items() if name != SEARCHED}
+    return [name for name, member in others.items() if any(member.wanted(preset, each) for each in corners(space))]
+
+
+def asked_view(encoder: AnyEncoder, cohort: Cohort, space: Space, names: Sequence[str], asked: View) -> Tokeniser:
+    """The view as far as the user, the settings, the members and the kinds of file decide it."""
+    sources = [source for patient in cohort.patients for source in patient.sources]
+    slides, fields = sum(source.mpp is not None for source in sources), sum(source.is_field for source in sources)
+    if slides and fields and not asked.mpp:
+        raise InputError(
+            f"The cohort has {slides} slides and {fields} plain images, which do not state their scale. "
+            "Give the images' microns a pixel with --mpp, and the slides are read at that too."
+        )
+    if asked.mpp and not (asked.tile or slides):
+        raise InputError("--mpp is the scale of tiles, and this cohort has no slides. Add --tile, or leave --mpp out.")
+    if slides:  # One token a tile: whole grids would be 150 GB for 200 slides.
+        view = replace(asked, tile=asked.tile or encoder.input_size[1], mpp=asked.mpp or DEFAULT_MPP, tile_tokens=1)
+    else:
+        view = replace(asked, slide_mpp=None)
+    with_thirds = any(members()[name].wants_earlier_layers for name in names)
+    tokeniser = Tokeniser(encoder, view).given(**_layers(encoder, space, with_thirds))
+    return tokeniser.given(edge_strips=True) if view.tile else tokeniser
+
+
+def _layers(encoder: AnyEncoder, space: Space, with_thirds: bool) -> dict[str, Any]:
+    """The deepest layer that a trial may attend to, and the earlier ones that trials or members need."""
     choices = {layer or encoder.layers for layer in extremes(space, "layer")}
     deepest = max(choices)
-    own = None if deepest == encoder.layers and space["layer"] != deepest else deepest or None
-    shape, earlier = encoder.shape(own), choices - {deepest}  # Refuses a layer that the encoder does not have.
+    # A convolutional network's own output is not its last stage's, which a user gets by naming that stage.
+    is_own_output = deepest == 0 or (deepest == encoder.layers and space["layer"] != deepest)
+    own = None if is_own_output else deepest
+    shape = encoder.shape(own)  # Refuses a layer that the encoder does not have.
+    earlier = choices - {deepest}
     if unlike := [layer for layer in earlier if encoder.shape(layer) != shape]:
         raise InputError(
             f"In {encoder.name}, the layers {min(unlike)} and {deepest} give tokens of different shapes, so one study "
             "cannot search among them. Run a study for each --layer, and compare those."
         )
-    if any(extremes(space, "linear_weight")):
+    if with_thirds:
         earlier |= set(_thirds(encoder, own))
     return {"layer": own, "layers": tuple(sorted(earlier)) or None}
 
 
-def _thirds(encoder: Encoder, layer: int | None) -> list[int]:
+def _thirds(encoder: AnyEncoder, layer: int | None) -> list[int]:
     """The layers a third and two thirds of the way to ``layer``, if their tokens have its shape."""
     depth = layer or encoder.layers
     earlier = sorted({depth // 3, 2 * depth // 3} - {0})
     return [each for each in earlier if encoder.shape(each) == encoder.shape(layer)]
-
-
-def asked_view(encoder: Encoder | ForeignEncoder, cohort: Cohort, space: Space, options: RunOptions) -> Tokeniser:
-    """The view as far as the settings, the options and the kinds of file decide it."""
-    view = View(tile=options.tile, mpp=options.mpp, max_tiles=options.max_tiles, edge_strips=bool(options.tile) or None)
-    tokeniser = Tokeniser(encoder, view)
-    if isinstance(encoder, Encoder):
-        tokeniser = tokeniser.given(**_layers(encoder, space))
-        kinds = _kinds(cohort)
-        if kinds["slide"] and kinds["image"] and not options.mpp:
-            raise InputError(
-                f"The cohort has {kinds['slide']} slides and {kinds['image']} plain images, which do not state their "
-                "scale. Give the images' microns a pixel with --mpp, and the slides are read at that too."
-            )
-        if kinds["slide"]:
-            tile, mpp = view.tile or encoder.spec.size[0], view.mpp or DEFAULT_MPP
-            # One token a tile: whole grids would be 150 GB for 200 slides.
-            return tokeniser.given(tile=tile, mpp=mpp, slide_mpp=options.slide_mpp, tile_tokens=1, edge_strips=True)
-    if view.mpp and not view.tile:
-        raise InputError("--mpp is the scale of tiles, and this cohort has no slides. Add --tile, or leave --mpp out.")
-    return tokeniser
 
 
 def fitted_view(asked: Tokeniser, stain: str | None, cohort: Cohort, development: Sequence[Patient]) -> Tokeniser:
@@ -100,15 +102,10 @@ def fitted_view(asked: Tokeniser, stain: str | None, cohort: Cohort, development
 
 
 def view_warnings(tokeniser: Tokeniser, cohort: Cohort, *, scouted: bool) -> list[Finding]:
-    encoder, view = tokeniser.encoder, tokeniser.view
-    if isinstance(encoder, ForeignEncoder):
-        off = (
+    if not tokeniser.encoder.placed:
+        cause = (
             "Not all of the feature files have coordinates, so region-affinity attention is off: the model is "
             "vanilla MIL, and kernel_size is not searched"
         )
-        return [] if encoder.placed else [Finding("no coordinates", off)]
-    return [] if scouted else shrinking_warnings(cohort.patients, view.tile, encoder.spec.size[0])
-
-
-def _kinds(cohort: Cohort) -> Counter[str]:
-    return Counter(file.kind for patient in cohort.patients for file in patient.sources)
+        return [Finding("no coordinates", cause)]
+    return [] if scouted else shrinking_warnings(cohort.patients, tokeniser.view.tile, tokeniser.encoder.input_size[1])

@@ -9,7 +9,8 @@ from raamil.errors import InputError, listed
 from raamil.stats import comparison
 from search import console
 from search.command_text import command
-from search.models.cv_summary import ONE_FOLDS_MODEL, interval, validations
+from search.models.cv_summary import ONE_FOLDS_MODEL, interval
+from search.models.summarising import validations
 from search.stores.locations import Location
 from search.study.plan import Enrolled
 from search.study.stored import StoredStudy, open_study

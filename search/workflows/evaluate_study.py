@@ -47,11 +47,8 @@ def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[StudyR
         hashes = [patient.hashes for patient in patients]
         if not (options.again or record.unfinished(study.plan, level, hashes)):
             _refuse_repeat(record, hashes, corrected)
-        slide_mpp = reading.slide_mpp if reading else study.plan.view.get("slide_mpp")
         with study.at_work():
-            look = take_look(
-                study, level, patients, again=options.again, device=options.device, slide_mpp=slide_mpp, notes=notes
-            )
+            look = take_look(study, level, patients, again=options.again, device=options.device, notes=notes)
             amend_from_table(study, look, corrected)
             publish_views(study)
             results = publish_report(study)
@@ -94,7 +91,7 @@ def _refuse_repeat(record: Record, hashes: Sequence[Hashes], corrected: dict[str
         refuse_repeat(record, hashes)
     except AlreadyScored as error:
         hint = " To score the stored predictions against the corrected labels, with no new look, add --relabel TABLE."
-        raise AlreadyScored(f"{error}{hint * bool(corrected)}") from None
+        raise AlreadyScored(f"{error}{hint}" if corrected else str(error)) from None
 
 
 _Scoring = tuple[list[Patient], dict[str, object], dict[str, str]]

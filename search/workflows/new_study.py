@@ -7,9 +7,6 @@ from raamil.cohort import demo
 from raamil.cohort.patients import Cohort
 from raamil.errors import refuse_errors
 from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
-from raamil.features.encoder import Encoder
-from raamil.features.foreign import ForeignEncoder
-from raamil.features.pretrained import require_publishers_normalisation
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from search import console
@@ -27,7 +24,14 @@ from search.study.space import build_space
 from search.study.stored import LatestRequest, create_study, find_experiment
 from search.tuning.scout import Scouting, scales, scout
 from search.workflows.check_cohort import fresh_test_hint, read_cohort, with_split
-from search.workflows.choose_view import asked_view, fitted_view, foreign_encoder, settings_for_encoder, view_warnings
+from search.workflows.choose_view import (
+    asked_view,
+    fitted_view,
+    foreign_encoder,
+    members_for,
+    settings_for_encoder,
+    view_warnings,
+)
 from search.workflows.opened_study import OpenedStudy, named_encoder, requested_encoder
 from search.workflows.study_cohort import reading_of
 
@@ -44,11 +48,12 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
     decision_options = DecisionOptions().updated(options, cohort, labels)
 
-    encoder = _encoder(request, cohort, options)
+    encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request, is_new=True)
     preset = options.preset or PAPER
-    settings = settings_for_encoder(encoder, PRESETS[preset], config.space | options.given_settings())
+    settings = settings_for_encoder(encoder, preset, config.space | options.given_settings())
     space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
-    asked = asked_view(encoder, cohort, space, options)
+    members = members_for(preset, space)
+    asked = asked_view(encoder, cohort, space, members, options.view())
     tracker = Tracker(location)
     experiment = find_experiment(tracker, name) or tracker.create_experiment(name)
 
@@ -73,6 +78,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             prune=not options.no_prune,
             view=fitted_view(asked, options.stain, cohort, development).view.changes(),
             preset=preset,
+            members=members,
             folds_by=options.folds_by,
             holdout_where=options.holdout_where or (),
             ignore_split=options.ignore_split,
@@ -81,7 +87,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
         return plan, final.stated
 
     plan = record_split(tracker, cohort.patients, draw)
-    scouting = _scouted(plan, Tokeniser(encoder, View.from_changes(plan.view)), cohort, options, device)
+    scouting = _scouted(plan, Tokeniser(encoder, View.from_changes(plan.view)), cohort, options.view(), device)
     about_the_view = view_warnings(scouting.chosen, cohort, scouted=bool(scouting.table))
     for finding in about_the_view:
         console.warn(str(finding))
@@ -112,17 +118,9 @@ def _request(options: RunOptions, config: Config) -> LatestRequest:
     )
 
 
-def _encoder(request: LatestRequest, cohort: Cohort, options: RunOptions) -> Encoder | ForeignEncoder:
-    if options.features:
-        return foreign_encoder(cohort, options)
-    encoder = requested_encoder(request)
-    require_publishers_normalisation(encoder.spec)
-    return encoder
-
-
-def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, options: RunOptions, device: str) -> Scouting:
+def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, asked: View, device: str) -> Scouting:
     if not PRESETS[plan.preset].adapts:
         return Scouting(fitted)
     development = plan.development_of(cohort)
-    candidates = scales(fitted, development, tile_given=bool(options.tile), mpp_given=bool(options.mpp))
+    candidates = scales(fitted, development, asked)
     return scout(plan, candidates, development, device)

@@ -7,7 +7,6 @@ from raamil.cohort.patients import Cohort
 from raamil.errors import InputError
 from raamil.features.catalogue import EncoderRow
 from raamil.features.encoder import Encoder
-from raamil.features.pretrained import describe, load_encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import describe_view
 from search import console
@@ -41,8 +40,12 @@ def named_encoder(options: RunOptions, config: Config) -> str | dict[str, Any] |
     return config.encoder.model_dump(mode="json") if config.encoder else options.encoder
 
 
-def requested_encoder(request: LatestRequest) -> Encoder:
+def requested_encoder(request: LatestRequest, *, is_new: bool = False) -> Encoder:
+    from raamil.features import pretrained  # It imports timm, which a study of features is spared.
+
     wanted = request.encoder
-    encoder = load_encoder(wanted if isinstance(wanted, str) else EncoderRow(**wanted), request.weights)
-    console.say(describe(encoder.spec))
+    encoder = pretrained.load_encoder(wanted if isinstance(wanted, str) else EncoderRow(**wanted), request.weights)
+    if is_new:
+        pretrained.require_publishers_normalisation(encoder.spec)
+    console.say(pretrained.describe(encoder.spec))
     return encoder

@@ -15,10 +15,10 @@ from raamil.cohort.patients import Cohort, Patient, Reading
 from raamil.devices import choose_device
 from raamil.ensemble import Ensemble, Prediction
 from raamil.errors import InputError, listed
-from raamil.features.foreign import ForeignEncoder
-from raamil.features.tiles import SourceFile
 from raamil.features.tokeniser import Tokeniser
-from raamil.images.heatmaps import heatmap_files
+from raamil.heatmaps import heatmap_files
+from raamil.members import SEARCHED
+from raamil.members.case import Case
 from raamil.outputs import PICTURE, PREDICTIONS, REGIONS_TABLE, REVIEW, Writer
 from raamil.tables.predictions import PredictionTable
 from search import console
@@ -26,7 +26,8 @@ from search.command_text import command
 from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
 from search.reporting.measured import measured_for
-from search.reporting.review import Case, illustrate, review_page
+from search.reporting.model_words import maps_note
+from search.reporting.review import ShownPatient, illustrate, review_page
 from search.stores.locations import Location, file_name
 from search.stores.tracking import Tracker
 from search.study.options import PredictOptions
@@ -63,20 +64,20 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     if not own:
         console.warn("The model's study is not in this tracking store, so its own patients cannot be recognised.")
     tokeniser = _tokeniser(ensemble, options)
-    reading = replace(reading, features=isinstance(tokeniser.encoder, ForeignEncoder)).inheriting(model.habits)
+    reading = replace(reading, features=not tokeniser.encoder.takes_pixels).inheriting(model.habits)
     cohort = record.recognised(_read(reading, ensemble.classes, options.one_patient))
     patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
     writer = location.writer(cohort.table)
     _check_outputs(writer, reading.data, options, cohort.patients)
 
-    errors, done, cases = cohort.errors, list[tuple[Patient, Prediction]](), list[Case]()
+    errors, done, cases = cohort.errors, list[tuple[Patient, Prediction]](), list[ShownPatient]()
     trained_on = {patient.id: own[-1].trains_on(patient.hashes) if own else None for patient in patients}
     with console.progress("Predicting for patients") as progress:
         for number, patient in enumerate(patients, 1):
             try:
-                result = ensemble.from_bag(tokeniser.bag([SourceFile.at(source.path) for source in patient.sources]))
+                result = ensemble.judge(Case.of_sources(tokeniser, patient.sources))
                 if options.heatmaps:
-                    maps = heatmap_files(patient.paths, result.maps, blended=ensemble.settings.linear_weight > 0)
+                    maps = heatmap_files(patient.sources, result.evidence[SEARCHED], maps_note(ensemble.blend.partners))
                     writer.files("--heatmaps", options.heatmaps / file_name(patient.id), maps, _MAPS)
                 if options.review:
                     known = bool(trained_on[patient.id])
@@ -176,11 +177,11 @@ def _load(location: Location, uri: str, device: str) -> _Model:
 def _tokeniser(ensemble: Ensemble, options: PredictOptions) -> Tokeniser:
     """The model's own, with what the options say of these files."""
     own = ensemble.tokeniser
-    if options.features and not isinstance(own.encoder, ForeignEncoder):
+    if options.features and own.encoder.takes_pixels:
         raise InputError(f"{options.model} takes images or slides, and not --features. Give those.")
     if options.mpp and own.view.mpp not in (None, options.mpp):
         raise InputError(
             f"{options.model} was trained at {own.view.mpp:g} microns a pixel. Leave --mpp out; "
             "for slides that do not state their own pixel size, give --slide-mpp."
         )
-    return own.given(mpp=options.mpp, slide_mpp=options.slide_mpp, max_tiles=options.max_tiles)
+    return own.given(mpp=options.mpp, max_tiles=options.max_tiles)

@@ -5,10 +5,9 @@ from typing import Any
 
 from raamil.cohort.patients import Reading
 from raamil.errors import refuse_errors
-from raamil.features.encoder import Encoder
-from raamil.features.foreign import ForeignEncoder
-from raamil.features.tokeniser import Tokeniser
+from raamil.features.tokeniser import AnyEncoder, Tokeniser
 from raamil.features.view import View
+from raamil.nn.settings import model_for
 from search import console
 from search.holdout.record import SMOKE_TEST_TRIALS, Record
 from search.study.choices import DecisionOptions
@@ -35,7 +34,7 @@ def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> Op
     refuse(study, data_differences(plan, cohort) + setting_differences(plan, changes, options), request, options)
     labels = [patient.label for patient in plan.development]
     decision_options = DecisionOptions.of(study).updated(options, cohort, labels)
-    encoder = foreign_encoder(cohort, options) if reading.features else requested_encoder(request)
+    encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request)
     if encoder.fingerprint != plan.encoder_hash:
         refuse(study, [f"the encoder {encoder.name} has other weights than its {plan.encoder}"], request, options)
 
@@ -75,8 +74,7 @@ def _reading(options: RunOptions, stored: Reading) -> Reading:
     return replace(stored, **given)
 
 
-def _usual(plan: Plan, encoder: Encoder | ForeignEncoder) -> dict[str, Any]:
+def _usual(plan: Plan, encoder: AnyEncoder) -> dict[str, Any]:
     """What a study of this cohort has without being asked."""
-    if isinstance(encoder, ForeignEncoder):
-        return {} if encoder.placed else {"model": "vanilla"}
-    return {"tile": encoder.spec.size[0]} if "mpp" in plan.view else {}
+    usual: dict[str, Any] = {} if encoder.placed else {"model": model_for(placed=False)}
+    return usual | ({"tile": encoder.input_size[1]} if "mpp" in plan.view else {})

@@ -7,28 +7,32 @@ import torch
 from raamil.cohort.patients import Cohort
 from raamil.devices import choose_device
 from raamil.features.tokeniser import Tokeniser
+from raamil.members import members
+from raamil.nn.settings import TrainingSettings
 from raamil.parallel import usable_cores
 from search import console
 from search.holdout.patients import holdout_patients
 from search.holdout.record import AlreadyScored, Look, Record, finish_look
 from search.holdout.scoring import take_look
-from search.models.cv_summary import summarise
-from search.models.registry import find_champion, promote
+from search.models.promotion import promote
+from search.models.registry import find_champion
+from search.models.summarising import summarise
 from search.reporting.links import publish_views
 from search.reporting.page import publish_report
 from search.reporting.study_results import StudyResults, gather
 from search.stores.locations import Location
 from search.study.choices import DecisionOptions
-from search.study.options import RunOptions
-from search.study.presets import PAPER
+from search.study.options import Machine, RunOptions
 from search.study.space import kernel_sizes
 from search.study.stored import PROMOTED_AT, StoredStudy
-from search.tuning.baseline_runs import baselines_intact, train_baselines
-from search.tuning.baselines import paper_view, shares_tokens
+from search.tuning.baseline_runs import baselines_intact, train_baseline, train_partners
+from search.tuning.baselines import baselines_of
 from search.tuning.driver import Driver
 from search.tuning.encoding import backlog_of, encode
-from search.tuning.fold_runs import Jobs, discard_unfinished_folds
+from search.tuning.fold_runs import discard_unfinished_folds
+from search.tuning.jobs import Jobs
 from search.tuning.optuna_store import OptunaStudy
+from search.tuning.trials import stored_trials
 from search.tuning.winner import intact_trials
 from search.workers.fold_queue import Executor, FoldQueue
 from search.workers.local_pool import LocalPool
@@ -38,8 +42,8 @@ from search.workflows.set_up import set_up
 
 def run_study(location: Location, name: str, options: RunOptions) -> StudyResults:
     """Carry the study as far as the options ask. The caller holds its locks."""
-    # On a cluster --device is the workers'; the driver's machine may have no such device.
-    device = "auto" if options.cluster and options.device != "cpu" else options.device
+    machine = options.machine()
+    device = machine.own_device
     choose_device(device)
     opened, trials = set_up(location, name, options, device)
     study, cohort, tokeniser = opened.study, opened.cohort, opened.tokeniser
@@ -59,7 +63,7 @@ def run_study(location: Location, name: str, options: RunOptions) -> StudyResult
     with study.at_work():
         if not promoted:
             _encode(study, cohort, tokeniser, device)
-            _search_and_promote(study, trials, tokeniser, options)
+            _search_and_promote(study, trials, tokeniser, machine)
         if not _searched(study, trials):
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
         elif not closed:
@@ -78,28 +82,35 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
     champion = find_champion(study)
     if champion is None or study.trials_judged != trials or not champion.rules.serve(DecisionOptions.of(study)):
         return False
-    return baselines_intact(study, champion.summary.trial, champion.summary.baselines)
+    summary = champion.summary
+    winner = next((trial for trial in stored_trials(study) if trial.number == summary.trial), None)
+    wanted = baselines_of(study.plan, winner.number, winner.settings) if winner else []
+    return baselines_intact(study, [baseline for baseline in wanted if baseline.name in summary.baselines])
 
 
 def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, device: str) -> None:
     plan, development = study.plan, study.plan.development_of(cohort)
     encode(tokeniser, backlog_of(tokeniser, development), device, kernel_sizes(plan.space))
-    if plan.preset != PAPER and not shares_tokens(paper := paper_view(tokeniser), tokeniser):
-        console.say("The paper's recipe, which is a baseline here, takes tokens of its own.")
-        encode(paper, backlog_of(paper, development), device)
+    for member in (members()[name] for name in plan.members):
+        if not tokeniser.covers(own := member.own_tokeniser(tokeniser)):
+            console.say(f"{member.words(TrainingSettings()).title} takes tokens of its own.")
+            encode(own, backlog_of(own, development), device)
 
 
-def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Tokeniser, options: RunOptions) -> None:
+def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Tokeniser, machine: Machine) -> None:
     jobs = Jobs(study.plan, tokeniser)
     discard_unfinished_folds(study)
-    with closing(_executor(options)) as executor:
+    with closing(_executor(machine)) as executor:
         queue = FoldQueue(executor)
-        Driver(study, trials, jobs, queue).search(options.timeout)
+        jobs.partners = train_partners(study, jobs, queue)
+        Driver(study, trials, jobs, queue).search(machine.timeout)
         ranking = intact_trials(study, jobs, queue)
-        baselines = train_baselines(study, ranking[0], jobs, queue)
-    summary = summarise(study, ranking, baselines)
+        winner = ranking[0]
+        wanted = baselines_of(study.plan, winner.number, winner.settings)
+        baselines = [trained for each in wanted if (trained := train_baseline(study, each, jobs, queue))]
+    summary = summarise(study, ranking, jobs.blend(winner.settings), baselines)
     record = Record.read(study.tracker)
-    promote(study, ranking[0], jobs, summary, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
+    promote(study, winner, jobs, summary, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
     corrected = summary.rows[0].corrected
     figures = {
         "best_cv_weighted_f1": summary.rows[0].weighted_f1,
@@ -111,21 +122,21 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Toke
     study.set_tags({"best_trial": summary.trial, PROMOTED_AT: len(trials.trials())})
 
 
-def _executor(options: RunOptions) -> Executor:
-    if options.cluster:
+def _executor(machine: Machine) -> Executor:
+    if machine.cluster:
         from search.workers.cluster import DaskCluster
 
-        return DaskCluster(options.cluster, options.device)
-    device = choose_device(options.device).type
-    workers = options.workers or {"cpu": usable_cores(), "cuda": torch.cuda.device_count(), "mps": 1}[device]
-    console.say(f"Searching on {workers} {device} worker{'s' * (workers > 1)}.")
+        return DaskCluster(machine.cluster, machine.device)
+    device = choose_device(machine.device).type
+    workers = machine.workers or {"cpu": usable_cores(), "cuda": torch.cuda.device_count(), "mps": 1}[device]
+    console.say(f"Searching on {workers} {device} worker{'s' if workers > 1 else ''}.")
     return LocalPool(workers, device)
 
 
 def _open_holdout(study: StoredStudy, cohort: Cohort, device: str) -> Look | None:
-    patients, slide_mpp = holdout_patients(study.plan, cohort), study.plan.view.get("slide_mpp")
+    patients = holdout_patients(study.plan, cohort)
     try:
-        look = take_look(study, "holdout", patients, again=False, device=device, slide_mpp=slide_mpp, notes={})
+        look = take_look(study, "holdout", patients, again=False, device=device, notes={})
     except AlreadyScored:
         console.say("Another study has meanwhile scored these patients, so this run leaves the hold-out alone.")
         return None

@@ -26,7 +26,7 @@ def write_report(study: StoredStudy, out: Path | None, bundle: Path | None) -> P
     results = gather(study)
     report = build_report(results)
     if bundle:
-        writer.files("--bundle", bundle, bundle_files(results, report))
+        writer.files("--bundle", bundle, bundle_files(results, report.exhibits))
         console.say(f"Wrote the figures, the tables and the methods to {bundle}.")
     writer.file("--out", out, REPORT, report.page)
     store_report(results, report)

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from PIL import Image
 
-from raamil import Ensemble, InputError, MILNetwork, TrainingSettings
+from raamil import Ensemble, InputError
 from raamil.cohort import demo
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
@@ -18,9 +18,12 @@ from raamil.features.cache_filling import Backlog
 from raamil.features.pretrained import load_encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
+from raamil.heatmaps import heatmap_files
 from raamil.images.decoding import read_image
-from raamil.images.heatmaps import heatmap_files
+from raamil.nn.network import MILNetwork
+from raamil.nn.settings import TrainingSettings
 from raamil.outputs import Writer
+from raamil.sources.kinds import source_at
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from raamil.training.trainer import train_fold
 from tests.cohorts import picture, read_table, save
@@ -89,7 +92,7 @@ def test_the_peak_lies_on_the_mark_of_a_non_square_rotated_image(tiny, tmp_path)
     exif[0x0112] = 6
     path = save(field(99, (0, 3)).transpose(Image.Transpose.ROTATE_90), tmp_path / "a.jpg", exif=exif, quality=95)
     result = Ensemble(Tokeniser(encoder, View()), settings, ["plain", "marked"], checkpoints).predict([path])
-    Writer().files("--heatmaps", tmp_path / "maps", heatmap_files([path], result.maps))
+    Writer().files("--heatmaps", tmp_path / "maps", heatmap_files([source_at(path)], result.evidence["attention"]))
 
     drawn = np.asarray(Image.open(tmp_path / "maps/001-a.png").convert("L"))
     row, column = np.unravel_index(drawn.argmax(), drawn.shape)

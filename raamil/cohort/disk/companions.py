@@ -7,9 +7,9 @@ from pathlib import Path
 
 from raamil.cohort.words import words_in
 from raamil.images.decoding import SUFFIXES
-from raamil.images.facts import Source
 from raamil.images.likeness import near_copies
 from raamil.outputs import PICTURE, REGIONS_TABLE
+from raamil.sources.source import Source
 
 _MAP = re.compile(r"\d{3,}-(.*)\.png", re.DOTALL)
 _MAP_EXTRAS = re.compile(r"scale\.png|region-\d+\.png")
@@ -67,7 +67,7 @@ def companions_by_content(bag: Sequence[Source]) -> list[Path]:
         return []
     words = telling_words([source.path for source in photographs])
     plain = [source for source in photographs if not words[source.path]]
-    doubtful = [source for source in photographs if words[source.path] and source.kind == "image" and plain]
+    doubtful = [source for source in photographs if words[source.path] and source.is_field and plain]
     redrawn = {one for one, _ in near_copies([each.likeness for each in doubtful], [each.likeness for each in plain])}
     stained, sizes = not any(source.grey for source in plain), {source.size for source in plain}
     found = [source.path for source in bag if source.mask_like]

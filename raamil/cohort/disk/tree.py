@@ -9,11 +9,10 @@ from pathlib import Path
 
 from raamil.cohort.disk.companions import own_output
 from raamil.errors import InputError, listed
-from raamil.images import decoding, feature_files, slide_files, slides
+from raamil.images import decoding, slide_files
+from raamil.sources.kinds import source_at, suffixes
 
-# Files that are plainly pictures are listed even where they cannot be read, so that the audit says so.
-PICTURES = decoding.SUFFIXES | decoding.WHOLE_SLIDE_SUFFIXES | decoding.UNSUPPORTED_SUFFIXES | set(slides.SUFFIXES)
-FEATURES = set(feature_files.SUFFIXES)
+PICTURES, FEATURES = suffixes(pixels=True), suffixes(pixels=False)
 MAX_DEPTH = 64
 
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r", "mlruns"}
@@ -128,7 +127,7 @@ def stands_alone(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix in slide_files.TIFF_SUFFIXES and slide_files.lacks_directory(path):
         return True  # It may have been one, and its patient must not drop out of the cohort unnoticed.
-    return suffix in FEATURES or suffix in decoding.WHOLE_SLIDE_SUFFIXES or slides.is_slide(path)
+    return suffix in decoding.WHOLE_SLIDE_SUFFIXES or not source_at(path).is_field
 
 
 def _whole_slides(files: list[Path]) -> list[Path]:

@@ -9,7 +9,7 @@ from raamil.cohort.audit import audit
 from raamil.cohort.patients import Patient, Reading
 from raamil.cohort.shortcuts import shortcuts
 from raamil.cohort.split import draw_split
-from raamil.images.facts import Source
+from raamil.sources.picture import Picture
 from tests.cohorts import add_patients, picture, read_table, save, write_table
 
 
@@ -50,7 +50,7 @@ def test_a_shortcut_is_named_and_noise_is_not(clue):
     for number in range(60):
         sick = number % 3 == 0
         tells = {name: sick if name == clue else rng.integers(2) for name in ("site", "bag size", "mean colour")}
-        image = Source(None, "", tuple(rng.normal(120 + 30 * tells["mean colour"], 5, 3)), False)
+        image = Picture(None, "", tuple(rng.normal(120 + 30 * tells["mean colour"], 5, 3)), False)
         patient = Patient(str(number), str(sick), site=f"site {int(tells['site'])}")
         patients.append(replace(patient, sources=(image,) * (3 + 5 * int(tells["bag size"]))))
     assert [warning.kind for warning in shortcuts(patients)] == [f"shortcut by {clue}"] * bool(clue)

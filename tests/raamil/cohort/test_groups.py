@@ -12,7 +12,7 @@ from raamil.cohort.layouts import list_cohort
 from raamil.cohort.patients import Cohort, Patient, Reading
 from raamil.cohort.shortcuts import shortcuts
 from raamil.cohort.split import Earlier, draw_split
-from raamil.images.facts import Source
+from raamil.sources.picture import Picture
 from tests.cohorts import picture, save, write_table
 
 
@@ -109,7 +109,7 @@ def test_columns_that_give_the_label_away_are_named_and_ids_are_not():
             "serial": str(number),
             "slide_id": f"{sick}-{number}",
         }
-        patients.append(Patient(str(number), str(sick), sources=(Source(None, "", (), False),), columns=columns))
+        patients.append(Patient(str(number), str(sick), sources=(Picture(None, "", (), False),), columns=columns))
     telling, finer = map(str, shortcuts(patients))
     assert [name for name in columns if f'"{name}"' in telling] == ["scanner", "age"]
     assert [name for name in columns if f'"{name}"' in finer] == ["batch"]

@@ -14,14 +14,16 @@ from raamil.cohort.layouts import list_cohort, list_patients
 from raamil.cohort.patients import Reading
 from raamil.cohort.stated_split import with_stated_split
 from raamil.files import write_atomically
-from raamil.images.attention import AttentionMap
-from raamil.images.heatmaps import heatmap_files
+from raamil.heatmaps import heatmap_files
+from raamil.images.evidence import Evidence
+from raamil.images.positions import Frame
+from raamil.sources.kinds import source_at
 from tests.cohorts import feature_cohort, picture, save, tokens, write_features, write_table
 
 HEADER = ("patient_id", "label")
 LABELS = [(f"P{number}", "AB"[number % 2]) for number in range(4)]
 BAGS = [(name, label, 2) for name, label in LABELS]
-MAP = AttentionMap(np.full((4, 4), 1 / 32), (0, 0, 32, 32))
+MAP = Evidence(Frame((4, 4), (0, 0, 32, 32)), np.argwhere(np.ones((4, 4))), np.full(16, 1 / 32))
 
 
 def lay_out(folder, place="images/{name}", labels=LABELS):
@@ -83,7 +85,7 @@ def test_masks_thumbnails_and_label_photographs_are_left_out_by_name(tmp_path, n
 def test_raamils_own_heatmaps_stay_out_of_bags(tmp_path, place):
     reading = with_table(tmp_path)
     paths = sorted((tmp_path / "images/P1").iterdir())
-    for name, content in heatmap_files(paths, [MAP, MAP]).items():
+    for name, content in heatmap_files(list(map(source_at, paths)), [MAP, MAP]).items():
         write_atomically(tmp_path / place / name, content)
     assert (tmp_path / place / "001-0.png").is_file()
     assert bags(list_cohort(reading)) == bags(list_patients(reading, "AB")) == BAGS

@@ -11,7 +11,7 @@ from raamil.cohort.layouts import list_cohort
 from raamil.cohort.patients import Cohort, Patient, Reading
 from raamil.cohort.same_person import with_shared_people
 from raamil.cohort.stated_split import with_stated_split
-from raamil.images.facts import Source
+from raamil.sources.picture import Picture
 from search.holdout.record import Record, RecordedSplit
 from search.study.options import SplitOptions
 from search.workflows.check_cohort import with_split
@@ -137,7 +137,7 @@ def drawn_cohort(samples, tested, naming, statement, absent):
             columns = {"site": f"H{person // 4}"} | ({"donor": f"D{person}"} if naming == "donor" else {})
             columns |= {statement: STATEMENTS[statement][person in tested]} if statement else {}
             path = Path("/cohort", columns.pop("folder", ""), f"{name}.h5")
-            sources = (Source(path, name, (), False),)
+            sources = (Picture(path, name, (), False),)
             patients.append(Patient(name, "AB"[person % 2], paths=(path,), sources=sources, columns=columns))
             people[name] = person
     return with_shared_people(Cohort(tuple(patients))), people

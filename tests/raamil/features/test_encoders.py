@@ -25,7 +25,7 @@ def test_dinov2_tokens_match_transformers():
 
 def test_a_bag_in_batches_gives_each_images_own_tokens(tiny):
     encoder, images = load_encoder(tiny), [picture(seed, size=(40 + seed, 50)) for seed in range(BATCH["cpu"] + 3)]
-    torch.testing.assert_close(encoder.encode_bag(iter(images)), [encoder.encode(image) for image in images])
+    torch.testing.assert_close(encoder.encode_bag(iter(images)), [encoder.encode_bag([image])[0] for image in images])
 
 
 def test_lunits_file_format_loads_with_lunits_preprocessing(tmp_path):

@@ -15,12 +15,13 @@ from raamil.cohort.patients import Patient, Reading
 from raamil.errors import MachineError
 from raamil.features.cache_filling import Backlog
 from raamil.features.pretrained import load_encoder
-from raamil.features.tiles import SourceFile, choose
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View, shrinking_warnings
 from raamil.features.view_fitting import fit_view
-from raamil.images.facts import Source, inspect_image
 from raamil.nn.neighbours import neighbour_index
+from raamil.sources.kinds import inspect_file, source_at
+from raamil.sources.picture import Picture
+from raamil.sources.tiles import choose
 from tests.cohorts import add_patients, picture, save
 
 
@@ -31,13 +32,13 @@ def encoder(tiny):
 
 
 def tokenised(encoder, paths, **view):
-    return Tokeniser(encoder, View(**view)).bag([SourceFile.at(path) for path in paths])
+    return Tokeniser(encoder, View(**view)).bag([source_at(path) for path in paths])
 
 
 def test_whole_images_give_the_papers_bag(encoder, tmp_path):
     images = [picture(seed, size=(50 + seed, 40)) for seed in range(3)]
     bag = tokenised(encoder, [save(image, tmp_path / f"{n}.png") for n, image in enumerate(images)])
-    assert torch.equal(bag.tokens, torch.cat([encoder.encode(image) for image in images]))
+    assert torch.equal(bag.tokens, torch.cat([encoder.encode_bag([image])[0] for image in images]))
     assert bag.places.tolist() == [list(place) for place in np.ndindex(3, 4, 4)]
     assert [frame.box for frame in bag.frames] == [(0, 0, 50 + seed, 40) for seed in range(3)]
 
@@ -48,7 +49,7 @@ def test_tiles_lie_on_one_grid_whose_neighbourhoods_cross_the_seams(encoder, tmp
     assert (bag.frames[0].grid, bag.frames[0].box, len(bag.tokens)) == ((8, 10), (0, 0, 160, 128), 80)
     at = {(row, column): number for number, (_, row, column) in enumerate(bag.places.tolist())}
     tile = bag.tokens[[at[4 + row, 4 + column] for row, column in np.ndindex(4, 4)]]
-    torch.testing.assert_close(tile, encoder.encode(image.crop((64, 64, 128, 128))), atol=2e-3, rtol=0)
+    torch.testing.assert_close(tile, encoder.encode_bag([image.crop((64, 64, 128, 128))])[0], atol=2e-3, rtol=0)
     around = [at[row, column] for row in (2, 3, 4) for column in (2, 3, 4)]
     assert neighbour_index(bag.places, 3)[at[3, 3]].tolist() == around
 
@@ -75,14 +76,14 @@ def test_a_pooled_grid_is_the_mean_of_the_full_one(encoder, tmp_path):
 def test_max_tiles_bounds_a_patient_whatever_the_order_of_their_files(encoder, tmp_path, most, tiles):
     paths = [save(picture(seed, size=(96, 96)), tmp_path / f"{seed}.png") for seed in range(3)]
     tokeniser = Tokeniser(encoder, View(tile=32, max_tiles=most))
-    bag = tokeniser.bag([SourceFile.at(path) for path in paths])
+    bag = tokeniser.bag([source_at(path) for path in paths])
     assert sorted(bag.counts) == [16 * count for count in tiles]
-    sent = tokeniser.bag([SourceFile(path.read_bytes(), "sent") for path in reversed(paths)])
+    sent = tokeniser.bag([Picture(Path("sent"), content=path.read_bytes()) for path in reversed(paths)])
     assert torch.equal(torch.cat(sent.by_source()[::-1]), bag.tokens)
 
-    patient = Patient("P", sources=tuple(map(inspect_image, paths)))
+    patient = Patient("P", sources=tuple(map(inspect_file, paths)))
     Backlog(tokeniser, [patient]).encode()
-    in_key_order = tokeniser.bag([SourceFile.at(file.path) for file in sorted(patient.sources, key=lambda f: f.key)])
+    in_key_order = tokeniser.bag([source_at(file.path) for file in sorted(patient.sources, key=lambda f: f.key)])
     assert torch.equal(tokeniser.cache.bag(tokeniser.view.entries(patient.keys)).tokens, in_key_order.tokens)
 
 
@@ -100,7 +101,7 @@ def test_an_earlier_layer_stops_the_encoder_there(tmp_path):
     tokeniser = Tokeniser(encoder, View(layer=3))
     assert tokeniser.shape == ((14, 14), 384)
     outputs.clear()
-    bag = tokeniser.bag([SourceFile.at(path)])
+    bag = tokeniser.bag([source_at(path)])
     assert len(outputs) == 3
     assert torch.equal(bag.tokens, encoder.model.norm(outputs[2])[0, 1:].half())
     with pytest.raises(InputError, match=r"no layer 13.*1 to 12"):
@@ -109,7 +110,7 @@ def test_an_earlier_layer_stops_the_encoder_there(tmp_path):
 
 def test_grids_are_pooled_only_where_bags_would_be_too_large(encoder):
     def side(pixels, **view):
-        patient = Patient("P", sources=(Source(Path(), "", (), False, (pixels, pixels)),) * 2)
+        patient = Patient("P", sources=(Picture(Path(), "", (), False, (pixels, pixels)),) * 2)
         return fit_view(Tokeniser(encoder, View(tile=32, **view)), None, [patient]).view.tile_tokens
 
     assert [side(512), side(1024), side(4096), side(4096, max_tiles=500)] == [None, 2, 1, None]
@@ -117,7 +118,7 @@ def test_grids_are_pooled_only_where_bags_would_be_too_large(encoder):
 
 def test_shrunk_images_are_warned_of_until_they_are_tiled():
     def warnings(size, tile=None):
-        patient = Patient("P", sources=(Source(Path("a.png"), "", (), False, size),))
+        patient = Patient("P", sources=(Picture(Path("a.png"), "", (), False, size),))
         return shrinking_warnings([patient], tile)
 
     assert "--tile 448" in str(warnings((896, 768))[0])

@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 from raamil import InputError
 from raamil.images import decoding
 from raamil.images.decoding import decoded, read_image
-from raamil.images.facts import inspect_image
+from raamil.sources.kinds import inspect_file
 from tests.cohorts import picture, save
 
 RGB = picture(0, size=(40, 24))
@@ -20,7 +20,7 @@ GREY = np.asarray(RGB.convert("L"))
 def test_lossless_formats_give_the_same_pixels_and_hash(tmp_path, name):
     path = save(RGB, tmp_path / name, lossless=True)
     assert np.array_equal(read_image(path), RGB)
-    assert inspect_image(path).key == inspect_image(save(RGB, tmp_path / "plain.png")).key
+    assert inspect_file(path).key == inspect_file(save(RGB, tmp_path / "plain.png")).key
 
 
 @pytest.mark.parametrize(("name", "order"), [("a.png", "<u2"), ("a.tif", "<u2"), ("a.tif", ">u2"), ("a.tif", "<i4")])
@@ -107,9 +107,9 @@ def test_whole_slides_and_stacks_are_refused_but_a_thumbnail_page_is_not(tmp_pat
 
 
 def test_a_rewritten_file_is_inspected_anew(tmp_path):
-    first = inspect_image(save(RGB, tmp_path / "a.png"))
-    assert inspect_image(tmp_path / "a.png") == first
-    assert inspect_image(save(picture(1), tmp_path / "a.png")).key != first.key
+    first = inspect_file(save(RGB, tmp_path / "a.png"))
+    assert inspect_file(tmp_path / "a.png") == first
+    assert inspect_file(save(picture(1), tmp_path / "a.png")).key != first.key
 
 
 def test_a_png_with_a_large_profile_or_text_is_read(tmp_path):

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 from raamil.images.decoding import read_image
-from raamil.images.facts import inspect_image
 from raamil.images.likeness import likeness_of, near_copies
+from raamil.sources.kinds import inspect_file
 from tests.cohorts import picture, save
 
 
@@ -37,8 +37,8 @@ def test_fields_that_share_an_eyepiece_rim_and_a_scale_bar_do_not_match():
 
 def test_an_image_with_no_detail_has_no_likeness_and_matches_nothing(tmp_path):
     shaded = Image.linear_gradient("L").point(lambda value: 220 + value // 16)
-    assert inspect_image(save(shaded, tmp_path / "shaded.png")).likeness == ""
-    assert inspect_image(save(Image.new("RGB", (9, 9)), tmp_path / "blank.png")).likeness == ""
+    assert inspect_file(save(shaded, tmp_path / "shaded.png")).likeness == ""
+    assert inspect_file(save(Image.new("RGB", (9, 9)), tmp_path / "blank.png")).likeness == ""
     assert near_copies(["", KNOWN[1]], ["", *KNOWN]) == [(1, 2)]
     assert near_copies([""], [""]) == []
 

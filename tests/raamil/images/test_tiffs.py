@@ -8,7 +8,9 @@ from PIL import Image
 from raamil import InputError
 from raamil.images import tiffs
 from raamil.images.decoding import read_image
-from raamil.images.facts import former_copy, inspect_image, pixel_key
+from raamil.images.pixels import pixel_key
+from raamil.release_0_1 import former_copy
+from raamil.sources.kinds import inspect_file
 from tests.cohorts import picture, save
 
 RGB = np.asarray(picture(0, size=(48, 32)))
@@ -119,20 +121,20 @@ def test_more_values_than_the_limit_are_refused(tmp_path, monkeypatch):
 )
 def test_a_file_that_the_first_release_misread_keeps_that_hash_and_those_pixels(tmp_path, form, misread):
     path = written(tmp_path, *FORMS[form][0])
-    facts, copy = inspect_image(path), former_copy(path)
+    facts, copy = inspect_file(path), former_copy(path)
     assert facts.key == pixel_key(Image.fromarray(RGB))
-    assert facts.former_key == copy.key == pixel_key(Image.fromarray(misread))
+    assert facts.former_key == inspect_file(copy).key == pixel_key(Image.fromarray(misread))
     assert np.array_equal(read_image(copy.path), misread)
-    assert inspect_image(copy.path) == copy
+    assert inspect_file(copy.path) == copy
 
 
 def test_a_file_that_is_refused_today_still_has_its_former_copy(tmp_path):
     path = written(tmp_path, (PLANES, {"metadata": {"axes": "ZYX"}, "truncate": True}), imagej=True)
-    assert np.array_equal(read_image(former_copy(path).path).convert("L"), GREY)
+    assert np.array_equal(read_image(former_copy(path)).convert("L"), GREY)
 
 
 @pytest.mark.parametrize(("form", "was_read"), [("planar 8-bit", True), ("floats", False), ("logo page", False)])
 def test_no_former_key_where_the_first_release_read_rightly_or_not_at_all(tmp_path, form, was_read):
     path = written(tmp_path, *FORMS[form][0])
-    assert inspect_image(path).former_key == ""
+    assert inspect_file(path).former_key == ""
     assert (former_copy(path) is not None) == was_read

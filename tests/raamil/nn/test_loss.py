@@ -3,8 +3,7 @@ import torch
 from sklearn.utils.class_weight import compute_class_weight
 from torch.nn import functional
 
-from raamil import focal_loss
-from raamil.nn.loss import balanced_weights
+from raamil.nn.loss import balanced_weights, focal_loss
 from raamil.training import head_kernels
 
 

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from raamil import MILNetwork, TrainingSettings, focal_loss
 from raamil.features import products
 from raamil.features.cache import Blocks
+from raamil.nn.loss import focal_loss
 from raamil.nn.neighbours import grid_index, neighbour_distances, neighbour_index
+from raamil.nn.network import MILNetwork
+from raamil.nn.settings import TrainingSettings
 from raamil.training import compiled_step, token_kernels
 from raamil.training.compiled_step import CompiledNetwork
 

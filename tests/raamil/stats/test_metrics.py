@@ -2,14 +2,10 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as reference
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from raamil.stats import scores
 from raamil.stats.intervals import evaluate, paired_differences, permutation_p, wilson
 from raamil.stats.optimism import Validation, corrected_weighted_f1
-from raamil.training.linear import LinearBaseline, fit_logistic, fit_majority
 
 SHARES = [0.43, 0.09, 0.29, 0.19]
 
@@ -113,14 +109,3 @@ def test_the_correction_removes_the_optimism_of_choosing_epoch_and_trial(skill):
     real = skill + (1 - skill) * np.square(SHARES).sum()
     assert np.mean(raw) > real + 0.1
     assert np.mean(corrected) == pytest.approx(real, abs=0.03)
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-def test_the_linear_baselines_are_scikit_learns_and_the_class_shares(classes):
-    truth, folds = np.minimum(np.arange(40) % 4, classes - 1), np.arange(40) % 5
-    features = np.random.default_rng(4).normal(truth[:, None], 2, (40, 6))
-    ours = LinearBaseline.from_bytes(fit_logistic(features, truth, folds).to_bytes())
-    theirs = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
-    theirs.fit(features[folds != 1], truth[folds != 1])
-    np.testing.assert_allclose(ours.by_fold(features)[1], theirs.predict_proba(features), atol=1e-9)
-    np.testing.assert_allclose(fit_majority(features, truth, folds).by_fold(features)[0, 0], np.bincount(truth) / 40)

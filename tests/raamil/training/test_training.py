@@ -8,11 +8,14 @@ import pytest
 import safetensors.torch
 import torch
 
-from raamil import MILNetwork, TrainingSettings, focal_loss
 from raamil.errors import MachineError
 from raamil.features.cache import TokenCache
-from raamil.nn.bag import Bag, Frame, all_cells
+from raamil.images.positions import Frame
+from raamil.nn.bag import Bag, all_cells
+from raamil.nn.loss import focal_loss
 from raamil.nn.neighbours import neighbour_distances, neighbour_index
+from raamil.nn.network import MILNetwork
+from raamil.nn.settings import TrainingSettings
 from raamil.training import compiled_step
 from raamil.training.compiled_step import can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, FoldJob, best_epoch

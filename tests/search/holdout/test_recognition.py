@@ -5,7 +5,7 @@ from PIL import ImageOps
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
 from raamil.cohort.same_person import telling_likenesses
-from raamil.images.facts import pixel_key
+from raamil.images.pixels import pixel_key
 from search.holdout.record import Record
 from tests.cohorts import add_patients, picture, save
 

@@ -17,11 +17,13 @@ import tifffile
 import torch
 from packaging.requirements import Requirement
 
-from raamil import Ensemble, MILNetwork, TrainingSettings
+from raamil import Ensemble
 from raamil.errors import MachineError
 from raamil.features.pretrained import load_encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
+from raamil.nn.network import MILNetwork
+from raamil.nn.settings import TrainingSettings
 from search.models.packaging import prove_model, write_model
 from tests.cohorts import picture
 from tests.processes import environment, model_server

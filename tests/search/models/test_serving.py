@@ -13,9 +13,10 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from raamil import MILNetwork, TrainingSettings
 from raamil.features.pretrained import load_encoder
 from raamil.images.decoding import read_image
+from raamil.nn.network import MILNetwork
+from raamil.nn.settings import TrainingSettings
 from tests.cohorts import AWKWARD, picture, read_table, save
 from tests.processes import environment, model_server, run
 

@@ -9,7 +9,6 @@ from raamil.errors import MachineError
 from raamil.training import trainer
 from search.tuning import driver
 from search.tuning.trials import stored_trials
-from search.workers import fold_queue
 from search.workers.fold_queue import Lost, run_job
 from tests.search.tuning.simulation import Workers, blank_stores, made_up, new_study, search
 from tests.stores import Store
@@ -76,7 +75,6 @@ def test_a_trial_that_always_crashes_fails_alone_with_its_traceback(tracker, mon
         return made_up(job)
 
     monkeypatch.setattr(trainer, "train_fold", train_fold)
-    monkeypatch.setattr(fold_queue, "keep_freed_memory", lambda: None)  # It would last for the whole test process.
     study = new_study(tracker, 4, space={"kernel_size": [3, 7]})
     search(study, Workers(2, lambda job: run_job(job, "cpu", 0)))
 

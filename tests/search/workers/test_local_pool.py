@@ -2,8 +2,8 @@ import shutil
 from contextlib import closing
 from dataclasses import replace
 
-from raamil import TrainingSettings
 from raamil.features.cache import TokenCache
+from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag
 from search.workers.fold_queue import Task
 from search.workers.local_pool import LocalPool

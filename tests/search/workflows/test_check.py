@@ -10,6 +10,7 @@ from raamil import InputError
 from raamil.features.pretrained import load_encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
+from raamil.sources.kinds import source_at
 from search import Workspace
 from tests.cohorts import add_patients, write_table
 from tests.processes import run
@@ -44,12 +45,12 @@ def test_an_overview_outlines_the_tiles_that_a_study_encodes_and_joins_no_bag(tm
     audit = Workspace(tmp_path).check(data, overviews=data / "A/drawn", **options)
     assert f"2, with {count} to {count} tiles a slide" in audit.summary
 
-    cutter = Tokeniser(load_encoder(tiny), View(tile_tokens=1, **options)).cutter
-    ((_, opened),) = cutter.slide(data / "A/P00.tif", max_tiles)
-    with opened() as tiles:
+    tokeniser = Tokeniser(load_encoder(tiny), View(tile_tokens=1, **options))
+    (piece,) = tokeniser.pieces(source_at(data / "A/P00.tif"), max_tiles)
+    with piece.opened() as tiles:
         assert outlined_tiles(data / "A/drawn/P00-1-P00.png", 64) == set(map(tuple, tiles.cells.tolist()))
     assert Workspace(tmp_path).check(data).patients.equals(audit.patients)
-    with pytest.raises(InputError, match=r"--overviews .*P00.tif cannot be made"):
+    with pytest.raises(InputError, match=r"--overviews .*P00.tif cannot be written"):
         Workspace(tmp_path).check(data, overviews=data / "A/P00.tif")
 
 

@@ -1,13 +1,16 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from raamil.nn.bag import Bag, Frame
-from raamil.nn.linear_member import bag_summary
+from raamil.images.positions import Frame
+from raamil.members.regressions import Logistic, Majority, bag_summary
+from raamil.nn.bag import Bag
+from raamil.stats.logistic import FREEDOMS, fit_tuned_logistic
 from raamil.stats.scale_choice import choose_scale
-from raamil.training.regression import FREEDOMS, fit_linear_member
 
 
 def test_a_summary_is_the_mean_the_spread_and_the_extremes_of_the_tiles():
@@ -23,10 +26,21 @@ def test_the_member_is_scikit_learns_regression_on_all_the_features(classes):
     rng, truth = np.random.default_rng(0), np.arange(30) % classes
     summaries = rng.normal(5, 3, (30, 200)) + 2 * truth[:, None] * (np.arange(200) < 20)
     unseen, scaler = rng.normal(5, 3, (5, 200)), StandardScaler().fit(summaries)
-    ours = fit_linear_member(summaries, truth).probabilities(unseen)
+    weight, bias = fit_tuned_logistic(summaries, truth)
+    ours = softmax(unseen @ weight.T + bias, axis=1)
     models = [LogisticRegression(C=freedom / 200, class_weight="balanced", tol=1e-8) for freedom in FREEDOMS]
     theirs = [model.fit(scaler.transform(summaries), truth).predict_proba(scaler.transform(unseen)) for model in models]
     assert min(np.abs(ours - each).max() for each in theirs) < 2e-3
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_baselines_are_scikit_learns_regression_and_the_class_shares(classes):
+    truth = np.minimum(np.arange(40) % 4, classes - 1)
+    features = np.random.default_rng(4).normal(truth[:, None], 2, (40, 6))
+    theirs = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced")).fit(features, truth)
+    for member, expected in [(Logistic, theirs.predict_proba(features)), (Majority, [np.bincount(truth) / 40] * 40)]:
+        weight, bias = member.solve(features, truth)
+        np.testing.assert_allclose(softmax(features @ weight.T + bias, axis=1), expected, atol=1e-9)
 
 
 def test_the_scout_takes_the_coarser_scale_in_a_near_tie_and_a_clear_choice_costs_nothing():

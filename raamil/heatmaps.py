@@ -1,0 +1,83 @@
+"""Attention drawn over a patient's sources, all on one scale, as in the paper's Fig. 2."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from raamil.images.evidence import Evidence, relative, scale_top, top_regions
+from raamil.sources.source import LONGEST, Source
+from raamil.tables.spreadsheets import csv_bytes
+
+COLOURS = "inferno"
+SCALE_LABEL = "attention (1 = an even spread over the patient's images)"
+REGIONS = 5
+
+
+def drawn(source: Source, heat: Evidence, longest: int) -> tuple[Image.Image, np.ndarray]:
+    """A picture of what the source's grid covers, and the heat to lay over it. Each cell shows its hottest token."""
+    grid, box = heat.on_grid(np.maximum, most_cells=longest**2)
+    assert box is not None
+    return source.picture(box, longest), grid
+
+
+def overlay(image: Image.Image, heat: np.ndarray, top: float) -> Image.Image:
+    """``heat`` (rows, columns) stretched over the whole image. Where it is NaN, the image is only greyed."""
+    missing = np.isnan(heat)
+    levels = Image.fromarray(np.rint(np.clip(np.nan_to_num(heat) / top, 0, 1) * 255).astype(np.uint8))
+    coloured = levels.resize(image.size, Image.Resampling.BILINEAR)
+    coloured.putpalette(colormaps[COLOURS](np.arange(256), bytes=True)[:, :3].tobytes())
+    grey = image.convert("L").convert("RGB")
+    holes = Image.fromarray(missing).resize(image.size, Image.Resampling.NEAREST)
+    return Image.composite(grey, Image.blend(grey, coloured.convert("RGB"), 0.6), holes)
+
+
+def heatmap_files(sources: Sequence[Source], evidence: Sequence[Evidence], note: str = "") -> dict[str, bytes]:
+    """A map for each source, the scale with a ``note`` above it, and the top regions at full resolution."""
+    files, heats = {}, relative(evidence)
+    top = scale_top(heats)
+    for number, (source, heat) in enumerate(zip(sources, heats, strict=True), 1):
+        if heat.frame.box is not None:
+            files[f"{number:03d}-{source.path.stem[:60]}.png"] = signed_png(_map(source, heat, top))
+    rows = []
+    for rank, region in enumerate(top_regions(evidence, REGIONS), 1):
+        source = sources[region.source]
+        if region.box is not None and source.has_pixels:
+            files[f"region-{rank}.png"] = signed_png(source.picture(region.box))
+        rows.append((rank, str(source.path), *(region.box or [""] * 4), region.heat, region.row, region.column))
+    header = ["region", "image", "left", "top", "right", "bottom", "attention", "row", "column"]
+    files["regions.csv"] = csv_bytes(header, rows)
+
+    figure = Figure(figsize=(5, 0.9 + (0.25 if note else 0)), layout="constrained")
+    scale = ScalarMappable(Normalize(0, top), COLOURS)
+    figure.colorbar(scale, cax=figure.add_subplot(), orientation="horizontal", label=SCALE_LABEL)
+    if note:
+        figure.suptitle(note, fontsize=9)
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=120, metadata={"Software": "raamil"})
+    return files | {"scale.png": content.getvalue()}
+
+
+def _map(source: Source, heat: Evidence, top: float) -> Image.Image:
+    """A field's map has the field's own size, so that the two can be laid over each other."""
+    if not source.is_field or heat.frame.size is None:
+        return overlay(*drawn(source, heat, LONGEST // 2), top)
+    grid, box = heat.on_grid(np.maximum)
+    image = source.region((0, 0, *heat.frame.size), heat.frame.size)
+    whole = image.convert("L").convert("RGB")
+    whole.paste(overlay(image.crop(box), grid, top), box)
+    return whole
+
+
+def signed_png(image: Image.Image) -> bytes:
+    """The signature keeps it out of bags, and lets raamil replace it."""
+    signature, content = PngInfo(), io.BytesIO()
+    signature.add_text("Software", "raamil")
+    image.save(content, "PNG", compress_level=3, pnginfo=signature)
+    return content.getvalue()

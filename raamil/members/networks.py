@@ -1,0 +1,148 @@
+"""The members that workers train by gradient steps: the searched network, and the paper's recipe."""
+
+from dataclasses import replace
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from raamil.errors import InputError
+from raamil.features.tokeniser import Tokeniser
+from raamil.features.view import View
+from raamil.members.case import Case
+from raamil.members.member import Member, Opinion, Setup, State, Words
+from raamil.nn.bag import Bag
+from raamil.nn.neighbours import neighbour_distances, neighbour_index
+from raamil.nn.network import MILNetwork
+from raamil.nn.settings import TrainingSettings, model_for
+
+CHUNK_SOURCES, CHUNK_TOKENS = 8, 8192
+"""Sources pass through softmax attention together until there are this many, or they have this many tokens."""
+MOST_VALUES = 100_000_000
+"""Tokens times width, of a bag that has to pass through a network whole."""
+
+Neighbours = tuple[Tensor, Tensor] | tuple[None, None]
+"""The distances and the index, for a network that has RAA."""
+
+
+class NetworkMember(Member):
+    """It trains in torch, and sees a bag whole, unless it says that it pools by softmax attention as the paper does."""
+
+    is_network = has_evidence = True
+    softmax_pooling: ClassVar[bool] = False
+    """Only then may the Numba step train it, and a large bag be taken in parts."""
+
+    def __init__(self, network: MILNetwork, settings: TrainingSettings) -> None:
+        self.network, self.settings = network, settings
+
+    @classmethod
+    def recipe(cls, settings: TrainingSettings, tokeniser: Tokeniser) -> TrainingSettings:
+        """Its own settings, given the study's. Only the searched member's may differ from trial to trial."""
+        return settings
+
+    @classmethod
+    def untrained(cls, settings: TrainingSettings, width: int, classes: int) -> MILNetwork:
+        return MILNetwork(settings, width=width, classes=classes)
+
+    @classmethod
+    def restored(cls, state: State, setup: Setup) -> Self:
+        settings, tokeniser = cls.recipe(setup.settings, setup.tokeniser), cls.own_tokeniser(setup.tokeniser)
+        network = cls.untrained(settings, tokeniser.shape[1], setup.classes)
+        network.load_state_dict(state)
+        return cls(network.eval().to(tokeniser.encoder.device), settings)
+
+    @classmethod
+    def require_room(cls, tokens: Tensor) -> None:
+        if not cls.softmax_pooling and tokens.numel() > MOST_VALUES:
+            raise InputError(
+                f"A bag has {tokens.numel():,} values, and the member {cls.name} takes at most {MOST_VALUES:,} at "
+                "once. Bound it with --max-tiles."
+            )
+
+    @torch.no_grad()
+    def opinion(self, case: Case) -> Opinion:
+        """Pools chunk by chunk, and then weighs the chunks by their share of the attention: the same softmax."""
+        bag, chunks = _chunked(case, type(self), self.settings.layer)
+        device = case.tokeniser.encoder.device
+        neighbours: list[Neighbours] = [(None, None)] * len(chunks)
+        if self.settings.uses_raa:
+            neighbours = case.derived(_neighbours, type(self), self.settings.layer, self.settings.kernel_size)
+        # Made beforehand: small results kept between the large temporaries would fragment the heap.
+        embeddings = torch.empty(len(chunks), bag.tokens.shape[1], device=device)
+        logits = torch.empty(len(bag.tokens), device=device)
+        for number, chunk in enumerate(chunks):
+            tokens = bag.tokens[None, chunk].to(device).float()
+            embeddings[number], logits[chunk] = self.network.pool(tokens, *neighbours[number])
+        shares = torch.stack([logits[chunk].logsumexp(0) for chunk in chunks]).softmax(0)
+        probabilities = self.network.classifier(shares @ embeddings).cpu().double().softmax(-1)
+        return Opinion(probabilities.numpy(), logits.softmax(0).cpu().numpy())
+
+
+def _chunked(case: Case, member: type[NetworkMember], layer: int) -> tuple[Bag, list[slice]]:
+    tokeniser = member.own_tokeniser(case.tokeniser)
+    bag = tokeniser.layer_of(case.bag(tokeniser), layer)
+    member.require_room(bag.tokens)
+    whole = [slice(0, len(bag.tokens))]
+    return bag, list(bag.chunks(CHUNK_SOURCES, CHUNK_TOKENS)) if member.softmax_pooling else whole
+
+
+def _neighbours(case: Case, member: type[NetworkMember], layer: int, kernel_size: int) -> list[Neighbours]:
+    (bag, chunks), device = _chunked(case, member, layer), case.tokeniser.encoder.device
+    indices = [neighbour_index(bag.places[chunk], kernel_size).to(device) for chunk in chunks]
+    tokens = (bag.tokens[None, chunk].to(device).float() for chunk in chunks)
+    return [(neighbour_distances(own, index), index) for own, index in zip(tokens, indices, strict=True)]
+
+
+class Attention(NetworkMember):
+    name = "attention"
+    softmax_pooling = True
+
+    @classmethod
+    def words(cls, settings: TrainingSettings) -> Words:
+        neighbours = f"{settings.kernel_size} x {settings.kernel_size} neighbours"
+        parts = [f"region-affinity attention over {neighbours}"] if settings.uses_raa else []
+        parts.append("gated-attention multiple-instance pooling")
+        extras = ["standardised tokens"] if settings.standardise else []
+        if settings.token_share < 1:
+            extras.append(f"a random {settings.token_share:.0%} of a bag's tokens in each step")
+        kept = "highest validation weighted F1" if settings.epoch_rule == "f1" else "lowest validation loss"
+        about = (
+            f"In each fold, a network with {' and '.join(parts)} was trained with AdamW on a class-weighted focal loss"
+            f"{''.join(f', with {extra}' for extra in extras)}, for at most {settings.max_epochs} epochs, and the "
+            f"epoch with the {kept} was kept."
+        )
+        return Words("RAA-MIL", "RAA-MIL", about) if settings.uses_raa else Words("Vanilla MIL", "vanilla MIL", about)
+
+
+class Paper(NetworkMember):
+    """RAA-MIL as it was published, with no search."""
+
+    name = "paper"
+    softmax_pooling = True
+
+    @classmethod
+    def wanted(cls, preset: str, settings: TrainingSettings) -> bool:
+        return preset != "paper"  # There, trial 0 is this.
+
+    @classmethod
+    def recipe(cls, settings: TrainingSettings, tokeniser: Tokeniser) -> TrainingSettings:
+        return TrainingSettings(model=model_for(placed=tokeniser.encoder.placed), max_epochs=settings.max_epochs)
+
+    @classmethod
+    def own_tokeniser(cls, tokeniser: Tokeniser) -> Tokeniser:
+        """The last layer of whole images. A slide cannot be shrunk whole, and keeps the study's tiles."""
+        view = tokeniser.view
+        own = replace(view, layer=None, layers=None) if view.mpp else View(max_tiles=view.max_tiles)
+        return Tokeniser(tokeniser.encoder, own)
+
+    @classmethod
+    def shares_the_scale(cls, view: View) -> bool:
+        return view.mpp is not None
+
+    @classmethod
+    def words(cls, settings: TrainingSettings) -> Words:
+        about = (
+            "The paper's recipe has its published settings and no search, with this study's limit on epochs. On "
+            "features with no coordinates it has no RAA."
+        )
+        return Words("The paper's recipe", "the paper's recipe", about)

@@ -1,0 +1,86 @@
+"""Another tool's features of one slide: a token for each row."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, Self
+
+import numpy as np
+from PIL import Image
+
+from raamil.files import fingerprint
+from raamil.images import feature_files
+from raamil.images.likeness import likeness_of_features
+from raamil.images.positions import Box, Frame
+from raamil.sources.source import Source
+from raamil.sources.tiles import Cut, Piece, Tiles, choose
+
+_CENTRE_FEATURES = 64
+
+
+@dataclass(frozen=True)
+class FeatureFile(Source):
+    suffixes: ClassVar = feature_files.SUFFIXES
+    has_pixels: ClassVar = False
+
+    width: int = 0
+    """Its values for each tile."""
+    extractor: str = ""
+    """The encoder that it names, if any."""
+    placed: bool = False
+    """Whether its tiles have coordinates."""
+    centre: tuple[float, ...] = ()
+    """The means of its first features."""
+    spread: float = 0.0
+    """How far its tiles lie from those, on average."""
+
+    def described(self) -> Self:
+        bag = self._read()
+        first = bag.values[:, :_CENTRE_FEATURES].astype(np.float32)
+        return replace(
+            self,
+            key=bag.key,
+            blank=bag.blank,
+            count=len(bag.values),
+            geometry="" if bag.places is None else fingerprint(bag.places.tobytes()),
+            likeness="" if bag.blank else likeness_of_features(bag.values),
+            width=bag.values.shape[1],
+            extractor=bag.extractor,
+            placed=bag.places is not None,
+            centre=tuple(first.mean(axis=0).tolist()),
+            spread=float(first.std(axis=0).mean()),
+        )
+
+    def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
+        return [Piece(partial(self._tiles, cut, quota))]
+
+    def frame(self, cut: Cut, quota: int | None) -> Frame:
+        with self._tiles(cut, quota) as tiles:
+            return tiles.frame
+
+    def most_tiles(self, cut: Cut) -> float:
+        return self.count
+
+    def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
+        """An empty ground, to draw evidence on."""
+        return Image.new("RGB", size, "white")
+
+    def _read(self) -> feature_files.FeatureBag:
+        return feature_files.read_features(self.readable, str(self.path))
+
+    @contextmanager
+    def _tiles(self, cut: Cut, quota: int | None) -> Iterator[Tiles]:
+        """With no coordinates, the tokens stand in one column."""
+        bag = self._read()
+        in_a_column = np.stack([np.arange(len(bag.values)), np.zeros(len(bag.values), int)], axis=1)
+        cells = in_a_column if bag.places is None else bag.places
+        # A model that knows no coordinates keeps the same rows of a file, whether that has them or not.
+        kept = choose(cells if cut.placed else in_a_column, quota, clustered=cut.placed)
+        rows, columns = (cells.max(axis=0) + 1).tolist()
+        frame = Frame((rows, columns), blank=bag.blank)
+        if bag.corners is not None:
+            left, top = bag.origin
+            box = (round(left), round(top), round(left + columns * bag.step), round(top + rows * bag.step))
+            frame = replace(frame, box=box, corners=bag.corners[kept])
+        yield Tiles(frame, cells[kept], features=bag.values[kept])

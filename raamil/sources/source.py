@@ -1,0 +1,101 @@
+"""One file of a patient. Each kind of file is a subclass, and ``kinds.py`` lists them."""
+
+import io
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, ClassVar, Self
+
+from PIL import Image
+
+from raamil.files import fingerprint
+from raamil.images.positions import Box, Frame
+from raamil.sources.tiles import Cut, Piece
+
+LONGEST = 4096
+"""The longest side of a picture of a source."""
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    """The fields from ``key`` on are known once it has been ``described``. Its tiles and pictures do not need them."""
+
+    suffixes: ClassVar[set[str]]
+    """Of the files that are listed as this kind. Some cannot be read, and are listed so that the audit says so."""
+    has_pixels: ClassVar[bool] = True
+    is_field: ClassVar[bool] = False
+    """Whether it is one field of view among a patient's many, and not a whole slide in any form."""
+
+    path: Path
+    """Where it is. For ``content`` that was sent, this is only what messages call it."""
+    key: str = ""
+    """The hash of the decoded pixels or features: the same under any file name or lossless format."""
+    colour: tuple[float, ...] = ()
+    """Mean red, green and blue. Features have none."""
+    blank: bool = False
+    """One colour all over, or one value in every feature. A slide with no tissue is an error instead."""
+    size: tuple[int, int] = (0, 0)
+    """Width and height, upright and at full resolution."""
+    mpp: float | None = None
+    """Its microns a pixel, where it has a scale of its own."""
+    count: int = 1
+    """How much it adds to a bag's size: one picture, or so many rows of features."""
+    dark: bool = False
+    """Hardly a value in the top three quarters of the range."""
+    mask_like: bool = False
+    """Made of flat areas, as no photograph is."""
+    geometry: str = ""
+    """What decides the tokens beside the content: a slide's pixel size, or a hash of the features' coordinates."""
+    likeness: str = ""
+    """What a near-copy shares. It is empty where there is too little detail."""
+    former_key: str = ""
+    """The ``key`` that raamil 0.1 gave it, where that is another."""
+    content: bytes | None = field(default=None, repr=False)
+
+    @property
+    def readable(self) -> Path | BinaryIO:
+        return self.path if self.content is None else io.BytesIO(self.content)
+
+    @property
+    def token_key(self) -> str:
+        """What the cache knows its tokens by."""
+        return fingerprint([self.key, self.geometry]) if self.geometry else self.key
+
+    @property
+    def grey(self) -> bool:
+        return bool(self.colour) and max(self.colour) - min(self.colour) < 0.01
+
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        return path.suffix.lower() in cls.suffixes
+
+    @abstractmethod
+    def described(self) -> Self:
+        """Read it, and fill in the fields."""
+
+    @abstractmethod
+    def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
+        """Its tiles, at most ``quota`` of them, in pieces that can be read side by side."""
+
+    @abstractmethod
+    def frame(self, cut: Cut, quota: int | None) -> Frame:
+        """Where those tiles' tokens lie, without encoding them. It must have been ``described``."""
+
+    @abstractmethod
+    def most_tiles(self, cut: Cut) -> float:
+        """A bound that needs no more reading."""
+
+    @abstractmethod
+    def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
+        """What it shows in ``box``, at ``size``."""
+
+    def stain_sample(self, cut: Cut) -> AbstractContextManager[Image.Image]:
+        """The picture from which its own stain is estimated."""
+        raise NotImplementedError
+
+    def picture(self, box: Box, longest: int = LONGEST) -> Image.Image:
+        """What it shows in ``box``, at full detail if that fits."""
+        width, height = box[2] - box[0], box[3] - box[1]
+        scale = min(longest / max(width, height), 1)
+        return self.region(box, (max(round(width * scale), 1), max(round(height * scale), 1)))

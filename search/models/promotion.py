@@ -1,0 +1,76 @@
+"""Registering a study's winner as a model version, and making that the champion."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from raamil.cohort.patients import FOLDS
+from raamil.ensemble import Ensemble
+from raamil.files import fingerprint
+from raamil.stats.decisions import DecisionRules
+from search import console
+from search.models.cv_summary import Summary
+from search.models.packaging import prove_model, write_model
+from search.models.registry import ALIAS, OWNER, RULES, SUMMARY, model_name, rules_of, versions_of
+from search.models.rules import VersionRules
+from search.study.choices import DecisionOptions
+from search.study.stored import StoredStudy
+from search.tuning.fold_runs import WEIGHTS
+from search.tuning.jobs import Jobs
+from search.tuning.trials import Trial, out_of_fold
+
+
+def promote(study: StoredStudy, winner: Trial, jobs: Jobs, summary: Summary, *, holdout_opened: bool) -> None:
+    """Register the winner's own checkpoints with the study's choices, unless that was done before."""
+    client, name, choices = study.tracker.client, model_name(study.plan.name), DecisionOptions.of(study)
+    of_winner = [version for version in versions_of(study) if version.tags["trial"] == str(winner.number)]
+    version = next((each for each in of_winner if rules_of(each).serve(choices)), None)
+    # A version that differs from an earlier one only in its class order chooses nothing anew.
+    alike = [rules for rules in map(rules_of, of_winner) if rules.calibration and rules.target == choices.target]
+    afterwards = holdout_opened and all(rules.chosen_afterwards for rules in alike)
+    version = version or _register(study, winner, jobs, choices, afterwards)
+    client.set_model_version_tag(name, version.version, SUMMARY, summary.to_json())
+    client.set_registered_model_alias(name, ALIAS, version.version)  # Last: it is the champion from here on.
+
+
+def _register(
+    study: StoredStudy, winner: Trial, jobs: Jobs, choices: DecisionOptions, afterwards: bool
+) -> ModelVersion:
+    console.say(f"Registering trial {winner.number}, and trying it in a fresh process.")
+    plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
+    checkpoints = [winner.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
+    probabilities = out_of_fold(plan, winner).probabilities
+    decisions = DecisionRules.fit(plan.classes, jobs.truth, probabilities, jobs.mean_tokens, jobs.folds, choices.target)
+    ensemble = Ensemble(
+        jobs.tokeniser, winner.settings, plan.classes, checkpoints, decisions, jobs.blend(winner.settings)
+    )
+    metadata = {
+        "study": plan.name,
+        "study_id": plan.id,
+        "trial": winner.number,
+        "classes": list(plan.classes),
+        "class_order": list(choices.class_order),
+        "chosen_afterwards": afterwards,
+        "encoder": plan.encoder,
+        "encoder_licence": plan.encoder_licence,
+        "synthetic": plan.synthetic,
+        "habits": study.request.habits,
+    }
+    chosen = [choices.target and asdict(choices.target), choices.class_order]
+    folder = f"model-{fingerprint(chosen)[:8]}" if any(chosen) else "model"
+    with TemporaryDirectory(prefix="raamil-") as scratch:
+        write_model(ensemble, Path(scratch) / "model", metadata)
+        tracker.put_folder(winner.run, Path(scratch) / "model", folder)
+    source = f"{winner.run.info.artifact_uri}/{folder}"
+    with tracker.downloaded(source) as stored:
+        prove_model(stored, ensemble)
+    with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
+        tracker.client.create_registered_model(name)
+    rules = VersionRules(decisions.calibration, decisions.operating_point, choices.class_order, afterwards)
+    tags = {OWNER: plan.id, "trial": str(winner.number), RULES: rules.to_json()}
+    tags |= {"chosen_afterwards": "true"} if afterwards else {}
+    return tracker.client.create_model_version(name, source, winner.run.info.run_id, tags)

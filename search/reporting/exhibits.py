@@ -1,0 +1,94 @@
+"""The report's numbered tables and figures. A template hands their values to ``Exhibits``, which keeps them for the
+bundle and gives back their HTML."""
+
+import base64
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from markupsafe import Markup
+
+from raamil.stats.intervals import Estimate
+
+
+@dataclass(frozen=True)
+class MeanAndSD:
+    mean: float
+    sd: float
+
+
+Cell = str | int | float | Estimate | MeanAndSD
+
+
+@dataclass
+class Table:
+    section: str
+    caption: str
+    headings: Sequence[str]
+    signed: bool
+    """Whether its estimates are differences."""
+    rows: list[Sequence[Cell]] = field(default_factory=list)
+
+
+@dataclass
+class Figure:
+    section: str
+    caption: str
+    pictures: list[tuple[bytes, str]] = field(default_factory=list)
+    """Each one's content and description."""
+
+
+class Exhibits:
+    """``table`` and ``figure`` are used as ``{% call %}`` blocks, around ``row`` and ``picture``."""
+
+    def __init__(self) -> None:
+        self.tables: list[Table] = []
+        self.figures: list[Figure] = []
+        self._section = ""
+
+    def section(self, title: str) -> Markup:
+        self._section = title
+        return Markup("<h2>{}</h2>").format(title)
+
+    def table(
+        self, caption: str, headings: Sequence[object], caller: Callable[[], str], signed: bool = False
+    ) -> Markup:
+        self.tables.append(Table(self._section, caption, list(map(str, headings)), signed))
+        head = Markup("").join(Markup('<th scope="col">{}</th>').format(heading) for heading in headings)
+        inside = Markup("<caption>{}</caption><thead><tr>{}</tr></thead><tbody>{}</tbody>").format(
+            caption, head, caller()
+        )
+        return Markup('<div class="scroll"><table>{}</table></div>').format(inside)
+
+    def row(self, name: str, *cells: Cell, lead: bool = False) -> Markup:
+        table = self.tables[-1]
+        table.rows.append((name, *cells))
+        start = Markup('<tr class="lead">' if lead else "<tr>") + Markup("<th>{}</th>").format(name)
+        return start + Markup("").join(_cell(cell, "+" if table.signed else "") for cell in cells) + Markup("</tr>")
+
+    def figure(self, caption: str, caller: Callable[[], str], long: bool = False) -> Markup:
+        """A ``long`` one may be printed over several pages."""
+        self.figures.append(Figure(self._section, caption))
+        start = Markup('<figure class="long">' if long else "<figure>")
+        return start + Markup("{}<figcaption>{}</figcaption></figure>").format(caller(), caption)
+
+    def picture(self, content: bytes, description: str) -> Markup:
+        self.figures[-1].pictures.append((content, description))
+        return Markup('<img src="{}" alt="{}">').format(data_uri(content), description)
+
+
+def _cell(cell: Cell, sign: str) -> Markup:
+    match cell:
+        case Estimate(value, low, high) if cell.defined:
+            return Markup(f'<td>{value:{sign}.3f} <span class="range">({low:{sign}.3f}, {high:{sign}.3f})</span></td>')
+        case Estimate():
+            return Markup('<td class="undefined">undefined</td>')
+        case MeanAndSD(mean, sd):
+            return Markup(f"<td>{mean:.3f} ± {sd:.3f}</td>")
+        case float():
+            return Markup(f"<td>{cell:.3f}</td>")
+    return Markup("<td>{}</td>").format(cell)
+
+
+def data_uri(content: bytes) -> str:
+    kind = "jpeg" if content.startswith(b"\xff\xd8") else "svg+xml"
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
