@@ -91,18 +91,18 @@ def fill_cache(tokeniser: Tokeniser, patient: Patient) -> tuple[int, float]:
 
 
 def measure_speed(scratch: Path) -> None:
-    tokeniser = slide_tokeniser()
+    tokeniser, encoder = slide_tokeniser(), load_encoder("dinov2-small")
     small = write_slide(scratch / "small", (32 * TILE, 16 * TILE), (16, 16), (1, 4, 16))
     large = write_slide(scratch / "large", (80 * TILE, 64 * TILE), (64, 40), (1, 4, 16))
     batches: list[torch.Tensor] = []
     for piece in tokeniser.pieces(small.sources[0], None):
         with piece.opened() as tiles:
-            batches += tokeniser.encoder.batches(tiles.images)
+            batches += encoder.batches(tiles.images)
 
     def bare_seconds() -> float:
         started = time.perf_counter()
         with repeatable_inference():
-            in_threads(lambda batch: tokeniser.encoder.grids(batch, [None]), batches)
+            in_threads(lambda batch: encoder.grids(batch, [None]), batches)
         return time.perf_counter() - started
 
     rounds = [(bare_seconds(), *fill_cache(tokeniser, small)) for _ in range(3)]

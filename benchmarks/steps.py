@@ -1,10 +1,11 @@
-"""The optimiser step that the search runs, beside the floor, the literal equations and torchmil."""
+"""The optimiser step that the search runs, beside the floor, the same in torch, the literal equations and torchmil."""
 
 import itertools
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torchmil.models import ABMIL
 
 from benchmarks.timing import Row, interleaved
 from raamil.features.products import linear
+from raamil.images.positions import Grid
 from raamil.nn.loss import focal_loss
 from raamil.nn.neighbours import grid_index
 from raamil.nn.network import MILNetwork
@@ -27,15 +29,17 @@ KERNEL_SIZES = (3, 5, 7)
 
 def measure_steps(job: FoldJob) -> list[Row]:
     """Bags of five images on one thread. Ours takes a different bag at every step."""
-    keys = job.keys
+    keys, grid = job.keys, job.cache.grid
+    assert grid is not None
     bags = tuple(DevelopmentBag(tuple(keys[5 * n : 5 * n + 5]), n % job.classes, n % 5) for n in range(30))
     job = replace(job, bags=bags)
     tokens = job.cache.tokens(bags[0].keys).float()
     x, weight = tokens.flatten(0, 1), torch.randn(256, job.cache.width)
     upstream = torch.randn(len(x), 256)
 
-    def ours(**settings: object) -> Callable[[], object]:
-        trainer, bag = Trainer(replace(job, settings=replace(job.settings, **settings)), CPU), itertools.cycle(bags)  # type: ignore[arg-type]
+    def ours(compiled: bool = True, **settings: Any) -> Callable[[], object]:
+        trainer = Trainer(replace(job, settings=replace(job.settings, **settings)), CPU, compiled)
+        bag = itertools.cycle(bags)
         return lambda: trainer.step(next(bag))
 
     def theirs(model: torch.nn.Module, loss: Callable[[], Tensor]) -> Callable[[], object]:
@@ -50,9 +54,10 @@ def measure_steps(job: FoldJob) -> list[Row]:
 
     def literal(k: int) -> Callable[[], object]:
         settings = TrainingSettings(kernel_size=k)
-        assert job.cache.grid is not None
-        network = MILNetwork(settings, width=job.cache.width, grid=job.cache.grid, classes=job.classes)
-        return theirs(network, lambda: focal_loss(_unfolded(network, tokens), 0, weight=1, gamma=2, smoothing=0.05))
+        network = MILNetwork(settings, width=job.cache.width, classes=job.classes)
+        return theirs(
+            network, lambda: focal_loss(_unfolded(network, tokens, grid), 0, weight=1, gamma=2, smoothing=0.05)
+        )
 
     with repeatable(CPU):
         abmil = ABMIL(in_shape=(job.cache.width,), att_dim=128, gated=True)
@@ -60,6 +65,7 @@ def measure_steps(job: FoldJob) -> list[Row]:
             "floor": lambda: (x @ weight.T, upstream.T @ x, upstream @ weight),
             "own floor": lambda: (linear(x, weight), linear(upstream.T, x.T), linear(upstream, weight.T)),
             **{f"k = {k}": ours(kernel_size=k) for k in KERNEL_SIZES},
+            **{f"torch {k}": ours(compiled=False, kernel_size=k) for k in KERNEL_SIZES},
             "vanilla": ours(model="vanilla"),
             "torchmil": theirs(
                 abmil, lambda: functional.binary_cross_entropy_with_logits(abmil(x[None]), torch.ones(1))
@@ -74,6 +80,11 @@ def measure_steps(job: FoldJob) -> list[Row]:
     return [
         ("floor, by torch.mm", f"{1000 * time['floor']:.2f} ms"),
         ("floor, by the products that raamil uses", f"{1000 * time['own floor']:.2f} ms"),
+        ("floor by torch.mm / by those", f"{time['floor'] / time['own floor']:.2f}"),
+        (
+            "raamil's torch step / its Numba step",
+            ", ".join(f"{time[f'torch {k}'] / time[f'k = {k}']:.2f}" for k in KERNEL_SIZES),
+        ),
         ("step / floor, k = 3, 5, 7", each(time, "k = {}", time["floor"])),
         ("step / raamil's own floor", each(time, "k = {}", time["own floor"])),
         ("literal unfold step / floor", each(slow, "{}", slow["floor"])),
@@ -81,15 +92,15 @@ def measure_steps(job: FoldJob) -> list[Row]:
     ]
 
 
-def _unfolded(network: MILNetwork, tokens: Tensor) -> Tensor:
+def _unfolded(network: MILNetwork, tokens: Tensor, grid: Grid) -> Tensor:
     """The equations as they are written, with every token's neighbours copied out."""
     raa = network.raa
     assert raa is not None
-    maps = tokens.mT.unflatten(2, raa.grid)
+    maps = tokens.mT.unflatten(2, grid)
     near = functional.unfold(maps, raa.kernel_size, padding=raa.kernel_size // 2)
     near = near.unflatten(1, (tokens.shape[2], -1)).permute(0, 3, 2, 1)
     distances = (near - tokens[:, :, None]).square().mean(-1, keepdim=True)
-    off_grid = grid_index(raa.grid, raa.kernel_size)[..., None] < 0
+    off_grid = grid_index(grid, raa.kernel_size)[..., None] < 0
     alpha = raa.affinity_out(raa.affinity_in(distances).relu()).masked_fill(off_grid, -torch.inf)
     refined = (tokens + raa.gate * (raa.norm((alpha.softmax(2) * near).sum(2)) - tokens)).flatten(0, 1)
     return network.classifier(network.attention(refined).softmax(0) @ refined)

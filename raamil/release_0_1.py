@@ -8,7 +8,7 @@
 """
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -54,9 +54,9 @@ def keep_freed_memory() -> None:
 
 
 class EncoderCalls:
-    def encode_bag(self: Any, images: Iterable[Image.Image]) -> list[Any]:
-        """Whole images to their tokens."""
-        return [tokens for batch in self.batches(images) for tokens in self.rounded(self.grids(batch, [None])[0])]
+    def encode(self: Any, image: Image.Image) -> Any:
+        """A whole image to its tokens."""
+        return self.rounded(self.grids(self.pixels(image), [None])[0])[0]
 
 
 class EnsembleCalls:

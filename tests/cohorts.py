@@ -11,6 +11,8 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from raamil.nn.neighbours import grid_index, neighbour_distances
+
 # Names that break a careless metric name, formula, page or font.
 AWKWARD = ("=1+1", 'OPMD (mild), grade 1 <b>$x$ "q"', "扁平上皮癌")
 HELD_OUT = 8
@@ -111,3 +113,9 @@ def tiny_encoder(folder, depth=1):
     (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": preprocessing}))
     save_file(model.state_dict(), folder / "model.safetensors")
     return f"local-dir:{folder}"
+
+
+def on_grid(tokens, grid, kernel_size=3):
+    """Whole images' tokens as a network takes them."""
+    index = grid_index(grid, kernel_size)
+    return tokens.float(), neighbour_distances(tokens.float(), index), index

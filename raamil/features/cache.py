@@ -102,7 +102,7 @@ class TokenCache:
         """The cache does not keep the sources' boxes."""
         sources = []
         for key in keys:
-            (count,) = self._counts([key])
+            (count,) = self.counts([key])
             tokens = torch.empty(count, self.width, dtype=torch.float16)
             cells = all_cells(self.grid).int() if self.grid else torch.empty(count, 2, dtype=torch.int32)
             self._read(key, None, tokens.numpy(), cells.numpy())
@@ -116,7 +116,7 @@ class TokenCache:
 
     def blocks(self, keys: Sequence[str], kernel_size: int | None) -> Blocks:
         """A block for each full grid, and otherwise one block of all. The keys must have been ``prepare``d."""
-        ends = [0, *accumulate(self._counts(keys))]
+        ends = [0, *accumulate(self.counts(keys))]
         spans = [slice(start, end) for start, end in pairwise(ends)]
         shape = (len(keys) if self.grid else 1, -1)
 
@@ -135,7 +135,8 @@ class TokenCache:
         shared = grid_index(self.grid, kernel_size) if self.grid else torch.from_numpy(index)
         return Blocks(tokens.unflatten(0, shape), torch.from_numpy(distances).unflatten(0, shape), shared)
 
-    def _counts(self, keys: Sequence[str]) -> list[int]:
+    def counts(self, keys: Sequence[str]) -> list[int]:
+        """How many tokens each entry has."""
         if self.grid:
             return [self.grid[0] * self.grid[1]] * len(keys)
         sizes = (os.path.getsize(self.path(key)) for key in keys)  # noqa: PTH202  (as in ``_read``)

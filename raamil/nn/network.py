@@ -1,16 +1,14 @@
 """The trained part of RAA-MIL, in plain torch (sections 2.2.2 and 2.2.3 of the paper).
 
 Tokens come as (blocks, tokens, D), where the blocks share one ``index`` of neighbours. Whole images are a block each,
-on the network's own ``grid``. Any other bag is one block, and brings its index. In a sample of a bag, the tokens past
-the index's length are only neighbours of the others.
+and any other bag is one block. In a sample of a bag, the tokens past the index's length are only neighbours of the
+others. The ``distances`` to the neighbours are those of the encoder's own tokens, so that all folds can share them.
 """
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raamil.images.positions import Grid
-from raamil.nn.neighbours import grid_index, neighbour_distances
 from raamil.nn.settings import TrainingSettings
 
 
@@ -36,23 +34,16 @@ class RegionAffinityAttention(nn.Module):
     z_i_out  = z_i + gate * (LN(sum_j alpha_ij z_j) - z_i)
     """
 
-    def __init__(self, *, width: int, grid: Grid, kernel_size: int, affinity_width: int, gate: float = 0) -> None:
+    def __init__(self, *, width: int, kernel_size: int, affinity_width: int, gate: float = 0) -> None:
         super().__init__()
-        self.grid, self.kernel_size = grid, kernel_size
+        self.kernel_size = kernel_size
         self.affinity_in = nn.Linear(1, affinity_width)
         self.affinity_out = nn.Linear(affinity_width, 1, bias=False)  # The softmax would cancel a bias.
         self.norm = nn.LayerNorm(width)
         self.gate = nn.Parameter(torch.tensor(float(gate)))
 
-    def neighbourhoods(self, tokens: Tensor, distances: Tensor | None, index: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The distances and the index, where they are not given. Frozen tokens' can be computed once."""
-        if index is None:
-            index = grid_index(self.grid, self.kernel_size).to(tokens.device)
-        return neighbour_distances(tokens, index) if distances is None else distances, index
-
-    def forward(self, tokens: Tensor, distances: Tensor | None = None, index: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, distances: Tensor, index: Tensor) -> Tensor:
         """(blocks, tokens, D) -> (blocks, len(index), D)."""
-        distances, index = self.neighbourhoods(tokens, distances, index)
         affinity = self.affinity_out(self.affinity_in(distances.unsqueeze(-1)).relu()).squeeze(-1)
         alpha = affinity.masked_fill(index < 0, -torch.inf).softmax(-1)
 
@@ -81,7 +72,7 @@ class GatedAttention(nn.Module):
 class MILNetwork(nn.Module):
     """One bag of frozen tokens to class logits. ``settings.model = "vanilla"`` leaves RAA out."""
 
-    def __init__(self, settings: TrainingSettings, *, width: int, grid: Grid = (1, 1), classes: int) -> None:
+    def __init__(self, settings: TrainingSettings, *, width: int, classes: int) -> None:
         super().__init__()
         self.standardiser = Standardiser(width) if settings.standardise else None
         self.attention = GatedAttention(width=width, attention_width=settings.attention_width)
@@ -96,7 +87,6 @@ class MILNetwork(nn.Module):
         if settings.uses_raa:
             self.raa = RegionAffinityAttention(
                 width=width,
-                grid=grid,
                 kernel_size=settings.kernel_size,
                 affinity_width=settings.affinity_width,
                 gate=settings.gate_start,
@@ -107,8 +97,8 @@ class MILNetwork(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """(blocks, tokens, D) -> the bag embedding m = sum_i softmax(u)_i x_i, and the logits u."""
         z = tokens if self.standardiser is None else self.standardiser(tokens)
-        if self.raa is not None:  # The distances are the encoder's own, so that all folds can share them.
-            z = self.raa(z, *self.raa.neighbourhoods(tokens, distances, index))
+        if self.raa is not None:
+            z = self.raa(z, distances, index)
         refined = z.flatten(0, 1)
         logits = self.attention(refined)
         return logits.softmax(0) @ refined, logits

@@ -29,8 +29,9 @@ def about_the_look(result: LookResult) -> list[str]:
         sentences.append(f"Of these patients {kinds}, and still counted in every figure{referred}.")
     if result.amendment and result.amended:
         count = len(result.amendment.labels)
+        labels = "1 label" if count == 1 else f"{count} labels"
         sentences.append(
-            f"Amendment {result.amendment.number} ({result.amendment.date}) changed {count} label{'s' * (count != 1)} "
+            f"Amendment {result.amendment.number} ({result.amendment.date}) changed {labels} "
             f"after the study began. With the corrected labels, the same predictions have {_headline(result.amended)}."
         )
     return sentences

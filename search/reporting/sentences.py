@@ -56,7 +56,7 @@ def gain_sentence(gain: Estimate, first_trial: int) -> str:
     difference = f"over trial {first_trial}: corrected, the difference is {interval(gain, '+')}."
     if gain.low > 0:
         return f"The search gained {difference}"
-    return f"The search gained nothing{' that can be shown' * (gain.value > 0)} {difference}"
+    return f"The search gained nothing{' that can be shown' if gain.value > 0 else ''} {difference}"
 
 
 def _pointer_to_auto(results: StudyResults) -> list[str]:

@@ -17,7 +17,7 @@ def describe_outcome(results: StudyResults) -> str:
     chosen = results.winner.values if results.winner else {}
     values = ", ".join(f"{name} {brief(value)}" for name, value in chosen.items())
     lines = [
-        f'Study "{plan.name}"{" (synthetic data)" * plan.synthetic}: {len(states)} trials ({counts})',
+        f'Study "{plan.name}"{" (synthetic data)" if plan.synthetic else ""}: {len(states)} trials ({counts})',
         f"  Best trial               {champion.summary.trial}{f' ({values})' if values else ''}",
         f"  CV weighted F1, raw      {best.weighted_f1:.3f} (standard deviation over folds {best.weighted_f1_std:.3f})",
         f"  CV weighted F1 corrected {interval(best.corrected)}",

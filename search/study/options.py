@@ -161,7 +161,9 @@ class RunOptions(SplitOptions):
     model: str | None = _setting("model", None, choices=MODELS)
     max_epochs: int | None = _setting("max_epochs")
     patience: int | None = _setting("patience")
-    workers: int | None = option("folds trained at once (default: one a core or GPU)", "N", least=1, most=MOST_WORKERS)
+    workers: int | None = option(
+        "folds trained at once (default: up to one a core or GPU)", "N", least=1, most=MOST_WORKERS
+    )
     device: str = _device()
     timeout: float | None = option("start no trial after searching this long", "SECONDS", least=0)
     no_prune: bool = switch("train all five folds of every trial")

@@ -178,9 +178,8 @@ class Driver:
         outcome = f"F1 {trial.objective:.3f}" if trial.state == "complete" else f"{trial.state}. {trial.reason}"
         parts = [f"[{done}/{total}] trial {trial.number}: {outcome}"]
         if best := self._ranked():
-            parts.append(
-                f"best {best[0].objective:.3f} (trial {best[0].number}{', synthetic' * self._study.plan.synthetic})"
-            )
+            synthetic = ", synthetic" if self._study.plan.synthetic else ""
+            parts.append(f"best {best[0].objective:.3f} (trial {best[0].number}{synthetic})")
         if self._folds_trained and done < total:
             recent = [max(len(t.folds), 1) for t in self._trials.values() if t.state is not None][-10:]
             folds_left = (total - done) * sum(recent) / len(recent)

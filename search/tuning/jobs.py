@@ -1,10 +1,12 @@
 """A study's development patients, as its members and its fold jobs take them. No hold-out patient gets in here."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
 
+from raamil.cohort.patients import FOLDS
 from raamil.features.tokeniser import Tokeniser
 from raamil.members import members
 from raamil.members.blend import Blend
@@ -14,6 +16,10 @@ from raamil.members.networks import NetworkMember
 from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag, FoldJob, Partner
 from search.study.plan import Plan
+from search.study.space import corners
+
+_STEP_VALUES, _WORKER_VALUES = 30_000, 300_000_000
+"""The least that a training step costs, and a worker's start: as the values of tokens that take as long to train on."""
 
 
 class Jobs:
@@ -29,6 +35,13 @@ class Jobs:
     @property
     def mean_tokens(self) -> np.ndarray:
         return np.array([case.derived(mean_token) for case in self.cases])
+
+    def workers_worth_starting(self, trials: int) -> int:
+        """A worker takes seconds to start, which a small study never gains back."""
+        cache, view = self.tokeniser.cache, self.tokeniser.view
+        bags = (view.entries(patient.token_keys) for patient in self.plan.development)
+        epoch = sum(max(sum(cache.counts(keys)) * cache.width, _STEP_VALUES) for keys in bags)
+        return math.ceil(epoch * corners(self.plan.space)[1].max_epochs * FOLDS * trials / _WORKER_VALUES)
 
     def setup(self, settings: TrainingSettings) -> Setup:
         return Setup(settings, self.tokeniser, len(self.plan.classes))

@@ -100,7 +100,7 @@ def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, device: st
 def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Tokeniser, machine: Machine) -> None:
     jobs = Jobs(study.plan, tokeniser)
     discard_unfinished_folds(study)
-    with closing(_executor(machine)) as executor:
+    with closing(_executor(machine, jobs.workers_worth_starting(study.request.trials))) as executor:
         queue = FoldQueue(executor)
         jobs.partners = train_partners(study, jobs, queue)
         Driver(study, trials, jobs, queue).search(machine.timeout)
@@ -122,13 +122,14 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Toke
     study.set_tags({"best_trial": summary.trial, PROMOTED_AT: len(trials.trials())})
 
 
-def _executor(machine: Machine) -> Executor:
+def _executor(machine: Machine, most: int) -> Executor:
     if machine.cluster:
         from search.workers.cluster import DaskCluster
 
         return DaskCluster(machine.cluster, machine.device)
     device = choose_device(machine.device).type
-    workers = machine.workers or {"cpu": usable_cores(), "cuda": torch.cuda.device_count(), "mps": 1}[device]
+    available = {"cpu": usable_cores(), "cuda": torch.cuda.device_count(), "mps": 1}[device]
+    workers = machine.workers or min(available, most)
     console.say(f"Searching on {workers} {device} worker{'s' if workers > 1 else ''}.")
     return LocalPool(workers, device)
 

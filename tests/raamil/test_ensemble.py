@@ -26,7 +26,7 @@ from raamil.outputs import Writer
 from raamil.sources.kinds import source_at
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from raamil.training.trainer import train_fold
-from tests.cohorts import picture, read_table, save
+from tests.cohorts import on_grid, picture, read_table, save
 
 CPU = torch.device("cpu")
 
@@ -34,7 +34,7 @@ CPU = torch.device("cpu")
 @pytest.fixture
 def untrained(tiny):
     torch.manual_seed(0)
-    networks = [MILNetwork(TrainingSettings(), width=16, grid=(4, 4), classes=3).eval() for _ in range(5)]
+    networks = [MILNetwork(TrainingSettings(), width=16, classes=3).eval() for _ in range(5)]
     for network in networks:
         network.raa.gate.data.fill_(0.4)
         network.attention.w_c.weight.data *= 20
@@ -53,8 +53,8 @@ def test_a_bag_of_500_gives_the_unchunked_mean_of_the_folds(untrained):
     tokens = torch.randn(500, 16, 16).half()
     result = ensemble.from_tokens(list(tokens))
     with torch.no_grad():
-        folds = torch.stack([network(tokens.float()).softmax(0) for network in networks])
-        attention = torch.stack([network.pool(tokens.float())[1].softmax(0) for network in networks]).mean(0)
+        folds = torch.stack([network(*on_grid(tokens, (4, 4))).softmax(0) for network in networks])
+        attention = torch.stack([network.pool(*on_grid(tokens, (4, 4)))[1].softmax(0) for network in networks]).mean(0)
     np.testing.assert_allclose(list(result.probabilities.values()), folds.mean(0), atol=1e-6)
     np.testing.assert_allclose(result.attention.ravel(), attention, rtol=1e-4)
     assert result.label == "ABC"[folds.mean(0).argmax()]

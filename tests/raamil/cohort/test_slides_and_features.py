@@ -133,7 +133,7 @@ def test_faulty_feature_files_are_named_once_for_each_kind(tmp_path):
     for error, (fault, words) in zip(errors, expected.items(), strict=True):
         assert all(text in error for text in (f"{fault}0.h5", f"{fault}1.h5", words))
     good = next(patient.sources[0] for patient in cohort.patients if patient.id == "good0")
-    assert (good.kind, good.count, good.width, good.extractor, good.placed) == ("features", 4, 8, "uni", True)
+    assert (good.has_pixels, good.count, good.width, good.extractor, good.placed) == (False, 4, 8, "uni", True)
     assert "one value in every feature" in constant and "flat.h5" in constant
 
 

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -8,6 +9,8 @@ from safetensors.torch import save_file
 from raamil import InputError
 from raamil.features.encoder import BATCH, Encoder
 from raamil.features.pretrained import load_encoder
+from raamil.images.positions import Frame
+from raamil.sources.tiles import Tiles
 from tests.cohorts import picture
 
 IMAGE = picture(0, size=(300, 200))
@@ -25,7 +28,8 @@ def test_dinov2_tokens_match_transformers():
 
 def test_a_bag_in_batches_gives_each_images_own_tokens(tiny):
     encoder, images = load_encoder(tiny), [picture(seed, size=(40 + seed, 50)) for seed in range(BATCH["cpu"] + 3)]
-    torch.testing.assert_close(encoder.encode_bag(iter(images)), [encoder.encode_bag([image])[0] for image in images])
+    batched = encoder.tokens(Tiles(Frame(encoder.grid), np.zeros((len(images), 2)), images), [None], encoder.grid)
+    torch.testing.assert_close(list(batched), [encoder.encode(image) for image in images])
 
 
 def test_lunits_file_format_loads_with_lunits_preprocessing(tmp_path):

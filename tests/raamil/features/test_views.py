@@ -2,6 +2,7 @@
 
 import shutil
 from collections import namedtuple
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,7 @@ def tokenised(encoder, paths, **view):
 def test_whole_images_give_the_papers_bag(encoder, tmp_path):
     images = [picture(seed, size=(50 + seed, 40)) for seed in range(3)]
     bag = tokenised(encoder, [save(image, tmp_path / f"{n}.png") for n, image in enumerate(images)])
-    assert torch.equal(bag.tokens, torch.cat([encoder.encode_bag([image])[0] for image in images]))
+    assert torch.equal(bag.tokens, torch.cat([encoder.encode(image) for image in images]))
     assert bag.places.tolist() == [list(place) for place in np.ndindex(3, 4, 4)]
     assert [frame.box for frame in bag.frames] == [(0, 0, 50 + seed, 40) for seed in range(3)]
 
@@ -49,7 +50,7 @@ def test_tiles_lie_on_one_grid_whose_neighbourhoods_cross_the_seams(encoder, tmp
     assert (bag.frames[0].grid, bag.frames[0].box, len(bag.tokens)) == ((8, 10), (0, 0, 160, 128), 80)
     at = {(row, column): number for number, (_, row, column) in enumerate(bag.places.tolist())}
     tile = bag.tokens[[at[4 + row, 4 + column] for row, column in np.ndindex(4, 4)]]
-    torch.testing.assert_close(tile, encoder.encode_bag([image.crop((64, 64, 128, 128))])[0], atol=2e-3, rtol=0)
+    torch.testing.assert_close(tile, encoder.encode(image.crop((64, 64, 128, 128))), atol=2e-3, rtol=0)
     around = [at[row, column] for row in (2, 3, 4) for column in (2, 3, 4)]
     assert neighbour_index(bag.places, 3)[at[3, 3]].tolist() == around
 
@@ -85,6 +86,18 @@ def test_max_tiles_bounds_a_patient_whatever_the_order_of_their_files(encoder, t
     Backlog(tokeniser, [patient]).encode()
     in_key_order = tokeniser.bag([source_at(file.path) for file in sorted(patient.sources, key=lambda f: f.key)])
     assert torch.equal(tokeniser.cache.bag(tokeniser.view.entries(patient.keys)).tokens, in_key_order.tokens)
+
+
+@pytest.mark.parametrize("view", [{}, {"tile": 40, "edge_strips": True}, {"tile": 32, "max_tiles": 5}])
+def test_training_knows_each_tokens_box_as_prediction_does(encoder, tmp_path, view):
+    paths = [save(picture(seed, size=(100 + 30 * seed, 70)), tmp_path / f"{seed}.png") for seed in range(2)]
+    patient = Patient("P", sources=tuple(sorted(map(inspect_file, paths), key=lambda source: source.key)))
+    tokeniser = Tokeniser(encoder, View(**view))
+    Backlog(tokeniser, [patient]).encode()
+    cached = replace(tokeniser.cached_bag(patient.token_keys), frames=tokeniser.frames(patient.sources))
+    assert np.array_equal(cached.boxes(), tokeniser.bag(patient.sources).boxes())
+    if "max_tiles" not in view:
+        assert cached.boxes()[:, 2:].max(axis=0).tolist() == [130, 70]
 
 
 def test_the_choice_of_tiles_never_changes_and_keeps_single_tokens_company():

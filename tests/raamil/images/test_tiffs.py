@@ -124,8 +124,7 @@ def test_a_file_that_the_first_release_misread_keeps_that_hash_and_those_pixels(
     facts, copy = inspect_file(path), former_copy(path)
     assert facts.key == pixel_key(Image.fromarray(RGB))
     assert facts.former_key == inspect_file(copy).key == pixel_key(Image.fromarray(misread))
-    assert np.array_equal(read_image(copy.path), misread)
-    assert inspect_file(copy.path) == copy
+    assert np.array_equal(read_image(copy), misread)
 
 
 def test_a_file_that_is_refused_today_still_has_its_former_copy(tmp_path):

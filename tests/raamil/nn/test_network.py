@@ -14,6 +14,7 @@ from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
 from raamil.training import compiled_step, token_kernels
 from raamil.training.compiled_step import CompiledNetwork
+from tests.cohorts import on_grid
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -45,7 +46,7 @@ def by_the_paper(network, tokens, places, k):
 def build(model, k, grid, width=21):
     torch.manual_seed(k)
     settings = TrainingSettings(model=model, kernel_size=k, attention_width=19, classifier_width=9)
-    network = MILNetwork(settings, width=width, grid=grid, classes=3).eval()
+    network = MILNetwork(settings, width=width, classes=3).eval()
     tokens = torch.randn(2, grid[0] * grid[1], width) * torch.rand(2, grid[0] * grid[1], 1) * 2
     return network, tokens.half().float()
 
@@ -87,7 +88,7 @@ def test_outputs_and_gradients_follow_the_equations(model, k, grid, path, monkey
     else:
         places = list(np.ndindex(2, *grid))
         network, tokens = build(model, k, grid)
-        index = None
+        index = grid_index(grid, k)
     with torch.no_grad():
         for parameter in network.parameters():
             parameter.add_(0.2 * torch.randn_like(parameter))
@@ -104,13 +105,14 @@ def test_outputs_and_gradients_follow_the_equations(model, k, grid, path, monkey
         if "parts" in path:
             monkeypatch.setattr(compiled_step, "WHOLE_VALUES", 0)
             monkeypatch.setattr(compiled_step, "PART_VALUES", 7 * tokens.shape[-1])
-        compiled, bag = CompiledNetwork(network), blocks(tokens, grid_index(grid, k) if index is None else index)
+        compiled, bag = CompiledNetwork(network), blocks(tokens, index)
         bag = bag if model == "raa" else Blocks(bag.tokens)
         found = compiled(bag)
         compiled.backpropagate(bag, 1, **terms)
     else:
         device = "cuda" if path == "cuda" else "cpu"
-        found = network.to(device)(tokens.to(device), index=index if index is None else index.to(device)).cpu()
+        bag = blocks(tokens, index).to(device)
+        found = network.to(device)(bag.tokens.float(), bag.distances, bag.index).cpu()
         focal_loss(found, 1, **terms).backward()
 
     torch.testing.assert_close(found.double(), expected, rtol=1e-5, atol=1e-5)
@@ -148,4 +150,4 @@ def test_the_compiled_path_agrees_where_activations_saturate():
     network.raa.gate.data.fill_(0.5)
     tokens = (300 * tokens).half().float()
     found = CompiledNetwork(network)(blocks(tokens, grid_index((4, 4), 3)))
-    torch.testing.assert_close(found, network(tokens), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(found, network(*on_grid(tokens, (4, 4))), rtol=1e-3, atol=1e-3)

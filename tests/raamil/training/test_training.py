@@ -21,6 +21,7 @@ from raamil.training.compiled_step import can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, FoldJob, best_epoch
 from raamil.training.sampling import sample
 from raamil.training.trainer import Trainer, train_fold
+from tests.cohorts import on_grid
 
 CPU = torch.device("cpu")
 
@@ -47,9 +48,11 @@ def test_a_fold_learns_and_keeps_its_best_epochs_weights(job, device):
         pytest.skip("needs a GPU")
     result = train_fold(job, torch.device(device))
     assert result.history[result.best_epoch].val_weighted_f1 == 1
-    network = MILNetwork(job.settings, width=8, grid=(3, 3), classes=2).eval()
+    network = MILNetwork(job.settings, width=8, classes=2).eval()
     network.load_state_dict(safetensors.torch.load(result.weights))
-    again = [network(job.cache.tokens(bag.keys).float()).softmax(0).tolist() for bag in job.bags if bag.fold == 0]
+    again = [
+        network(*on_grid(job.cache.tokens(bag.keys), (3, 3))).softmax(0).tolist() for bag in job.bags if bag.fold == 0
+    ]
     np.testing.assert_allclose(again, result.probabilities[result.best_epoch], atol=1e-5)
 
 
@@ -130,7 +133,13 @@ def test_a_bag_taken_in_parts_gives_the_same_steps_in_a_fraction_of_the_memory(t
     assert parted_peak < 0.6 * whole_peak
 
 
-@pytest.mark.parametrize("addition", ["a layer", "another activation", "a tensor"])
+class WithMaximum(MILNetwork):
+    def pool(self, tokens, *neighbours):
+        embedding, logits = super().pool(tokens, *neighbours)
+        return embedding + tokens.amax((0, 1)), logits
+
+
+@pytest.mark.parametrize("addition", ["a layer", "another activation", "a tensor", "another pooling"])
 def test_what_the_compiled_step_does_not_know_trains_in_torch(job, addition, monkeypatch):
     plain = MILNetwork.__init__
 
@@ -140,6 +149,8 @@ def test_what_the_compiled_step_does_not_know_trains_in_torch(job, addition, mon
             network.classifier.append(torch.nn.Linear(2, 2))
         elif addition == "another activation":
             network.classifier[1] = torch.nn.Tanh()
+        elif addition == "another pooling":
+            network.__class__ = WithMaximum
         else:
             network.attention.register_buffer("scale", torch.tensor(9.0))
             network.attention.register_forward_hook(lambda module, _, logits: logits * module.scale)

@@ -17,7 +17,7 @@ from raamil.features.pretrained import load_encoder
 from raamil.images.decoding import read_image
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
-from tests.cohorts import AWKWARD, picture, read_table, save
+from tests.cohorts import AWKWARD, on_grid, picture, read_table, save
 from tests.processes import environment, model_server, run
 
 CLASSES = sorted(AWKWARD)
@@ -38,13 +38,13 @@ def probabilities(answer):
 
 
 def mean_of_the_fold_checkpoints(store, encoder, paths):
-    tokens = torch.stack([load_encoder(encoder).encode(read_image(path)) for path in paths]).float()
+    tokens = torch.stack([load_encoder(encoder).encode(read_image(path)) for path in paths])
     votes = []
     for fold in store.folds_of(store.champion().run_id):
         settings = TrainingSettings(kernel_size=int(fold.data.params["kernel_size"]))
-        network = MILNetwork(settings, width=16, grid=(4, 4), classes=3).eval()
+        network = MILNetwork(settings, width=16, classes=3).eval()
         network.load_state_dict(load_file(store.path(fold, "model.safetensors")))
-        votes.append(network(tokens).softmax(0).tolist())
+        votes.append(network(*on_grid(tokens, (4, 4), settings.kernel_size)).softmax(0).tolist())
     assert len(votes) == 5
     return np.mean(votes, axis=0)
 

@@ -6,6 +6,8 @@ from PIL import Image
 
 from raamil.stats.intervals import Estimate
 from search import Workspace
+from search.models.cv_summary import CrossValidated, Summary
+from search.reporting.model_words import words_of
 from search.reporting.sentences import comparison_sentences, edge_warnings, gain_sentence, skill_sentence
 from search.study.space import build_space
 from tests.cohorts import AWKWARD, picture, save
@@ -82,9 +84,9 @@ def test_skill_and_wins_are_claimed_only_with_evidence():
     assert "better than chance" in skill_sentence(0.049)
     assert skill_sentence(0.05).startswith("No skill")
     gaps = {
-        "vanilla": Estimate(0.2, 0.0, 0.4),
-        "logistic": Estimate(-0.2, -0.3, -0.1),
-        "majority": Estimate(0.3, 0.1, 0.5),
+        "vanilla MIL": Estimate(0.2, 0.0, 0.4),
+        "logistic regression": Estimate(-0.2, -0.3, -0.1),
+        "the majority class": Estimate(0.3, 0.1, 0.5),
     }
     won, lost, tied = comparison_sentences(gaps, p_value=0.01)
     assert "beat" not in " ".join(comparison_sentences(gaps, p_value=0.2))
@@ -102,6 +104,6 @@ def test_a_best_value_at_the_edge_of_its_range_is_flagged():
 
 
 def test_the_ablation_of_a_blend_is_not_called_plain_vanilla_mil():
-    tie = Estimate(0, -0.1, 0.1)
-    assert "from vanilla MIL (" in comparison_sentences({"vanilla": tie}, 0.01)[0]
-    assert "from vanilla MIL with the linear member (" in comparison_sentences({"vanilla": tie, "linear": tie}, 0.01)[0]
+    rows = [CrossValidated(name, 0, 0, 0, 0, Estimate(0, 0, 0)) for name in ("raa", "vanilla")]
+    assert words_of(Summary(0, 1, rows))["vanilla"].phrase == "vanilla MIL"
+    assert words_of(Summary(0, 1, rows, ["linear"]))["vanilla"].phrase == "vanilla MIL with the linear member"

@@ -6,6 +6,7 @@ import pytest
 
 import raamil
 from raamil.errors import InputError, MachineError
+from raamil.nn.settings import TrainingSettings
 from search.workers import cluster
 from search.workers.fold_queue import FoldQueue, Lost, Task
 from tests.processes import Command, free_port, server, wait_for
@@ -70,7 +71,7 @@ def test_a_worker_with_the_released_raamil_is_refused_by_its_version(scheduler, 
     driver = cluster.DaskCluster(scheduler.scheduler.address, "cpu")
     refusal = pytest.raises(InputError, match=rf"has raamil 0\.1\.0\. Install {raamil.__version__} there")
     with closing(driver), worker_of(scheduler, tmp_path, PYTHONPATH=str(tmp_path)), refusal:
-        FoldQueue(driver).run(Jobs().job(raamil.TrainingSettings(), 0))
+        FoldQueue(driver).run(Jobs().job(TrainingSettings(), 0))
 
 
 def test_a_worker_that_pauses_for_memory_is_named_and_gives_its_fold_back(scheduler, tmp_path, monkeypatch, capsys):
@@ -83,7 +84,7 @@ def test_a_worker_that_pauses_for_memory_is_named_and_gives_its_fold_back(schedu
         (worker,) = scheduler.nthreads()
         wait_for(lambda: driver.collect() or driver.has_room())
         limit_memory(2**20, "paused")
-        driver.submit(task := Task(Jobs().job(raamil.TrainingSettings(), 0), print))  # The driver has yet to notice.
+        driver.submit(task := Task(Jobs().job(TrainingSettings(), 0), print))  # The driver has yet to notice.
         assert (driver.collect(), driver.collect()) == ([], [])
         assert capsys.readouterr().err.count(f"{worker} has paused for lack of memory") == 1
 

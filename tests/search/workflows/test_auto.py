@@ -74,7 +74,7 @@ def test_the_objective_scores_the_blend_that_is_served(auto):
     ensemble = Ensemble.load(model_files(auto)[0])
     fold = auto.folds_of(auto.champion().run_id)[0]
     checkpoint = auto.path(fold, "model.safetensors").read_bytes()
-    alone = Ensemble(ensemble.tokeniser, ensemble.settings, ensemble.classes, [checkpoint])
+    alone = Ensemble(ensemble.tokeniser, ensemble.settings, ensemble.classes, [checkpoint], blend=ensemble.blend)
     for row in auto.table(fold, "predictions.csv"):
         served = alone.predict([auto.folder / f"cohort/images/{row['patient_id']}/0.png"])
         assert served.probabilities["ill"] == pytest.approx(float(row["p_ill"]), abs=1e-4)

@@ -50,7 +50,7 @@ def test_an_overview_outlines_the_tiles_that_a_study_encodes_and_joins_no_bag(tm
     with piece.opened() as tiles:
         assert outlined_tiles(data / "A/drawn/P00-1-P00.png", 64) == set(map(tuple, tiles.cells.tolist()))
     assert Workspace(tmp_path).check(data).patients.equals(audit.patients)
-    with pytest.raises(InputError, match=r"--overviews .*P00.tif cannot be written"):
+    with pytest.raises(InputError, match=r"--overviews .*P00.tif/.* cannot be written"):
         Workspace(tmp_path).check(data, overviews=data / "A/P00.tif")
 
 
