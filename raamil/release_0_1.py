@@ -8,7 +8,7 @@
 """
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,9 @@ class EncoderCalls:
     def encode(self: Any, image: Image.Image) -> Any:
         """A whole image to its tokens."""
         return self.rounded(self.grids(self.pixels(image), [None])[0])[0]
+
+    def encode_bag(self, images: Iterable[Image.Image]) -> list[Any]:
+        return list(map(self.encode, images))
 
 
 class EnsembleCalls:
