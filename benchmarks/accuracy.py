@@ -5,6 +5,7 @@ The same command again resumes, and prints the table of whatever is finished.
 
 import argparse
 import json
+from itertools import product
 from pathlib import Path
 
 import search  # noqa: F401  (turns telemetry off before MLflow is imported)
@@ -29,12 +30,14 @@ from search.study.stored import open_study
 from search.workflows.set_up import set_up
 
 OUTER_FOLDS = 3
-ROWS = ("auto", "paper", "logistic", "linear", *RIVALS)
-"""``logistic`` is the paper study's baseline, and ``linear`` is the auto study's linear member."""
+MEMBERS = ("attention", "detector", "linear", "logistic", "paper")
+"""Of the auto study, each alone. ``paper`` is the paper's recipe, untuned."""
+OTHERS = ("tuned", *RIVALS)
+"""``tuned`` is a study under the preset paper."""
 FIGURES = ("weighted_f1", "roc_auc")
 
 
-def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: int) -> None:
+def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: int, others: bool) -> None:
     options = cohort_options(cohort)
     patients = Workspace(folder).check(**{k: v for k, v in options.items() if k != "encoder"}).patients
     outer = StratifiedKFold(OUTER_FOLDS, shuffle=True, random_state=0).split(patients, patients.label)
@@ -42,7 +45,7 @@ def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: 
     sides = {name: "test" if name in tested else "train" for name in patients.patient_id}
     options["labels"] = rewritten_table(cohort, folder / "labels.csv", "split", sides)
 
-    for preset, baseline in (("auto", "linear"), ("paper", "logistic")):
+    for preset in ("auto", "paper") if others else ("auto",):
         if (folder / f"{preset}.json").exists():
             continue
         study = Workspace(folder).run(
@@ -51,16 +54,20 @@ def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: 
         study.evaluate(again=True)
         results = gather(open_study(Location.of(folder), preset))
         assert results.holdout is not None
-        write_atomically(folder / f"{preset}.csv", results.holdout.stored.table.to_csv())
-        write_atomically(folder / f"{baseline}.csv", results.holdout.stored.baselines[baseline].to_csv())
+        look = results.holdout.stored
+        for row, table in (
+            look.baselines | {"auto": look.table} if preset == "auto" else {"tuned": look.table}
+        ).items():
+            write_atomically(folder / f"{row}.csv", table.to_csv())
         facts = {
             "corrected": results.champion.summary.rows[0].corrected.value,
             "outer": results.holdout.figures.overall["weighted_f1"].value,
+            "weights": results.champion.summary.weights,
             "view": results.study.plan.view,
             "values": results.winner and results.winner.values,
         }
         write_atomically(folder / f"{preset}.json", json.dumps(facts).encode())
-    if missing := [name for name in RIVALS if not (folder / f"{name}.csv").exists()]:
+    if missing := [name for name in RIVALS if others and not (folder / f"{name}.csv").exists()]:
         run_rivals(missing, folder)
 
 
@@ -88,47 +95,48 @@ def pooled(folder: Path, row: str) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([table.truth for table in tables]), np.vstack([table.probabilities for table in tables])
 
 
-def show(out: Path, cohorts: list[str]) -> None:
-    def cell(estimate: Estimate, sign: str = "") -> str:
-        return f"{estimate.value:{sign}.3f} ({estimate.low:{sign}.2f} to {estimate.high:{sign}.2f})"
-
-    print("| cohort | model | weighted F1 | AUC | auto minus it, F1 | auto minus it, AUC |\n" + "| --- " * 6 + "|")
-    values: dict[str, list[list[float]]] = {row: [] for row in ROWS}
-    for cohort in cohorts:
-        truth, auto = pooled(out / cohort, "auto")
-        for row in ROWS:
-            own = pooled(out / cohort, row)[1]
-            figures, gaps = evaluate(truth, own).overall, paired_differences(truth, auto, own)
-            values[row].append([figures[name].value for name in FIGURES])
-            cells = [cell(figures[name]) for name in FIGURES] + [cell(gaps[n], "+") * (row != "auto") for n in FIGURES]
-            print(f"| {cohort * (row == 'auto')} | {row} | {' | '.join(cells)} |")
-    for row in ROWS:
-        print(
-            "| {} | {} | {:.3f} | {:.3f} | | |".format(
-                "mean" if row == "auto" else "", row, *np.mean(values[row], axis=0)
-            )
-        )
-    for preset in ("auto", "paper"):
+def show(out: Path, cohorts: list[str], rows: list[str]) -> None:
+    for figure in FIGURES:
+        print(f"\n| {figure} | auto | {' | '.join(rows[1:])} |\n|{' --- |' * (len(rows) + 1)}")
+        values = []
         for cohort in cohorts:
-            facts = [json.loads(file.read_text()) for file in sorted((out / cohort).glob(f"*/{preset}.json"))]
+            truth, auto = pooled(out / cohort, "auto")
+            others = [pooled(out / cohort, row)[1] for row in rows[1:]]
+            own, *theirs = (evaluate(truth, each).overall[figure] for each in (auto, *others))
+            gaps = [paired_differences(truth, auto, each)[figure] for each in others]
+            cells = [f"{one.value:.3f}{_verdict(gap)}" for one, gap in zip(theirs, gaps, strict=True)]
+            print(f"| {cohort} | {own.value:.3f} ({own.low:.2f}, {own.high:.2f}) | {' | '.join(cells)} |")
+            values.append([each.value for each in (own, *theirs)])
+        print(f"| mean | {' | '.join(f'{mean:.3f}' for mean in np.mean(values, axis=0))} |")
+    for preset, cohort in product(("auto", "paper"), cohorts):
+        if facts := [json.loads(file.read_text()) for file in (out / cohort).glob(f"*/{preset}.json")]:
             gap = np.mean([each["corrected"] - each["outer"] for each in facts])
             print(f"{preset} on {cohort}: the corrected figure minus the outer score is {gap:+.3f}")
+
+
+def _verdict(gap: Estimate) -> str:
+    """An arrow where the paired interval puts a model below or above auto."""
+    return " ↓" if gap.low > 0 else " ↑" if gap.high < 0 else ""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cohorts", type=Path, nargs="+", help="folders, each with a labels.csv")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the studies and their predictions")
+    parser.add_argument("--others", action="store_true", help="the tuned paper preset and torchmil's models too")
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
+    rows = ["auto", *MEMBERS, *(OTHERS if arguments.others else ())]
     for cohort in arguments.cohorts:
         for fold in range(OUTER_FOLDS):
             folder = arguments.out / cohort.name / str(fold)
-            if not all((folder / f"{row}.csv").exists() for row in ROWS):
+            if not all((folder / f"{row}.csv").exists() for row in rows):
                 folder.mkdir(parents=True, exist_ok=True)
-                run_outer_fold(cohort.resolve(), fold, folder.resolve(), arguments.trials, arguments.workers)
-    show(arguments.out, [cohort.name for cohort in arguments.cohorts])
+                run_outer_fold(
+                    cohort.resolve(), fold, folder.resolve(), arguments.trials, arguments.workers, arguments.others
+                )
+    show(arguments.out, [cohort.name for cohort in arguments.cohorts], rows)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The prediction-averaging ensemble (section 2.2.5 of the paper): a patient's files to probabilities."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,7 +14,8 @@ from raamil import formats
 from raamil.errors import InputError
 from raamil.features.tokeniser import Tokeniser, repeatable_inference, saved_encoder
 from raamil.features.view import View
-from raamil.images.evidence import Evidence, stacked
+from raamil.images.evidence import Evidence, Region, stacked
+from raamil.images.marks import Aim, Mark, aim_of
 from raamil.members import SEARCHED, members
 from raamil.members.blend import Blend
 from raamil.members.case import Case, mean_token
@@ -39,6 +40,12 @@ class Prediction:
     """From each member that has any: the folds' mean for each token, source by source."""
     decision: Decision | None = None
     """``None`` from a model of raamil 0.1, as are ``status``, ``calibrated``, ``risk`` and ``refer``."""
+    coverage: float = 1.0
+    """The share of the patient's tiles of specimen that were read."""
+    regions_from: str = SEARCHED
+    """The member whose evidence the regions and maps show."""
+    members: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Each member's own probabilities."""
 
     @cached_property
     def attention(self) -> np.ndarray:
@@ -49,8 +56,21 @@ class Prediction:
         return stacked(self.evidence[SEARCHED])
 
     @property
+    def shown(self) -> Sequence[Evidence]:
+        return self.evidence[self.regions_from]
+
+    def aims(self, marks: Sequence[Mark]) -> dict[str, Aim | None]:
+        """Where each member's regions fall, for a patient with these marks."""
+        return {member: aim_of(evidence, marks) for member, evidence in self.evidence.items()}
+
+    def class_of(self, region: Region) -> str:
+        """What one of the ``shown`` regions speaks for. Attention speaks for the prediction."""
+        classes = self.shown[region.source].classes
+        return self.label if classes is None else list(self.probabilities)[classes[region.token]]
+
+    @property
     def status(self) -> str | None:
-        """``ok``; ``blank`` for empty glass; or ``unfamiliar`` for a patient unlike the development patients."""
+        """``ok``; ``partial`` if some went unread; ``blank`` for empty glass; ``unfamiliar`` if unlike its patients."""
         return self.decision.status if self.decision else None
 
     @property
@@ -68,11 +88,14 @@ class Prediction:
 
     @property
     def decision_columns(self) -> dict[str, object]:
-        return self.decision.columns if self.decision else {}
+        return (self.decision.columns if self.decision else {}) | {"coverage": self.coverage}
 
 
 class Ensemble(EnsembleCalls):
-    """A frozen encoder, its view, and one model for each fold. Safe to call from several threads."""
+    """A frozen encoder, its view, and one model for each fold. Safe to call from several threads.
+
+    It reads a patient whole, even if it was trained on a sample of each patient's tiles.
+    """
 
     def __init__(
         self,
@@ -83,7 +106,7 @@ class Ensemble(EnsembleCalls):
         decisions: DecisionRules | None = None,
         blend: Blend | None = None,
     ) -> None:
-        self.tokeniser = replace(tokeniser, view=replace(tokeniser.view, slide_mpp=None))
+        self.tokeniser = replace(tokeniser, view=replace(tokeniser.view, slide_mpp=None, max_tiles=None))
         self.encoder = tokeniser.encoder
         self.settings = settings
         self.classes = tuple(classes)
@@ -96,7 +119,7 @@ class Ensemble(EnsembleCalls):
     @property
     def decision_columns(self) -> dict[str, type]:
         """What a table of its predictions has beyond the probabilities."""
-        return self.decisions.column_types if self.decisions else {}
+        return (self.decisions.column_types if self.decisions else {}) | {"coverage": float}
 
     @classmethod
     def load(cls, folder: str | Path, device: str | torch.device = "cpu") -> "Ensemble":
@@ -136,15 +159,19 @@ class Ensemble(EnsembleCalls):
 
     def from_bag(self, bag: Bag) -> Prediction:
         """For a model whose members all take the study's own bags."""
-        return self.judge(Case(self.tokeniser, lambda _: bag))
+        return self.judge(Case(self.tokeniser, partial(self.tokeniser.part_of, bag)))
 
-    def judge(self, case: Case) -> Prediction:
+    def judge(self, case: Case, fold: int | None = None) -> Prediction:
+        """By all the folds' models, or by the one that did not train on a development patient."""
+        models, coverage = self._folds if fold is None else [self._folds[fold]], case.derived(_coverage)
         with repeatable_inference():
-            opinions = {name: [fold[name].opinion(case) for fold in self._folds] for name in self.blend.weights}
+            opinions = {name: [model[name].opinion(case) for model in models] for name in self.blend.weights}
             folds = self.blend.mix({name: np.array([o.probabilities for o in own]) for name, own in opinions.items()})
             mean, decision = folds.mean(axis=0), None
             if self.decisions:
-                decision = self.decisions.decide(mean, case.derived(mean_token), blank=case.bag().blank)
+                decision = self.decisions.decide(
+                    mean, case.derived(mean_token), blank=case.bag().blank, partial=coverage < 1
+                )
         return Prediction(
             label=self.classes[mean.argmax()],
             probabilities=dict(zip(self.classes, mean.tolist(), strict=True)),
@@ -153,6 +180,9 @@ class Ensemble(EnsembleCalls):
                 name: _evidence(case, name, own) for name, own in opinions.items() if members()[name].has_evidence
             },
             decision=decision,
+            coverage=coverage,
+            regions_from=self.blend.regions_from,
+            members={name: np.mean([o.probabilities for o in own], axis=0) for name, own in opinions.items()},
         )
 
     def _source(self, image: str | Path | BinaryIO, number: int) -> Source:
@@ -161,6 +191,10 @@ class Ensemble(EnsembleCalls):
         if image.seekable():
             image.seek(0)
         return self.encoder.source(Path(f"image {number}"), image.read())
+
+
+def _coverage(case: Case) -> float:
+    return case.tokeniser.coverage(case.sources)
 
 
 def _evidence(case: Case, member: str, opinions: Sequence[Opinion]) -> Sequence[Evidence]:

@@ -31,7 +31,8 @@ def _study_2(study: Document) -> Document:
 def _study_3(study: Document) -> Document:
     study = _renamed(study, members="patients")
     patients: list[Document] = [
-        _renamed(one, marks="hashes") | {"token_keys": one["keys"], "aliases": []} for one in study["patients"]
+        _renamed(one, marks="hashes") | {"token_keys": one["keys"], "aliases": [], "marks": []}
+        for one in study["patients"]
     ]
     members = {"paper": study["preset"] != "paper", "linear": study["space"]["linear_weight"] != 0}
     return study | {
@@ -43,6 +44,10 @@ def _study_3(study: Document) -> Document:
         "ignore_split": False,
         "split_by": "",
         "former_rules": True,
+        "learns_blend": False,
+        "annotations": "",
+        "normal_cells": [],
+        "scout": [row | {"skilled": True} for row in study["scout"]],
     }
 
 
@@ -62,7 +67,11 @@ def _record_3(entry: Document) -> Document:
 
 
 def _look_2(look: Document) -> Document:
-    return {"habits": {}, "subgroups": {}} | look | {"examples": [{"status": None} | one for one in look["examples"]]}
+    return (
+        {"habits": {}, "subgroups": {}, "pointing": {}}
+        | look
+        | {"examples": [{"status": None} | one for one in look["examples"]]}
+    )
 
 
 def _summary_2(summary: Document) -> Document:
@@ -71,7 +80,8 @@ def _summary_2(summary: Document) -> Document:
 
 def _summary_3(summary: Document) -> Document:
     summary = _renamed(summary, blended="partners")
-    return summary | {"partners": ["linear"] if summary["partners"] else []}
+    added: Document = {"weights": {}, "pointing": {}, "regions_from": "attention"}
+    return summary | added | {"partners": ["linear"] if summary["partners"] else []}
 
 
 def _ensemble_2(ensemble: Document) -> Document:
@@ -82,7 +92,7 @@ def _ensemble_3(ensemble: Document) -> Document:
     view = _renamed(ensemble["view"], side="tile_tokens")
     linear = ensemble["settings"]["linear_weight"]
     weights = {"attention": 1 - linear, "linear": linear} if linear else {"attention": 1.0}
-    ensemble = ensemble | {"blend": {"weights": weights, "rule": "mean"}}
+    ensemble = ensemble | {"blend": {"weights": weights, "rule": "mean", "spreads": {}, "regions_from": "attention"}}
     # A slide's last strips can be nearly a tile wide, so an older model reads those of new slides too.
     return ensemble | {"view": view | ({"edge_strips": True} if view.get("mpp") else {})}
 

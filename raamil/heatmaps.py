@@ -1,4 +1,4 @@
-"""Attention drawn over a patient's sources, all on one scale, as in the paper's Fig. 2."""
+"""Evidence drawn over a patient's sources, all on one scale, as in the paper's Fig. 2."""
 
 import io
 from collections.abc import Sequence
@@ -11,13 +11,29 @@ from matplotlib.figure import Figure
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from raamil.ensemble import Prediction
 from raamil.images.evidence import Evidence, relative, scale_top, top_regions
+from raamil.members import SEARCHED
 from raamil.sources.source import LONGEST, Source
 from raamil.tables.spreadsheets import csv_bytes
 
 COLOURS = "inferno"
-SCALE_LABEL = "attention (1 = an even spread over the patient's images)"
+SCALE_LABEL = "evidence (1 = an even spread over the patient's images)"
 REGIONS = 5
+_HEADER = [
+    "region",
+    "image",
+    "left",
+    "top",
+    "right",
+    "bottom",
+    "attention",
+    "row",
+    "column",
+    "member",
+    "class",
+    "evidence",
+]
 
 
 def drawn(source: Source, heat: Evidence, longest: int) -> tuple[Image.Image, np.ndarray]:
@@ -38,21 +54,22 @@ def overlay(image: Image.Image, heat: np.ndarray, top: float) -> Image.Image:
     return Image.composite(grey, Image.blend(grey, coloured.convert("RGB"), 0.6), holes)
 
 
-def heatmap_files(sources: Sequence[Source], evidence: Sequence[Evidence], note: str = "") -> dict[str, bytes]:
+def heatmap_files(sources: Sequence[Source], prediction: Prediction, note: str = "") -> dict[str, bytes]:
     """A map for each source, the scale with a ``note`` above it, and the top regions at full resolution."""
-    files, heats = {}, relative(evidence)
+    files, heats, attention = {}, relative(prediction.shown), relative(prediction.evidence[SEARCHED])
     top = scale_top(heats)
     for number, (source, heat) in enumerate(zip(sources, heats, strict=True), 1):
         if heat.frame.box is not None:
             files[f"{number:03d}-{source.path.stem[:60]}.png"] = signed_png(_map(source, heat, top))
     rows = []
-    for rank, region in enumerate(top_regions(evidence, REGIONS), 1):
+    for rank, region in enumerate(top_regions(prediction.shown, REGIONS), 1):
         source = sources[region.source]
         if region.box is not None and source.has_pixels:
             files[f"region-{rank}.png"] = signed_png(source.picture(region.box))
-        rows.append((rank, str(source.path), *(region.box or [""] * 4), region.heat, region.row, region.column))
-    header = ["region", "image", "left", "top", "right", "bottom", "attention", "row", "column"]
-    files["regions.csv"] = csv_bytes(header, rows)
+        attended = region.heat if prediction.regions_from == SEARCHED else attention[region.source].at(region)
+        place = (str(source.path), *(region.box or [""] * 4), attended, region.row, region.column)
+        rows.append((rank, *place, prediction.regions_from, prediction.class_of(region), region.heat))
+    files["regions.csv"] = csv_bytes(_HEADER, rows)
 
     figure = Figure(figsize=(5, 0.9 + (0.25 if note else 0)), layout="constrained")
     scale = ScalarMappable(Normalize(0, top), COLOURS)

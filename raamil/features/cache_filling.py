@@ -55,7 +55,7 @@ class Backlog:
     @property
     def nbytes(self) -> int:
         """The most that their tokens take."""
-        return self.tiles * math.prod(self._tokeniser.shape[0]) * self._cache.token_bytes * len(self._caches)
+        return self.tiles * self._tokeniser.cut.tokens_a_tile * self._cache.token_bytes * len(self._caches)
 
     def require_room(self, kernel_sizes: Iterable[int]) -> int:
         """The bytes needed, with the distances that training adds for each k. Raises if the disk lacks them."""

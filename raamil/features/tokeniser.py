@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,19 @@ from raamil.features import foreign
 from raamil.features.cache import TokenCache
 from raamil.features.encoder import Encoder
 from raamil.features.foreign import ForeignEncoder
+from raamil.features.unlike_tokens import most_unlike
 from raamil.features.view import View
 from raamil.files import cache_root, fingerprint
 from raamil.images.positions import Frame, Grid
 from raamil.nn.bag import Bag, all_cells
 from raamil.parallel import Progress, in_threads
 from raamil.sources.source import Source
-from raamil.sources.tiles import Cut, Piece
+from raamil.sources.tiles import Cut, Piece, Tiles
 
 AnyEncoder = Encoder | ForeignEncoder
 
 _turn = threading.RLock()
+_TILES_AT_ONCE = 64
 
 
 @contextmanager
@@ -69,7 +72,13 @@ class Tokeniser:
 
     def covers(self, other: "Tokeniser") -> bool:
         """Whether this one's bags hold all the tokens of the other's."""
-        return other.view in (self.view, replace(self.view, layers=None))
+        alike = replace(other.view, layer=self.view.layer, layers=self.view.layers) == self.view
+        return alike and set(other.layers) <= set(self.layers)
+
+    def part_of(self, bag: Bag, covered: "Tokeniser") -> Bag:
+        if covered.layers == self.layers:
+            return bag
+        return replace(bag, tokens=torch.hstack([self.layer_of(bag, layer).tokens for layer in covered.layers]))
 
     @property
     def caches(self) -> list[TokenCache]:
@@ -97,12 +106,13 @@ class Tokeniser:
     def frames(self, sources: Sequence[Source]) -> tuple[Frame, ...]:
         """Where that bag's tokens lie, which the cache does not keep. ``sources`` are in the order of their keys."""
         shares = zip(sources, self.quotas(sources), strict=True)
-        return tuple(source.frame(self.cut, quota) for source, quota in shares if quota != 0)
+        return tuple(replace(each.frame(self.cut, quota), source=each.key) for each, quota in shares if quota != 0)
 
     @property
     def cut(self) -> Cut:
         view, encoder = self.view, self.encoder
-        return Cut(self.shape[0], encoder.input_size, view.tile, view.mpp, view.stain, view.edge_strips, encoder.placed)
+        tiling = (view.tile, view.mpp, view.stain, view.edge_strips)
+        return Cut(self.shape[0], encoder.input_size, *tiling, encoder.placed, view.unlike)
 
     def given(self, **facts: Any) -> "Tokeniser":
         """The same, with what a user says of the files at hand. ``None`` changes nothing."""
@@ -116,7 +126,20 @@ class Tokeniser:
         with repeatable_inference():
             by_source = list(map(self.pieces, sources, self.quotas(sources)))
             encoded = iter(in_threads(self.encode, [piece for pieces in by_source for piece in pieces], progress))
-        return Bag.of_sources([self._joined([next(encoded) for _ in pieces]) for pieces in by_source])
+        bag = Bag.of_sources([self._joined([next(encoded) for _ in pieces]) for pieces in by_source])
+        return replace(bag, frames=tuple(replace(f, source=s.key) for f, s in zip(bag.frames, sources, strict=True)))
+
+    def coverage(self, sources: Sequence[Source]) -> float:
+        """The share of a patient's tiles of specimen that their bag holds."""
+        if self.view.max_tiles is None:
+            return 1.0
+        counter = self.given(unlike=1)  # Tiles that are only counted may be past the limit on tokens.
+        return sum(map(self._tiles, sources, self.quotas(sources))) / sum(counter._tiles(s, None) for s in sources)
+
+    def _tiles(self, source: Source, quota: int | None) -> int:
+        with ExitStack() as stack:
+            pieces = self.pieces(source, quota)
+            return sum(piece.tiles or len(stack.enter_context(piece.opened()).cells) for piece in pieces)
 
     def pieces(self, source: Source, quota: int | None) -> list[Piece]:
         """The work that one source takes, if it may give ``quota`` tiles."""
@@ -125,13 +148,22 @@ class Tokeniser:
     def encode(self, piece: Piece) -> Bag:
         tile_grid = self.shape[0]
         with piece.opened() as tiles:
-            tokens = self.encoder.tokens(tiles, self.layers, tile_grid).flatten(0, 1)
-        corners = torch.from_numpy(tiles.cells) * torch.tensor(tile_grid)
-        cells = (corners[:, None] + all_cells(tile_grid)).flatten(0, 1)
-        inside = (cells < torch.tensor(tiles.frame.grid)).all(dim=1)
-        if not inside.all():
-            tokens, cells = tokens[inside], cells[inside]
-        return Bag.of_source(tokens, cells, tiles.frame)
+            cells = (torch.from_numpy(tiles.cells) * torch.tensor(tile_grid))[:, None] + all_cells(tile_grid)
+            inside = (cells < torch.tensor(tiles.frame.grid)).all(dim=-1)
+            if self.view.unlike:
+                tokens, kept = self._unlike(tiles, inside, self.view.unlike)
+                return Bag.of_source(tokens, cells[kept], tiles.frame)
+            tokens = self.encoder.tokens(tiles, self.layers, tile_grid)
+        return Bag.of_source(tokens.flatten(0, 1) if inside.all() else tokens[inside], cells[inside], tiles.frame)
+
+    def _unlike(self, tiles: Tiles, inside: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The tokens that are kept, and which those are. Whole grids are held for a few tiles at a time."""
+        images, tokens, kept = iter(tiles.images), [], []
+        for allowed in inside.split(_TILES_AT_ONCE):
+            grids = self.encoder.tokens(replace(tiles, images=islice(images, len(allowed))), self.layers, self.shape[0])
+            kept.append(most_unlike(grids, allowed, count))
+            tokens.append(grids[kept[-1]])
+        return torch.cat(tokens), torch.cat(kept)
 
     def quotas(self, sources: Sequence[Source]) -> list[int | None]:
         """The most tiles of each source. Their content decides which are left out, and not their order."""

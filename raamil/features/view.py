@@ -34,6 +34,8 @@ class View:
     """Earlier layers, whose tokens a bag holds beside those of ``layer``."""
     tile_tokens: int | None = None
     """A tile's grid is averaged down to this many tokens a side."""
+    unlike: int | None = None
+    """A tile keeps only this many of its tokens: those least like the rest."""
     stain: StainReference | None = None
     edge_strips: bool | None = None
     """Whether a strip at the right or bottom that is narrower than a token is read. Studies once left it out."""
@@ -68,6 +70,7 @@ def describe_view(changes: dict[str, Any]) -> str:
     parts = {
         "tile": f"tiles of {tile} px" + (f" at {mpp:g} microns a pixel" if mpp else ""),
         "tile_tokens": "one token a tile" if side == 1 else f"{side} x {side} tokens a tile",
+        "unlike": f"the {changes.get('unlike')} most unlike tokens of a tile",
         "max_tiles": f"at most {changes.get('max_tiles')} tiles a patient",
         "layer": f"tokens from layer {changes.get('layer')}",
         "layers": f"also tokens from the layers {' and '.join(map(str, changes.get('layers', ())))}",

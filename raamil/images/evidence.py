@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from raamil.images.positions import Box, Frame
 
 MOST_CELLS = 2**20
 """A grid with more is coarsened, as that of a few cells' centres on a whole slide must be."""
+REACH = 1
+"""A region is a token, and so many more on every side."""
+_CELL_REACH = 6
+"""How many tokens from its peak one cell is taken to extend, at most."""
 
 
 @dataclass(frozen=True)
@@ -21,10 +26,20 @@ class Evidence:
     """(tokens, 2): rows and columns."""
     values: np.ndarray
     """(tokens,). They sum to 1 over the patient."""
+    classes: np.ndarray | None = None
+    """(tokens,): the class that each speaks for, from a member that can tell."""
 
     @property
     def peak(self) -> float:
         return float(self.values.max(initial=0))
+
+    def at(self, region: "Region") -> float:
+        """Its value in the middle of a region of the same source, which may be on another grid."""
+        boxes = self.frame.boxes(self.cells)
+        if region.box is None or boxes is None:
+            return float(self.values[self.cells[:, 0] == region.row].sum())
+        offsets = boxes[:, :2] + boxes[:, 2:] - np.add(region.box[:2], region.box[2:])
+        return float(self.values[np.square(offsets, dtype=float).sum(axis=1).argmin()]) if len(boxes) else 0.0
 
     def on_grid(self, merge: np.ufunc = np.add, most_cells: int = MOST_CELLS) -> tuple[np.ndarray, Box | None]:
         """The values as (rows, columns), with NaN where there is no token; and what that grid covers."""
@@ -46,6 +61,7 @@ class Region:
     """A token with much evidence, and the tokens around it."""
 
     source: int
+    token: int
     row: int
     column: int
     box: Box | None
@@ -73,18 +89,32 @@ def scale_top(heats: Sequence[Evidence]) -> float:
 
 
 def top_regions(sources: Sequence[Evidence], count: int) -> list[Region]:
-    """The tokens with most evidence, each outside the regions of those before it."""
+    """The tokens with most evidence, in that order. Each is a cell of its own, as long as there are any such."""
     heats, regions = relative(sources), list[Region]()
-    left = [heat.values.copy() for heat in heats]
-    while len(regions) < count:
-        peaks = [values.max(initial=-1) for values in left]
-        source = int(np.argmax(peaks))
-        if peaks[source] < 0:
-            break
+    usual = float(np.median(np.concatenate([heat.values for heat in heats])))
+    # 2 for a token that is free, 1 for one of a cell that is shown already, and 0 within a region's reach.
+    standing = [np.full(len(heat.values), 2) for heat in heats]
+    while len(regions) < count and (best := max(own.max(initial=0) for own in standing)):
+        left = [np.where(own == best, heat.values, -1) for own, heat in zip(standing, heats, strict=True)]
+        source = int(np.argmax([values.max(initial=-1) for values in left]))
         token, heat = int(left[source].argmax()), heats[source]
-        boxes = heat.frame.boxes(heat.cells, reach=1)
+        boxes = heat.frame.boxes(heat.cells, REACH)
         box = None if boxes is None else tuple(boxes[token].tolist())
         row, column = heat.cells[token].tolist()
-        regions.append(Region(source, row, column, box, float(peaks[source])))
-        left[source][np.abs(heat.cells - heat.cells[token]).max(axis=1) <= (2 if box else 0)] = -1
-    return regions
+        regions.append(Region(source, token, row, column, box, float(heat.values[token])))
+        if box:
+            same_cell = _same_cell(heat, token, usual)
+            standing[source][same_cell] = standing[source][same_cell].clip(max=1)
+        standing[source][np.abs(heat.cells - heat.cells[token]).max(axis=1) <= (2 * REACH if box else 0)] = 0
+    return sorted(regions, key=lambda region: -region.heat)
+
+
+def _same_cell(heat: Evidence, peak: int, usual: float) -> np.ndarray:
+    """The tokens that are joined to the peak by others at least halfway up to it, on a log scale; and their rim."""
+    offsets = heat.cells - heat.cells[peak] + _CELL_REACH
+    near = np.flatnonzero(((offsets >= 0) & (offsets <= 2 * _CELL_REACH)).all(axis=1))
+    high, seed = np.zeros((2, 2 * _CELL_REACH + 1, 2 * _CELL_REACH + 1), bool)
+    high[tuple(offsets[near].T)] = heat.values[near] >= math.sqrt(float(heat.values[peak]) * usual)
+    seed[_CELL_REACH, _CELL_REACH] = True
+    joined = ndimage.binary_propagation(seed, np.ones((3, 3)), high)
+    return near[ndimage.binary_dilation(joined, np.ones((3, 3)))[tuple(offsets[near].T)]]

@@ -23,6 +23,8 @@ class Frame:
     """(tokens, 2): each token's true x and y, where another tool's tiles lie only near the grid."""
     size: tuple[int, int] | None = None
     """The source's width and height, which the box may reach past."""
+    source: str = ""
+    """The source's key, where it has been described."""
 
     def boxes(self, cells: np.ndarray, reach: int = 0) -> np.ndarray | None:
         """(tokens, 2) rows and columns -> (tokens, 4): each token's box, grown by ``reach`` tokens on every side."""

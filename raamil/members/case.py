@@ -1,12 +1,16 @@
 """All that a member is handed of one patient."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from raamil.cohort.patients import Patient
 from raamil.features.tokeniser import Tokeniser
 from raamil.files import fingerprint
+from raamil.images.marks import Mark
+from raamil.images.positions import Frame
 from raamil.nn.bag import Bag
 from raamil.sources.source import Source
 
@@ -14,10 +18,19 @@ Value = TypeVar("Value")
 
 
 class Case:
-    """A patient's bag under the model's own ``tokeniser``, or under another that a member asks for."""
+    """A patient's bag under the model's own ``tokeniser``, or under another that a member asks for.
 
-    def __init__(self, tokeniser: Tokeniser, read: Callable[[Tokeniser], Bag]) -> None:
-        self.tokeniser, self._read = tokeniser, read
+    Only a training patient has ``marks``.
+    """
+
+    def __init__(
+        self,
+        tokeniser: Tokeniser,
+        read: Callable[[Tokeniser], Bag],
+        sources: Sequence[Source] = (),
+        marks: Sequence[Mark] = (),
+    ) -> None:
+        self.tokeniser, self._read, self.sources, self.marks = tokeniser, read, sources, marks
         self._derived: dict[Hashable, Any] = {}
 
     @classmethod
@@ -26,24 +39,32 @@ class Case:
         bags: dict[str, Bag] = {}
 
         def read(own: Tokeniser) -> Bag:
-            if (view := fingerprint(own.view.changes())) not in bags:
-                bags[view] = own.bag(sources)
-            return bags[view]
+            encoding = tokeniser if tokeniser.covers(own) else own
+            if (view := fingerprint(encoding.view.changes())) not in bags:
+                bags[view] = encoding.bag(sources)
+            return encoding.part_of(bags[view], own)
 
-        return cls(tokeniser, read)
+        return cls(tokeniser, read, sources)
 
     @classmethod
-    def of_cache(cls, tokeniser: Tokeniser, token_keys: Sequence[str]) -> "Case":
-        """For training. The bag is read whenever it is asked for and never kept, so a cohort need not fit in memory."""
-        return cls(tokeniser, lambda own: own.cached_bag(token_keys))
+    def of_cache(cls, tokeniser: Tokeniser, patient: Patient, marks: Sequence[Mark] = ()) -> "Case":
+        """For training. The bag is read whenever it is asked for and never kept, so a cohort need not fit in memory.
+
+        Its tokens have their boxes only if there are marks to find.
+        """
+        sources, frames = patient.sources_by_key, dict[str, tuple[Frame, ...]]()
+
+        def read(own: Tokeniser) -> Bag:
+            bag = own.cached_bag(patient.token_keys)
+            if marks and (view := fingerprint(own.view.changes())) not in frames:
+                frames[view] = own.frames(sources)
+            return replace(bag, frames=frames[view]) if marks else bag
+
+        return cls(tokeniser, read, sources, marks)
 
     def bag(self, tokeniser: Tokeniser | None = None) -> Bag:
         """With all the view's layers side by side."""
-        if tokeniser is None or tokeniser.view == self.tokeniser.view:
-            return self._read(self.tokeniser)
-        if self.tokeniser.covers(tokeniser):
-            return self.tokeniser.layer_of(self._read(self.tokeniser))
-        return self._read(tokeniser)
+        return self._read(tokeniser or self.tokeniser)
 
     def derived(self, function: Callable[..., Value], *arguments: Hashable) -> Value:
         """``function(case, *arguments)``, computed once for all the folds and members. It should be small."""

@@ -1,7 +1,7 @@
 """What a member is: a part of a fold's model, which turns a patient into class probabilities.
 
 To add one, put a subclass of ``FittedMember`` or ``NetworkMember`` with a ``name`` in a new module of this folder.
-New studies then train it, score it as a baseline, describe it, and blend it in if it has a ``share``.
+New studies then train it, score it as a baseline, describe it, and blend it in, by a learnt weight or its ``share``.
 """
 
 from abc import ABC, abstractmethod
@@ -25,7 +25,7 @@ class Opinion:
     probabilities: np.ndarray
     """(classes,)."""
     evidence: np.ndarray | None = None
-    """(tokens,): each token's share of what decided it, from a member that can tell."""
+    """Each token's share of what decided it, from a member that can tell: (tokens,), or (tokens, classes)."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Member(ABC):
     """Stored studies and models know it by this."""
     is_network: ClassVar[bool] = False
     has_evidence: ClassVar[bool] = False
+    reads_the_patient: ClassVar[bool] = True
+    """Only such a member is in a blend that is learnt."""
     wants_earlier_layers: ClassVar[bool] = False
     """Whether the bags should also hold the encoder's layers a third and two thirds of the way."""
 
@@ -66,7 +68,7 @@ class Member(ABC):
 
     @classmethod
     def share(cls, settings: TrainingSettings) -> float:
-        """Its part of the model's probabilities. The searched member has the rest."""
+        """Its part of the probabilities, where the blend is not learnt. The searched member has the rest."""
         return 0.0
 
     @classmethod

@@ -57,7 +57,7 @@ class Linear(Regression):
 
     @classmethod
     def wanted(cls, preset: str, settings: TrainingSettings) -> bool:
-        return settings.linear_weight > 0
+        return preset != "paper" or settings.linear_weight > 0
 
     @classmethod
     def share(cls, settings: TrainingSettings) -> float:
@@ -91,6 +91,7 @@ class Majority(Logistic):
     """The regression with no weights."""
 
     name = "majority"
+    reads_the_patient = False
 
     @staticmethod
     def solve(features: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from raamil.images.evidence import Evidence
+from raamil.images.marks import Mark
 from raamil.images.positions import Frame, Grid
 
 
@@ -59,9 +60,18 @@ class Bag:
         return np.vstack([blank if own is None else own for own, blank in zip(found, unknown, strict=True)])
 
     def evidence(self, values: np.ndarray) -> tuple[Evidence, ...]:
-        """One value for each token -> each source's."""
-        parts = np.split(values, np.cumsum(self.counts)[:-1])
-        return tuple(map(Evidence, self.frames, self._cells(), parts))
+        """(tokens,), or (tokens, classes) -> each source's."""
+        parts = zip(self.frames, self._cells(), np.split(values, np.cumsum(self.counts)[:-1]), strict=True)
+        if values.ndim == 1:
+            return tuple(Evidence(*part) for part in parts)
+        return tuple(Evidence(frame, cells, own.sum(axis=1), own.argmax(axis=1)) for frame, cells, own in parts)
+
+    def under(self, marks: Sequence[Mark]) -> Tensor:
+        """(marks, D): the mean of the tokens under each. A mark with none, as on a tile left unread, has no row."""
+        sources = list(zip(self.frames, self._cells(), self.tokens.split(self.counts), strict=True))
+        found = (own[m.under(frame, cells)] for m in marks for frame, cells, own in sources if frame.source == m.source)
+        means = [tokens.float().mean(0, keepdim=True) for tokens in found if len(tokens)]
+        return torch.cat([torch.empty(0, self.tokens.shape[1]), *means])
 
     def _cells(self) -> list[np.ndarray]:
         return [cells.numpy() for cells in self.places[:, 1:].split(self.counts)]

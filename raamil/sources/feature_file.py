@@ -66,6 +66,11 @@ class FeatureFile(Source):
         """An empty ground, to draw evidence on."""
         return Image.new("RGB", size, "white")
 
+    def extent(self) -> Box | None:
+        """The slide's size is not known, and a cell may lie a little past the last tile."""
+        box = self.frame(Cut((1, 1), (0, 0)), None).box
+        return box and (min(box[0], 0), min(box[1], 0), round(box[2] * 1.1), round(box[3] * 1.1))
+
     def _read(self) -> feature_files.FeatureBag:
         return feature_files.read_features(self.readable, str(self.path))
 

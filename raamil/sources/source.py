@@ -90,6 +90,14 @@ class Source(ABC):
     def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
         """What it shows in ``box``, at ``size``."""
 
+    def extent(self) -> Box | None:
+        """Where a mark can lie. ``None`` if it has no coordinates."""
+        return (0, 0, *self.size)
+
+    def scanned_corner(self) -> tuple[int, int]:
+        """Where QuPath counts its pixels from."""
+        return 0, 0
+
     def stain_sample(self, cut: Cut) -> AbstractContextManager[Image.Image]:
         """The picture from which its own stain is estimated."""
         raise NotImplementedError

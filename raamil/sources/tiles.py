@@ -55,6 +55,11 @@ class Cut:
     edge_strips: bool | None = None
     placed: bool = True
     """Whether the model goes by the tokens' positions."""
+    unlike: int | None = None
+
+    @property
+    def tokens_a_tile(self) -> int:
+        return self.unlike or math.prod(self.tile_grid)
 
     def frame(self, size: tuple[int, int], tile: float, blank: bool = False) -> Frame:
         """One grid across all the tiles of ``tile`` pixels, so that neighbourhoods cross the seams."""
@@ -76,8 +81,8 @@ class Cut:
         """The tiles of specimen that are read."""
         if len(tissue) == 0:
             return np.zeros((1, 2), int)  # One tile of the glass, so that a blank picture still gets an answer.
-        cells = tissue[choose(tissue, quota, clustered=self.tile_grid == (1, 1))]
-        if (tokens := len(cells) * math.prod(self.tile_grid)) > MAX_TOKENS:
+        cells = tissue[choose(tissue, quota, clustered=self.tile_grid == (1, 1) or bool(self.unlike))]
+        if (tokens := len(cells) * self.tokens_a_tile) > MAX_TOKENS:
             raise InputError(
                 f"{name} would give {tokens:,} tokens, over the limit of {MAX_TOKENS:,}. "
                 "Bound its tiles with --max-tiles."

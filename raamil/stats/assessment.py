@@ -64,7 +64,7 @@ class Assessment:
 
     @property
     def not_ok(self) -> dict[str, str]:
-        """The status of each patient who is blank or unfamiliar."""
+        """The status of each patient who is not ``ok``."""
         statuses = zip(self.table.ids, self.table.extras.get("status", ()), strict=False)
         return {patient: str(status) for patient, status in statuses if status != "ok"}
 

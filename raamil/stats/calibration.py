@@ -30,7 +30,7 @@ class Calibration:
     @classmethod
     def fit(cls, truth: np.ndarray, probabilities: np.ndarray) -> "Calibration":
         """Minimise the log loss of patients on whom the probabilities' model was not trained."""
-        from scipy.optimize import minimize  # Here, so that a served model needs numpy alone.
+        from scipy.optimize import minimize  # Here, since a served model never fits one.
 
         logits, classes = _log(probabilities), probabilities.shape[1]
         targets = _platt_targets(truth, classes)

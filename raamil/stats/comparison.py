@@ -9,6 +9,7 @@ from raamil.stats.intervals import Estimate, difference
 from raamil.stats.optimism import (
     RESAMPLES,
     LeftOut,
+    Partners,
     Trials,
     choice_optimism,
     draws_within,
@@ -24,6 +25,7 @@ class Search:
     patients: Sequence[int]
     """The folds' patients, in order. One patient has one number in every search."""
     scout_optimism: float = 0.0
+    partners: Partners = ()
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def compare(searches: Sequence[Search]) -> Comparison:
         own_draws = draws[:, np.searchsorted(everyone, search.patients)]
         scored = np.isin(search.patients, shared)
         truth = folds_of(search.trials)[0][scored]
-        predicted, weights = replay(search.trials, own_draws)[:, scored], own_draws[:, scored]
+        predicted, weights = replay(search.trials, own_draws, search.partners)[:, scored], own_draws[:, scored]
         unseen = LeftOut(truth, predicted, weights == 0)
         corrected.append(unseen.estimate(less=search.scout_optimism))
         left_out[number] = (unseen.by_resample - search.scout_optimism).clip(min=0)

@@ -17,7 +17,7 @@ from raamil.stats.operating_point import OperatingPoint, Target
 
 _RULES, _SPREAD = "decisions.json", "familiarity.npz"
 
-Status = Literal["ok", "blank", "unfamiliar"]
+Status = Literal["ok", "partial", "blank", "unfamiliar"]
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,14 @@ class DecisionRules:
     familiarity: Familiarity
     operating_point: OperatingPoint | None = None
 
-    def decide(self, probabilities: np.ndarray, mean_token: np.ndarray, *, blank: bool) -> Decision:
-        status: Status = "blank" if blank else "ok" if self.familiarity.knows(mean_token) else "unfamiliar"
+    def decide(
+        self, probabilities: np.ndarray, mean_token: np.ndarray, *, blank: bool, partial: bool = False
+    ) -> Decision:
+        status: Status = "ok"
+        if partial or blank:
+            status = "partial" if partial else "blank"
+        elif not self.familiarity.knows(mean_token):
+            status = "unfamiliar"
         calibrated = self.calibration.apply(probabilities)
         by_class = dict(zip(self.classes, calibrated.tolist(), strict=True))
         if self.operating_point is None:
@@ -76,7 +82,8 @@ class DecisionRules:
         calibration, point = Calibration.fit(truth, out_of_fold), None
         if target is not None:
             risks = target.risk(classes, calibration.apply(out_of_fold))
-            point = OperatingPoint.fit(target, risks[target.is_positive(classes)[truth]])
+            positive = target.is_positive(classes)[truth]
+            point = OperatingPoint.fit(target, risks[positive], risks[~positive])
         return cls(tuple(classes), calibration, Familiarity.fit(mean_tokens, folds), point)
 
     def save(self, folder: Path) -> None:

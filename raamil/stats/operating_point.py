@@ -1,7 +1,9 @@
 """The risk from which a patient is referred, fixed so as to catch a given share of the positive patients.
 
 A new positive patient's risk is as likely to fall in any of the n + 1 gaps between n known ones. So with the
-k-th lowest of those as the threshold, the expected sensitivity is (n + 1 - k) / (n + 1).
+k-th lowest of those as the threshold, the expected sensitivity is (n + 1 - k) / (n + 1), and one study's is
+drawn from Beta(n + 1 - k, k). But those patients also chose the model, and new risks come from five models and not one.
+So the threshold is never stricter than it pays: it is lowered as far as refers no further negative patient.
 """
 
 import math
@@ -9,11 +11,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betaincinv
 
 from raamil.errors import InputError, listed
 from raamil.stats.intervals import Estimate, wilson
 
 _ROUNDING = 1e-9
+_CLEARANCE = 1e-3
+"""The share of the gap that is left above the highest negative patient who is cleared."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +63,19 @@ class OperatingPoint:
     """How many positive patients fixed the threshold."""
 
     @classmethod
-    def fit(cls, target: Target, risks: np.ndarray) -> "OperatingPoint":
-        """``risks`` are the positive patients' alone."""
-        return cls(target, float(np.sort(risks)[target.rank(len(risks)) - 1]), len(risks))
+    def fit(cls, target: Target, positives: np.ndarray, negatives: np.ndarray) -> "OperatingPoint":
+        """From those patients' risks."""
+        strictest = np.sort(positives)[target.rank(len(positives)) - 1]
+        cleared = negatives[negatives < strictest]
+        lowest = cleared.max() if len(cleared) else strictest
+        return cls(target, float(lowest + _CLEARANCE * (strictest - lowest)), len(positives))
+
+    @property
+    def expected_sensitivity(self) -> tuple[float, float]:
+        """Where nine studies in ten land, by the luck of their positive patients."""
+        rank = self.target.rank(self.positives)
+        low, high = betaincinv(self.positives + 1 - rank, rank, [0.05, 0.95])
+        return float(low), float(high)
 
     @classmethod
     def from_dict(cls, stored: dict) -> "OperatingPoint":

@@ -1,4 +1,4 @@
-"""The cross-validated weighted F1, corrected for every choice that the labels made: epoch, trial and scale.
+"""The cross-validated weighted F1, corrected for every choice that the labels made: epoch, trial, blend and scale.
 
 This is bootstrap bias-corrected cross-validation (Tsamardinos, Greasidou and Borboudakis, 2018):
 make the choices on a resample of the patients, and score them on the patients left out.
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raamil.stats import scores
+from raamil.stats import blending, scores
 from raamil.stats.intervals import Estimate, widened, wilson
 
 RESAMPLES = 1000
@@ -28,6 +28,11 @@ class Validation:
     """(epochs, patients)."""
     epoch_rule: str = "f1"
 
+    @property
+    def kept(self) -> np.ndarray:
+        """The probabilities at the epoch that was kept."""
+        return _keep_best_epoch(self, np.ones((1, len(self.truth))))[1][0]
+
     @classmethod
     def without_epochs(cls, truth: np.ndarray, probabilities: np.ndarray) -> "Validation":
         return cls(truth, probabilities[None], np.zeros((1, len(truth))))
@@ -35,6 +40,8 @@ class Validation:
 
 Trials = Sequence[Sequence[Validation]]
 """Each complete trial's folds. They all have the same patients, in one order."""
+Partners = Sequence[Sequence[Validation]]
+"""The folds of each member that the chosen trial is blended with, by weights that are learnt."""
 
 
 @dataclass(frozen=True)
@@ -67,14 +74,14 @@ class LeftOut:
         return widened(wilson(max(self.pooled - less, 0), len(self.truth)), (self.by_resample - less).clip(min=0))
 
 
-def corrected_weighted_f1(trials: Trials, scout_optimism: float = 0.0) -> Estimate:
+def corrected_weighted_f1(trials: Trials, scout_optimism: float = 0.0, partners: Partners = ()) -> Estimate:
     """Trials exist only at the scale that the scout chose, so that choice is not replayed but subtracted."""
-    return _left_out(trials).estimate(less=scout_optimism)
+    return _left_out(trials, partners).estimate(less=scout_optimism)
 
 
-def gain_over_first(trials: Trials) -> Estimate:
+def gain_over_first(trials: Trials, partners: Partners = ()) -> Estimate:
     """The corrected figure of the whole search, minus that of its first trial alone, on the same resamples."""
-    whole, first = _left_out(trials), _left_out(trials[:1])
+    whole, first = _left_out(trials, partners), _left_out(trials[:1], partners)
     gain = whole.pooled - first.pooled
     return widened(Estimate(gain, gain, gain), whole.by_resample - first.by_resample)
 
@@ -110,17 +117,26 @@ def choice_optimism(left_out: np.ndarray, replayed: np.ndarray, chosen: int) -> 
     return max(float(np.nanmean(left_out[chosen] - honest)), 0.0)
 
 
-def replay(trials: Trials, draws: np.ndarray) -> np.ndarray:
-    """(resamples, patients): the classes predicted by the trial and the epochs that each resample would keep."""
+def replay(trials: Trials, draws: np.ndarray, partners: Partners = ()) -> np.ndarray:
+    """(resamples, patients): the classes predicted by the trial, epochs and weights that each resample would keep."""
+    chosen = _keep_best_trial(trials, draws)
+    if partners:
+        members = [chosen, *(_keep_best_trial([folds], draws) for folds in partners)]
+        chosen = blending.blended(members, blending.fit_weights(members, folds_of(trials)[0], draws))
+    return chosen.argmax(axis=-1)
+
+
+def _keep_best_trial(trials: Trials, draws: np.ndarray) -> np.ndarray:
+    """(resamples, patients, classes)."""
     fold_ends = np.cumsum([len(fold.truth) for fold in trials[0]])
     by_fold = np.split(draws, fold_ends[:-1], axis=1)
-    best, chosen = np.full(len(draws), -np.inf), np.zeros(draws.shape, int)
+    best, chosen = np.full(len(draws), -np.inf), np.zeros((*draws.shape, trials[0][0].probabilities.shape[-1]))
     for folds in trials:
         kept = [_keep_best_epoch(fold, drawn) for fold, drawn in zip(folds, by_fold, strict=True)]
         objective = np.mean([f1 for f1, _ in kept], axis=0).round(9)
         better = objective > best
         best[better] = objective[better]
-        chosen[better] = np.hstack([predicted for _, predicted in kept])[better]
+        chosen[better] = np.hstack([probabilities for _, probabilities in kept])[better]
     return chosen
 
 
@@ -134,18 +150,18 @@ def f1_by_resample(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray
     return scores.ratio(total, weights.sum(axis=1))
 
 
-def _left_out(trials: Trials) -> LeftOut:
+def _left_out(trials: Trials, partners: Partners) -> LeftOut:
     truth, folds = folds_of(trials)
     draws = draws_within(truth, folds)
-    return LeftOut(truth, replay(trials, draws), draws == 0)
+    return LeftOut(truth, replay(trials, draws, partners), draws == 0)
 
 
 def _keep_best_epoch(fold: Validation, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each resample, the F1 and the predictions of the epoch that training would have kept."""
+    """For each resample, the F1 and the probabilities of the epoch that training would have kept."""
     predicted = fold.probabilities.argmax(axis=-1)
     f1 = np.nan_to_num(scores.weighted_f1(fold.truth, predicted.T, drawn)).round(9)
     losses = drawn @ fold.losses.T
     if fold.epoch_rule == "f1":
         losses = np.where(f1 == f1.max(axis=1, keepdims=True), losses, np.inf)
     epoch = losses.argmin(axis=1)
-    return f1[np.arange(len(f1)), epoch], predicted[epoch]
+    return f1[np.arange(len(f1)), epoch], fold.probabilities[epoch]

@@ -1,4 +1,4 @@
-"""Choosing a scale from a regression's out-of-fold predictions at each, and what that choice flatters by.
+"""Choosing a scale from quick members' out-of-fold predictions at each, and what that choice flatters by.
 
 ``probabilities`` is (scales, patients, classes), from the coarsest scale to the finest.
 """
@@ -11,16 +11,31 @@ from raamil.stats.optimism import RESAMPLES, choice_optimism
 
 NEAR_TIE = 1.05
 """A coarser scale costs a quarter as much, and wins while its log loss is within this factor of the best."""
+STANDARD_ERRORS = 1.645
+"""How far below that of guessing a log loss must be, to be better than chance."""
 
 
 def choose_scale(truth: np.ndarray, probabilities: np.ndarray) -> tuple[int, float]:
     """The scale, and the optimism of its weighted F1."""
-    losses = np.array([log_losses(truth, each) for each in probabilities])
     draws = scores.resamples(len(truth), RESAMPLES)
-    chosen = int(_coarsest_good(losses.sum(axis=1)))
+    chosen = int(_choices(truth, probabilities, np.ones((1, len(truth))))[0])
     left_out = np.array([scores.weighted_f1(truth, each.argmax(axis=1), (draws == 0) * 1.0) for each in probabilities])
-    return chosen, choice_optimism(left_out, _coarsest_good(losses @ draws.T), chosen)
+    return chosen, choice_optimism(left_out, _choices(truth, probabilities, draws), chosen)
 
 
-def _coarsest_good(losses: np.ndarray) -> np.ndarray:
-    return (losses <= NEAR_TIE * losses.min(axis=0)).argmax(axis=0)
+def better_than_chance(truth: np.ndarray, probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """(scales, draws). Every class counts alike, as it does in the members' training."""
+    classes, patients = probabilities.shape[-1], len(truth)
+    gains = np.array([np.log(classes) - log_losses(truth, each) for each in probabilities])
+    gains *= patients / classes / np.bincount(truth)[truth]
+    mean = gains @ draws.T / patients
+    variance = np.square(gains) @ draws.T / patients - np.square(mean)
+    return mean > STANDARD_ERRORS * np.sqrt(variance.clip(min=0) / patients)
+
+
+def _choices(truth: np.ndarray, probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Where no scale is better than chance, it is the finest: only that has lost nothing of a cell."""
+    losses = np.array([log_losses(truth, each) for each in probabilities]) @ draws.T
+    skilled = better_than_chance(truth, probabilities, draws)
+    good = skilled & (losses <= NEAR_TIE * np.where(skilled, losses, np.inf).min(axis=0))
+    return np.where(good.any(axis=0), good.argmax(axis=0), len(probabilities) - 1)

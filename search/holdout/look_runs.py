@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -15,8 +15,10 @@ from raamil.cohort.patients import Patient
 from raamil.ensemble import Prediction
 from raamil.heatmaps import drawn
 from raamil.images.evidence import relative, scale_top, stacked
+from raamil.images.marks import Aim
 from raamil.members import SEARCHED
 from raamil.stats.assessment import Assessment
+from raamil.stats.pointing import Pointing, pointing_by_member
 from raamil.tables.predictions import PredictionTable
 from search.figures.result_figures import confusion_files, curves
 from search.holdout.record import Look
@@ -32,6 +34,7 @@ class Scored:
     patient: Patient
     prediction: Prediction
     baselines: Mapping[str, np.ndarray]
+    aims: Mapping[str, Aim | None]
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class StoredLook:
     baselines: dict[str, PredictionTable]
     details: dict[str, Any]
     """``look.json``: the attention examples, and notes on an external cohort."""
+
+    @property
+    def pointing(self) -> dict[str, Pointing]:
+        """By member. It is empty if none of these patients has an abnormal mark."""
+        return {name: Pointing(**own) for name, own in self.details["pointing"].items()}
 
 
 def find_look_run(study: StoredStudy, look: Look) -> Run | None:
@@ -79,9 +87,10 @@ def log_look(
         baseline = PredictionTable(plan.classes, ids, labels, np.array([s.baselines[name] for s in scored]))
         files[f"baselines/{name}.csv"] = baseline.in_order(classes).to_csv()
     files["attention/grids.npz"] = _grids(scored)
-    mapped = [one for one in scored if any(each.frame.box for each in one.prediction.evidence[SEARCHED])]
+    mapped = [one for one in scored if any(each.frame.box for each in one.prediction.shown)]
     examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(mapped, classes))]
     details = {"baselines": list(scored[0].baselines), "examples": examples, "habits": {}, "subgroups": {}, **notes}
+    details["pointing"] = {name: asdict(own) for name, own in pointing_by_member(s.aims for s in scored).items()}
     files["look.json"] = formats.dumps("look", details).encode()
 
     tags = {_ID: look.id, "look": look.number, "model_version": look.version}
@@ -149,8 +158,8 @@ def _examples(scored: Sequence[Scored], classes: Sequence[str]) -> list[Scored]:
 
 
 def _example(scored: Scored, stem: str, files: dict[str, bytes]) -> dict[str, Any]:
-    """Describe a patient's most attended images, and add their thumbnails to ``files``."""
-    heats, images = relative(scored.prediction.evidence[SEARCHED]), []
+    """Describe a patient's images with most evidence, and add their thumbnails to ``files``."""
+    heats, images = relative(scored.prediction.shown), []
     placed = [index for index, heat in enumerate(heats) if heat.frame.box is not None]
     for index in sorted(placed, key=lambda index: -heats[index].peak)[:IMAGES_SHOWN]:
         buffer, name = io.BytesIO(), f"{stem}-{index}.jpg"

@@ -43,7 +43,11 @@ def take_look(
     tokeniser = ensemble.tokeniser
     refuse_errors(unusable_files(tokeniser, patients))
     fixed = [each for each in baselines_of(plan, trial, ensemble.settings) if each.name in champion.summary.baselines]
-    baselines = {baseline.name: baseline_model(study, baseline, tokeniser) for baseline in fixed}
+    # A member of the model is its own baseline, and gives its opinion only once.
+    baselines = {
+        each.name: baseline_model(study, each, tokeniser) for each in fixed if each.name not in ensemble.blend.weights
+    }
+    marks = {one.id: one.marks for one in plan.holdout} if level == "holdout" else {}
     look = look or claim_look(tracker, plan, level, patients, version=version, trial=trial, again=again)
 
     run = find_look_run(study, look)
@@ -53,10 +57,12 @@ def take_look(
         with console.progress("Scoring patients") as progress:
             for patient in patients:
                 case = Case.of_sources(tokeniser, patient.sources)
+                prediction = ensemble.judge(case)
                 others = {
-                    name: np.array([*model.judge(case).probabilities.values()]) for name, model in baselines.items()
+                    name: np.array([*each.judge(case).probabilities.values()]) for name, each in baselines.items()
                 }
-                scored.append(Scored(patient, ensemble.judge(case), others))
+                others = {name: (others | dict(prediction.members))[name] for name in champion.summary.baselines}
+                scored.append(Scored(patient, prediction, others, prediction.aims(marks.get(patient.id, ()))))
                 progress(len(scored), len(patients))
         run = log_look(study, look, champion.rules, scored, notes)
     return replace(look, figures=headline(run))

@@ -1,10 +1,12 @@
 """The cross-validated result that goes with a model version: raw, and corrected for what was chosen."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 
 from raamil import formats
+from raamil.members import SEARCHED
 from raamil.stats.intervals import Estimate
+from raamil.stats.pointing import Pointing
 
 ONE_FOLDS_MODEL = "The corrected figure is that of one fold's model, and the ensemble of five usually does better."
 """It stands wherever that figure is shown."""
@@ -38,6 +40,11 @@ class Summary:
     """The first complete one."""
     gain: Estimate | None = None
     """The corrected figure, minus that of the first trial alone. A version of raamil 0.1 has none."""
+    weights: Mapping[str, float] = field(default_factory=dict)
+    """Each member's share of the say, where that was learnt."""
+    pointing: Mapping[str, Pointing] = field(default_factory=dict)
+    """By member, out of fold. It is empty if no development patient has an abnormal mark."""
+    regions_from: str = SEARCHED
 
     @property
     def baselines(self) -> list[str]:
@@ -51,6 +58,7 @@ class Summary:
         stored = formats.loads("summary", text, "The model version's summary")
         stored["rows"] = [CrossValidated(**row | {"corrected": Estimate(**row["corrected"])}) for row in stored["rows"]]
         stored["gain"] = stored["gain"] and Estimate(**stored["gain"])
+        stored["pointing"] = {name: Pointing(**own) for name, own in stored["pointing"].items()}
         return cls(**stored)
 
 

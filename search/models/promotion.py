@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
 from raamil.files import fingerprint
 from raamil.stats.decisions import DecisionRules
@@ -17,17 +16,16 @@ from search.models.cv_summary import Summary
 from search.models.packaging import prove_model, write_model
 from search.models.registry import ALIAS, OWNER, RULES, SUMMARY, model_name, rules_of, versions_of
 from search.models.rules import VersionRules
+from search.models.summarising import Winner
 from search.study.choices import DecisionOptions
 from search.study.stored import StoredStudy
-from search.tuning.fold_runs import WEIGHTS
 from search.tuning.jobs import Jobs
-from search.tuning.trials import Trial, out_of_fold
 
 
-def promote(study: StoredStudy, winner: Trial, jobs: Jobs, summary: Summary, *, holdout_opened: bool) -> None:
+def promote(study: StoredStudy, winner: Winner, jobs: Jobs, summary: Summary, *, holdout_opened: bool) -> None:
     """Register the winner's own checkpoints with the study's choices, unless that was done before."""
     client, name, choices = study.tracker.client, model_name(study.plan.name), DecisionOptions.of(study)
-    of_winner = [version for version in versions_of(study) if version.tags["trial"] == str(winner.number)]
+    of_winner = [version for version in versions_of(study) if version.tags["trial"] == str(winner.trial.number)]
     version = next((each for each in of_winner if rules_of(each).serve(choices)), None)
     # A version that differs from an earlier one only in its class order chooses nothing anew.
     alike = [rules for rules in map(rules_of, of_winner) if rules.calibration and rules.target == choices.target]
@@ -38,20 +36,19 @@ def promote(study: StoredStudy, winner: Trial, jobs: Jobs, summary: Summary, *, 
 
 
 def _register(
-    study: StoredStudy, winner: Trial, jobs: Jobs, choices: DecisionOptions, afterwards: bool
+    study: StoredStudy, winner: Winner, jobs: Jobs, choices: DecisionOptions, afterwards: bool
 ) -> ModelVersion:
-    console.say(f"Registering trial {winner.number}, and trying it in a fresh process.")
+    console.say(f"Registering trial {winner.trial.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
-    checkpoints = [winner.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
-    probabilities = out_of_fold(plan, winner).probabilities
+    probabilities = winner.out_of_fold.probabilities
     decisions = DecisionRules.fit(plan.classes, jobs.truth, probabilities, jobs.mean_tokens, jobs.folds, choices.target)
     ensemble = Ensemble(
-        jobs.tokeniser, winner.settings, plan.classes, checkpoints, decisions, jobs.blend(winner.settings)
+        jobs.tokeniser, winner.trial.settings, plan.classes, winner.checkpoints, decisions, winner.blend
     )
     metadata = {
         "study": plan.name,
         "study_id": plan.id,
-        "trial": winner.number,
+        "trial": winner.trial.number,
         "classes": list(plan.classes),
         "class_order": list(choices.class_order),
         "chosen_afterwards": afterwards,
@@ -64,13 +61,13 @@ def _register(
     folder = f"model-{fingerprint(chosen)[:8]}" if any(chosen) else "model"
     with TemporaryDirectory(prefix="raamil-") as scratch:
         write_model(ensemble, Path(scratch) / "model", metadata)
-        tracker.put_folder(winner.run, Path(scratch) / "model", folder)
-    source = f"{winner.run.info.artifact_uri}/{folder}"
+        tracker.put_folder(winner.trial.run, Path(scratch) / "model", folder)
+    source = f"{winner.trial.run.info.artifact_uri}/{folder}"
     with tracker.downloaded(source) as stored:
         prove_model(stored, ensemble)
     with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
         tracker.client.create_registered_model(name)
     rules = VersionRules(decisions.calibration, decisions.operating_point, choices.class_order, afterwards)
-    tags = {OWNER: plan.id, "trial": str(winner.number), RULES: rules.to_json()}
+    tags = {OWNER: plan.id, "trial": str(winner.trial.number), RULES: rules.to_json()}
     tags |= {"chosen_afterwards": "true"} if afterwards else {}
-    return tracker.client.create_model_version(name, source, winner.run.info.run_id, tags)
+    return tracker.client.create_model_version(name, source, winner.trial.run.info.run_id, tags)

@@ -54,7 +54,11 @@ class ServedEnsemble(PythonModel):
         answer |= {f"p_{name}": value for name, value in result.probabilities.items()}
         answer |= result.decision_columns
         if attention:
-            answer["attention"] = [{"image": n, **_grid(each)} for n, each in enumerate(result.evidence[SEARCHED])]
+            others = {name: own for name, own in result.evidence.items() if name != SEARCHED}
+            answer["attention"] = [
+                {"image": n, **_grid(each)} | {name: _grid(own[n]) for name, own in others.items()}
+                for n, each in enumerate(result.evidence[SEARCHED])
+            ]
         return answer
 
 

@@ -1,34 +1,80 @@
 """Computing a model version's cross-validated result from its study's trials and baselines."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
+from raamil.ensemble import Ensemble
+from raamil.members import SEARCHED
 from raamil.members.blend import Blend
 from raamil.stats.optimism import Trials, Validation, corrected_weighted_f1, gain_over_first
+from raamil.stats.pointing import Pointing, pointing_by_member
+from raamil.tables.predictions import PredictionTable
 from search.models.cv_summary import CrossValidated, Summary
 from search.study.stored import StoredStudy
 from search.tuning.baseline_runs import Trained
 from search.tuning.baselines import scout_optimism
+from search.tuning.fold_runs import WEIGHTS, fold_figures
+from search.tuning.jobs import Jobs
+from search.tuning.learnt_blend import learnt_partners, model_out_of_fold
 from search.tuning.trials import Trial
 
 _FIGURES = ("accuracy", "accuracy_std", "weighted_f1", "weighted_f1_std")
 
 
-def summarise(study: StoredStudy, trials: Sequence[Trial], blend: Blend, baselines: Sequence[Trained]) -> Summary:
-    """``trials`` are the complete ones, best first, and ``blend`` is the winner's."""
+@dataclass(frozen=True)
+class Winner:
+    """The best trial, as a whole model."""
+
+    trial: Trial
+    checkpoints: Sequence[bytes]
+    blend: Blend
+    out_of_fold: PredictionTable
+    pointing: dict[str, Pointing]
+
+    @classmethod
+    def of(cls, study: StoredStudy, trial: Trial, jobs: Jobs) -> "Winner":
+        """Given marks, its regions come from the member that points at them best."""
+        table, blend = model_out_of_fold(study, trial)
+        checkpoints = [trial.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
+        model = Ensemble(jobs.tokeniser, trial.settings, study.plan.classes, checkpoints, blend=blend)
+        marked = [(case, fold) for case, fold in zip(jobs.cases, jobs.folds.tolist(), strict=True) if case.marks]
+        pointing = pointing_by_member(model.judge(case, fold).aims(case.marks) for case, fold in marked)
+        if pointing:
+            best = max(pointing, key=lambda name: (pointing[name].lead, name == blend.regions_from))
+            blend = replace(blend, regions_from=best)
+        return cls(trial, checkpoints, blend, table, pointing)
+
+
+def summarise(study: StoredStudy, winner: Winner, trials: Sequence[Trial], baselines: Sequence[Trained]) -> Summary:
+    """``trials`` are the complete ones."""
+    plan, blend = study.plan, winner.blend
 
     def row(model: str, run: Run, own: Blend, candidates: Trials) -> CrossValidated:
         metrics = study.tracker.client.get_run(run.info.run_id).data.metrics
-        corrected = corrected_weighted_f1(candidates, scout_optimism(study.plan, own))
+        corrected = corrected_weighted_f1(candidates, scout_optimism(plan, own))
         return CrossValidated(model, **{name: metrics[f"cv_{name}"] for name in _FIGURES}, corrected=corrected)
 
-    winner, searched = trials[0], validations(trials)
-    rows = [row(winner.settings.model, winner.run, blend, searched)]
+    searched, partners = validations(trials), list(learnt_partners(study).values())
+    corrected = corrected_weighted_f1(searched, scout_optimism(plan, blend), partners)
+    rows = [CrossValidated(winner.trial.settings.model, **fold_figures(winner.out_of_fold), corrected=corrected)]
+    if plan.learns_blend:
+        rows.append(row(SEARCHED, winner.trial.run, Blend.alone(SEARCHED), searched))
     rows += [row(each.baseline.name, each.run, each.baseline.blend, [each.validations]) for each in baselines]
-    first = min(trial.number for trial in trials)
-    return Summary(winner.number, len(trials), rows, blend.partners, first, gain_over_first(searched))
+    shares = {name: weight / sum(blend.weights.values()) for name, weight in blend.weights.items()}
+    return Summary(
+        trial=winner.trial.number,
+        complete_trials=len(trials),
+        rows=rows,
+        partners=blend.partners,
+        first_trial=min(trial.number for trial in trials),
+        gain=gain_over_first(searched, partners),
+        weights=shares if plan.learns_blend else {},
+        pointing=winner.pointing,
+        regions_from=blend.regions_from,
+    )
 
 
 def validations(trials: Sequence[Trial]) -> list[list[Validation]]:

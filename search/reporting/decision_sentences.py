@@ -5,6 +5,8 @@ from raamil.stats.intervals import Estimate
 from search.models.cv_summary import interval
 from search.reporting.study_results import LookResult, StudyResults
 
+NEARLY_EVERYONE = 0.2
+"""A specificity below this clears too few to matter."""
 ESTIMATE_NAMES = {
     "referral_sensitivity": "Sensitivity",
     "referral_specificity": "Specificity",
@@ -45,12 +47,26 @@ def about_the_champion(results: StudyResults) -> list[str]:
             f"Version {champion.version} refers a patient from a risk of {point.threshold:.3g}, for {point.target}. "
             "That operating point is not evaluated on the hold-out."
         )
+    sentences += _cost_of_the_threshold(results.development)
     if champion.rules.chosen_afterwards and not (results.evaluated and point):
         sentences.append(
             f"Version {champion.version} was chosen afterwards: the hold-out had been opened before, so it is no "
             "fresh test of this version."
         )
     return sentences + weak_classes(results)
+
+
+def _cost_of_the_threshold(development: Assessment | None) -> list[str]:
+    if not (development and development.point and development.referrals):
+        return []
+    (low, high), specificity = development.point.expected_sensitivity, development.referrals.figures["specificity"]
+    sentences = [
+        f"Out of fold, the threshold has a specificity of {interval(specificity)}. With {development.point.positives} "
+        f"positive patients to set it, expect a sensitivity between {low:.0%} and {high:.0%} on new ones."
+    ]
+    if specificity.value < NEARLY_EVERYONE:
+        sentences.append("This threshold refers nearly everyone, so it saves a reader next to no work.")
+    return sentences
 
 
 def weak_classes(results: StudyResults) -> list[str]:

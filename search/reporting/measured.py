@@ -7,6 +7,7 @@ from typing import Any
 from raamil import formats
 from search.models.registry import find_version
 from search.reporting.decision_sentences import about_the_look
+from search.reporting.pointing_sentences import about_pointing
 from search.reporting.sentences import headline_sentences
 from search.reporting.study_results import StudyResults, gather
 from search.study.stored import StoredStudy
@@ -22,7 +23,7 @@ def measured(results: StudyResults) -> list[str]:
     target = results.champion.rules.target
     if target and sentences and all(look.rules.target != target for look in results.looks):
         sentences.append("Its threshold for referral has not been tested on held-out patients.")
-    return sentences or [NO_LOOK]
+    return [*(sentences or [NO_LOOK]), *about_pointing(results)]
 
 
 def measured_file(results: StudyResults) -> bytes:

@@ -5,7 +5,7 @@ from raamil.errors import listed
 from raamil.features.view import describe_view
 from raamil.members import SEARCHED, members
 from search.models.cv_summary import ONE_FOLDS_MODEL
-from search.reporting.model_words import series
+from search.reporting.model_words import member_words, series
 from search.reporting.sentences import choices_made
 from search.reporting.study_results import StudyResults
 from search.study.space import brief, describe, searched
@@ -20,10 +20,12 @@ def _cohort(results: StudyResults) -> list[str]:
     plan = results.study.plan
     patients = "synthetic patients" if plan.synthetic else "patients"
     together = f" Patients with the same {plan.folds_by} were kept within one fold." if plan.folds_by else ""
+    marked = [sum(not mark.normal for mark in patient.marks) for patient in plan.development]
+    marks = f" {sum(marked)} abnormal cells were marked in {sum(map(bool, marked))} of those." if any(marked) else ""
     return [
         f"The cohort had {len(plan.patients)} {patients} in {len(plan.classes)} classes "
         f"({listed(results.classes, len(plan.classes))}). {len(plan.holdout)} were held out, and the other "
-        f"{len(plan.development)} formed five cross-validation folds, by patient.{together}"
+        f"{len(plan.development)} formed five cross-validation folds, by patient.{marks}{together}"
     ]
 
 
@@ -46,6 +48,13 @@ def _model(results: StudyResults) -> list[str]:
         return []
     settings = results.winner.settings
     sentences = [members()[SEARCHED].words(settings).about]
+    if weights := results.champion.summary.weights:
+        shares = series([f"{member_words(name).phrase} ({share:.0%})" for name, share in weights.items()])
+        blend = (
+            f"The model sums the scaled log-odds of {shares}, with weights that were fitted to their out-of-fold "
+            "predictions."
+        )
+        return [*sentences, blend, *(member_words(name).about for name in results.champion.summary.partners)]
     for name in results.champion.summary.partners:
         words, share = members()[name].words(settings), brief(members()[name].share(settings))
         sentences += [

@@ -6,6 +6,7 @@ from collections import Counter
 from raamil.features.view import describe_view
 from search.models.cv_summary import ONE_FOLDS_MODEL, interval
 from search.reporting.decision_sentences import named_estimates, weak_classes
+from search.reporting.pointing_sentences import about_pointing
 from search.reporting.sentences import choices_made, look_sentences
 from search.reporting.study_results import StudyResults
 
@@ -56,6 +57,7 @@ def model_card(results: StudyResults) -> str:
         f"# {results.title} on {as_text(plan.name)}": [
             _origin(results),
             *map(as_text, weak_classes(results)),
+            " ".join(about_pointing(results)),
         ],
         "## Hold-out": _holdout(results),
         "## Intended use": [_USE],

@@ -10,15 +10,22 @@ from search.models.cv_summary import Summary
 
 def words_of(summary: Summary) -> dict[str, Words]:
     """For the winner, and then for each baseline."""
-    return {row.model: _words(row.model, summary.partners) for row in summary.rows}
+    found = {row.model: _words(row.model, summary) for row in summary.rows}
+    if summary.weights:
+        network = members()[SEARCHED].words(TrainingSettings(model=summary.rows[0].model))  # type: ignore[arg-type]
+        found[summary.rows[0].model] = Words("Blended MIL", "the blend", "")
+        about = f"The attention member is the best trial's network, {network.phrase}."
+        found[SEARCHED] = Words("Attention member alone", "the attention member alone", about)
+    return found
 
 
-def _words(model: str, partners: Sequence[str]) -> Words:
+def _words(model: str, summary: Summary) -> Words:
     """``model`` is a member's name, or the searched network's setting of that name."""
     if model in members():
         own = members()[model].words(TrainingSettings())
-        return Words(f"{own.title} alone", f"{own.phrase} alone", own.about) if model in partners else own
+        return Words(f"{own.title} alone", f"{own.phrase} alone", own.about) if model in summary.partners else own
     own = members()[SEARCHED].words(TrainingSettings(model=model))  # type: ignore[arg-type]
+    partners = () if summary.weights else summary.partners
     title = " + ".join([own.title, *partners])
     about = (
         f"{own.title} takes the winner's settings and has no search of its own, so it is an ablation that favours RAA."
@@ -26,13 +33,19 @@ def _words(model: str, partners: Sequence[str]) -> Words:
     return Words(title, f"{own.phrase} with {phrases(partners)}" if partners else own.phrase, about)
 
 
+def member_words(name: str) -> Words:
+    """For a member as a part of the model."""
+    own = members()[name].words(TrainingSettings())
+    return Words("Attention member", "the attention member", own.about) if name == SEARCHED else own
+
+
 def phrases(names: Sequence[str]) -> str:
-    return series([members()[name].words(TrainingSettings()).phrase for name in names])
+    return series([member_words(name).phrase for name in names])
 
 
-def maps_note(partners: Sequence[str]) -> str:
-    """What attention maps leave out. It is empty for a model that is one network."""
-    return f"The maps show only the attention member, and not {phrases(partners)}." if partners else ""
+def maps_note(partners: Sequence[str], shown: str) -> str:
+    """Whose evidence the maps and regions are. It is empty for a model that is one network."""
+    return f"The maps show only {member_words(shown).phrase}, one of the model's members." if partners else ""
 
 
 def series(names: Sequence[str]) -> str:

@@ -11,7 +11,8 @@ from search.models.cv_summary import FIGURE_NAMES, ONE_FOLDS_MODEL
 from search.models.registry import describe_champion, model_uri
 from search.reporting.exhibits import Exhibits
 from search.reporting.model_card import model_card
-from search.reporting.model_words import maps_note
+from search.reporting.model_words import maps_note, member_words
+from search.reporting.pointing_sentences import pointing_tables
 from search.reporting.rendering import render
 from search.reporting.search_figures import search_figures
 from search.reporting.sentences import choices_made, edge_warnings, look_sentences, opening
@@ -57,7 +58,9 @@ def build_report(results: StudyResults) -> Report:
         summary=results.champion.summary,
         model_uri=model_uri(plan.name, results.champion.version),
         model_names={name: words.title for name, words in results.words.items()},
-        maps_note=maps_note(results.champion.summary.partners),
+        maps_note=maps_note(results.champion.summary.partners, results.champion.summary.regions_from),
+        member_words=member_words,
+        pointing=pointing_tables(results),
         figure_names=FIGURE_NAMES,
         one_folds_model=ONE_FOLDS_MODEL,
         opening=opening(results),

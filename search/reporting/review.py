@@ -20,7 +20,6 @@ from raamil.cohort.patients import Patient
 from raamil.ensemble import Ensemble, Prediction
 from raamil.images.evidence import Evidence, relative, scale_top, top_regions
 from raamil.images.positions import Box
-from raamil.members import SEARCHED
 from raamil.sources.source import Source
 from raamil.stats.decisions import Decision
 from search.reporting.model_words import maps_note
@@ -56,6 +55,7 @@ class ShownPatient:
     patient: Patient
     label: str
     agreement: float
+    coverage: float
     decision: Decision
     trained_on: bool
     top: float
@@ -72,7 +72,7 @@ def illustrate(patient: Patient, prediction: Prediction, *, trained_on: bool, pa
     """``patients`` is how many the page will have."""
     assert prediction.decision is not None
     maps_shown, regions_shown = (3, 4) if patients <= MANY_PATIENTS else (1, 2)
-    evidence = prediction.evidence[SEARCHED]
+    evidence = prediction.shown
     heats = relative(evidence)
     top = scale_top(heats)
     placed = [source for source, each in enumerate(heats) if each.frame.box is not None]
@@ -86,7 +86,15 @@ def illustrate(patient: Patient, prediction: Prediction, *, trained_on: bool, pa
         picture = _jpeg(source.picture(box), 85) if box and source.has_pixels else None
         regions.append(ShownRegion(source.path.name, box, region.row, region.heat, picture))
     return ShownPatient(
-        patient, prediction.label, prediction.agreement, prediction.decision, trained_on, top, maps, regions
+        patient,
+        prediction.label,
+        prediction.agreement,
+        prediction.coverage,
+        prediction.decision,
+        trained_on,
+        top,
+        maps,
+        regions,
     )
 
 
@@ -108,7 +116,7 @@ def review_page(
         model=model,
         measured=measured,
         point=decisions.operating_point,
-        maps_note=maps_note(ensemble.blend.partners),
+        maps_note=maps_note(ensemble.blend.partners, ensemble.blend.regions_from),
         grades=grades,
         classes=grades or decisions.classes,
         statuses=Counter(case.decision.status for case in cases),

@@ -11,9 +11,11 @@ from raamil.stats.intervals import Estimate
 from search.models.cv_summary import ONE_FOLDS_MODEL, interval
 from search.reporting.decision_sentences import about_the_champion, about_the_look
 from search.reporting.model_words import series
+from search.reporting.pointing_sentences import about_pointing
 from search.reporting.study_results import LookResult, StudyResults
 from search.study.presets import PAPER
 from search.study.space import Space, brief, describe, searched
+from search.tuning.scout import NO_SCALE
 
 SIGNIFICANCE = 0.05
 _CHANCE = Majority.words(TrainingSettings()).phrase
@@ -31,22 +33,28 @@ def opening(results: StudyResults) -> list[str]:
         sentences += look_sentences(results.holdout)
     else:
         sentences.append(_not_evaluated(results))
-    return sentences + about_the_champion(results) + _about_the_search(results) + _pointer_to_auto(results)
+    parts = (about_the_champion, about_pointing, _about_the_search, _pointer_to_auto)
+    return sentences + [sentence for part in parts for sentence in part(results)]
 
 
 def choices_made(results: StudyResults) -> str:
     """What the corrected figure is corrected for."""
-    return "scale, epoch and trial" if results.study.plan.scout else "epoch and trial"
+    plan = results.study.plan
+    return series([*(["scale"] if plan.scout else []), "epoch", "trial", *(["weights"] if plan.learns_blend else [])])
 
 
 def _about_the_search(results: StudyResults) -> list[str]:
     summary = results.champion.summary
     best, count = summary.rows[0], summary.complete_trials
     which = "The one complete trial" if count == 1 else f"The best of {count} complete trials"
+    if summary.weights:
+        which += ", blended with the other members,"
     sentences = [
         f"{which} had a cross-validated weighted F1 of {best.weighted_f1:.3f}. Corrected for choosing the best "
         f"{choices_made(results)}, that is {interval(best.corrected)}. {ONE_FOLDS_MODEL}"
     ]
+    if (scout := results.study.plan.scout) and not any(scale.skilled for scale in scout):
+        sentences.append(NO_SCALE)
     if summary.gain is not None and count > 1:
         sentences.append(gain_sentence(summary.gain, summary.first_trial))
     return sentences

@@ -20,7 +20,8 @@ from search.reporting.model_words import words_of
 from search.stores.tracking import DamagedArtifact
 from search.study.choices import Columns, DecisionOptions
 from search.study.stored import StoredStudy
-from search.tuning.trials import Trial, out_of_fold, ranked, stored_trials
+from search.tuning.learnt_blend import model_out_of_fold
+from search.tuning.trials import Trial, ranked, stored_trials
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class StudyResults:
         rules = self.champion.rules
         with suppress(DamagedArtifact):
             if self.winner:
-                table = out_of_fold(self.study.plan, self.winner)
+                table, _ = model_out_of_fold(self.study, self.winner)
                 table = with_decisions(table, rules.calibration, rules.operating_point) if rules.calibration else table
                 return Assessment(table.in_order(self.classes), rules.operating_point, graded=bool(rules.class_order))
         return None

@@ -35,6 +35,8 @@ def own_options(plan: Plan, request: LatestRequest) -> dict[str, Any]:
         "preset": plan.preset != PAPER and plan.preset,
         "encoder": request.encoder,
         "weights": request.weights,
+        "annotations": plan.annotations,
+        "normal_cells": plan.normal_cells,
         "seed": plan.seed,
         "split_seed": plan.split_seed,
         "no_prune": not plan.prune,

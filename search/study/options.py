@@ -147,7 +147,9 @@ class RunOptions(SplitOptions):
 
     trials: int | None = option(f"the study's total (default: {DEFAULT_TRIALS})", "N", least=1, most=MOST_TRIALS)
     study: str | None = option("the study's name (default: the cohort's folder's, or demo)", "NAME")
-    preset: str | None = option("paper (default), or auto: a scouted scale and a better recipe", choices=tuple(PRESETS))
+    preset: str | None = option(
+        "paper (default), or auto: a scouted scale, a detector of rare cells and a blend", choices=tuple(PRESETS)
+    )
     encoder: str | None = option("lunit-dino (default with --data), dinov2-small, uni, ..., or a timm model", "NAME")
     weights: Path | None = option("the encoder's weights, in place of a download", "FILE")
     layer: int | None = option("take tokens from this layer of the encoder (default: its last)", "N", least=1)
@@ -158,6 +160,8 @@ class RunOptions(SplitOptions):
     class_order: tuple[str, ...] | None = option("the classes as grades, from the mildest to the worst", "CLASS")
     positive: tuple[str, ...] | None = option("the classes that must be referred", "CLASS")
     sensitivity: float | None = option("the share of those to refer, such as 0.9", "SHARE", rule=_share)
+    annotations: Path | None = option("marked cells: a table, or a folder of QuPath's GeoJSON files", "FILE|DIR")
+    normal_cells: tuple[str, ...] | None = option("the classes of marked cells that are normal", "CLASS")
     model: str | None = _setting("model", None, choices=MODELS)
     max_epochs: int | None = _setting("max_epochs")
     patience: int | None = _setting("patience")
@@ -176,6 +180,8 @@ class RunOptions(SplitOptions):
         needless = [name for name in _ABOUT_PIXELS if name in self.given()]
         if self.features and needless:
             raise InputError(f"{flag(needless[0])} is for pixels, and --features are encoded already. Leave it out.")
+        if self.normal_cells and not self.annotations:
+            raise InputError("--normal-cells names classes of marked cells. Give --annotations too.")
 
     def machine(self) -> Machine:
         return Machine(self.device, self.workers, self.cluster, self.timeout)

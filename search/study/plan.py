@@ -1,13 +1,14 @@
 """What a study is: its patients, split, encoder and settings. It is written once, as ``study.json``."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from raamil import formats
 from raamil.cohort.findings import Finding
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Patient
 from raamil.files import fingerprint
+from raamil.images.marks import Mark
 from raamil.tables.spreadsheets import csv_bytes
 from search.study.presets import PAPER
 from search.study.space import Space
@@ -28,9 +29,10 @@ class Enrolled:
     hashes: Hashes
     token_keys: Sequence[str]
     aliases: Sequence[str]
+    marks: Sequence[Mark] = ()
 
     @classmethod
-    def of(cls, patient: Patient, fold: int | None) -> "Enrolled":
+    def of(cls, patient: Patient, fold: int | None, marks: Sequence[Mark] = ()) -> "Enrolled":
         return cls(
             patient.id,
             patient.label,
@@ -40,17 +42,25 @@ class Enrolled:
             patient.hashes,
             patient.token_keys,
             patient.aliases,
+            marks,
         )
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Enrolled":
+        marks = [Mark(**mark | {"box": mark["box"] and tuple(mark["box"])}) for mark in stored["marks"]]
+        return replace(cls(**stored), marks=marks)
 
 
 @dataclass(frozen=True)
 class ScoutedScale:
-    """How a regression did at one scale, in cross-validation on development patients."""
+    """How the quick members did at one scale, in cross-validation on development patients."""
 
     scale: str
     log_loss: float
     weighted_f1: float
     chosen: bool
+    skilled: bool
+    """Whether that was better than chance."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,11 @@ class Plan:
     preset: str = PAPER
     members: Sequence[str] = ()
     """Those that it trains beside the searched one, for the blend or as baselines."""
+    learns_blend: bool = False
+    """Whether the members' weights are learnt after the search. Otherwise they have fixed shares in every trial."""
+    annotations: str = ""
+    """Where the patients' marks were read from."""
+    normal_cells: tuple[str, ...] = ()
     scout: Sequence[ScoutedScale] = ()
     """Empty where the scale was not chosen by the labels."""
     scout_optimism: float = 0.0
@@ -130,8 +145,8 @@ class Plan:
     @classmethod
     def from_json(cls, content: bytes) -> "Plan":
         stored = formats.loads("study", content, "The study")
-        stored["patients"] = [Enrolled(**patient) for patient in stored["patients"]]
+        stored["patients"] = list(map(Enrolled.from_dict, stored["patients"]))
         stored["warnings"] = [Finding(**warning) for warning in stored["warnings"]]
         stored["scout"] = tuple(ScoutedScale(**row) for row in stored["scout"])
-        stored["holdout_where"] = tuple(stored["holdout_where"])
+        stored |= {name: tuple(stored[name]) for name in ("holdout_where", "normal_cells")}
         return cls(**stored)

@@ -13,7 +13,7 @@ class Preset:
     first: dict[str, Any] = field(default_factory=dict)
     """Trial 0's values, where they are not the settings' defaults."""
     adapts: bool = False
-    """Whether it scouts for the scale and searches the layer, which depend on the cohort and the encoder."""
+    """Whether it scouts for the scale, searches the layer and learns the blend, all of which depend on the cohort."""
 
 
 PAPER = "paper"
@@ -31,7 +31,6 @@ PRESETS = {
             "patience": 4,
             "gate_start": 0.25,
             "gate_learning_rate": 0.003,
-            "linear_weight": 0.5,
         },
         first={"model": "vanilla", "focal_gamma": 0.0, "learning_rate": 4e-4},
         adapts=True,

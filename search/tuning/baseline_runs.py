@@ -18,6 +18,7 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.members import members
 from raamil.members.member import FittedMember
 from raamil.stats.optimism import Validation
+from raamil.tables.predictions import PredictionTable
 from raamil.training.fitting import fit_folds, out_of_fold
 from raamil.training.jobs import Diverged, FoldJob, Partner
 from search import console
@@ -25,7 +26,7 @@ from search.command_text import command
 from search.stores.tracking import DamagedArtifact, checksum
 from search.study.stored import StoredStudy
 from search.tuning.baselines import Baseline, partners_of
-from search.tuning.fold_runs import WEIGHTS, finished_folds, log_cross_validation, log_fold
+from search.tuning.fold_runs import PREDICTIONS, WEIGHTS, finished_folds, log_cross_validation, log_fold
 from search.tuning.jobs import Jobs
 from search.workers.fold_queue import FoldQueue, Outcome
 
@@ -66,6 +67,18 @@ def baseline_model(study: StoredStudy, baseline: Baseline, tokeniser: Tokeniser)
     return Ensemble(tokeniser, baseline.settings, study.plan.classes, _required(study, baseline), blend=baseline.blend)
 
 
+def stored_validations(study: StoredStudy, baseline: Baseline) -> list[Validation]:
+    """A finished baseline's, by fold."""
+    run = _find(study, baseline)
+    assert run is not None
+    if members()[baseline.blend.lead].is_network:
+        folds = finished_folds(study)[run.info.run_id]
+        return [folds[fold].validation() for fold in range(FOLDS)]
+    table = PredictionTable.from_csv(study.tracker.get(run, PREDICTIONS))
+    in_fold = np.array(table.extras["fold"], int) == np.arange(FOLDS)[:, None]
+    return [Validation.without_epochs(table.truth[own], table.probabilities[own]) for own in in_fold]
+
+
 def baselines_intact(study: StoredStudy, baselines: Sequence[Baseline]) -> bool:
     return all(_checkpoints(study, baseline) for baseline in baselines)
 
@@ -76,6 +89,7 @@ def _fit(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs) -> Traine
         by_fold = [member.restored(safetensors.torch.load(each), jobs.setup(baseline.settings)) for each in stored]
         probabilities = out_of_fold(by_fold, jobs.cases, jobs.folds)
     else:
+        console.say(f"Fitting {member.words(baseline.settings).phrase}.")
         by_fold, probabilities = fit_folds(member, jobs.cases, jobs.truth, jobs.folds, len(study.plan.classes))
     kept = [probabilities[jobs.folds == fold] for fold in range(FOLDS)]
     if not stored:

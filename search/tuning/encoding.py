@@ -8,7 +8,14 @@ from raamil.cohort.patients import Patient
 from raamil.devices import choose_device
 from raamil.features.cache_filling import Backlog
 from raamil.features.tokeniser import Tokeniser
+from raamil.members.member import Member
 from search import console
+
+
+def tokenisers_for(tokeniser: Tokeniser, members: Iterable[type[Member]]) -> list[Tokeniser]:
+    """The study's own, and those of the members whose tokens it does not give."""
+    own = (member.own_tokeniser(tokeniser) for member in members)
+    return [tokeniser, *(each for each in own if not tokeniser.covers(each))]
 
 
 def backlog_of(tokeniser: Tokeniser, patients: Sequence[Patient]) -> Backlog:

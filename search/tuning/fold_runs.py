@@ -126,13 +126,17 @@ def log_cross_validation(study: StoredStudy, run: Run, by_fold: Sequence[np.ndar
     table = PredictionTable(plan.classes, ids, labels, np.vstack(by_fold), {"fold": folds.tolist()})
     confusion = confusion_matrix(table.truth, table.probabilities)
     study.tracker.put(run, {PREDICTIONS: table.to_csv(), **confusion_files(confusion, plan.classes, plan.synthetic)})
+    study.tracker.log(run, metrics={f"cv_{name}": value for name, value in fold_figures(table).items()})
 
-    each_fold = (folds == np.arange(len(by_fold))[:, None]) * 1.0
-    metrics: dict[str, float] = {}
-    for name, score in (("cv_weighted_f1", scores.weighted_f1), ("cv_accuracy", scores.accuracy)):
+
+def fold_figures(table: PredictionTable) -> dict[str, float]:
+    """The mean and the standard deviation over the folds."""
+    folds, figures = np.array(table.extras["fold"]), dict[str, float]()
+    each_fold = (folds == np.unique(folds)[:, None]) * 1.0
+    for name, score in (("weighted_f1", scores.weighted_f1), ("accuracy", scores.accuracy)):
         values = score(table.truth, table.probabilities.argmax(axis=1), each_fold)
-        metrics |= {name: values.mean(), f"{name}_std": values.std()}
-    study.tracker.log(run, metrics=metrics)
+        figures |= {name: float(values.mean()), f"{name}_std": float(values.std())}
+    return figures
 
 
 def _files(plan: Plan, fold: int, result: FoldResult) -> dict[str, bytes]:

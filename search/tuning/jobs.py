@@ -6,9 +6,9 @@ from typing import cast
 
 import numpy as np
 
-from raamil.cohort.patients import FOLDS
+from raamil.cohort.patients import FOLDS, Cohort
 from raamil.features.tokeniser import Tokeniser
-from raamil.members import members
+from raamil.members import SEARCHED, members
 from raamil.members.blend import Blend
 from raamil.members.case import Case, mean_token
 from raamil.members.member import Setup
@@ -17,16 +17,18 @@ from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag, FoldJob, Partner
 from search.study.plan import Plan
 from search.study.space import corners
+from search.tuning.baselines import partners_of
 
 _STEP_VALUES, _WORKER_VALUES = 30_000, 300_000_000
 """The least that a training step costs, and a worker's start: as the values of tokens that take as long to train on."""
 
 
 class Jobs:
-    def __init__(self, plan: Plan, tokeniser: Tokeniser) -> None:
+    def __init__(self, plan: Plan, tokeniser: Tokeniser, cohort: Cohort) -> None:
         self.plan = plan
         self.tokeniser = tokeniser
-        self.cases = [Case.of_cache(tokeniser, patient.token_keys) for patient in plan.development]
+        patients = {patient.id: patient for patient in cohort.patients}
+        self.cases = [Case.of_cache(tokeniser, patients[one.id], one.marks) for one in plan.development]
         self.truth = np.array([plan.classes.index(patient.label) for patient in plan.development])
         self.folds = np.array([patient.fold for patient in plan.development])
         self.partners: Mapping[str, Sequence[Partner]] = {}
@@ -48,6 +50,8 @@ class Jobs:
 
     def blend(self, settings: TrainingSettings) -> Blend:
         """That of a trial with these settings."""
+        if self.plan.learns_blend:
+            return Blend.alone(SEARCHED, carrying=[partner.name for partner in partners_of(self.plan)])
         return Blend.of_shares(settings, self.plan.members)
 
     def job(self, settings: TrainingSettings, fold: int, blend: Blend | None = None) -> FoldJob:

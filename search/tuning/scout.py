@@ -1,4 +1,4 @@
-"""The scout: a quick cross-validation of the linear member at a few scales, which chooses one for the study."""
+"""The scout: it cross-validates the linear member and the detector at a few scales, and chooses the study's."""
 
 import statistics
 from collections import Counter
@@ -13,19 +13,24 @@ from raamil.features.view import View, describe_view
 from raamil.features.view_fitting import most_tiles, pooled
 from raamil.files import fingerprint
 from raamil.members.case import Case
+from raamil.members.detector import Detector
 from raamil.members.regressions import Linear
 from raamil.stats import scores
+from raamil.stats.blending import cross_fitted
 from raamil.stats.calibration import log_losses
-from raamil.stats.scale_choice import choose_scale
+from raamil.stats.scale_choice import better_than_chance, choose_scale
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes
 from raamil.training.fitting import fit_folds
 from search import console
 from search.study.plan import Plan, ScoutedScale
-from search.tuning.encoding import backlog_of, encode
+from search.tuning.encoding import backlog_of, encode, tokenisers_for
 
+NO_SCALE = "No scale was better than chance, so the scout took the finest, which loses least of a cell."
 MOST_PATIENTS, MOST_TILES, MOST_TILE_SIZES = 200, 32, 3
 SLIDE_MPPS = (2.0, 1.0, 0.5)
+ASKED = (Linear, Detector)
+"""One sees what is spread over a bag, and the other what is rare in it."""
 
 
 @dataclass(frozen=True)
@@ -61,27 +66,35 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
     fold_of = {member.id: member.fold for member in plan.development}
     patients = _sample(development, fold_of)
     sampled = [_bounded(candidate, patients) for candidate in candidates]
-    backlogs = [backlog_of(tokeniser, patients) for tokeniser in sampled]
+    needed = [own for tokeniser in sampled for own in tokenisers_for(tokeniser, ASKED)]
+    backlogs = [backlog_of(tokeniser, patients) for tokeniser in needed]
     console.say(
         f"Scouting {len(candidates)} scales on {len(patients)} development patients, which takes encoding up to "
         f"{sum(backlog.tiles for backlog in backlogs):,} images or tiles. --tile, or for slides --mpp, skips it."
     )
     truth = np.array([plan.classes.index(patient.label) for patient in patients])
     folds = np.array([fold_of[patient.id] for patient in patients])
-    by_scale = []
-    for tokeniser, backlog in zip(sampled, backlogs, strict=True):
+    for tokeniser, backlog in zip(needed, backlogs, strict=True):
         encode(tokeniser, backlog, device)
-        cases = [Case.of_cache(tokeniser, patient.token_keys) for patient in patients]
-        by_scale.append(fit_folds(Linear, cases, truth, folds, len(plan.classes))[1])
+    by_scale = []
+    for tokeniser in sampled:
+        cases = [Case.of_cache(tokeniser, patient) for patient in patients]
+        opinions = [fit_folds(member, cases, truth, folds, len(plan.classes))[1] for member in ASKED]
+        by_scale.append(cross_fitted(opinions, truth, folds))
     probabilities, names = np.array(by_scale), [_scale_name(candidate) for candidate in candidates]
     chosen, optimism = choose_scale(truth, probabilities)
     losses = [log_losses(truth, each).mean() for each in by_scale]
     f1 = scores.weighted_f1(truth, probabilities.argmax(axis=2).T)
-    table = tuple(ScoutedScale(name, losses[n].item(), f1[n].item(), n == chosen) for n, name in enumerate(names))
+    skilled = better_than_chance(truth, probabilities, np.ones((1, len(truth))))[:, 0].tolist()
+    table = tuple(
+        ScoutedScale(name, losses[n].item(), f1[n].item(), n == chosen, skilled[n]) for n, name in enumerate(names)
+    )
     rows = [
         (row.scale, f"{row.log_loss:.3f}", f"{row.weighted_f1:.3f}", "chosen" if row.chosen else "") for row in table
     ]
     console.say(console.table(["scale", "log loss", "weighted F1", ""], rows))
+    if not any(skilled):
+        console.say(NO_SCALE)
 
     ids, labels = [p.id for p in patients] * len(names), [p.label for p in patients] * len(names)
     extras = {"scale": np.repeat(names, len(patients)).tolist(), "fold": folds.tolist() * len(names)}

@@ -14,6 +14,7 @@ from search.models.summarising import validations
 from search.stores.locations import Location
 from search.study.plan import Enrolled
 from search.study.stored import StoredStudy, open_study
+from search.tuning.learnt_blend import learnt_partners
 from search.tuning.trials import ranked, stored_trials
 from search.workflows.frames import estimates_frame
 from search.workflows.results import Comparison
@@ -55,7 +56,8 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
 def _search(study: StoredStudy, patients: list[int]) -> comparison.Search:
     if not (trials := ranked(stored_trials(study))):
         raise InputError(f'The study "{study.plan.name}" has no complete trial. Finish it with {command("run")} first.')
-    return comparison.Search(validations(trials), patients, study.plan.scout_optimism)
+    partners = list(learnt_partners(study).values())
+    return comparison.Search(validations(trials), patients, study.plan.scout_optimism, partners)
 
 
 def _require_common_patients(names: Sequence[str], members: list[list[Enrolled]], numbered: list[list[int]]) -> None:

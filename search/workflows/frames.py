@@ -12,6 +12,9 @@ from raamil.stats.intervals import Estimate
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import unescape
 from search.reporting.study_results import LookResult
+from search.study.space import searched
+from search.study.stored import StoredStudy
+from search.tuning.trials import stored_trials
 from search.workflows.results import Evaluation
 
 _TEXT_COLUMNS = ("patient_id", "label", "prediction", "site")
@@ -36,3 +39,17 @@ def estimates_frame(estimates: Mapping[Any, Estimate]) -> pd.DataFrame:
 
 def _figures_frame(assessment: Assessment) -> pd.DataFrame:
     return estimates_frame(assessment.figures.overall | assessment.estimates)
+
+
+def trials_table(study: StoredStudy) -> pd.DataFrame:
+    rows = [
+        {
+            "trial": trial.number,
+            "state": trial.state or "open",
+            **trial.values,
+            "cv_weighted_f1": trial.objective if trial.state == "complete" and trial.scores else float("nan"),
+            "folds": len(trial.folds),
+        }
+        for trial in stored_trials(study)
+    ]
+    return pd.DataFrame(rows, columns=["trial", "state", *searched(study.plan.space), "cv_weighted_f1", "folds"])

@@ -1,4 +1,4 @@
-"""Tables of what is stored: a store's studies, and a study's trials."""
+"""A table of a store's studies. It needs no torch, which would double the wait."""
 
 import pandas as pd
 
@@ -6,9 +6,7 @@ from search.holdout.record import Record
 from search.models.registry import find_champion
 from search.stores.locations import Location
 from search.stores.tracking import Tracker
-from search.study.space import searched
 from search.study.stored import StoredStudy, find_study, study_names
-from search.tuning.trials import stored_trials
 
 _STUDY_COLUMNS = {
     "study": "str",
@@ -48,17 +46,3 @@ def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
         row["cv_weighted_f1"] = best.weighted_f1
         row["corrected_cv_weighted_f1"] = best.corrected.value
     return row
-
-
-def trials_table(study: StoredStudy) -> pd.DataFrame:
-    rows = [
-        {
-            "trial": trial.number,
-            "state": trial.state or "open",
-            **trial.values,
-            "cv_weighted_f1": trial.objective if trial.state == "complete" and trial.scores else float("nan"),
-            "folds": len(trial.folds),
-        }
-        for trial in stored_trials(study)
-    ]
-    return pd.DataFrame(rows, columns=["trial", "state", *searched(study.plan.space), "cv_weighted_f1", "folds"])

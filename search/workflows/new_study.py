@@ -33,7 +33,7 @@ from search.workflows.choose_view import (
     view_warnings,
 )
 from search.workflows.opened_study import OpenedStudy, named_encoder, requested_encoder
-from search.workflows.study_cohort import reading_of
+from search.workflows.study_cohort import marks_of, reading_of
 
 
 def new_study(location: Location, name: str, options: RunOptions, config: Config, device: str) -> OpenedStudy:
@@ -47,10 +47,12 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     refuse_errors(split.cohort.errors)
     labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
     decision_options = DecisionOptions().updated(options, cohort, labels)
+    marks = marks_of(cohort, options, decision_options.target)
 
     encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request, is_new=True)
     preset = options.preset or PAPER
-    settings = settings_for_encoder(encoder, preset, config.space | options.given_settings())
+    changes = config.space | options.given_settings()
+    settings = settings_for_encoder(encoder, preset, changes)
     space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
     members = members_for(preset, space)
     asked = asked_view(encoder, cohort, space, members, options.view())
@@ -67,8 +69,8 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             id=experiment.tags[OWN_EXPERIMENT],
             synthetic=request.reading is None,
             classes=cohort.classes,
-            patients=[Enrolled.of(patient, final.folds[patient.id]) for patient in final.cohort.patients],
-            warnings=final.cohort.caveats,
+            patients=[Enrolled.of(p, final.folds[p.id], marks.by_patient.get(p.id, ())) for p in final.cohort.patients],
+            warnings=(*final.cohort.caveats, *marks.caveats),
             encoder=encoder.name,
             encoder_hash=encoder.fingerprint,
             encoder_licence=encoder.licence,
@@ -79,6 +81,9 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             view=fitted_view(asked, options.stain, cohort, development).view.changes(),
             preset=preset,
             members=members,
+            learns_blend=PRESETS[preset].adapts and "linear_weight" not in changes,
+            annotations=str(options.annotations or ""),
+            normal_cells=options.normal_cells or (),
             folds_by=options.folds_by,
             holdout_where=options.holdout_where or (),
             ignore_split=options.ignore_split,
@@ -123,4 +128,7 @@ def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, asked: View, device:
         return Scouting(fitted)
     development = plan.development_of(cohort)
     candidates = scales(fitted, development, asked)
+    if len(candidates) > 1 and any(mark.box and not mark.normal for one in plan.development for mark in one.marks):
+        console.say("Single cells are marked, so the study takes the finest scale, and no scout is needed.")
+        return Scouting(candidates[-1])
     return scout(plan, candidates, development, device)

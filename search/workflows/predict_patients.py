@@ -17,7 +17,6 @@ from raamil.ensemble import Ensemble, Prediction
 from raamil.errors import InputError, listed
 from raamil.features.tokeniser import Tokeniser
 from raamil.heatmaps import heatmap_files
-from raamil.members import SEARCHED
 from raamil.members.case import Case
 from raamil.outputs import PICTURE, PREDICTIONS, REGIONS_TABLE, REVIEW, Writer
 from raamil.tables.predictions import PredictionTable
@@ -77,7 +76,9 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
             try:
                 result = ensemble.judge(Case.of_sources(tokeniser, patient.sources))
                 if options.heatmaps:
-                    maps = heatmap_files(patient.sources, result.evidence[SEARCHED], maps_note(ensemble.blend.partners))
+                    maps = heatmap_files(
+                        patient.sources, result, maps_note(ensemble.blend.partners, result.regions_from)
+                    )
                     writer.files("--heatmaps", options.heatmaps / file_name(patient.id), maps, _MAPS)
                 if options.review:
                     known = bool(trained_on[patient.id])

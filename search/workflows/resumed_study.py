@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from raamil.cohort.patients import Reading
-from raamil.errors import refuse_errors
+from raamil.errors import listed, refuse_errors
 from raamil.features.tokeniser import AnyEncoder, Tokeniser
 from raamil.features.view import View
 from raamil.nn.settings import model_for
@@ -20,7 +20,7 @@ from search.study.stored import LatestRequest, StoredStudy
 from search.workflows.check_cohort import fresh_test_hint
 from search.workflows.choose_view import foreign_encoder
 from search.workflows.opened_study import OpenedStudy, named_encoder, requested_encoder
-from search.workflows.study_cohort import cohort_of, reading_of
+from search.workflows.study_cohort import cohort_of, marks_of, reading_of
 
 
 def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> OpenedStudy:
@@ -34,6 +34,10 @@ def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> Op
     refuse(study, data_differences(plan, cohort) + setting_differences(plan, changes, options), request, options)
     labels = [patient.label for patient in plan.development]
     decision_options = DecisionOptions.of(study).updated(options, cohort, labels)
+    if options.annotations:
+        marks = marks_of(cohort, options, decision_options.target).by_patient
+        if changed := [one.id for one in plan.patients if list(one.marks) != list(marks.get(one.id, ()))]:
+            refuse(study, [f"the patients {listed(changed)} have other marks"], request, options)
     encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request)
     if encoder.fingerprint != plan.encoder_hash:
         refuse(study, [f"the encoder {encoder.name} has other weights than its {plan.encoder}"], request, options)

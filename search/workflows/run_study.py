@@ -7,8 +7,8 @@ import torch
 from raamil.cohort.patients import Cohort
 from raamil.devices import choose_device
 from raamil.features.tokeniser import Tokeniser
+from raamil.features.view import describe_view
 from raamil.members import members
-from raamil.nn.settings import TrainingSettings
 from raamil.parallel import usable_cores
 from search import console
 from search.holdout.patients import holdout_patients
@@ -16,7 +16,7 @@ from search.holdout.record import AlreadyScored, Look, Record, finish_look
 from search.holdout.scoring import take_look
 from search.models.promotion import promote
 from search.models.registry import find_champion
-from search.models.summarising import summarise
+from search.models.summarising import Winner, summarise
 from search.reporting.links import publish_views
 from search.reporting.page import publish_report
 from search.reporting.study_results import StudyResults, gather
@@ -28,7 +28,7 @@ from search.study.stored import PROMOTED_AT, StoredStudy
 from search.tuning.baseline_runs import baselines_intact, train_baseline, train_partners
 from search.tuning.baselines import baselines_of
 from search.tuning.driver import Driver
-from search.tuning.encoding import backlog_of, encode
+from search.tuning.encoding import backlog_of, encode, tokenisers_for
 from search.tuning.fold_runs import discard_unfinished_folds
 from search.tuning.jobs import Jobs
 from search.tuning.optuna_store import OptunaStudy
@@ -63,7 +63,7 @@ def run_study(location: Location, name: str, options: RunOptions) -> StudyResult
     with study.at_work():
         if not promoted:
             _encode(study, cohort, tokeniser, device)
-            _search_and_promote(study, trials, tokeniser, machine)
+            _search_and_promote(study, trials, Jobs(study.plan, tokeniser, cohort), machine)
         if not _searched(study, trials):
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
         elif not closed:
@@ -90,25 +90,23 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
 
 def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, device: str) -> None:
     plan, development = study.plan, study.plan.development_of(cohort)
-    encode(tokeniser, backlog_of(tokeniser, development), device, kernel_sizes(plan.space))
-    for member in (members()[name] for name in plan.members):
-        if not tokeniser.covers(own := member.own_tokeniser(tokeniser)):
-            console.say(f"{member.words(TrainingSettings()).title} takes tokens of its own.")
-            encode(own, backlog_of(own, development), device)
+    for own in tokenisers_for(tokeniser, [members()[name] for name in plan.members]):
+        if own is not tokeniser:
+            console.say(f"One member takes tokens of its own: {describe_view(own.view.changes())}.")
+        encode(own, backlog_of(own, development), device, kernel_sizes(plan.space) if own is tokeniser else ())
 
 
-def _search_and_promote(study: StoredStudy, trials: OptunaStudy, tokeniser: Tokeniser, machine: Machine) -> None:
-    jobs = Jobs(study.plan, tokeniser)
+def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, machine: Machine) -> None:
     discard_unfinished_folds(study)
     with closing(_executor(machine, jobs.workers_worth_starting(study.request.trials))) as executor:
         queue = FoldQueue(executor)
         jobs.partners = train_partners(study, jobs, queue)
         Driver(study, trials, jobs, queue).search(machine.timeout)
         ranking = intact_trials(study, jobs, queue)
-        winner = ranking[0]
-        wanted = baselines_of(study.plan, winner.number, winner.settings)
+        wanted = baselines_of(study.plan, ranking[0].number, ranking[0].settings)
         baselines = [trained for each in wanted if (trained := train_baseline(study, each, jobs, queue))]
-    summary = summarise(study, ranking, jobs.blend(winner.settings), baselines)
+    winner = Winner.of(study, ranking[0], jobs)
+    summary = summarise(study, winner, ranking, baselines)
     record = Record.read(study.tracker)
     promote(study, winner, jobs, summary, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
     corrected = summary.rows[0].corrected

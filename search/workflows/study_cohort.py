@@ -1,10 +1,13 @@
 """Reading the cohort that a study is about."""
 
+from raamil.cohort.annotations import Marks, read_marks
 from raamil.cohort.demo import demo_cohort
 from raamil.cohort.patients import Cohort, Reading
 from raamil.cohort.stated_split import with_stated_split
+from raamil.stats.operating_point import Target
 from search import console
 from search.study.former_rules import as_stored
+from search.study.options import RunOptions
 from search.study.plan import Plan
 from search.study.stored import LatestRequest
 from search.workflows.check_cohort import read_cohort
@@ -26,3 +29,17 @@ def cohort_of(plan: Plan, request: LatestRequest) -> tuple[Cohort, list[str]]:
     for departure in departures:
         console.warn(f"An earlier release made this study, and it keeps its own split and bags. {departure}")
     return cohort, departures
+
+
+def marks_of(cohort: Cohort, options: RunOptions, target: Target | None) -> Marks:
+    if options.annotations is None:
+        return Marks({})
+    positive = target.positive if target else ()
+    marks = read_marks(options.annotations, cohort, options.normal_cells or (), positive, options.encoding)
+    for finding in marks.caveats:
+        console.warn(str(finding))
+    kinds = [mark.normal for own in marks.by_patient.values() for mark in own]
+    console.say(
+        f"Marked cells: {kinds.count(False)} abnormal and {sum(kinds)} normal, in {len(marks.by_patient)} patients."
+    )
+    return marks

@@ -110,7 +110,7 @@ class Study:
     @property
     def trials(self) -> "DataFrame":
         """A row for each trial: its state, its searched settings, and if it is complete, ``cv_weighted_f1``."""
-        from search.workflows.list_studies import trials_table
+        from search.workflows.frames import trials_table
 
         return trials_table(self._stored())
 

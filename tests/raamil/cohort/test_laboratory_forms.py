@@ -13,6 +13,7 @@ from raamil.cohort.audit import audit
 from raamil.cohort.layouts import list_cohort, list_patients
 from raamil.cohort.patients import Reading
 from raamil.cohort.stated_split import with_stated_split
+from raamil.ensemble import Prediction
 from raamil.files import write_atomically
 from raamil.heatmaps import heatmap_files
 from raamil.images.evidence import Evidence
@@ -85,7 +86,9 @@ def test_masks_thumbnails_and_label_photographs_are_left_out_by_name(tmp_path, n
 def test_raamils_own_heatmaps_stay_out_of_bags(tmp_path, place):
     reading = with_table(tmp_path)
     paths = sorted((tmp_path / "images/P1").iterdir())
-    for name, content in heatmap_files(list(map(source_at, paths)), [MAP, MAP]).items():
+    for name, content in heatmap_files(
+        list(map(source_at, paths)), Prediction("A", {"A": 1.0}, 1.0, {"attention": [MAP, MAP]})
+    ).items():
         write_atomically(tmp_path / place / name, content)
     assert (tmp_path / place / "001-0.png").is_file()
     assert bags(list_cohort(reading)) == bags(list_patients(reading, "AB")) == BAGS

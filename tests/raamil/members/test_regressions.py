@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
+from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -51,14 +52,15 @@ def test_the_scout_takes_the_coarser_scale_in_a_near_tie_and_a_clear_choice_cost
 
     assert choose_scale(truth, sure(0.8, 0.805, 0.7))[0] == 0
     assert choose_scale(truth, sure(0.4, 0.9, 0.902)) == (1, 0)
+    assert choose_scale(truth, sure(0.5, 0.45, 0.4))[0] == 2  # None is better than chance.
 
 
-def test_choosing_among_useless_scales_is_optimistic():
+def test_choosing_among_equally_good_scales_is_optimistic():
     truth, gaps = np.arange(40) % 2, []
     for seed in range(20):
-        probabilities = np.random.default_rng(seed).dirichlet([1, 1], (4, 40))
+        probabilities = softmax(np.random.default_rng(seed).normal(np.eye(2)[truth], 1, (4, 40, 2)), axis=-1)
         chosen, optimism = choose_scale(truth, probabilities)
-        gaps.append([(probabilities[chosen].argmax(1) == truth).mean() - 0.5, optimism])
+        gaps.append([(probabilities[chosen].argmax(1) == truth).mean() - norm.cdf(0.5**0.5), optimism])
     flattery, estimated = np.mean(gaps, axis=0)
     assert flattery > 0.03
     assert estimated == pytest.approx(flattery, abs=0.03)

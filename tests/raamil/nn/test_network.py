@@ -125,9 +125,9 @@ def test_outputs_and_gradients_follow_the_equations(model, k, grid, path, monkey
 def test_raa_starts_at_gate_zero_where_it_is_the_vanilla_model():
     (raa, tokens), (vanilla, _) = build("raa", 5, (4, 4)), build("vanilla", 5, (4, 4))
     assert raa.raa.gate.item() == 0
-    assert torch.equal(raa(tokens), vanilla(tokens))
+    assert torch.equal(raa(*on_grid(tokens, (4, 4), 5)), vanilla(tokens))
     raa.raa.gate.data.fill_(0.1)
-    assert not torch.allclose(raa(tokens), vanilla(tokens))
+    assert not torch.allclose(raa(*on_grid(tokens, (4, 4), 5)), vanilla(tokens))
 
 
 def test_the_kernels_exp_is_exact_to_float32_and_keeps_nan():

@@ -73,8 +73,16 @@ def test_log_loss_brier_score_and_kappa_are_scikit_learns():
 @pytest.mark.parametrize(("sensitivity", "positives"), [(0.9, 9), (0.9, 19), (0.9, 45), (0.95, 59), (0.8, 14)])
 def test_the_threshold_is_the_highest_whose_expected_sensitivity_meets_the_target(sensitivity, positives):
     target, cohorts = Target(["B"], sensitivity), np.random.default_rng(0).uniform(size=(3000, positives))
-    caught = np.mean([1 - OperatingPoint.fit(target, risks).threshold for risks in cohorts])
+    caught = np.mean([1 - OperatingPoint.fit(target, risks, np.linspace(0, 1, 5000)).threshold for risks in cohorts])
     assert sensitivity - 0.004 < caught < sensitivity + 1 / (positives + 1) - 0.004
+
+
+def test_the_threshold_sinks_into_a_gap_as_far_as_refers_no_further_negative():
+    positives, negatives = np.linspace(0.9, 0.99, 19), np.array([0.01, 0.2, 0.95])
+    point = OperatingPoint.fit(Target(["B"], 0.9), positives, negatives)
+    assert 0.2 < point.threshold < 0.21
+    caught = 1 - np.sort(np.random.default_rng(0).uniform(size=(20_000, 19)))[:, 1]
+    assert point.expected_sensitivity == pytest.approx(np.quantile(caught, [0.05, 0.95]), abs=0.005)
 
 
 @pytest.mark.parametrize(("sensitivity", "needed"), [(0.8, 4), (0.9, 9), (0.95, 19), (0.97, 33), (0.99, 99)])
@@ -125,6 +133,8 @@ def test_a_patient_who_is_not_ok_is_referred_whatever_their_risk():
         decisions.decide(healthy, usual + 5, blank=True),
     ]
     assert [(d.status, d.refer) for d in made] == [("ok", False), ("ok", True), ("unfamiliar", True), ("blank", True)]
+    partly = decisions.decide(healthy, usual + 5, blank=False, partial=True)
+    assert (partly.status, partly.refer) == ("partial", True)
     assert made[1].risk == pytest.approx(1 - made[1].calibrated["A"])
     assert list(made[0].columns) == ["status", "calibrated_A", "calibrated_B", "calibrated_C", "risk", "refer"]
     assert list(fitted().column_types.values()) == [str, float, float, float]

@@ -1,0 +1,149 @@
+"""The member for rare cells: for each class, a linear score of one token. A bag's score is its highest token's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from raamil.features.tokeniser import Tokeniser, repeatable_inference
+from raamil.members.case import Case
+from raamil.members.member import FittedMember, Opinion, Setup, State, Words
+from raamil.nn import matched_filter
+from raamil.nn.matched_filter import FilterSearch, Whitening
+from raamil.nn.settings import TrainingSettings
+from raamil.parallel import in_threads
+from raamil.stats.logistic import fit_logistic
+
+UNLIKE_TOKENS = 8
+INNER_FOLDS = 4
+_SAMPLE_A_BAG, _MOST_VALUES = 1024, 2**26
+"""Tokens for the whitening; and the most values in those, or in the candidates, of all bags together."""
+
+
+@dataclass(frozen=True)
+class Detector(FittedMember):
+    name = "detector"
+    has_evidence = wants_earlier_layers = True
+
+    filters: Tensor
+    """(classes, D)."""
+    offsets: Tensor
+    weight: Tensor
+    """(classes, classes): from the bag's scores to logits."""
+    bias: Tensor
+    telling: Tensor
+    """(classes,), up to 1: how much each filter counts in the evidence."""
+
+    @classmethod
+    def wanted(cls, preset: str, settings: TrainingSettings) -> bool:
+        return preset != "paper"
+
+    @classmethod
+    def own_tokeniser(cls, tokeniser: Tokeniser) -> Tokeniser:
+        """The layer two thirds of the way. Where tiles are averaged so far that a cell is lost, some true tokens."""
+        view = replace(tokeniser.view, layer=max(tokeniser.view.layers or [0]) or tokeniser.view.layer, layers=None)
+        if view.tile_tokens and view.tile_tokens**2 < UNLIKE_TOKENS:
+            view = replace(view, tile_tokens=None, unlike=UNLIKE_TOKENS)
+        return Tokeniser(tokeniser.encoder, view)
+
+    @classmethod
+    def words(cls, settings: TrainingSettings) -> Words:
+        about = (
+            "The detector looks for one telling cell: for each class it has a matched filter, learnt from the "
+            "training patients' diagnoses or from their marked cells, and a patient's score is their highest token's."
+        )
+        return Words("Detector", "the detector", about)
+
+    @classmethod
+    def fit(cls, cases: Sequence[Case], truth: np.ndarray, classes: int) -> Self:
+        """A filter scores far too well on its own patients, so inner folds fit filters, and score those left out."""
+        tokeniser, inner = cls.own_tokeniser(cases[0].tokeniser), torch.from_numpy(_inner_folds(truth))
+        room = max(_MOST_VALUES // (len(cases) * tokeniser.shape[1]), 16)
+        with repeatable_inference():
+            samples = in_threads(lambda case: _sample(case.bag(tokeniser).tokens, min(room, _SAMPLE_A_BAG)), cases)
+            whitenings = [Whitening.of(torch.cat(list(compress(samples, truth != n)))) for n in range(classes)]
+            del samples
+            filters, means, marked = [], [], []
+            for number, whitening in enumerate(whitenings):
+                own = torch.from_numpy(truth == number)
+                from_marks = _from_marks(cases, whitening, own, inner)
+                found = (
+                    _from_labels(cases, tokeniser, whitening, own, inner, room) if from_marks is None else from_marks
+                )
+                filters.append(whitening.undone(found))
+                means.append(whitening.undone(normalize(found.mean(0), dim=0)))
+                marked.append(from_marks is not None)
+            weights, offsets = (torch.stack(part, dim=1) for part in zip(*filters, strict=True))
+
+            def left_out(number: int) -> Tensor:
+                fold = inner[number]
+                return matched_filter.highest(cases[number].bag(tokeniser).tokens, weights[fold], offsets[fold])
+
+            scores = torch.stack(in_threads(left_out, range(len(cases)))).double().numpy()
+        weight, bias = map(torch.tensor, fit_logistic(scores, truth))
+        telling = torch.tensor(marked).float() if any(marked) else (weight.diag() - weight.mean(0)).clamp_min(1e-9)
+        mean_filters, mean_offsets = map(torch.stack, zip(*means, strict=True))
+        return cls(mean_filters, mean_offsets, weight, bias, (telling / telling.max()).float())
+
+    def state(self) -> State:
+        return {name: tensor.contiguous() for name, tensor in vars(self).items()}
+
+    @classmethod
+    def restored(cls, state: State, setup: Setup) -> Self:
+        return cls(**state)
+
+    def opinion(self, case: Case) -> Opinion:
+        scores = matched_filter.scores(case.bag(self.own_tokeniser(case.tokeniser)).tokens, self.filters, self.offsets)
+        probabilities = (self.weight @ scores.amax(0).double() + self.bias).softmax(0)
+        telling = (scores * self.telling).masked_fill(self.telling == 0, -torch.inf)
+        return Opinion(probabilities.numpy(), telling.double().flatten().softmax(0).view_as(scores).numpy())
+
+
+def _inner_folds(truth: np.ndarray) -> np.ndarray:
+    return np.argsort(np.argsort(truth, kind="stable")) % INNER_FOLDS
+
+
+def _sample(tokens: Tensor, count: int) -> Tensor:
+    return tokens[np.random.RandomState(0).permutation(len(tokens))[:count]]
+
+
+def _teachers(inner: Tensor, *needed: Tensor) -> list[Tensor]:
+    """Each inner fold's patients to learn from. That is everyone, where the rest lack a kind that is ``needed``."""
+    rests = [inner != fold for fold in range(INNER_FOLDS)]
+    return [rest if all((rest & kind).any() for kind in needed) else torch.ones_like(rest) for rest in rests]
+
+
+def _from_labels(
+    cases: Sequence[Case], tokeniser: Tokeniser, whitening: Whitening, own: Tensor, inner: Tensor, room: int
+) -> Tensor:
+    """(inner folds, D), whitened."""
+    count = min(room, matched_filter.CANDIDATES)
+    search = FilterSearch(in_threads(lambda case: whitening.longest(case.bag(tokeniser).tokens, count), cases), own)
+    return torch.stack([search.best(among) for among in _teachers(inner, own, ~own)])
+
+
+def _from_marks(cases: Sequence[Case], whitening: Whitening, own: Tensor, inner: Tensor) -> Tensor | None:
+    """The same, or ``None`` if no patient of the class has an abnormal mark."""
+    abnormal, normal = ([case.derived(_under_marks, kind) for case in cases] for kind in (False, True))
+    marked = own & torch.tensor([len(tokens) > 0 for tokens in abnormal])
+    if not marked.any():
+        return None
+
+    def whitened(tokens: list[Tensor], among: Tensor) -> Tensor:
+        return whitening(torch.cat(list(compress(tokens, among))))
+
+    teachers = _teachers(inner, marked)
+    return torch.stack(
+        [matched_filter.filter_of_marks(whitened(abnormal, among & own), whitened(normal, among)) for among in teachers]
+    )
+
+
+def _under_marks(case: Case, normal: bool) -> Tensor:
+    tokeniser = Detector.own_tokeniser(case.tokeniser)
+    marks = [mark for mark in case.marks if mark.normal == normal]
+    return case.bag(tokeniser).under(marks) if marks else torch.empty(0, tokeniser.shape[1])

@@ -1,0 +1,94 @@
+"""A linear score of one token, learnt from the labels of whole bags: after MI-SMF (Zare, Jiao and Glenn, 2018).
+
+Filters are found among whitened tokens, where the other classes' tokens have unit variance in every direction.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+SHRINKAGE = 0.1
+"""This share of the mean variance is added to every feature's."""
+CANDIDATES, SEEDS_A_BAG, SEEDS_KEPT, REFINEMENTS = 256, 4, 8, 3
+OTHERS_PULL = 0.5
+"""How much of the other side's best tokens, or of the cells marked as normal, is taken off a filter."""
+_MOST_SEEDS, _MOST_DIRECTIONS, _ROWS_AT_ONCE = 1024, 512, 8192
+
+
+@dataclass(frozen=True)
+class Whitening:
+    centre: Tensor
+    matrix: Tensor
+    sketch: Tensor
+    """Gives whitened lengths: exactly, or for very wide tokens along random directions."""
+
+    @classmethod
+    def of(cls, tokens: Tensor) -> "Whitening":
+        centre = tokens.mean(0, dtype=torch.float32)
+        centred = (part.float() - centre for part in tokens.split(_ROWS_AT_ONCE))
+        covariance = sum((part.T @ part for part in centred), torch.tensor(0.0)).double() / len(tokens)
+        variances, axes = torch.linalg.eigh(covariance)
+        matrix = (axes * (variances.clamp_min(0) + SHRINKAGE * variances.mean() + 1e-12).rsqrt()).float()
+        random = torch.randn(
+            len(matrix), min(len(matrix), _MOST_DIRECTIONS), generator=torch.Generator().manual_seed(0)
+        )
+        return cls(centre, matrix, matrix @ torch.linalg.qr(random).Q)
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        return (tokens.float() - self.centre) @ self.matrix
+
+    def longest(self, tokens: Tensor, count: int) -> Tensor:
+        """(up to count, D): the longest first, whitened."""
+        lengths = [((part.float() - self.centre) @ self.sketch).norm(dim=1) for part in tokens.split(_ROWS_AT_ONCE)]
+        return self(tokens[torch.cat(lengths).topk(min(count, len(tokens))).indices])
+
+    def undone(self, filters: Tensor) -> tuple[Tensor, Tensor]:
+        """Whitened (..., D) -> the weights and offsets that give the same scores of the tokens as they are."""
+        weights = filters @ self.matrix.T
+        return weights, -(weights @ self.centre)
+
+
+class FilterSearch:
+    """Finds a filter whose highest score tells the ``own`` bags from the others."""
+
+    def __init__(self, candidates: list[Tensor], own: Tensor) -> None:
+        """``candidates`` are each bag's longest whitened tokens."""
+        self._candidates, self._own = candidates, own
+        places = [(bag, rank) for rank in range(SEEDS_A_BAG) for bag in own.nonzero().ravel().tolist()]
+        places = [(bag, rank) for bag, rank in places if rank < len(candidates[bag])][:_MOST_SEEDS]
+        self._seeds = normalize(torch.stack([candidates[bag][rank] for bag, rank in places]))
+        self._seed_bags = torch.tensor([bag for bag, _ in places])
+        self._seed_scores = torch.stack([(each @ self._seeds.T).amax(0) for each in candidates])
+
+    def best(self, among: Tensor) -> Tensor:
+        """(D,), of unit length, from only those bags."""
+        bags, own = [self._candidates[n] for n in among.nonzero().ravel().tolist()], self._own[among]
+        usable = among[self._seed_bags]
+        merits = _auc(self._seed_scores[among][:, usable], own)
+        filters = self._seeds[usable][merits.argsort(descending=True, stable=True)[:SEEDS_KEPT]]
+        for _ in range(REFINEMENTS):
+            tokens = torch.stack([bag[(bag @ filters.T).argmax(0)] for bag in bags])
+            filters = normalize(tokens[own].mean(0) - OTHERS_PULL * tokens[~own].mean(0))
+        return filters[_auc(torch.stack([(bag @ filters.T).amax(0) for bag in bags]), own).argmax()]
+
+
+def filter_of_marks(abnormal: Tensor, normal: Tensor) -> Tensor:
+    """From the whitened tokens under each kind of mark. There may be no normal ones."""
+    return normalize(abnormal.mean(0) - OTHERS_PULL * normal.sum(0) / max(len(normal), 1), dim=0)
+
+
+def highest(tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    return scores(tokens, weights, offsets).amax(0)
+
+
+def scores(tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    """(tokens, filters)."""
+    return torch.cat([part.float() @ weights.T + offsets for part in tokens.split(_ROWS_AT_ONCE)])
+
+
+def _auc(bag_scores: Tensor, own: Tensor) -> Tensor:
+    """(bags, filters) -> for each filter, a number that rises with its AUC. Ties go to the wider gap."""
+    ranks = bag_scores.argsort(dim=0, stable=True).argsort(dim=0)[own].sum(0)
+    return ranks.double() + (bag_scores[own].mean(0) - bag_scores[~own].mean(0)).double().div(100).sigmoid()

@@ -1,0 +1,34 @@
+"""A trial's whole model on the development patients, where the study learns its blend."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from raamil.members import SEARCHED
+from raamil.members.blend import Blend
+from raamil.stats.blending import cross_fitted
+from raamil.stats.optimism import Validation
+from raamil.tables.predictions import PredictionTable
+from search.study.stored import StoredStudy
+from search.tuning.baseline_runs import stored_validations
+from search.tuning.baselines import partners_of
+from search.tuning.trials import Trial, out_of_fold
+
+
+def learnt_partners(study: StoredStudy) -> dict[str, list[Validation]]:
+    """There are none where the blend is fixed, since a trial's own predictions then hold its partners'."""
+    partners = partners_of(study.plan) if study.plan.learns_blend else []
+    return {partner.name: stored_validations(study, partner) for partner in partners}
+
+
+def model_out_of_fold(study: StoredStudy, trial: Trial) -> tuple[PredictionTable, Blend]:
+    """Each patient's prediction, by members and weights from the other folds; and the blend that all folds give."""
+    table = out_of_fold(study.plan, trial)
+    if not study.plan.learns_blend:
+        return table, Blend.of_shares(trial.settings, study.plan.members)
+    folds, by_member = np.array(table.extras["fold"]), {SEARCHED: table.probabilities}
+    in_order = np.argsort(np.argsort(folds, kind="stable"))
+    for name, validations in learnt_partners(study).items():
+        by_member[name] = np.vstack([fold.kept for fold in validations])[in_order]
+    probabilities = cross_fitted(list(by_member.values()), table.truth, folds)
+    return replace(table, probabilities=probabilities), Blend.learnt(by_member, table.truth)

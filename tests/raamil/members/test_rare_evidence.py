@@ -1,0 +1,114 @@
+"""The parts that keep, weigh and show a rare cell."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy.special import softmax
+
+from raamil.cohort.patients import Patient
+from raamil.features.cache_filling import Backlog
+from raamil.features.pretrained import load_encoder
+from raamil.features.tokeniser import Tokeniser
+from raamil.features.unlike_tokens import most_unlike
+from raamil.features.view import View
+from raamil.images.evidence import Evidence, top_regions
+from raamil.images.marks import Mark, aim_of
+from raamil.images.positions import Frame
+from raamil.members.blend import Blend
+from raamil.members.case import Case
+from raamil.members.detector import Detector
+from raamil.sources.kinds import inspect_file
+from raamil.stats.blending import cross_fitted
+from raamil.stats.optimism import Validation, corrected_weighted_f1
+from tests.slides import scan, write_slide
+
+TRUTH, FOLDS = np.arange(100) % 2, np.arange(100) // 20
+
+
+def member(skill, seed, scale=1):
+    return softmax(scale * (np.random.default_rng(seed).normal(size=(100, 2)) + skill * np.eye(2)[TRUTH]), axis=1)
+
+
+def evidence(values, source="key"):
+    rows, columns = values.shape
+    frame = Frame((rows, columns), (0, 0, 10 * columns, 10 * rows), source=source)
+    return Evidence(frame, np.argwhere(np.ones_like(values)), values.ravel() / values.sum())
+
+
+def test_a_blind_member_has_little_say_however_loud_it_is():
+    members = {"attention": member(0, 0, scale=3), "detector": member(2.5, 1, scale=0.1), "linear": member(0, 2)}
+    blend = Blend.learnt(members, TRUTH)
+    assert max(blend.weights["attention"], blend.weights["linear"]) < 0.35 * blend.weights["detector"]
+    assert blend.regions_from == "detector"
+    assert (blend.mix(members).argmax(axis=1) == TRUTH).mean() > 0.9
+
+
+def test_a_folds_own_labels_do_not_touch_its_weights():
+    members, flipped = [member(1, 0), member(0.5, 1)], np.where(FOLDS == 2, 1 - TRUTH, TRUTH)
+    one, other = (cross_fitted(members, truth, FOLDS) for truth in (TRUTH, flipped))
+    np.testing.assert_allclose(one[FOLDS == 2], other[FOLDS == 2], atol=1e-3)
+    assert np.abs(one - other)[FOLDS != 2].max() > 0.05
+
+
+def test_the_corrected_figure_pays_for_the_weights():
+    def folds(probabilities):
+        return [Validation.without_epochs(TRUTH[fold == FOLDS], probabilities[fold == FOLDS]) for fold in range(5)]
+
+    figures = []
+    for seed in range(0, 48, 8):
+        first, *others = members = [member(0, seed + n) for n in range(8)]
+        by_name = dict(zip(["attention", "paper", "detector", "linear", "logistic"], members, strict=False))
+        fitted = (Blend.learnt(by_name, TRUTH).mix(by_name).argmax(axis=1) == TRUTH).mean()
+        figures.append((fitted, corrected_weighted_f1([folds(first)], 0, list(map(folds, others[:4]))).value))
+    fitted, corrected = np.mean(figures, axis=0)
+    assert corrected == pytest.approx(0.5, abs=0.03)
+    assert fitted > corrected + 0.03
+
+
+def test_unlike_tokens_hold_each_odd_one_and_none_from_past_the_edge():
+    tokens = torch.randn(3, 196, 16, generator=torch.Generator().manual_seed(0))
+    tokens[:, 50, 0] += 12
+    tokens[:, 90, 1] -= 12
+    allowed = torch.arange(196) < torch.tensor([[196], [60], [3]])
+    kept = most_unlike(tokens, allowed, 8)
+    assert kept.sum(dim=1).tolist() == [8, 8, 3]
+    assert (kept[0, 50], kept[0, 90], kept[1, 50], (kept & ~allowed).any()) == (True, True, True, False)
+
+
+def test_a_slide_keeps_the_token_of_a_small_spot_for_the_detector(tiny, tmp_path):
+    pixels = np.array(scan(256, 0.5, [(16, 16, 240, 240)], None, 0))
+    pixels[200:208, 304:312] = (20, 0, 70)
+    write_slide(tmp_path / "slide.tif", Image.fromarray(pixels), 0.5)
+    patient = Patient("P", sources=(inspect_file(tmp_path / "slide.tif"),))
+    study = Tokeniser(load_encoder(tiny), View(tile=32, mpp=0.5, tile_tokens=1, edge_strips=True))
+    own, spot = Detector.own_tokeniser(study), Mark(patient.keys[0], (308, 204, 308, 204))
+    Backlog(own, [patient]).encode()
+    trained, predicted = (
+        Case.of_cache(study, patient, [spot]).bag(own),
+        Case.of_sources(study, patient.sources).bag(own),
+    )
+    assert torch.equal(trained.tokens, predicted.tokens)
+    assert len(trained.tokens) == 8 * len(study.bag(patient.sources).tokens)
+    assert [304, 200, 312, 208] in trained.boxes().tolist()
+    assert len(trained.under([spot])) == 1
+
+
+def test_regions_are_distinct_cells():
+    rows, columns = np.indices((30, 30))
+    large = np.exp(12 * np.exp(-((rows - 8) ** 2 + (columns - 8) ** 2) / 40))
+    large[24, 24], large[24, 4] = 60, 50
+    regions = top_regions([evidence(large)], 3)
+    assert [(region.row, region.column) for region in regions] == [(8, 8), (24, 24), (24, 4)]
+    assert len(top_regions([evidence(large[:14, :14])], 5)) == 5
+
+
+def test_an_aim_counts_abnormal_marks_in_their_own_file():
+    values = np.ones((10, 10))
+    values[2, 2], values[7, 7] = 9, 5
+    sources = [evidence(values), evidence(np.ones((10, 10)), "other")]
+    on_top, on_second = (aim_of(sources, [Mark("key", (at, at, at, at))]) for at in (35, 75))
+    assert (on_top.top, on_second.top, on_second.first_few, on_top.chance) == (True, False, True, 9 / 200)
+    assert not aim_of(sources, [Mark("other", (25, 25, 25, 25)), Mark("key", (25, 25, 25, 25), normal=True)]).top
+    assert aim_of(sources, [Mark("key", None)]).chance == 0.5
+    assert aim_of(sources, [Mark("key", None, normal=True)]) is None
