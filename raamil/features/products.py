@@ -1,8 +1,8 @@
 """Float32 matrix products on the CPU, through the quicker of the two libraries inside torch.
 
-``torch.mm`` calls MKL, which is the quicker on Intel's processors but leaves AVX-512 unused on others;
-oneDNN uses it there, at about twice the speed. The choice rests on the processor alone, never on a
-timing, so results repeat.
+``torch.mm`` calls MKL, which is the quicker on Intel's processors but leaves AVX-512 unused on others. oneDNN uses it
+there, which halved the products' time on an AMD EPYC. The choice rests on the processor alone, never on a timing, so
+results repeat.
 """
 
 import platform

@@ -33,7 +33,7 @@ threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start
 sys.modules.update(raamil=None, search=None)  # The model must bring its own code.
 import json, pathlib, mlflow.pyfunc, pandas
 patients = pandas.DataFrame(json.loads(pathlib.Path(request).read_bytes()))
-mlflow.pyfunc.load_model(model).predict(patients).to_json(reply, orient="records")
+mlflow.pyfunc.load_model(model, suppress_warnings=True).predict(patients).to_json(reply, orient="records")
 os._exit(0)
 """
 

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+import mlflow
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
 from raamil.errors import InputError
-from raamil.files import PRIVATE_FILE, close_to_others
+from raamil.files import PRIVATE_FILE, cache_root, close_to_others
 from search.console import say
 from search.stores.locations import sqlite_uri
 from search.stores.locks import file_lock
@@ -23,7 +26,7 @@ _ARTIFACT_COLUMNS = (
 )
 
 
-def create_once(database: Path, create: Callable[[str], None]) -> None:
+def create_once(database: Path, create: Callable[[Path], None]) -> None:
     """Build the schema under another name and then rename it. Neither a race nor a kill leaves half of one."""
     if database.exists():
         close_to_others(database)  # Earlier releases left it open.
@@ -34,8 +37,22 @@ def create_once(database: Path, create: Callable[[str], None]) -> None:
             for leftover in draft.parent.glob(f"{draft.name}*"):
                 leftover.unlink()
             draft.touch(PRIVATE_FILE)
-            create(sqlite_uri(draft))
+            create(draft)
             draft.replace(database)
+
+
+def create_mlflow_store(database: Path) -> None:
+    """As a copy of an empty one in the cache: MLflow builds its tables by replaying all of its migrations."""
+
+    def copy(draft: Path) -> None:
+        empty = cache_root() / "stores-v1" / f"mlflow-{mlflow.__version__}.db"
+        create_once(empty, lambda new: SqlAlchemyStore(sqlite_uri(new), new.parent.as_uri()).engine.dispose())
+        draft.write_bytes(empty.read_bytes())
+        with closing(sqlite3.connect(draft)) as connection, connection:
+            default = (database.parent / "mlruns" / "0").as_uri()
+            connection.execute("UPDATE experiments SET artifact_location = ?", [default])
+
+    create_once(database, copy)
 
 
 def follow_move(database: Path) -> None:

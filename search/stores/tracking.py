@@ -17,14 +17,13 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.utils.models import get_model_name_and_version
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from raamil.errors import MachineError
 from raamil.files import close_to_others, make_folder
 from search import stopping
 from search.stores.locations import Location
 from search.stores.locks import database_lock
-from search.stores.sqlite_stores import OWN_EXPERIMENT, create_once, follow_move
+from search.stores.sqlite_stores import OWN_EXPERIMENT, create_mlflow_store, follow_move
 
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
@@ -59,8 +58,7 @@ class Tracker:
         self.uri = location.tracking_uri
         self.database = location.database
         if self.database is not None:
-            artifacts = (self.database.parent / "mlruns").as_uri()
-            create_once(self.database, lambda uri: SqlAlchemyStore(uri, artifacts).engine.dispose())
+            create_mlflow_store(self.database)
         with database_lock(location.server):  # Two first users would both create the tables.
             self._client = MlflowClient(self.uri, location.registry_uri or self.uri)
         if self.database is not None:

@@ -50,7 +50,7 @@ class OptunaStudy:
 
 def open_storage(home: Path, url: str | None) -> RDBStorage:
     if url is None:
-        create_once(home / "optuna.db", lambda uri: RDBStorage(uri).engine.dispose())
+        create_once(home / "optuna.db", lambda new: RDBStorage(sqlite_uri(new)).engine.dispose())
         url = sqlite_uri(home / "optuna.db")
     options = {"connect_args": {"timeout": 60}} if url.startswith("sqlite") else {"pool_pre_ping": True}
     with database_lock(url):  # Two first users would both create the tables.

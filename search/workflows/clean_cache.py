@@ -7,7 +7,7 @@ from raamil.files import cache_root
 from search.study.options import CleanOptions
 
 # Only folders that raamil fills, and can fill again: RAAMIL_CACHE may name a folder that holds other things too.
-_ENTRIES = {"tokens": "tokens-v[0-9]", "image checks": "images-v[0-9]"}
+_ENTRIES = {"tokens": "tokens-v[0-9]", "image checks": "images-v[0-9]", "empty stores": "stores-v[0-9]"}
 
 
 @dataclass(frozen=True)

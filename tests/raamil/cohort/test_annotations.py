@@ -43,11 +43,13 @@ def feature(geometry, classification=None, **properties):
             "utf-8",
         ),
         (
-            "Cells\r\nPatient ID;Image;X;Y;Cell label\r\nPAT000;1;10,5;20;HSIL\r\n\r\npat001;0.PNG;3;4;normal \r\npat002;1.png",
+            "Cells\r\nPatient ID;Image;X;Y;Cell label\r\nPAT000;1;10,5;20;HSIL\r\n\r\n"
+            "pat001;0.PNG;3;4;normal \r\npat002;1.png",
             "utf-16",
         ),
         (
-            "cell_label\ty\tx\timage\tpatient_id\nx\t20\t10.5\tpat000\\1.png\tpat000\nNORMAL\t4\t3\t0.png\tpat001\n\t\t\t1.png\tpat002",
+            "cell_label\ty\tx\timage\tpatient_id\n"
+            "x\t20\t10.5\tpat000\\1.png\tpat000\nNORMAL\t4\t3\t0.png\tpat001\n\t\t\t1.png\tpat002",
             "utf-8-sig",
         ),
     ],
