@@ -9,7 +9,7 @@ export MLFLOW_DISABLE_TELEMETRY := true
 # The UI's port, for make ui and for the links that make demo prints. macOS keeps 5000 for AirPlay.
 PORT ?= $(or $(MLFLOW_PORT),$(if $(filter Darwin,$(shell uname)),5050,5000))
 
-.PHONY: demo test test-quick lint ui serve benchmark install
+.PHONY: demo test test-quick lint lint-script ui serve benchmark install
 
 demo: install  ## The 50-trial study on the synthetic cohort
 	MLFLOW_PORT=$(PORT) $(BIN)/raamil run --trials 50
@@ -25,6 +25,9 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+lint-script:  ## The review page's script; it needs Node.js
+	npx --yes @biomejs/biome@2.6.12 ci --indent-style=space --line-width=120 search/reporting/templates/*.js
 
 ui: install
 	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 --port $(PORT)

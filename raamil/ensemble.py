@@ -14,8 +14,7 @@ from raamil import formats
 from raamil.errors import InputError
 from raamil.features.tokeniser import Tokeniser, repeatable_inference, saved_encoder
 from raamil.features.view import View
-from raamil.images.evidence import Evidence, Region, stacked
-from raamil.images.marks import Aim, Mark, aim_of
+from raamil.images.evidence import Evidence, Region, stacked, top_regions
 from raamil.members import SEARCHED, members
 from raamil.members.blend import Blend
 from raamil.members.case import Case, mean_token
@@ -59,9 +58,9 @@ class Prediction:
     def shown(self) -> Sequence[Evidence]:
         return self.evidence[self.regions_from]
 
-    def aims(self, marks: Sequence[Mark]) -> dict[str, Aim | None]:
-        """Where each member's regions fall, for a patient with these marks."""
-        return {member: aim_of(evidence, marks) for member, evidence in self.evidence.items()}
+    def regions(self, count: int) -> list[Region]:
+        """Empty glass has none."""
+        return top_regions(self.shown, 0 if self.status == "blank" else count)
 
     def class_of(self, region: Region) -> str:
         """What one of the ``shown`` regions speaks for. Attention speaks for the prediction."""

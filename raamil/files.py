@@ -8,6 +8,7 @@ import uuid
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from urllib.parse import quote
 
 from platformdirs import user_cache_path
 
@@ -80,3 +81,13 @@ def fingerprint(value: object) -> str:
 def derived_seed(*parts: object) -> int:
     """A 32-bit seed that depends on ``parts`` alone."""
     return int(fingerprint(parts)[:8], 16)
+
+
+def file_name(text: str) -> str:
+    """Users' text as one harmless path component. Different texts keep different names."""
+    name = "".join(c if c.isalnum() or c in "-_ .()" else quote(c, safe="", errors="replace") for c in text)
+    if name.startswith("."):
+        name = f"%2E{name[1:]}"
+    if len(name.encode()) <= 150:
+        return name
+    return f"{name[:30]}~{fingerprint(text)}"

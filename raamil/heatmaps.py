@@ -12,14 +12,13 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from raamil.ensemble import Prediction
-from raamil.images.evidence import Evidence, relative, scale_top, top_regions
+from raamil.images.evidence import Evidence, relative, scale_top
 from raamil.members import SEARCHED
 from raamil.sources.source import LONGEST, Source
 from raamil.tables.spreadsheets import csv_bytes
 
 COLOURS = "inferno"
 SCALE_LABEL = "evidence (1 = an even spread over the patient's images)"
-REGIONS = 5
 _HEADER = [
     "region",
     "image",
@@ -54,7 +53,7 @@ def overlay(image: Image.Image, heat: np.ndarray, top: float) -> Image.Image:
     return Image.composite(grey, Image.blend(grey, coloured.convert("RGB"), 0.6), holes)
 
 
-def heatmap_files(sources: Sequence[Source], prediction: Prediction, note: str = "") -> dict[str, bytes]:
+def heatmap_files(sources: Sequence[Source], prediction: Prediction, regions: int, note: str = "") -> dict[str, bytes]:
     """A map for each source, the scale with a ``note`` above it, and the top regions at full resolution."""
     files, heats, attention = {}, relative(prediction.shown), relative(prediction.evidence[SEARCHED])
     top = scale_top(heats)
@@ -62,7 +61,7 @@ def heatmap_files(sources: Sequence[Source], prediction: Prediction, note: str =
         if heat.frame.box is not None:
             files[f"{number:03d}-{source.path.stem[:60]}.png"] = signed_png(_map(source, heat, top))
     rows = []
-    for rank, region in enumerate(top_regions(prediction.shown, REGIONS), 1):
+    for rank, region in enumerate(prediction.regions(regions), 1):
         source = sources[region.source]
         if region.box is not None and source.has_pixels:
             files[f"region-{rank}.png"] = signed_png(source.picture(region.box))

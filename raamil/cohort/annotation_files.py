@@ -24,7 +24,10 @@ _COLUMNS = {
     "x": ("x",),
     "y": ("y",),
     "label": ("celllabel", "label", "class", "classification"),
+    "suggested": ("suggested",),
 }
+EVIDENCE = "raamil evidence"
+"""The measurement that a region takes to QuPath, and by which it is known when it comes back."""
 _HEADER_ROWS = 50
 
 
@@ -37,6 +40,7 @@ class Annotation:
     """Empty where the patient has only one."""
     box: tuple[float, float, float, float] | None
     label: str
+    suggested: bool = False
 
 
 def read_table(path: Path, encoding: str | None) -> list[Annotation]:
@@ -69,10 +73,12 @@ def _row(where: str, cells: list[str], columns: dict[str, int], width: int) -> A
     if any(cells[width:]):
         raise InputError(f"{where} has more cells than the header. Put quotes around a value that holds a comma.")
     own = dict.fromkeys(_COLUMNS, "") | {role: cells[n] for role, n in columns.items() if n < len(cells)}
-    if not (own["x"] or own["y"]):
-        return Annotation(where, own["patient"], own["image"], None, own["label"])
-    x, y = (_pixels(where, own[name]) for name in "xy")
-    return Annotation(where, own["patient"], own["image"], (x, y, x, y), own["label"])
+    box = None
+    if own["x"] or own["y"]:
+        x, y = (_pixels(where, own[name]) for name in "xy")
+        box = (x, y, x, y)
+    suggested = own["suggested"].casefold() not in ("", "no", "false", "0")
+    return Annotation(where, own["patient"], own["image"], box, own["label"], suggested)
 
 
 def _pixels(where: str, text: str) -> float:
@@ -94,8 +100,8 @@ def read_geojson(path: Path, patient: str, image: str) -> list[Annotation]:
     """An outline stands for the rectangle around it."""
     try:
         return [
-            Annotation(str(path), patient, image, box, label)
-            for geometry, label in _marked(json.loads(_unpacked(path)))
+            Annotation(str(path), patient, image, box, label, suggested)
+            for geometry, label, suggested in _marked(json.loads(_unpacked(path)))
             for box in _boxes(geometry)
         ]
     except (
@@ -125,7 +131,7 @@ def _unpacked(path: Path) -> bytes:
     return content
 
 
-def _marked(document: Any) -> Iterator[tuple[Any, str]]:
+def _marked(document: Any) -> Iterator[tuple[Any, str, bool]]:
     """What a person drew or classified. A cell that was only detected is no mark, nor is a frame around others."""
     for feature in document if isinstance(document, list) else document.get("features", [document]):
         properties = feature.get("properties") or {}
@@ -134,7 +140,8 @@ def _marked(document: Any) -> Iterator[tuple[Any, str]]:
             label = label.get("name") or ": ".join(label["names"])
         kind = properties.get("objectType") or properties.get("object_type") or "annotation"
         if label or (kind == "annotation" and not children):
-            yield feature.get("nucleusGeometry") or feature["geometry"], label
+            suggested = EVIDENCE in str(properties.get("measurements"))  # An object, or before QuPath 0.4 a list.
+            yield feature.get("nucleusGeometry") or feature["geometry"], label, suggested
         yield from _marked(children)
 
 

@@ -1,5 +1,6 @@
 """From a reader's annotations to each patient's marks. An unmarked cell is never taken to be normal."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from raamil.cohort.annotation_files import Annotation, read_geojson, read_table,
 from raamil.cohort.findings import Finding
 from raamil.cohort.patients import Cohort, Patient, class_key
 from raamil.errors import InputError, listed
+from raamil.files import file_name
 from raamil.images.marks import Mark
 from raamil.images.positions import Box
 from raamil.sources.source import Source
@@ -37,6 +39,7 @@ def read_marks(
     strangers = sorted({each.patient for each in found} - patients.keys())
     known = [each for each in found if each.patient in patients]
     normal = _normal_classes(path, known, patients, normal_cells)
+    normal |= {class_key(name) for name in cohort.classes if positive and name not in positive}
 
     marks, misplaced = defaultdict[str, set[Mark]](set), set()
     extents: dict[str, Box | None] = {}
@@ -47,7 +50,7 @@ def read_marks(
             extents[source.key] = source.extent()
         _require_inside(each, source, extents.get(source.key))
         if (is_normal := class_key(each.label) in normal) or not positive or patient.label in positive:
-            marks[patient.id].add(Mark(source.key, each.box, is_normal))
+            marks[patient.id].add(Mark(source.key, each.box, is_normal, each.suggested))
         else:
             misplaced.add(patient.id)
     if all(mark.normal for own in marks.values() for mark in own):
@@ -67,6 +70,20 @@ def read_marks(
     return Marks({name: sorted(own, key=repr) for name, own in marks.items()}, caveats)
 
 
+def short_paths(patient: Patient) -> dict[Source, str]:
+    """Each file's path within the folder that holds all of the patient's."""
+    folder = os.path.commonpath([source.path.absolute().parent for source in patient.sources])
+    return {source: source.path.absolute().relative_to(folder).as_posix() for source in patient.sources}
+
+
+def geojson_names(patient: Patient) -> dict[Source, str]:
+    """Each file's stem; or where two have one stem, its short path with ~ between the folders."""
+    stems, paths = Counter(source.path.stem.casefold() for source in patient.sources), short_paths(patient)
+    return {
+        s: s.path.stem if stems[s.path.stem.casefold()] == 1 else path.replace("/", "~") for s, path in paths.items()
+    }
+
+
 def _normal_classes(
     path: Path, known: Sequence[Annotation], patients: Mapping[str, Patient], named: Sequence[str]
 ) -> set[str]:
@@ -76,7 +93,8 @@ def _normal_classes(
             f"--normal-cells: no cell in {path} has the class {listed(absent)}. The classes there are "
             f"{listed(sorted(names.values()), 30)}. Put quotes around a name that has spaces."
         )
-    counts = Counter(class_key(each.label) for each in known if class_key(each.label) != NORMAL)
+    known = [each for each in known if not each.suggested and class_key(each.label) != NORMAL]
+    counts = Counter(class_key(each.label) for each in known)
     if not named and len(counts) > 1:
         commonest = counts.most_common(1)[0][0]
         diagnoses = {patients[each.patient].label for each in known if class_key(each.label) == commonest}
@@ -128,8 +146,8 @@ def _from_geojson(path: Path, cohort: Cohort) -> Iterator[Annotation]:
     """Each file is beside its image, or in a folder named after the patient, or has a stem that only one image has."""
     by_stem = defaultdict(list)
     for patient in cohort.patients:
-        for source in patient.sources:
-            for name in {source.path.stem.casefold(), source.path.name.casefold()}:
+        for source, own in geojson_names(patient).items():
+            for name in {own.casefold(), source.path.stem.casefold(), source.path.name.casefold()}:
                 by_stem[name].append((patient, source))
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if (stem := stem_of(file)) is None or file.name.startswith("._"):
@@ -137,7 +155,11 @@ def _from_geojson(path: Path, cohort: Cohort) -> Iterator[Annotation]:
         named = by_stem[stem.casefold()]
         owners = (
             [(patient, source) for patient, source in named if source.path.parent.resolve() == file.parent.resolve()]
-            or [(patient, source) for patient, source in named if patient.id == file.parent.name]
+            or [
+                (patient, source)
+                for patient, source in named
+                if file.parent.name in (patient.id, file_name(patient.id))
+            ]
             or (named if path in (file, file.parent) else [])
         )
         if len(owners) > 1:

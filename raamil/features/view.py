@@ -76,7 +76,8 @@ def describe_view(changes: dict[str, Any]) -> str:
         "layers": f"also tokens from the layers {' and '.join(map(str, changes.get('layers', ())))}",
         "stain": f"{changes.get('stain', {}).get('method', '').capitalize()} stain normalisation",
     }
-    return ", ".join(text for name, text in parts.items() if name in changes) or "whole images"
+    found = [text for name, text in parts.items() if name in changes]
+    return ", ".join(["whole images", *found] if "layers" in changes and not tile else found) or "whole images"
 
 
 def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_side: int = USUAL_TILE) -> list[Finding]:

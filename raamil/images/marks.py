@@ -20,6 +20,8 @@ class Mark:
     """Left, top, right and bottom, which for a point coincide. ``None`` stands for the whole file."""
     normal: bool = False
     """Otherwise it is evidence for its patient's diagnosis."""
+    suggested: bool = False
+    """Whether it answers a region that a model showed. Such marks flatter that model's aim."""
 
     def touches(self, frame: Frame, cells: np.ndarray, reach: int = 0) -> np.ndarray:
         """(tokens,): whose box holds any of it, once grown by ``reach`` tokens."""

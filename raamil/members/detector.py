@@ -28,7 +28,7 @@ _SAMPLE_A_BAG, _MOST_VALUES = 1024, 2**26
 @dataclass(frozen=True)
 class Detector(FittedMember):
     name = "detector"
-    has_evidence = wants_earlier_layers = True
+    has_evidence = learns_from_marks = wants_earlier_layers = True
 
     filters: Tensor
     """(classes, D)."""

@@ -56,6 +56,7 @@ class Member(ABC):
     """Stored studies and models know it by this."""
     is_network: ClassVar[bool] = False
     has_evidence: ClassVar[bool] = False
+    learns_from_marks: ClassVar[bool] = False
     reads_the_patient: ClassVar[bool] = True
     """Only such a member is in a blend that is learnt."""
     wants_earlier_layers: ClassVar[bool] = False

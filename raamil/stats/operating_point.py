@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv
 
 from raamil.errors import InputError, listed
 from raamil.stats.intervals import Estimate, wilson
@@ -73,6 +72,8 @@ class OperatingPoint:
     @property
     def expected_sensitivity(self) -> tuple[float, float]:
         """Where nine studies in ten land, by the luck of their positive patients."""
+        from scipy.special import betaincinv  # Here, since deciding takes numpy alone.
+
         rank = self.target.rank(self.positives)
         low, high = betaincinv(self.positives + 1 - rank, rank, [0.05, 0.95])
         return float(low), float(high)

@@ -1,12 +1,19 @@
 """Does a member point at the cell? How often its regions hold a marked one, beside chance."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from raamil.images.marks import FIRST_FEW, Aim
+from raamil.images.evidence import Evidence
+from raamil.images.marks import FIRST_FEW, Aim, Mark, aim_of
 from raamil.stats.intervals import Estimate, wilson
+
+UNAIDED, SUGGESTED = "unaided", "suggested"
+"""The kinds of mark: found by the reader, or made on a region that a model showed."""
+Aims = Mapping[tuple[str, str], Aim]
+"""By kind of mark and member."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +50,24 @@ class Pointing:
         return self.top.low > self.top_chance
 
 
-def pointing_by_member(patients: Iterable[Mapping[str, Aim | None]]) -> dict[str, Pointing]:
-    aims: dict[str, list[Aim]] = {}
+PointingTables = Mapping[str, Mapping[str, Pointing]]
+"""By kind of mark, and then by member."""
+
+
+def pointing_of(patients: Iterable[Aims]) -> PointingTables:
+    aims: dict[str, dict[str, list[Aim]]] = {}
     for patient in patients:
-        for member, aim in patient.items():
-            if aim is not None:
-                aims.setdefault(member, []).append(aim)
-    return {member: Pointing.of(own) for member, own in aims.items()}
+        for (kind, member), aim in patient.items():
+            aims.setdefault(kind, {}).setdefault(member, []).append(aim)
+    return {kind: {member: Pointing.of(own) for member, own in table.items()} for kind, table in aims.items()}
+
+
+def pointing_from_dict(stored: Mapping[str, Mapping[str, Any]]) -> PointingTables:
+    return {kind: {member: Pointing(**own) for member, own in table.items()} for kind, table in stored.items()}
+
+
+def aims_of(evidence: Mapping[str, Sequence[Evidence]], marks: Sequence[Mark]) -> Aims:
+    """One patient's, from each member's evidence."""
+    kinds = {UNAIDED: [m for m in marks if not m.suggested], SUGGESTED: [m for m in marks if m.suggested]}
+    found = {(kind, name): aim_of(own, some) for kind, some in kinds.items() for name, own in evidence.items()}
+    return {key: aim for key, aim in found.items() if aim}

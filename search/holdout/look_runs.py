@@ -15,10 +15,9 @@ from raamil.cohort.patients import Patient
 from raamil.ensemble import Prediction
 from raamil.heatmaps import drawn
 from raamil.images.evidence import relative, scale_top, stacked
-from raamil.images.marks import Aim
 from raamil.members import SEARCHED
 from raamil.stats.assessment import Assessment
-from raamil.stats.pointing import Pointing, pointing_by_member
+from raamil.stats.pointing import Aims, PointingTables, pointing_from_dict, pointing_of
 from raamil.tables.predictions import PredictionTable
 from search.figures.result_figures import confusion_files, curves
 from search.holdout.record import Look
@@ -34,7 +33,7 @@ class Scored:
     patient: Patient
     prediction: Prediction
     baselines: Mapping[str, np.ndarray]
-    aims: Mapping[str, Aim | None]
+    aims: Aims
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,9 @@ class StoredLook:
     """``look.json``: the attention examples, and notes on an external cohort."""
 
     @property
-    def pointing(self) -> dict[str, Pointing]:
-        """By member. It is empty if none of these patients has an abnormal mark."""
-        return {name: Pointing(**own) for name, own in self.details["pointing"].items()}
+    def pointing(self) -> PointingTables:
+        """It is empty if none of these patients has an abnormal mark."""
+        return pointing_from_dict(self.details["pointing"])
 
 
 def find_look_run(study: StoredStudy, look: Look) -> Run | None:
@@ -90,8 +89,8 @@ def log_look(
     mapped = [one for one in scored if any(each.frame.box for each in one.prediction.shown)]
     examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(mapped, classes))]
     details = {"baselines": list(scored[0].baselines), "examples": examples, "habits": {}, "subgroups": {}, **notes}
-    details["pointing"] = {name: asdict(own) for name, own in pointing_by_member(s.aims for s in scored).items()}
-    files["look.json"] = formats.dumps("look", details).encode()
+    details["pointing"] = pointing_of(one.aims for one in scored)
+    files["look.json"] = formats.dumps("look", details, default=asdict).encode()
 
     tags = {_ID: look.id, "look": look.number, "model_version": look.version}
     run = find_look_run(study, look) or study.start(look.level, f"{look.level} look {look.number}", tags)

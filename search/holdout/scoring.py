@@ -11,6 +11,7 @@ from raamil.ensemble import Ensemble
 from raamil.errors import refuse_errors
 from raamil.features.view_fitting import unusable_files
 from raamil.members.case import Case
+from raamil.stats.pointing import aims_of
 from search import console
 from search.holdout.look_runs import Scored, find_look_run, headline, log_look
 from search.holdout.record import Look, Record, claim_look
@@ -62,7 +63,9 @@ def take_look(
                     name: np.array([*each.judge(case).probabilities.values()]) for name, each in baselines.items()
                 }
                 others = {name: (others | dict(prediction.members))[name] for name in champion.summary.baselines}
-                scored.append(Scored(patient, prediction, others, prediction.aims(marks.get(patient.id, ()))))
+                scored.append(
+                    Scored(patient, prediction, others, aims_of(prediction.evidence, marks.get(patient.id, ())))
+                )
                 progress(len(scored), len(patients))
         run = log_look(study, look, champion.rules, scored, notes)
     return replace(look, figures=headline(run))

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from raamil import formats
 from raamil.members import SEARCHED
 from raamil.stats.intervals import Estimate
-from raamil.stats.pointing import Pointing
+from raamil.stats.pointing import PointingTables, pointing_from_dict
 
 ONE_FOLDS_MODEL = "The corrected figure is that of one fold's model, and the ensemble of five usually does better."
 """It stands wherever that figure is shown."""
@@ -42,8 +42,8 @@ class Summary:
     """The corrected figure, minus that of the first trial alone. A version of raamil 0.1 has none."""
     weights: Mapping[str, float] = field(default_factory=dict)
     """Each member's share of the say, where that was learnt."""
-    pointing: Mapping[str, Pointing] = field(default_factory=dict)
-    """By member, out of fold. It is empty if no development patient has an abnormal mark."""
+    pointing: PointingTables = field(default_factory=dict)
+    """Out of fold. It is empty if no development patient has an abnormal mark."""
     regions_from: str = SEARCHED
 
     @property
@@ -58,7 +58,7 @@ class Summary:
         stored = formats.loads("summary", text, "The model version's summary")
         stored["rows"] = [CrossValidated(**row | {"corrected": Estimate(**row["corrected"])}) for row in stored["rows"]]
         stored["gain"] = stored["gain"] and Estimate(**stored["gain"])
-        stored["pointing"] = {name: Pointing(**own) for name, own in stored["pointing"].items()}
+        stored["pointing"] = pointing_from_dict(stored["pointing"])
         return cls(**stored)
 
 

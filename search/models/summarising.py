@@ -7,10 +7,10 @@ from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
-from raamil.members import SEARCHED
+from raamil.members import SEARCHED, members
 from raamil.members.blend import Blend
 from raamil.stats.optimism import Trials, Validation, corrected_weighted_f1, gain_over_first
-from raamil.stats.pointing import Pointing, pointing_by_member
+from raamil.stats.pointing import UNAIDED, PointingTables, aims_of, pointing_of
 from raamil.tables.predictions import PredictionTable
 from search.models.cv_summary import CrossValidated, Summary
 from search.study.stored import StoredStudy
@@ -32,19 +32,23 @@ class Winner:
     checkpoints: Sequence[bytes]
     blend: Blend
     out_of_fold: PredictionTable
-    pointing: dict[str, Pointing]
+    pointing: PointingTables
 
     @classmethod
     def of(cls, study: StoredStudy, trial: Trial, jobs: Jobs) -> "Winner":
-        """Given marks, its regions come from the member that points at them best."""
+        """Given marks, its regions come from the member that points at them best.
+
+        Marks on a model's own suggestions would favour the member that made those, so they choose the one they teach.
+        """
         table, blend = model_out_of_fold(study, trial)
         checkpoints = [trial.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
         model = Ensemble(jobs.tokeniser, trial.settings, study.plan.classes, checkpoints, blend=blend)
         marked = [(case, fold) for case, fold in zip(jobs.cases, jobs.folds.tolist(), strict=True) if case.marks]
-        pointing = pointing_by_member(model.judge(case, fold).aims(case.marks) for case, fold in marked)
-        if pointing:
-            best = max(pointing, key=lambda name: (pointing[name].lead, name == blend.regions_from))
-            blend = replace(blend, regions_from=best)
+        pointing = pointing_of(aims_of(model.judge(case, fold).evidence, case.marks) for case, fold in marked)
+        leads = {name: own.lead for name, own in pointing.get(UNAIDED, {}).items()}
+        leads = leads or {name: 1.0 for name in blend.weights if pointing and members()[name].learns_from_marks}
+        if leads:
+            blend = replace(blend, regions_from=max(leads, key=lambda name: (leads[name], name == blend.regions_from)))
         return cls(trial, checkpoints, blend, table, pointing)
 
 

@@ -90,5 +90,5 @@ def _cell(cell: Cell, sign: str) -> Markup:
 
 
 def data_uri(content: bytes) -> str:
-    kind = "jpeg" if content.startswith(b"\xff\xd8") else "svg+xml"
+    kind = {b"\xff\xd8": "jpeg", b"RI": "webp"}.get(content[:2], "svg+xml")
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from raamil.stats.pointing import SUGGESTED, UNAIDED
 from raamil.stats.subgroups import grouped
 from search import console
 from search.figures import result_figures
@@ -60,7 +61,7 @@ def build_report(results: StudyResults) -> Report:
         model_names={name: words.title for name, words in results.words.items()},
         maps_note=maps_note(results.champion.summary.partners, results.champion.summary.regions_from),
         member_words=member_words,
-        pointing=pointing_tables(results),
+        pointing={kind: tables for kind in (UNAIDED, SUGGESTED) if (tables := pointing_tables(results, kind))},
         figure_names=FIGURE_NAMES,
         one_folds_model=ONE_FOLDS_MODEL,
         opening=opening(results),

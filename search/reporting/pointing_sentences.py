@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from raamil.members.regressions import Majority
-from raamil.stats.pointing import Pointing
+from raamil.stats.pointing import SUGGESTED, UNAIDED, Pointing
 from search.reporting.model_words import member_words
 from search.reporting.study_results import StudyResults
 
@@ -11,19 +11,23 @@ NOT_CHECKED = (
     "Whether the regions that the model shows are the abnormal cells was not checked. That takes marked cells: see "
     "--annotations."
 )
+ONLY_SUGGESTED = (
+    "All the marks were made on regions that a model had shown, which flatters its aim. So whether it points at the "
+    "abnormal cells was not fairly checked. That takes cells that a reader found unaided."
+)
 
 
-def pointing_tables(results: StudyResults) -> dict[str, Mapping[str, Pointing]]:
-    """By where it was measured. The best test comes last."""
+def pointing_tables(results: StudyResults, kind: str) -> dict[str, Mapping[str, Pointing]]:
+    """For one kind of mark, by where it was measured."""
     looked = results.holdout.stored.pointing if results.holdout else {}
     tables = {"out of fold": results.champion.summary.pointing, "in the hold-out": looked}
-    return {where: table for where, table in tables.items() if table}
+    return {where: table[kind] for where, table in tables.items() if kind in table}
 
 
 def about_pointing(results: StudyResults) -> list[str]:
-    summary, tables = results.champion.summary, pointing_tables(results)
+    summary, tables = results.champion.summary, pointing_tables(results, UNAIDED)
     if not tables:
-        return [NOT_CHECKED]
+        return [ONLY_SUGGESTED if pointing_tables(results, SUGGESTED) else NOT_CHECKED]
     own = {where: table[summary.regions_from] for where, table in tables.items()}
     counts = " and ".join(
         f"{each.top_hits} of {each.patients} marked patients {where} ({each.top.value:.0%}, where chance is "

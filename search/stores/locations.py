@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from raamil.errors import InputError
-from raamil.files import cache_root, fingerprint
+from raamil.files import cache_root
 from raamil.outputs import Writer
 
 RECORD_EXPERIMENT = "raamil-holdout-record"
@@ -111,13 +111,3 @@ def study_name(given: str | None, data: Path | None) -> str:
     if not (name.strip() and name.isprintable() and len(name) <= 200) or name == RECORD_EXPERIMENT:
         raise InputError(f"{name!r} cannot be a study's name. Give --study one of 1 to 200 printable characters.")
     return name
-
-
-def file_name(text: str) -> str:
-    """Users' text as one harmless path component. Different texts keep different names."""
-    name = "".join(c if c.isalnum() or c in "-_ .()" else quote(c, safe="", errors="replace") for c in text)
-    if name.startswith("."):
-        name = f"%2E{name[1:]}"
-    if len(name.encode()) <= 150:
-        return name
-    return f"{name[:30]}~{fingerprint(text)}"

@@ -202,12 +202,20 @@ class PredictOptions(CohortOptions):
     )
     data: Path | None = option("one patient's folder, a folder of patients, or a cohort", "PATH", positional=True)
     out: Path | None = option("default: standard output", "FILE.csv")
-    heatmaps: Path | None = option("write attention maps and the most attended regions here", "DIR")
+    heatmaps: Path | None = option("write maps of the evidence, and the regions, here", "DIR")
+    qupath: Path | None = option("write the regions here, as GeoJSON for QuPath", "DIR")
+    regions: int = option("how many regions to show of each patient (default: 5)", "N", default=5, least=1, most=100)
     review: Path | None = option("write a page for a pathologist, with the most urgent first", "FILE.html")
+    typical_cells: bool = switch("show development patients' cells on that page too, for comparison")
     mpp: float | None = _microns("for slides, where the model was trained on tiled images: those images' pixel size")
     max_tiles: int | None = _max_tiles()
     one_patient: bool = switch("PATH's subfolders are one patient's slides, and not patients")
     device: str = _device()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.typical_cells and not self.review:
+            raise InputError("--typical-cells are shown on the review page. Give --review too.")
 
 
 @dataclass(frozen=True, kw_only=True)

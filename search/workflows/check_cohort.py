@@ -14,13 +14,14 @@ from raamil.cohort.split import MAX_CLASSES, Assignment, draw_split
 from raamil.cohort.stated_split import with_stated_split
 from raamil.errors import InputError
 from raamil.features.view import DEFAULT_MPP, USUAL_TILE, View, shrinking_warnings
+from raamil.files import file_name
 from raamil.outputs import PICTURE, Writer
 from raamil.parallel import in_threads
 from raamil.sources.tiles import Cut
 from raamil.sources.whole_slide import WholeSlide
 from search import console
 from search.command_text import command
-from search.stores.locations import Location, file_name
+from search.stores.locations import Location
 from search.study.options import CheckOptions, SplitOptions, options_of
 from search.workflows.results import Audit
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,18 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from raamil.cohort.audit import inspected
+from raamil.cohort.findings import grouped
 from raamil.cohort.layouts import list_patients
 from raamil.cohort.patients import Cohort, Patient, Reading
 from raamil.devices import choose_device
 from raamil.ensemble import Ensemble, Prediction
 from raamil.errors import InputError, listed
 from raamil.features.tokeniser import Tokeniser
+from raamil.files import file_name
 from raamil.heatmaps import heatmap_files
 from raamil.members.case import Case
-from raamil.outputs import PICTURE, PREDICTIONS, REGIONS_TABLE, REVIEW, Writer
+from raamil.outputs import PICTURE, PREDICTIONS, REGIONS_TABLE, REVIEW, Kind, Writer
+from raamil.qupath import UNANSWERED, qupath_files
 from raamil.tables.predictions import PredictionTable
 from search import console
 from search.command_text import command
@@ -26,13 +30,16 @@ from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
 from search.reporting.measured import measured_for
 from search.reporting.model_words import maps_note
-from search.reporting.review import ShownPatient, illustrate, review_page
-from search.stores.locations import Location, file_name
+from search.reporting.review.gallery import gallery_of
+from search.reporting.review.page import About, Entry, review_page
+from search.reporting.review.verdicts import no_verdict, verdict_of
+from search.stores.locations import Location
 from search.stores.tracking import Tracker
 from search.study.options import PredictOptions
-from search.study.stored import study_with_id
+from search.study.stored import StoredStudy, study_with_id
+from search.workflows.typical_cells import typical_cells
 
-_MAPS = (PICTURE, REGIONS_TABLE)
+_CLOSED = "This patient is in a hold-out that is still closed."
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class _Model:
     habits: dict[str, str]
     """How its study's cohort was read."""
     measured: list[str]
+    study: StoredStudy | None
 
 
 def predict_patients(location: Location, options: PredictOptions) -> tuple[PredictionTable, list[str]]:
@@ -69,37 +77,33 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     writer = location.writer(cohort.table)
     _check_outputs(writer, reading.data, options, cohort.patients)
 
-    errors, done, cases = cohort.errors, list[tuple[Patient, Prediction]](), list[ShownPatient]()
+    typical = typical_cells(model.study, metadata["trial"], ensemble) if options.typical_cells else {}
+    errors, done = cohort.errors, list[tuple[Patient, Prediction]]()
+    entries = {p.id: Entry(p, no_verdict(" ".join(map(str, p.problems)) or _CLOSED)) for p in cohort.patients}
     trained_on = {patient.id: own[-1].trains_on(patient.hashes) if own else None for patient in patients}
     with console.progress("Predicting for patients") as progress:
         for number, patient in enumerate(patients, 1):
             try:
                 result = ensemble.judge(Case.of_sources(tokeniser, patient.sources))
-                if options.heatmaps:
-                    maps = heatmap_files(
-                        patient.sources, result, maps_note(ensemble.blend.partners, result.regions_from)
-                    )
-                    writer.files("--heatmaps", options.heatmaps / file_name(patient.id), maps, _MAPS)
+                _write_folders(writer, options, patient, result)
                 if options.review:
-                    known = bool(trained_on[patient.id])
-                    cases.append(illustrate(patient, result, trained_on=known, patients=len(patients)))
+                    entries[patient.id] = _entry(model, patient, result, options, bool(trained_on[patient.id]))
                 done.append((patient, result))
             except InputError as error:
                 errors.append(f'Patient "{patient.id}": {error}')
+                entries[patient.id] = Entry(patient, no_verdict(str(error)))
             progress(number, len(patients))
 
-    if options.heatmaps:  # An earlier batch's maps must not pass for those of a patient who has none.
-        for name in {patient.id for patient in cohort.patients} - {patient.id for patient, _ in done}:
-            if (options.heatmaps / file_name(name)).exists():
-                writer.files("--heatmaps", options.heatmaps / file_name(name), {}, _MAPS)
+    for name, (flag, folder, kinds) in product(entries.keys() - {p.id for p, _ in done}, _folders(options)):
+        if (folder / file_name(name)).exists():  # An earlier batch's files must not pass for this patient's.
+            writer.files(flag, folder / file_name(name), {}, kinds)
     table = _table(ensemble, done, trained_on).in_order(metadata.get("class_order") or ensemble.classes)
     if options.out is not None and (done or not errors):
         writer.file("--out", options.out, PREDICTIONS, table.to_csv())
         console.say(f"Wrote {len(done)} patients to {options.out}.")
     if options.review:
-        closed = [p.id for p in cohort.patients if not p.problems and p.id not in trained_on]
-        missing = [*errors, f"In a hold-out that is still closed: {', '.join(closed)}."] if closed else errors
-        writer.file("--review", options.review, REVIEW, review_page(cases, missing, ensemble, metadata, model.measured))
+        about = About(options.review.name, metadata, model.measured, grouped(cohort.faults), typical)
+        writer.file("--review", options.review, REVIEW, review_page(list(entries.values()), ensemble, about))
         console.say(f"Wrote the review page to {options.review}.")
     console.say(" ".join(model.measured))
     if trained := sum(bool(trained_on[patient.id]) for patient, _ in done):
@@ -107,6 +111,30 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     if flagged := [f"{p.id} ({result.status})" for p, result in done if result.status not in (None, "ok")]:
         console.warn(f"These patients need a person, whatever their prediction (see status): {listed(flagged)}.")
     return table, errors
+
+
+def _entry(model: _Model, patient: Patient, result: Prediction, options: PredictOptions, trained_on: bool) -> Entry:
+    decisions, mpp = model.ensemble.decisions, options.mpp or model.ensemble.tokeniser.view.mpp
+    assert decisions is not None
+    verdict = verdict_of(result, decisions.operating_point, model.metadata.get("class_order", []))
+    calibrated = result.calibrated if result.status == "ok" else None
+    return Entry(patient, verdict, calibrated or {}, gallery_of(patient, result, options.regions, mpp), trained_on)
+
+
+def _folders(options: PredictOptions) -> list[tuple[str, Path, Sequence[Kind]]]:
+    """The outputs that have a folder for each patient, and what such a folder may hold."""
+    both = [("--heatmaps", options.heatmaps, (PICTURE, REGIONS_TABLE)), ("--qupath", options.qupath, (UNANSWERED,))]
+    return [(flag, folder, kinds) for flag, folder, kinds in both if folder]
+
+
+def _write_folders(writer: Writer, options: PredictOptions, patient: Patient, result: Prediction) -> None:
+    note = maps_note(list(result.members)[1:], result.regions_from)
+    contents = {
+        "--heatmaps": lambda: heatmap_files(patient.sources, result, options.regions, note),
+        "--qupath": lambda: qupath_files(patient, result, options.regions),
+    }
+    for flag, folder, kinds in _folders(options):
+        writer.files(flag, folder / file_name(patient.id), contents[flag](), kinds)
 
 
 def _read(reading: Reading, classes: Sequence[str], one_patient: bool) -> Cohort:
@@ -144,14 +172,14 @@ def _check_outputs(writer: Writer, data: Path, options: PredictOptions, patients
         places.append(writer.check_file("--out", options.out, PREDICTIONS))
     if options.review:
         places.append(writer.check_file("--review", options.review, REVIEW))
-    if options.heatmaps:
-        if options.heatmaps.resolve().is_relative_to(data.resolve()):
-            raise InputError(f"--heatmaps is inside {data}, where maps would pass for images. Give another folder.")
-        places.append(writer.check_place("--heatmaps", options.heatmaps))
+    if options.heatmaps and options.heatmaps.resolve().is_relative_to(data.resolve()):
+        raise InputError(f"--heatmaps is inside {data}, where maps would pass for images. Give another folder.")
+    for flag, folder, kinds in _folders(options):
+        places.append(writer.check_place(flag, folder))
         for patient in patients:
-            writer.check_folder("--heatmaps", options.heatmaps / file_name(patient.id), _MAPS)
+            writer.check_folder(flag, folder / file_name(patient.id), kinds)
     if len(set(places)) < len(places):
-        raise InputError("Two of --out, --review and --heatmaps have one name. Give each a name of its own.")
+        raise InputError("Two of --out, --review, --heatmaps and --qupath have one name. Give each a name of its own.")
 
 
 def _load(location: Location, uri: str, device: str) -> _Model:
@@ -160,7 +188,7 @@ def _load(location: Location, uri: str, device: str) -> _Model:
         study = study_with_id(Tracker(location), metadata["study_id"]) if location.has_store else None
         point = ensemble.decisions and ensemble.decisions.operating_point
         habits = study.request.habits if study else metadata.get("habits", {})
-        return _Model(ensemble, metadata, habits, measured_for(study, folder, metadata, point and point.target))
+        return _Model(ensemble, metadata, habits, measured_for(study, folder, metadata, point and point.target), study)
 
     if Path(uri).is_dir() or ":" not in uri:
         return read(Path(uri))

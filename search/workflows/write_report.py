@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from raamil.errors import InputError
+from raamil.files import file_name
 from raamil.outputs import REPORT
 from search import console
 from search.reporting.bundle import bundle_files
 from search.reporting.page import build_report, store_report
 from search.reporting.study_results import gather
-from search.stores.locations import file_name
 from search.study.stored import StoredStudy
 from search.workflows.study_cohort import cohort_of
 

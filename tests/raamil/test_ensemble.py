@@ -92,7 +92,7 @@ def test_the_peak_lies_on_the_mark_of_a_non_square_rotated_image(tiny, tmp_path)
     exif[0x0112] = 6
     path = save(field(99, (0, 3)).transpose(Image.Transpose.ROTATE_90), tmp_path / "a.jpg", exif=exif, quality=95)
     result = Ensemble(Tokeniser(encoder, View()), settings, ["plain", "marked"], checkpoints).predict([path])
-    Writer().files("--heatmaps", tmp_path / "maps", heatmap_files([source_at(path)], result))
+    Writer().files("--heatmaps", tmp_path / "maps", heatmap_files([source_at(path)], result, 5))
 
     drawn = np.asarray(Image.open(tmp_path / "maps/001-a.png").convert("L"))
     row, column = np.unravel_index(drawn.argmax(), drawn.shape)

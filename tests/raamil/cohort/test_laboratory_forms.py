@@ -87,7 +87,7 @@ def test_raamils_own_heatmaps_stay_out_of_bags(tmp_path, place):
     reading = with_table(tmp_path)
     paths = sorted((tmp_path / "images/P1").iterdir())
     for name, content in heatmap_files(
-        list(map(source_at, paths)), Prediction("A", {"A": 1.0}, 1.0, {"attention": [MAP, MAP]})
+        list(map(source_at, paths)), Prediction("A", {"A": 1.0}, 1.0, {"attention": [MAP, MAP]}), 5
     ).items():
         write_atomically(tmp_path / place / name, content)
     assert (tmp_path / place / "001-0.png").is_file()

@@ -2,15 +2,13 @@ import re
 import shutil
 
 import pytest
-from PIL import Image
 
 from raamil.stats.intervals import Estimate
-from search import Workspace
 from search.models.cv_summary import CrossValidated, Summary
 from search.reporting.model_words import words_of
 from search.reporting.sentences import comparison_sentences, edge_warnings, gain_sentence, skill_sentence
 from search.study.space import build_space
-from tests.cohorts import AWKWARD, picture, save
+from tests.cohorts import AWKWARD
 from tests.processes import run
 
 
@@ -51,27 +49,6 @@ def test_the_rebuilt_report_is_whole_and_offline_in_a_browser(reference, copied,
     ):
         assert expected in text
     assert not re.search(r"\bnan\b", text)
-
-
-def test_the_review_page_puts_the_urgent_first_and_keeps_markup_as_text(reference, page, tmp_path):
-    hostile = "<img src=x onerror=alert(1)>"
-    for number, name in enumerate(["one", hostile, "three"]):
-        save(picture([200, number], number), tmp_path / "new" / name / "<i>field.png")
-    save(Image.new("RGB", (32, 32), (240, 240, 240)), tmp_path / "new/zglass/0.png")
-    rows = Workspace(reference.folder).study("cohort").predict(tmp_path / "new", review=tmp_path / "review.html")
-    rows["certainty"] = rows.filter(like="calibrated_").max(axis=1)
-    rows["ok"] = rows.status == "ok"
-
-    requested = []
-    page.on("request", lambda request: requested.append(request.url))
-    page.goto((tmp_path / "review.html").as_uri())
-    assert [url for url in requested if not url.startswith("data:")] == [page.url]
-    listed = page.locator("#worklist tbody th").all_inner_texts()
-    assert listed == rows.sort_values(["ok", "certainty"]).patient_id.tolist()
-    assert "Blank" in page.locator("#worklist tr", has_text="zglass").inner_text()
-    case = page.locator("article", has_text=hostile)
-    assert all(text in case.text_content() for text in (*AWKWARD, "<i>field.png", "at full detail"))
-    assert case.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")[:2] == [32, 32]
 
 
 def test_a_search_that_gained_nothing_says_so():

@@ -2,8 +2,8 @@ import pytest
 from optuna.trial import create_trial
 
 from raamil import InputError
+from raamil.files import file_name
 from search.redaction import redacted
-from search.stores.locations import file_name
 from search.study.config import read_config
 from search.study.space import build_space, searched, settings_for
 from search.tuning.pruning import PruningRule

@@ -146,7 +146,7 @@ def test_no_look_is_spent_while_an_operating_point_waits_to_be_registered(copied
 def test_a_released_model_keeps_its_columns_and_says_how_to_get_a_review(tmp_path):
     store, model = unpack("format-1", tmp_path), "models:/raamil-cohort@champion"
     header = next(csv.reader(run(tmp_path, "predict", model, "cohort").out.splitlines()))
-    assert header == list(read_table(tmp_path / "expected.csv")[0])
+    assert header == [*read_table(tmp_path / "expected.csv")[0], "coverage"]
     refusal = run(tmp_path, "predict", model, "cohort", "--review", "page.html", code=2).err
     assert "run --study cohort --positive CLASS --sensitivity 0.9" in refusal
 

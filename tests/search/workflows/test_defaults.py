@@ -163,6 +163,7 @@ def test_no_output_flag_changes_a_byte_of_any_input_or_store(study, tmp_path):
         "predict --out": lambda path: study.predict(batch, out=path),
         "predict --review": lambda path: study.predict(batch, review=path),
         "predict --heatmaps": lambda path: study.predict(batch, heatmaps=path),
+        "predict --qupath": lambda path: study.predict(batch, qupath=path),
         "report --out": lambda path: study.report(path),
         "report --bundle": lambda path: study.report(bundle=path),
         "export --out": lambda path: study.export(path),
@@ -184,4 +185,6 @@ def output_flags():
     """Every option that takes a path and is no input. A new one must join the test above."""
     declared = [each.declared() for each in vars(options).values() if hasattr(each, "declared")]
     paths = {name for each in declared for name, option in each.items() if option.kind is Path}
-    return {f"--{name}" for name in paths - {"data", "features", "labels", "weights", "config", "relabel"}}
+    return {
+        f"--{name}" for name in paths - {"data", "features", "labels", "weights", "config", "relabel", "annotations"}
+    }

@@ -98,7 +98,9 @@ def test_a_few_marks_teach_the_detector_and_those_of_the_holdout_change_nothing(
     hits = {}
     for name in studies:
         store = Store(tmp_path / name)
-        hits[name] = json.loads(store.path(store.runs("holdout")[0], "look.json").read_text())["pointing"]["detector"]
+        hits[name] = json.loads(store.path(store.runs("holdout")[0], "look.json").read_text())["pointing"]["unaided"][
+            "detector"
+        ]
     assert hits["right"]["patients"] == 10
     assert hits["right"]["top_hits"] >= 8 > 2 >= hits["wrong"]["top_hits"]
     assert "Any of the top five" in studies["right"].report().read_text()
@@ -118,7 +120,8 @@ def test_a_model_that_scores_well_and_points_at_nothing_is_called_that(tinted, t
 
 
 def test_a_model_trained_on_samples_reads_patients_whole_and_says_when_it_is_told_not_to(tinted, tmp_path):
-    options = {"max_tiles": 32, "positive": ["ill"], "sensitivity": 0.8, **QUICK}
+    (tmp_path / "quick.toml").write_text("[space]\nlearning_rate = 3e-3")
+    options = {"max_tiles": 32, "config": tmp_path / "quick.toml", "positive": ["ill"], "sensitivity": 0.8, **QUICK}
     study = Workspace(tmp_path).run(features=tinted / "cohort", **options)
     assert set(study.evaluate().predictions.coverage) == {1}
     shutil.copytree(tinted / "cohort", tmp_path / "new", ignore=shutil.ignore_patterns("*.csv"))
