@@ -48,6 +48,7 @@ class Encoder(EncoderCalls):
         self._mean, self._std = (torch.tensor(values).view(3, 1, 1) for values in (spec.mean, spec.std))
         _, rows, columns, self.width = self._features(torch.zeros(1, 3, *spec.size)).shape
         self.grid: Grid = (rows, columns)
+        self._shapes: dict[int, tuple[Grid, int]] = {}
 
     @property
     def name(self) -> str:
@@ -71,11 +72,13 @@ class Encoder(EncoderCalls):
         """The grid and the width of a layer's tokens."""
         if layer is None:
             return self.grid, self.width
+        if layer in self._shapes:
+            return self._shapes[layer]
         if not 1 <= layer <= self.layers:
             choice = f"Give 1 to {self.layers}" if self.layers else "Leave --layer out"
             raise InputError(f"The encoder {self.name} has no layer {layer} that gives tokens. {choice}.")
         _, rows, columns, width = self.grids(torch.zeros(1, 3, *self.spec.size), [layer])[0].shape
-        return (rows, columns), width
+        return self._shapes.setdefault(layer, ((rows, columns), width))
 
     def to(self, device: torch.device) -> "Encoder":
         self.model.to(device)

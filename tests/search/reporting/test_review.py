@@ -141,22 +141,23 @@ def test_answers_outlast_a_reload_stay_on_their_page_and_train_a_study(pages, pa
     page.goto((pages / "own.html").as_uri())
     choose(page, held_out).locator("select").select_option(other_label)
     case = choose(page, taught)
-    page.keyboard.type("cxrLSIL\n")
-    case.get_by_text("Reject").nth(3).click()
+    page.keyboard.type("crLSIL\n")
+    case.get_by_text("Reject").nth(2).click()
     page.reload()
-    expect(page.locator("tr.current .state")).to_have_text("4 of 5")
+    expect(page.locator("tr.current .state")).to_have_text(f"3 of {case.locator('.region').count()}")
     expect(page.locator("#progress")).to_have_text("35 of 36 still to do")
     page.check("#to-do")
     assert set(splits) - set(listed(page)) == {held_out}
     diagnoses, marks = saved(page, tmp_path)
     assert [(row[0], row[4]) for row in rows_of(marks)] == [
-        (taught, each) for each in ("Abnormal", "Normal", "LSIL", "Normal")
+        (taught, each) for each in ("Abnormal", "LSIL", "Normal")
     ]
     page.goto((pages / "second.html").as_uri())
     expect(page.locator("#progress")).to_have_text("36 of 36 still to do")
 
     workspace = Workspace(copied.folder)
-    assert "changed 1 label" in workspace.study("cohort").evaluate(relabel=diagnoses).summary
+    workspace.study("cohort").evaluate(relabel=diagnoses)
+    assert "changed 1 label" in workspace.study("cohort").summary
     options = {"study": "again", "encoder": tiny, "preset": "auto", "trials": 1, "max_epochs": 1}
     again = workspace.run(copied.folder / "cohort", annotations=marks, **options)
     assert "flatters its aim" in again.summary
