@@ -1,6 +1,7 @@
 """Does auto find the rare cell? Half of a cohort with a cells.csv is held out, in each of a few splits.
 
-A hit is a held-out patient's top region within so many pixels of one of their abnormal cells.
+A hit is a held-out patient's top region within so many pixels of one of their abnormal cells. With --loop,
+cells.csv stands in for a reader who answers the development patients' regions, and a second study learns from that.
 """
 
 import argparse
@@ -23,24 +24,41 @@ def one_split(arguments: argparse.Namespace, seed: int) -> dict[str, float]:
     _, held_out = train_test_split(labels.patient_id, test_size=0.5, stratify=labels.label, random_state=seed)
     sides = dict.fromkeys(labels.patient_id, "train") | dict.fromkeys(held_out, "test")
     options = cohort_options(cohort) | {"labels": rewritten_table(cohort, folder / "labels.csv", "split", sides)}
+    options |= {"preset": "auto", "trials": arguments.trials, "workers": arguments.workers}
     if arguments.marks:
         options["annotations"] = folder / "marks.csv"
         marks = cells[~cells.patient_id.isin(held_out)].sample(arguments.marks, random_state=seed)
         marks.to_csv(options["annotations"], index=False)
-    study = Workspace(folder).run(**options, preset="auto", trials=arguments.trials, workers=arguments.workers)
-    look = study.evaluate().predictions
 
-    ill = look[look.patient_id.isin(cells.patient_id)]
-    ill[["patient_id", "label"]].to_csv(folder / "ill.csv", index=False)
-    study.predict(cohort, labels=folder / "ill.csv", heatmaps=folder / "maps")
-    distances = []
-    for patient in ill.patient_id:
-        top = pd.read_csv(folder / "maps" / patient / "regions.csv").iloc[0]
-        own = cells[cells.patient_id == patient]
-        distances.append(np.hypot(own.x - (top.left + top.right) / 2, own.y - (top.top + top.bottom) / 2).min())
-    positive = ill.label.iloc[0]
-    auc = roc_auc_score(look.label == positive, look[f"p_{positive}"])
-    return {"AUC": auc, "hits": float(np.mean(np.array(distances) <= arguments.within))}
+    def measured(name: str, **more: Path) -> tuple[dict[str, float], pd.DataFrame]:
+        study = Workspace(folder).run(**options | more, study=name)
+        look = study.evaluate(again=True).predictions
+        study.predict(cohort, heatmaps=folder / name)
+        files = {patient: folder / name / patient / "regions.csv" for patient in cells.patient_id.unique()}
+        regions = pd.concat(pd.read_csv(file).assign(patient_id=patient) for patient, file in files.items())
+        regions = regions.assign(x=(regions.left + regions.right) / 2, y=(regions.top + regions.bottom) / 2)
+        pairs = regions.merge(cells, on="patient_id", suffixes=("", "_cell"))
+        pairs["distance"] = np.hypot(pairs.x - pairs.x_cell, pairs.y - pairs.y_cell)
+        nearest = pairs.sort_values("distance").drop_duplicates(["patient_id", "region"])
+        top = nearest[(nearest.region == 1) & nearest.patient_id.isin(held_out)]
+        positive = labels.label[labels.patient_id.isin(cells.patient_id)].iloc[0]
+        auc = roc_auc_score(look.label == positive, look[f"p_{positive}"])
+        return {"AUC": auc, "hits": (top.distance <= arguments.within).mean()}, nearest
+
+    figures, regions = measured("first")
+    if arguments.loop:
+        answers = answered(regions[~regions.patient_id.isin(held_out)])
+        answers.to_csv(folder / "answers.csv", index=False)
+        after, _ = measured("second", annotations=folder / "answers.csv")
+        figures |= {"confirmed": (answers.cell_label != "Normal").sum(), **{f"{k} after": v for k, v in after.items()}}
+    return figures
+
+
+def answered(regions: pd.DataFrame) -> pd.DataFrame:
+    """As on the review page: a click on an abnormal cell that lies in the region, and otherwise a rejection."""
+    inside = regions.x_cell.between(regions.left, regions.right) & regions.y_cell.between(regions.top, regions.bottom)
+    columns = {"x": regions.x_cell.where(inside, regions.x), "y": regions.y_cell.where(inside, regions.y)}
+    return regions[["patient_id"]].assign(**columns, cell_label=np.where(inside, "Abnormal", "Normal"), suggested="yes")
 
 
 def main() -> None:
@@ -50,6 +68,7 @@ def main() -> None:
     parser.add_argument("--normal", required=True, help="the class of the normal cells")
     parser.add_argument("--within", type=float, required=True, metavar="PIXELS")
     parser.add_argument("--marks", type=int, default=0, help="abnormal cells of development patients to mark")
+    parser.add_argument("--loop", action="store_true")
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--trials", type=int, default=4)
     parser.add_argument("--workers", type=int, default=2)
@@ -57,8 +76,8 @@ def main() -> None:
     rows = []
     for seed in range(arguments.splits):
         rows.append(one_split(arguments, seed))
-        print("split {}: AUC {AUC:.3f}, hits {hits:.3f}".format(seed, **rows[-1]), flush=True)
-    print("mean: AUC {AUC:.3f}, hits {hits:.3f}".format(**pd.DataFrame(rows).mean().to_dict()))
+        print(f"split {seed}:", *(f"{name} {value:.3f}" for name, value in rows[-1].items()), sep="  ", flush=True)
+    print("mean:", *(f"{name} {value:.3f}" for name, value in pd.DataFrame(rows).mean().items()), sep="  ")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ _LEAST_CLOSE_UP = 96
 @dataclass(frozen=True)
 class Crop:
     picture: bytes
+    corner: tuple[int, int]
     size: tuple[int, int]
     outline: Sequence[float]
     """The region's left, top, width and height, in per cent of the picture's."""
@@ -40,6 +41,7 @@ class ShownRegion:
     number: int
     image: str
     centre: tuple[int, int] | None
+    """That of its strongest token."""
     row: int
     heat: float
     speaks_for: str
@@ -70,7 +72,8 @@ def gallery_of(patient: Patient, prediction: Prediction, count: int, mpp: float 
     shown = []
     for number, region in regions.items():
         source, box = patient.sources[region.source], region.box
-        centre = box and ((box[0] + box[2]) // 2, (box[1] + box[3]) // 2)
+        boxes = heats[region.source].frame.boxes(heats[region.source].cells)
+        centre = None if boxes is None else tuple((boxes[region.token].reshape(2, 2).sum(axis=0) // 2).tolist())
         crop = _crop(source, box, source.mpp or mpp) if box and source.has_pixels else None
         shown.append(
             ShownRegion(number, names[source], centre, region.row, region.heat, prediction.class_of(region), crop)
@@ -97,7 +100,7 @@ def _crop(source: Source, box: Box, mpp: float | None) -> Crop:
     offsets = np.clip([x - left - side / 2, y - top - side / 2], 0, [width - side, height - side])
     close_up = [*(-100 * offsets / side).tolist(), 100 * width / side]
     bar = _scale_bar(width * mpp) if mpp else None
-    return Crop(_webp(source.picture(around), 85), (width, height), _within(box, around), close_up, bar)
+    return Crop(_webp(source.picture(around), 85), (left, top), (width, height), _within(box, around), close_up, bar)
 
 
 def _scale_bar(microns: float) -> tuple[float, float]:

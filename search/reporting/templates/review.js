@@ -79,6 +79,29 @@ function move(step) {
 
 // The gallery
 
+/** Where the reader clicked, or else the region's strongest spot. A rejection is always about that spot. */
+function placeOf(row, { dataset }) {
+  const clicked = answerOf(row, dataset.region) !== NORMAL && answerOf(row, `${dataset.region} place`);
+  return clicked ? clicked.split(" ") : [dataset.x, dataset.y];
+}
+
+function place(crop, { clientX, clientY }) {
+  const [left, top, width, height] = crop.dataset.box.split(" ").map(Number);
+  const shown = crop.getBoundingClientRect();
+  const at = [left + (width * (clientX - shown.x)) / shown.width, top + (height * (clientY - shown.y)) / shown.height];
+  const { dataset } = focusedRegion();
+  if (["", NORMAL].includes(answerOf(current, dataset.region))) answer(dataset.region, dataset.class);
+  answer(`${dataset.region} place`, at.map(Math.floor).join(" "));
+}
+
+function showPlace(row, region) {
+  const crop = region.querySelector(".crop");
+  if (!crop) return;
+  const [left, top, width, height] = crop.dataset.box.split(" ").map(Number);
+  const [x, y] = placeOf(row, region);
+  crop.querySelector(".dot").style.inset = `${(100 * (y - top)) / height}% auto auto ${(100 * (x - left)) / width}%`;
+}
+
 function showAnswer(row, region) {
   const box = region.querySelector(".answer");
   if (!box) return;
@@ -91,6 +114,7 @@ function showAnswer(row, region) {
   box.querySelector("[data-answer=confirm]").ariaPressed = confirmed;
   box.querySelector("[data-answer=reject]").ariaPressed = normal;
   box.querySelector("output").textContent = answer;
+  showPlace(row, region);
   if (input !== document.activeElement) input.value = normal || confirmed ? "" : answer;
 }
 
@@ -139,9 +163,9 @@ function save() {
   const marks = [["patient_id", "image", "x", "y", "cell_label", "suggested"]];
   const diagnoses = [["patient_id", "label", "note"]];
   for (const row of rows) {
-    for (const { dataset } of regionsOf(row)) {
-      const label = answerOf(row, dataset.region);
-      if (label) marks.push([row.dataset.patient, dataset.image, dataset.x, dataset.y, label, "yes"]);
+    for (const region of regionsOf(row)) {
+      const label = answerOf(row, region.dataset.region);
+      if (label) marks.push([row.dataset.patient, region.dataset.image, ...placeOf(row, region), label, "yes"]);
     }
     const given = ["diagnosis", "note"].map((field) => answerOf(row, field));
     if (given.some(Boolean)) diagnoses.push([row.dataset.patient, ...given]);
@@ -167,6 +191,7 @@ const CLICKS = {
     enlarge();
   },
   "main .region .close-up": enlarge,
+  "dialog .crop": place,
   ".heat-switch": toggleHeat,
   "#close": () => dialog.close(),
   "#save": save,
@@ -196,7 +221,7 @@ document.addEventListener("click", (event) => {
     const found = event.target.closest(selector);
     if (found) {
       event.preventDefault();
-      act(found);
+      act(found, event);
       return;
     }
   }

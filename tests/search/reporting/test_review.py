@@ -100,7 +100,7 @@ def test_the_list_has_everyone_and_can_be_searched_filtered_and_sorted(pages, pa
     assert page.locator("#typical figcaption").all_inner_texts() == sorted(AWKWARD)
 
 
-def test_a_region_opens_large_in_its_surroundings_and_the_heat_turns_off(pages, page):
+def test_a_region_opens_large_in_its_surroundings_where_a_click_marks_a_cell(pages, page, tmp_path):
     page.goto((pages / "new.html").as_uri())
     case = choose(page, HOSTILE)
     assert (case.locator(".region").count(), case.locator(".pin").all_inner_texts()) == (3, ["1", "2", "3"])
@@ -113,12 +113,20 @@ def test_a_region_opens_large_in_its_surroundings_and_the_heat_turns_off(pages, 
     assert whole > 3 * small
     expect(page.locator("dialog img")).to_have_js_property("naturalWidth", 576)
     assert bar / whole == pytest.approx(20 / 0.25 / 576, abs=0.005)
+    left, top, width, height = map(int, page.get_attribute("dialog .crop", "data-box").split())
+    page.click("dialog .crop", position={"x": whole / 4, "y": whole * height / width / 2})
     page.keyboard.press("ArrowRight")
     expect(page.locator("dialog .badge")).to_have_text("3")
     page.keyboard.press("Escape")
     expect(case.locator(".heat")).to_be_visible()
     page.keyboard.press("h")
     expect(case.locator(".heat")).to_be_hidden()
+    ((_, _, x, y, label, _),) = rows_of(saved(page, tmp_path)[1])
+    assert (int(x), int(y), label) == (
+        pytest.approx(left + width / 4, abs=2),
+        pytest.approx(top + height / 2, abs=2),
+        "Abnormal",
+    )
 
 
 def test_text_that_looks_like_markup_or_a_formula_stays_text_in_the_saved_files(pages, page, tmp_path):
@@ -149,9 +157,7 @@ def test_answers_outlast_a_reload_stay_on_their_page_and_train_a_study(pages, pa
     page.check("#to-do")
     assert set(splits) - set(listed(page)) == {held_out}
     diagnoses, marks = saved(page, tmp_path)
-    assert [(row[0], row[4]) for row in rows_of(marks)] == [
-        (taught, each) for each in ("Abnormal", "LSIL", "Normal")
-    ]
+    assert [(row[0], row[4]) for row in rows_of(marks)] == [(taught, each) for each in ("Abnormal", "LSIL", "Normal")]
     page.goto((pages / "second.html").as_uri())
     expect(page.locator("#progress")).to_have_text("36 of 36 still to do")
 
