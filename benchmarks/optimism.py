@@ -15,7 +15,7 @@ from benchmarks.inputs import encoded_features
 from raamil.cohort.patients import FOLDS, Cohort
 from raamil.ensemble import Ensemble
 from raamil.features.tokeniser import Tokeniser
-from raamil.stats.optimism import Validation, corrected_weighted_f1
+from raamil.stats.optimism import Search, Validation, corrected_figures
 from raamil.stats.scores import weighted_f1
 from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from raamil.training.trainer import train_fold
@@ -50,7 +50,7 @@ def one_study(cohort: Cohort, tokeniser: Tokeniser, size: int, trials: int, seed
     truth = np.array([label for _, label in others])
     return [
         asked[best].values[0],
-        corrected_weighted_f1(validations).value,
+        corrected_figures(Search(validations))["f1"].value,
         float(weighted_f1(truth, by_fold.argmax(axis=2).T).mean()),
         float(weighted_f1(truth, by_fold.mean(axis=0).argmax(axis=1))),
     ]

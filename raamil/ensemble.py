@@ -11,7 +11,8 @@ import safetensors.torch
 import torch
 
 from raamil import formats
-from raamil.errors import InputError
+from raamil.cohort.spellings import means_missing
+from raamil.errors import InputError, listed
 from raamil.features.tokeniser import Tokeniser, repeatable_inference, saved_encoder
 from raamil.features.view import View
 from raamil.images.evidence import Evidence, Region, stacked, top_regions
@@ -24,6 +25,7 @@ from raamil.nn.settings import TrainingSettings
 from raamil.release_0_1 import EnsembleCalls
 from raamil.sources.source import Source
 from raamil.stats.decisions import Decision, DecisionRules
+from raamil.tables.covariates import Covariates
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,10 @@ class Prediction:
     regions_from: str = SEARCHED
     """The member whose evidence the regions and maps show."""
     members: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """Each member's own probabilities."""
+    """Each member's own probabilities, as (folds, classes)."""
+    mean_token: np.ndarray | None = None
+    covariate_notes: str | None = None
+    """Which clinical values were missing or could not be used. ``None`` from a model that takes none."""
 
     @cached_property
     def attention(self) -> np.ndarray:
@@ -59,8 +64,11 @@ class Prediction:
         return self.evidence[self.regions_from]
 
     def regions(self, count: int) -> list[Region]:
-        """Empty glass has none."""
-        return top_regions(self.shown, 0 if self.status == "blank" else count)
+        """Empty glass has none, and nor has a model that gives no evidence."""
+        values = np.concatenate([source.values for source in self.shown])
+        return top_regions(
+            self.shown, 0 if self.status == "blank" or (len(values) > 1 and not np.ptp(values)) else count
+        )
 
     def class_of(self, region: Region) -> str:
         """What one of the ``shown`` regions speaks for. Attention speaks for the prediction."""
@@ -87,7 +95,8 @@ class Prediction:
 
     @property
     def decision_columns(self) -> dict[str, object]:
-        return (self.decision.columns if self.decision else {}) | {"coverage": self.coverage}
+        notes = {} if self.covariate_notes is None else {"covariate_notes": self.covariate_notes}
+        return (self.decision.columns if self.decision else {}) | {"coverage": self.coverage, **notes}
 
 
 class Ensemble(EnsembleCalls):
@@ -104,6 +113,7 @@ class Ensemble(EnsembleCalls):
         checkpoints: Sequence[bytes],
         decisions: DecisionRules | None = None,
         blend: Blend | None = None,
+        covariates: Covariates | None = None,
     ) -> None:
         self.tokeniser = replace(tokeniser, view=replace(tokeniser.view, slide_mpp=None, max_tiles=None))
         self.encoder = tokeniser.encoder
@@ -111,6 +121,7 @@ class Ensemble(EnsembleCalls):
         self.classes = tuple(classes)
         self.decisions = decisions
         self.blend = blend or Blend.alone(SEARCHED)
+        self.covariates = covariates or Covariates()
         self._checkpoints = tuple(checkpoints)
         setup = Setup(settings, self.tokeniser, len(classes))
         self._folds = [self.blend.restored(safetensors.torch.load(checkpoint), setup) for checkpoint in checkpoints]
@@ -118,7 +129,8 @@ class Ensemble(EnsembleCalls):
     @property
     def decision_columns(self) -> dict[str, type]:
         """What a table of its predictions has beyond the probabilities."""
-        return (self.decisions.column_types if self.decisions else {}) | {"coverage": float}
+        notes = {"covariate_notes": str} if self.covariates.columns else {}
+        return (self.decisions.column_types if self.decisions else {}) | {"coverage": float, **notes}
 
     @classmethod
     def load(cls, folder: str | Path, device: str | torch.device = "cpu") -> "Ensemble":
@@ -130,10 +142,9 @@ class Ensemble(EnsembleCalls):
         stored = formats.loads("ensemble", (folder / "ensemble.json").read_text(), folder / "ensemble.json")
         checkpoints = [(folder / f"fold-{fold}.safetensors").read_bytes() for fold in range(stored["folds"])]
         tokeniser = Tokeniser(saved_encoder(folder).to(torch.device(device)), View.from_changes(stored["view"]))
-        settings = TrainingSettings(**stored["settings"])
-        return cls(
-            tokeniser, settings, stored["classes"], checkpoints, DecisionRules.load(folder), Blend(**stored["blend"])
-        )
+        settings = TrainingSettings.from_dict(stored["settings"])
+        blend, covariates = Blend(**stored["blend"]), Covariates.from_list(stored["covariates"])
+        return cls(tokeniser, settings, stored["classes"], checkpoints, DecisionRules.load(folder), blend, covariates)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -146,15 +157,23 @@ class Ensemble(EnsembleCalls):
             "classes": self.classes,
             "settings": asdict(self.settings),
             "blend": asdict(self.blend),
+            "covariates": [asdict(column) for column in self.covariates.columns],
             "folds": len(self._checkpoints),
             "view": self.tokeniser.view.changes(),
         }
         (folder / "ensemble.json").write_text(formats.dumps("ensemble", stored, indent=1))
 
-    def predict(self, images: Iterable[str | Path | BinaryIO]) -> Prediction:
-        """Predict for one patient, from their images, slides or feature files."""
+    def predict(
+        self, images: Iterable[str | Path | BinaryIO], covariates: Mapping[str, object] | None = None
+    ) -> Prediction:
+        """Predict for one patient, from their images, slides or feature files, and any clinical values by column."""
+        if absent := [f'"{name}"' for name in self.covariates.names if name not in (covariates or {})]:
+            raise InputError(f"The model also takes {listed(absent)}. Give each, if only as an empty value.")
+        given = {name: value for name, value in (covariates or {}).items() if name in self.covariates.names}
+        texts = {name: "" if value is None else str(value).strip() for name, value in given.items()}
+        values = {name: "" if means_missing(text, ["+"]) else text for name, text in texts.items()}
         sources = [self._source(image, number) for number, image in enumerate(images)]
-        return self.judge(Case.of_sources(self.tokeniser, sources))
+        return self.judge(Case.of_sources(self.tokeniser, sources, self.covariates.read(values)))
 
     def from_bag(self, bag: Bag) -> Prediction:
         """For a model whose members all take the study's own bags."""
@@ -165,7 +184,8 @@ class Ensemble(EnsembleCalls):
         models, coverage = self._folds if fold is None else [self._folds[fold]], case.derived(_coverage)
         with repeatable_inference():
             opinions = {name: [model[name].opinion(case) for model in models] for name in self.blend.weights}
-            folds = self.blend.mix({name: np.array([o.probabilities for o in own]) for name, own in opinions.items()})
+            by_member = {name: np.array([each.probabilities for each in own]) for name, own in opinions.items()}
+            folds = self.blend.mix(by_member)
             mean, decision = folds.mean(axis=0), None
             if self.decisions:
                 decision = self.decisions.decide(
@@ -181,8 +201,22 @@ class Ensemble(EnsembleCalls):
             decision=decision,
             coverage=coverage,
             regions_from=self.blend.regions_from,
-            members={name: np.mean([o.probabilities for o in own], axis=0) for name, own in opinions.items()},
+            members=by_member,
+            mean_token=case.derived(mean_token),
+            covariate_notes=case.clinical.notes,
         )
+
+    def shift(self, predictions: Sequence[Prediction]) -> float | None:
+        """The p-value of these patients being, as a group, like the development ones. ``None`` if it cannot be told."""
+        known = [
+            (each.mean_token, [*each.calibrated.values()])
+            for each in predictions
+            if each.calibrated and each.status != "blank"
+        ]
+        if not (self.decisions and self.decisions.group_shift and known):
+            return None
+        tokens, calibrated = map(np.array, zip(*known, strict=True))
+        return self.decisions.group_shift.p_value(tokens, self.decisions.familiarity.spread, calibrated.mean(axis=0))
 
     def _source(self, image: str | Path | BinaryIO, number: int) -> Source:
         if isinstance(image, str | Path):

@@ -5,6 +5,7 @@ add a step. A step spells out the old names and defaults, and imports nothing th
 """
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,7 +32,7 @@ def _study_2(study: Document) -> Document:
 def _study_3(study: Document) -> Document:
     study = _renamed(study, members="patients")
     patients: list[Document] = [
-        _renamed(one, marks="hashes") | {"token_keys": one["keys"], "aliases": [], "marks": []}
+        _renamed(one, marks="hashes") | {"token_keys": one["keys"], "aliases": [], "marks": [], "covariates": {}}
         for one in study["patients"]
     ]
     members = {"paper": study["preset"] != "paper", "linear": study["space"]["linear_weight"] != 0}
@@ -44,7 +45,11 @@ def _study_3(study: Document) -> Document:
         "ignore_split": False,
         "split_by": "",
         "former_rules": True,
-        "learns_blend": False,
+        "learnt": [],
+        "objective": "f1",
+        "own_model": None,
+        "own_model_flag": "",
+        "covariates": {"columns": []},
         "annotations": "",
         "normal_cells": [],
         "scout": [row | {"skilled": True} for row in study["scout"]],
@@ -68,7 +73,7 @@ def _record_3(entry: Document) -> Document:
 
 def _look_2(look: Document) -> Document:
     return (
-        {"habits": {}, "subgroups": {}, "pointing": {}}
+        {"habits": {}, "subgroups": {}, "pointing": {}, "shift": None}
         | look
         | {"examples": [{"status": None} | one for one in look["examples"]]}
     )
@@ -80,7 +85,10 @@ def _summary_2(summary: Document) -> Document:
 
 def _summary_3(summary: Document) -> Document:
     summary = _renamed(summary, blended="partners")
-    added: Document = {"weights": {}, "pointing": {}, "regions_from": "attention"}
+    added: Document = {"weights": {}, "pointing": {}, "regions_from": "attention", "objective": "f1"}
+    unknown = dict.fromkeys(("value", "low", "high"), math.nan)
+    auc = {"roc_auc": math.nan, "roc_auc_std": math.nan, "corrected_auc": unknown}
+    added |= {"images_blend": None, "curve": None, "rows": [row | auc for row in summary["rows"]]}
     return summary | added | {"partners": ["linear"] if summary["partners"] else []}
 
 
@@ -93,6 +101,7 @@ def _ensemble_3(ensemble: Document) -> Document:
     linear = ensemble["settings"]["linear_weight"]
     weights = {"attention": 1 - linear, "linear": linear} if linear else {"attention": 1.0}
     ensemble = ensemble | {"blend": {"weights": weights, "rule": "mean", "spreads": {}, "regions_from": "attention"}}
+    ensemble |= {"covariates": [], "settings": ensemble["settings"] | {"own": None}}
     # A slide's last strips can be nearly a tile wide, so an older model reads those of new slides too.
     return ensemble | {"view": view | ({"edge_strips": True} if view.get("mpp") else {})}
 

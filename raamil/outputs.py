@@ -35,7 +35,7 @@ class Kind:
 _CELL = rb'(?:%b[^,"\r\n]*|"%b(?:[^"]|"")*")'
 PREDICTIONS = Kind(  # A table to which someone has added a column is theirs.
     "table of predictions",
-    rb"patient_id,label,prediction(?:,%b)+,agreement,images,trained_on(?:,(?:status|coverage|risk|refer|%b))*\r\n"
+    rb"patient_id,label,prediction(?:,%b)+,agreement,images,trained_on(?:,(?:status|coverage|covariate_notes|risk|refer|%b))*\r\n"
     % (_CELL % (b"p_", b"p_"), _CELL % (b"calibrated_", b"calibrated_")),
 )
 REPORT = Kind("report", rb'\s*<!DOCTYPE html>.*<section id="summary">.*Research software, not a medical device')

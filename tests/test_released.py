@@ -74,7 +74,7 @@ def test_a_released_model_keeps_its_columns_and_answers_in_a_process_with_todays
 
 
 def test_older_formats_open_and_later_ones_are_refused():
-    assert formats.loads("summary", '{"format": 1, "trial": 3}', "It")["first_trial"] == 0
+    assert formats.loads("summary", '{"format": 1, "trial": 3, "rows": []}', "It")["first_trial"] == 0
     for kind, steps in formats.STEPS.items():
         assert formats.loads(kind, formats.dumps(kind, {"a": 1}), "It") == {"a": 1}
         for unknown in (len(steps) + 2, 0, "1", None):

@@ -40,6 +40,13 @@ class Blocks:
     """(blocks, tokens, k * k)."""
     index: Tensor | None = None
     """(tokens, k * k)."""
+    places: Tensor | None = None
+    """(tokens, 3), for a user's own model, which takes them in place of neighbours."""
+
+    @property
+    def inputs(self) -> tuple[Tensor | None, ...]:
+        """A network's."""
+        return self.tokens.float(), *((self.distances, self.index) if self.places is None else (self.places,))
 
     @property
     def count(self) -> int:

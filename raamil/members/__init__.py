@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 SEARCHED = "attention"
 """The member that each trial trains with its own settings."""
+CLINICAL = "clinical"
+"""The member that a study has only if it has covariates."""
 
 
 @cache

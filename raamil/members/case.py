@@ -13,6 +13,7 @@ from raamil.images.marks import Mark
 from raamil.images.positions import Frame
 from raamil.nn.bag import Bag
 from raamil.sources.source import Source
+from raamil.tables.covariates import NO_VALUES, ClinicalValues
 
 Value = TypeVar("Value")
 
@@ -29,12 +30,16 @@ class Case:
         read: Callable[[Tokeniser], Bag],
         sources: Sequence[Source] = (),
         marks: Sequence[Mark] = (),
+        clinical: ClinicalValues = NO_VALUES,
     ) -> None:
         self.tokeniser, self._read, self.sources, self.marks = tokeniser, read, sources, marks
+        self.clinical = clinical
         self._derived: dict[Hashable, Any] = {}
 
     @classmethod
-    def of_sources(cls, tokeniser: Tokeniser, sources: Sequence[Source]) -> "Case":
+    def of_sources(
+        cls, tokeniser: Tokeniser, sources: Sequence[Source], clinical: ClinicalValues = NO_VALUES
+    ) -> "Case":
         """For a prediction. The files are encoded once for each view."""
         bags: dict[str, Bag] = {}
 
@@ -44,10 +49,12 @@ class Case:
                 bags[view] = encoding.bag(sources)
             return encoding.part_of(bags[view], own)
 
-        return cls(tokeniser, read, sources)
+        return cls(tokeniser, read, sources, clinical=clinical)
 
     @classmethod
-    def of_cache(cls, tokeniser: Tokeniser, patient: Patient, marks: Sequence[Mark] = ()) -> "Case":
+    def of_cache(
+        cls, tokeniser: Tokeniser, patient: Patient, marks: Sequence[Mark] = (), clinical: ClinicalValues = NO_VALUES
+    ) -> "Case":
         """For training. The bag is read whenever it is asked for and never kept, so a cohort need not fit in memory.
 
         Its tokens have their boxes only if there are marks to find.
@@ -60,7 +67,7 @@ class Case:
                 frames[view] = own.frames(sources)
             return replace(bag, frames=frames[view]) if marks else bag
 
-        return cls(tokeniser, read, sources, marks)
+        return cls(tokeniser, read, sources, marks, clinical)
 
     def bag(self, tokeniser: Tokeniser | None = None) -> Bag:
         """With all the view's layers side by side."""

@@ -14,13 +14,15 @@ from raamil.members.member import Member, Opinion, Setup, State, Words
 from raamil.nn.bag import Bag
 from raamil.nn.neighbours import neighbour_distances, neighbour_index
 from raamil.nn.network import MILNetwork
-from raamil.nn.settings import TrainingSettings, model_for
+from raamil.nn.own_model import OwnNetwork
+from raamil.nn.settings import OWN, TrainingSettings, model_for
 
 CHUNK_SOURCES, CHUNK_TOKENS = 8, 8192
 """Sources pass through softmax attention together until there are this many, or they have this many tokens."""
 MOST_VALUES = 100_000_000
 """Tokens times width, of a bag that has to pass through a network whole."""
 
+Network = MILNetwork | OwnNetwork
 Neighbours = tuple[Tensor, Tensor] | tuple[None, None]
 """The distances and the index, for a network that has RAA."""
 
@@ -32,7 +34,11 @@ class NetworkMember(Member):
     softmax_pooling: ClassVar[bool] = False
     """Only then may the Numba step train it, and a large bag be taken in parts."""
 
-    def __init__(self, network: MILNetwork, settings: TrainingSettings) -> None:
+    @classmethod
+    def pools_by_softmax(cls, settings: TrainingSettings) -> bool:
+        return cls.softmax_pooling and settings.own is None
+
+    def __init__(self, network: Network, settings: TrainingSettings) -> None:
         self.network, self.settings = network, settings
 
     @classmethod
@@ -41,8 +47,8 @@ class NetworkMember(Member):
         return settings
 
     @classmethod
-    def untrained(cls, settings: TrainingSettings, width: int, classes: int) -> MILNetwork:
-        return MILNetwork(settings, width=width, classes=classes)
+    def untrained(cls, settings: TrainingSettings, width: int, classes: int) -> Network:
+        return (OwnNetwork if settings.own else MILNetwork)(settings, width=width, classes=classes)
 
     @classmethod
     def restored(cls, state: State, setup: Setup) -> Self:
@@ -52,18 +58,22 @@ class NetworkMember(Member):
         return cls(network.eval().to(tokeniser.encoder.device), settings)
 
     @classmethod
-    def require_room(cls, tokens: Tensor) -> None:
-        if not cls.softmax_pooling and tokens.numel() > MOST_VALUES:
+    def require_room(cls, settings: TrainingSettings, tokens: Tensor) -> None:
+        if not cls.pools_by_softmax(settings) and tokens.numel() > MOST_VALUES:
             raise InputError(
-                f"A bag has {tokens.numel():,} values, and the member {cls.name} takes at most {MOST_VALUES:,} at "
+                f"A bag has {tokens.numel():,} values, and this model takes at most {MOST_VALUES:,} at "
                 "once. Bound it with --max-tiles."
             )
 
     @torch.no_grad()
     def opinion(self, case: Case) -> Opinion:
         """Pools chunk by chunk, and then weighs the chunks by their share of the attention: the same softmax."""
-        bag, chunks = _chunked(case, type(self), self.settings.layer)
-        device = case.tokeniser.encoder.device
+        bag, device = _bag(case, type(self), self.settings.layer), case.tokeniser.encoder.device
+        self.require_room(self.settings, bag.tokens)
+        if isinstance(self.network, OwnNetwork):
+            own_logits, shares = self.network.with_evidence(bag.tokens[None].to(device).float(), bag.places.to(device))
+            return Opinion(own_logits.cpu().double().softmax(-1).numpy(), shares.cpu().numpy())
+        chunks = _chunks(bag, type(self))
         neighbours: list[Neighbours] = [(None, None)] * len(chunks)
         if self.settings.uses_raa:
             neighbours = case.derived(_neighbours, type(self), self.settings.layer, self.settings.kernel_size)
@@ -78,16 +88,18 @@ class NetworkMember(Member):
         return Opinion(probabilities.numpy(), logits.softmax(0).cpu().numpy())
 
 
-def _chunked(case: Case, member: type[NetworkMember], layer: int) -> tuple[Bag, list[slice]]:
+def _bag(case: Case, member: type[NetworkMember], layer: int) -> Bag:
     tokeniser = member.own_tokeniser(case.tokeniser)
-    bag = tokeniser.layer_of(case.bag(tokeniser), layer)
-    member.require_room(bag.tokens)
-    whole = [slice(0, len(bag.tokens))]
-    return bag, list(bag.chunks(CHUNK_SOURCES, CHUNK_TOKENS)) if member.softmax_pooling else whole
+    return tokeniser.layer_of(case.bag(tokeniser), layer)
+
+
+def _chunks(bag: Bag, member: type[NetworkMember]) -> list[slice]:
+    return list(bag.chunks(CHUNK_SOURCES, CHUNK_TOKENS)) if member.softmax_pooling else [slice(0, len(bag.tokens))]
 
 
 def _neighbours(case: Case, member: type[NetworkMember], layer: int, kernel_size: int) -> list[Neighbours]:
-    (bag, chunks), device = _chunked(case, member, layer), case.tokeniser.encoder.device
+    bag, device = _bag(case, member, layer), case.tokeniser.encoder.device
+    chunks = _chunks(bag, member)
     indices = [neighbour_index(bag.places[chunk], kernel_size).to(device) for chunk in chunks]
     tokens = (bag.tokens[None, chunk].to(device).float() for chunk in chunks)
     return [(neighbour_distances(own, index), index) for own, index in zip(tokens, indices, strict=True)]
@@ -102,6 +114,8 @@ class Attention(NetworkMember):
         neighbours = f"{settings.kernel_size} x {settings.kernel_size} neighbours"
         parts = [f"region-affinity attention over {neighbours}"] if settings.uses_raa else []
         parts.append("gated-attention multiple-instance pooling")
+        if settings.own:
+            parts = [f"the authors' own architecture ({settings.own.name})"]
         extras = ["standardised tokens"] if settings.standardise else []
         if settings.token_share < 1:
             extras.append(f"a random {settings.token_share:.0%} of a bag's tokens in each step")
@@ -111,6 +125,8 @@ class Attention(NetworkMember):
             f"{''.join(f', with {extra}' for extra in extras)}, for at most {settings.max_epochs} epochs, and the "
             f"epoch with the {kept} was kept."
         )
+        if settings.own:
+            return Words(settings.own.name, settings.own.name, about)
         return Words("RAA-MIL", "RAA-MIL", about) if settings.uses_raa else Words("Vanilla MIL", "vanilla MIL", about)
 
 
@@ -122,7 +138,7 @@ class Paper(NetworkMember):
 
     @classmethod
     def wanted(cls, preset: str, settings: TrainingSettings) -> bool:
-        return preset != "paper"  # There, trial 0 is this.
+        return preset != "paper" or settings.model == OWN  # Otherwise, trial 0 is this.
 
     @classmethod
     def recipe(cls, settings: TrainingSettings, tokeniser: Tokeniser) -> TrainingSettings:

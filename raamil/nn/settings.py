@@ -1,14 +1,18 @@
 """Every training setting, declared once: its TOML key, its MLflow param and any flag's rule come from here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Interval, Le
 from pydantic import AfterValidator, StrictBool
 
+from raamil.errors import InputError
 from raamil.validation import Number, Whole, validated
 
 MODELS = ("raa", "vanilla")
+OWN = "own"
+"""The ``model`` of a study that searches a user's own module."""
 
 _Count = Annotated[Whole, Ge(1)]
 _Amount = Annotated[Number, Ge(0)]
@@ -33,11 +37,25 @@ def _odd(value: int) -> int:
     return value
 
 
+@dataclass(frozen=True)
+class OwnModel:
+    """A user's own torch module: see ``own_model.py``."""
+
+    file: str
+    """The name of the file that it came from."""
+    name: str
+    source: str
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    """Those that it is made with, beside ``width`` and ``classes``."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
     """What one fold is trained with. The defaults are the paper's recipe."""
 
-    model: Literal["raa", "vanilla"] = _setting("raa", "RAA-MIL or vanilla MIL", "raa or vanilla")
+    model: Literal["raa", "vanilla", "own"] = _setting(
+        "raa", "RAA-MIL, vanilla MIL, or a module of your own", "raa or vanilla"
+    )
     kernel_size: Annotated[_Count, Le(31), AfterValidator(_odd)] = _setting(
         3, "side of the RAA neighbourhood", "an odd whole number from 1 to 31"
     )
@@ -66,6 +84,8 @@ class TrainingSettings:
         0, "the encoder's layer that is attended to, or 0 for its last", "a whole number from 0 to 200"
     )
     linear_weight: _Weight = _setting(0.0, "the linear member's share of the probabilities")
+    own: OwnModel | None = None
+    """No setting: only ``--model`` can give it."""
 
     def __post_init__(self) -> None:
         for name in SETTINGS:
@@ -75,8 +95,21 @@ class TrainingSettings:
     def uses_raa(self) -> bool:
         return uses_raa(self.model)
 
+    @property
+    def params(self) -> dict[str, Any]:
+        """As MLflow shows them."""
+        return {name: getattr(self, name) for name in SETTINGS} | (dict(self.own.keywords) if self.own else {})
 
-SETTINGS = {setting.name: setting for setting in fields(TrainingSettings)}
+    @property
+    def network_name(self) -> str:
+        return f"{OWN} {self.own.name}" if self.own else self.model
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "TrainingSettings":
+        return replace(cls(**stored), own=stored["own"] and OwnModel(**stored["own"]))
+
+
+SETTINGS = {setting.name: setting for setting in fields(TrainingSettings) if setting.metadata}
 
 
 def uses_raa(model: str) -> bool:
@@ -100,5 +133,7 @@ def checked(name: str, value: Any) -> Any:
 
 def bounded(name: str, value: Any) -> Any:
     """``checked``, and within what a machine can train. This is for new input: what is stored opens at any size."""
+    if (name, value) == ("model", OWN):
+        raise InputError("model must be raa or vanilla. A module of your own is given with --model FILE.py:CLASS.")
     value, most = checked(name, value), SETTINGS[name].metadata["most"]
     return value if most is None else validated(Annotated[int, Le(most)], value, name)

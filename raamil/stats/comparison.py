@@ -6,26 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from raamil.stats.intervals import Estimate, difference
-from raamil.stats.optimism import (
-    RESAMPLES,
-    LeftOut,
-    Partners,
-    Trials,
-    choice_optimism,
-    draws_within,
-    f1_by_resample,
-    folds_of,
-    replay,
-)
-
-
-@dataclass(frozen=True)
-class Search:
-    trials: Trials
-    patients: Sequence[int]
-    """The folds' patients, in order. One patient has one number in every search."""
-    scout_optimism: float = 0.0
-    partners: Partners = ()
+from raamil.stats.objectives import Objective
+from raamil.stats.optimism import RESAMPLES, LeftOut, Search, choice_optimism, draws_within, folds_of, replay
 
 
 @dataclass(frozen=True)
@@ -33,7 +15,7 @@ class Comparison:
     patients: int
     """How many are in every search."""
     corrected: list[Estimate]
-    """Each search's corrected weighted F1 on those."""
+    """Each search's corrected figure on those."""
     differences: dict[tuple[int, int], Estimate]
     """The first search minus the second, for every ordered pair."""
     best: int
@@ -41,21 +23,23 @@ class Comparison:
     """How much the best search's figure is flattered by having been picked from these."""
 
 
-def compare(searches: Sequence[Search]) -> Comparison:
-    """One resample of everyone serves all the searches. Each chooses on its own patients, as it really did."""
-    everyone = np.unique(np.concatenate([search.patients for search in searches]))
-    shared = sorted(set.intersection(*(set(search.patients) for search in searches)))
-    draws, corrected = _draws(searches, everyone), []
+def compare(searches: Sequence[Search], patients: Sequence[Sequence[int]], figure: Objective) -> Comparison:
+    """One resample of everyone serves all the searches. Each chooses on its own patients, as it really did.
+
+    ``patients`` are each search's, in the order of its folds. One patient has one number in every search.
+    """
+    everyone = np.unique(np.concatenate(patients))
+    shared = sorted(set.intersection(*map(set, patients)))
+    draws, corrected = _draws(searches, patients, everyone), []
     left_out, drawn = np.empty((2, len(searches), RESAMPLES))
     for number, search in enumerate(searches):
-        own_draws = draws[:, np.searchsorted(everyone, search.patients)]
-        scored = np.isin(search.patients, shared)
-        truth = folds_of(search.trials)[0][scored]
-        predicted, weights = replay(search.trials, own_draws, search.partners)[:, scored], own_draws[:, scored]
-        unseen = LeftOut(truth, predicted, weights == 0)
-        corrected.append(unseen.estimate(less=search.scout_optimism))
-        left_out[number] = (unseen.by_resample - search.scout_optimism).clip(min=0)
-        drawn[number] = f1_by_resample(truth, predicted, weights)
+        own_draws, scored = draws[:, np.searchsorted(everyone, patients[number])], np.isin(patients[number], shared)
+        truth, folds = (each[scored] for each in folds_of(search.trials))
+        probabilities, weights = replay(search, own_draws)[:, scored], own_draws[:, scored]
+        unseen = LeftOut(truth, folds, probabilities, (weights == 0) * 1.0)
+        corrected.append(unseen.estimate(figure, less=search.scout_optimism))
+        left_out[number] = (unseen.by_resample(figure) - search.scout_optimism).clip(min=0)
+        drawn[number] = figure.by_resample(truth, folds, probabilities, weights)
 
     values = np.array([estimate.value for estimate in corrected])
     # A user picks by the corrected figure, so a resample does too: by its own score, less that score's usual optimism.
@@ -68,10 +52,10 @@ def compare(searches: Sequence[Search]) -> Comparison:
     return Comparison(len(shared), corrected, differences, best, optimism)
 
 
-def _draws(searches: Sequence[Search], everyone: np.ndarray) -> np.ndarray:
+def _draws(searches: Sequence[Search], patients: Sequence[Sequence[int]], everyone: np.ndarray) -> np.ndarray:
     """Drawn within each patient's class and fold in the first search that has them."""
     truth, folds = np.empty((2, len(everyone)), int)
-    for search in reversed(searches):
-        own = np.searchsorted(everyone, search.patients)
+    for search, numbers in zip(reversed(searches), reversed(patients), strict=True):
+        own = np.searchsorted(everyone, numbers)
         truth[own], folds[own] = folds_of(search.trials)
     return draws_within(truth, folds)

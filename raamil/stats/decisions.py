@@ -13,9 +13,10 @@ import numpy as np
 from raamil import formats
 from raamil.stats.calibration import Calibration
 from raamil.stats.familiarity import Familiarity, Spread
+from raamil.stats.group_shift import GroupShift
 from raamil.stats.operating_point import OperatingPoint, Target
 
-_RULES, _SPREAD = "decisions.json", "familiarity.npz"
+_RULES, _SPREAD, _SHIFT = "decisions.json", "familiarity.npz", "group-shift.npz"
 
 Status = Literal["ok", "partial", "blank", "unfamiliar"]
 
@@ -46,6 +47,8 @@ class DecisionRules:
     calibration: Calibration
     familiarity: Familiarity
     operating_point: OperatingPoint | None = None
+    group_shift: GroupShift | None = None
+    """A model of an earlier release has none."""
 
     def decide(
         self, probabilities: np.ndarray, mean_token: np.ndarray, *, blank: bool, partial: bool = False
@@ -84,7 +87,8 @@ class DecisionRules:
             risks = target.risk(classes, calibration.apply(out_of_fold))
             positive = target.is_positive(classes)[truth]
             point = OperatingPoint.fit(target, risks[positive], risks[~positive])
-        return cls(tuple(classes), calibration, Familiarity.fit(mean_tokens, folds), point)
+        shift = GroupShift.fit(mean_tokens, truth, folds)
+        return cls(tuple(classes), calibration, Familiarity.fit(mean_tokens, folds), point, shift)
 
     def save(self, folder: Path) -> None:
         stored = {
@@ -95,6 +99,8 @@ class DecisionRules:
         }
         (folder / _RULES).write_text(formats.dumps("decision rules", stored, indent=1))
         np.savez(folder / _SPREAD, **asdict(self.familiarity.spread))
+        if self.group_shift:
+            np.savez(folder / _SHIFT, **asdict(self.group_shift))
 
     @classmethod
     def load(cls, folder: Path) -> "DecisionRules | None":
@@ -105,4 +111,8 @@ class DecisionRules:
         with np.load(folder / _SPREAD) as arrays:
             familiarity = Familiarity(Spread(**arrays), stored["familiarity_limit"])
         point = stored["operating_point"] and OperatingPoint.from_dict(stored["operating_point"])
-        return cls(tuple(stored["classes"]), Calibration.from_dict(stored["calibration"]), familiarity, point)
+        shift = None
+        if (folder / _SHIFT).exists():
+            with np.load(folder / _SHIFT) as arrays:
+                shift = GroupShift(**arrays)
+        return cls(tuple(stored["classes"]), Calibration.from_dict(stored["calibration"]), familiarity, point, shift)

@@ -30,11 +30,12 @@ class Spread:
 
     def distance(self, vectors: np.ndarray) -> np.ndarray:
         """(..., D) -> (...)."""
-        offsets = vectors - self.centre
+        return np.linalg.norm(self.whitened(vectors), axis=-1)
+
+    def whitened(self, vectors: np.ndarray) -> np.ndarray:
+        offsets, deviations = vectors - self.centre, np.sqrt(self.variances)
         along = offsets @ self.axes.T
-        across = offsets - along @ self.axes
-        squared = (along**2 / self.variances[:-1]).sum(axis=-1) + (across**2).sum(axis=-1) / self.variances[-1]
-        return np.sqrt(squared)
+        return along / deviations[:-1] @ self.axes + (offsets - along @ self.axes) / deviations[-1]
 
     @classmethod
     def fit(cls, vectors: np.ndarray) -> "Spread":

@@ -1,4 +1,4 @@
-"""The cross-validated weighted F1, corrected for every choice that the labels made: epoch, trial, blend and scale.
+"""Cross-validated figures, corrected for every choice that the labels made: epoch, trial, blend and scale.
 
 This is bootstrap bias-corrected cross-validation (Tsamardinos, Greasidou and Borboudakis, 2018):
 make the choices on a resample of the patients, and score them on the patients left out.
@@ -7,12 +7,13 @@ make the choices on a resample of the patients, and score them on the patients l
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from raamil.stats import blending, scores
 from raamil.stats.intervals import Estimate, widened, wilson
+from raamil.stats.objectives import F1, OBJECTIVES, Objective
 
 RESAMPLES = 1000
 
@@ -31,7 +32,7 @@ class Validation:
     @property
     def kept(self) -> np.ndarray:
         """The probabilities at the epoch that was kept."""
-        return _keep_best_epoch(self, np.ones((1, len(self.truth))))[1][0]
+        return _keep_best_epoch(self, np.ones((1, len(self.truth))))[0]
 
     @classmethod
     def without_epochs(cls, truth: np.ndarray, probabilities: np.ndarray) -> "Validation":
@@ -45,45 +46,49 @@ Partners = Sequence[Sequence[Validation]]
 
 
 @dataclass(frozen=True)
+class Search:
+    """All that a model was chosen from."""
+
+    trials: Trials
+    partners: Partners = ()
+    objective: Objective = F1
+    scout_optimism: float = 0.0
+    """Trials exist only at the scale that the scout chose, so that choice is not replayed but subtracted."""
+
+
+@dataclass(frozen=True)
 class LeftOut:
     """What the choices of each resample predict for the patients whom it left out."""
 
     truth: np.ndarray
-    predicted: np.ndarray
-    """(resamples, patients)."""
+    folds: np.ndarray
+    probabilities: np.ndarray
+    """(resamples, patients, classes)."""
     unseen: np.ndarray
-    """(resamples, patients): who was left out."""
+    """(resamples, patients): 1 for who was left out."""
 
-    @property
-    def by_resample(self) -> np.ndarray:
-        return f1_by_resample(self.truth, self.predicted, self.unseen)
+    def by_resample(self, figure: Objective) -> np.ndarray:
+        return figure.by_resample(self.truth, self.folds, self.probabilities, self.unseen)
 
-    @property
-    def pooled(self) -> float:
-        """One weighted F1 of all the resamples, in which each patient counts once.
+    def pooled(self, figure: Objective) -> float:
+        return figure.pooled(self.truth, self.folds, self.probabilities, self.unseen)
 
-        The mean of ``by_resample`` would be lower, since F1 is biased where only a handful of patients are scored.
-        """
-        classes = np.arange(max(self.truth.max(), self.predicted.max()) + 1)
-        called = np.array([((self.predicted == label) & self.unseen).sum(axis=0) for label in classes])
-        shares = called / np.maximum(self.unseen.sum(axis=0), 1)
-        truth = np.tile(self.truth, len(classes))
-        return float(scores.weighted_f1(truth, np.repeat(classes, len(self.truth)), shares.ravel()))
-
-    def estimate(self, less: float = 0.0) -> Estimate:
-        return widened(wilson(max(self.pooled - less, 0), len(self.truth)), (self.by_resample - less).clip(min=0))
+    def estimate(self, figure: Objective, less: float = 0.0) -> Estimate:
+        floor = wilson(max(self.pooled(figure) - less, 0), figure.sample_size(self.truth))
+        return widened(floor, (self.by_resample(figure) - less).clip(min=0))
 
 
-def corrected_weighted_f1(trials: Trials, scout_optimism: float = 0.0, partners: Partners = ()) -> Estimate:
-    """Trials exist only at the scale that the scout chose, so that choice is not replayed but subtracted."""
-    return _left_out(trials, partners).estimate(less=scout_optimism)
+def corrected_figures(search: Search) -> dict[str, Estimate]:
+    """Of every objective by its flag, whichever made the choices."""
+    left_out = _left_out(search)
+    return {flag: left_out.estimate(figure, search.scout_optimism) for flag, figure in OBJECTIVES.items()}
 
 
-def gain_over_first(trials: Trials, partners: Partners = ()) -> Estimate:
-    """The corrected figure of the whole search, minus that of its first trial alone, on the same resamples."""
-    whole, first = _left_out(trials, partners), _left_out(trials[:1], partners)
-    gain = whole.pooled - first.pooled
-    return widened(Estimate(gain, gain, gain), whole.by_resample - first.by_resample)
+def gain_over_first(search: Search) -> Estimate:
+    """The corrected objective of the whole search, minus that of its first trial alone, on the same resamples."""
+    whole, first, figure = _left_out(search), _left_out(replace(search, trials=search.trials[:1])), search.objective
+    gain = whole.pooled(figure) - first.pooled(figure)
+    return widened(Estimate(gain, gain, gain), whole.by_resample(figure) - first.by_resample(figure))
 
 
 def draws_within(truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -117,51 +122,42 @@ def choice_optimism(left_out: np.ndarray, replayed: np.ndarray, chosen: int) -> 
     return max(float(np.nanmean(left_out[chosen] - honest)), 0.0)
 
 
-def replay(trials: Trials, draws: np.ndarray, partners: Partners = ()) -> np.ndarray:
-    """(resamples, patients): the classes predicted by the trial, epochs and weights that each resample would keep."""
-    chosen = _keep_best_trial(trials, draws)
-    if partners:
-        members = [chosen, *(_keep_best_trial([folds], draws) for folds in partners)]
-        chosen = blending.blended(members, blending.fit_weights(members, folds_of(trials)[0], draws))
-    return chosen.argmax(axis=-1)
+def replay(search: Search, draws: np.ndarray) -> np.ndarray:
+    """(resamples, patients, classes): the probabilities of the trial, epochs and weights that each resample keeps."""
+    chosen = _keep_best_trial(search.trials, draws, search.objective)
+    if not search.partners:
+        return chosen
+    members = [chosen, *(_keep_best_trial([folds], draws, F1) for folds in search.partners)]
+    return blending.blended(members, blending.fit_weights(members, folds_of(search.trials)[0], draws))
 
 
-def _keep_best_trial(trials: Trials, draws: np.ndarray) -> np.ndarray:
-    """(resamples, patients, classes)."""
+def _keep_best_trial(trials: Trials, draws: np.ndarray, objective: Objective) -> np.ndarray:
     fold_ends = np.cumsum([len(fold.truth) for fold in trials[0]])
     by_fold = np.split(draws, fold_ends[:-1], axis=1)
     best, chosen = np.full(len(draws), -np.inf), np.zeros((*draws.shape, trials[0][0].probabilities.shape[-1]))
     for folds in trials:
         kept = [_keep_best_epoch(fold, drawn) for fold, drawn in zip(folds, by_fold, strict=True)]
-        objective = np.mean([f1 for f1, _ in kept], axis=0).round(9)
-        better = objective > best
-        best[better] = objective[better]
-        chosen[better] = np.hstack([probabilities for _, probabilities in kept])[better]
+        parts = zip(folds, kept, by_fold, strict=True)
+        by_each = [
+            objective.by_resample(fold.truth, np.zeros_like(fold.truth), own, drawn) for fold, own, drawn in parts
+        ]
+        mean = np.nan_to_num(by_each).round(9).mean(axis=0).round(9)
+        better = mean > best
+        best[better] = mean[better]
+        chosen[better] = np.hstack(kept)[better]
     return chosen
 
 
-def f1_by_resample(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Both ``predicted`` and ``weights`` are (resamples, patients)."""
-    total = np.zeros(len(weights))
-    for label in np.unique(truth):
-        real, called = weights * (truth == label), weights * (predicted == label)
-        support = real.sum(axis=1)
-        total += support * scores.ratio(2 * (real * (predicted == label)).sum(axis=1), support + called.sum(axis=1), 0)
-    return scores.ratio(total, weights.sum(axis=1))
-
-
-def _left_out(trials: Trials, partners: Partners) -> LeftOut:
-    truth, folds = folds_of(trials)
+def _left_out(search: Search) -> LeftOut:
+    truth, folds = folds_of(search.trials)
     draws = draws_within(truth, folds)
-    return LeftOut(truth, replay(trials, draws, partners), draws == 0)
+    return LeftOut(truth, folds, replay(search, draws), (draws == 0) * 1.0)
 
 
-def _keep_best_epoch(fold: Validation, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each resample, the F1 and the probabilities of the epoch that training would have kept."""
-    predicted = fold.probabilities.argmax(axis=-1)
-    f1 = np.nan_to_num(scores.weighted_f1(fold.truth, predicted.T, drawn)).round(9)
+def _keep_best_epoch(fold: Validation, drawn: np.ndarray) -> np.ndarray:
+    """For each resample, the probabilities of the epoch that training would have kept."""
     losses = drawn @ fold.losses.T
     if fold.epoch_rule == "f1":
+        f1 = np.nan_to_num(scores.weighted_f1(fold.truth, fold.probabilities.argmax(axis=-1).T, drawn)).round(9)
         losses = np.where(f1 == f1.max(axis=1, keepdims=True), losses, np.inf)
-    epoch = losses.argmin(axis=1)
-    return f1[np.arange(len(f1)), epoch], fold.probabilities[epoch]
+    return fold.probabilities[losses.argmin(axis=1)]

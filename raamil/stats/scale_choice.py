@@ -7,6 +7,7 @@ import numpy as np
 
 from raamil.stats import scores
 from raamil.stats.calibration import log_losses
+from raamil.stats.objectives import F1, Objective
 from raamil.stats.optimism import RESAMPLES, choice_optimism
 
 NEAR_TIE = 1.05
@@ -15,11 +16,14 @@ STANDARD_ERRORS = 1.645
 """How far below that of guessing a log loss must be, to be better than chance."""
 
 
-def choose_scale(truth: np.ndarray, probabilities: np.ndarray) -> tuple[int, float]:
-    """The scale, and the optimism of its weighted F1."""
+def choose_scale(truth: np.ndarray, probabilities: np.ndarray, objective: Objective = F1) -> tuple[int, float]:
+    """The scale, and the optimism of its objective."""
     draws = scores.resamples(len(truth), RESAMPLES)
     chosen = int(_choices(truth, probabilities, np.ones((1, len(truth))))[0])
-    left_out = np.array([scores.weighted_f1(truth, each.argmax(axis=1), (draws == 0) * 1.0) for each in probabilities])
+    alike = np.broadcast_to(probabilities[:, None], (len(probabilities), len(draws), *probabilities.shape[1:]))
+    left_out = np.array(
+        [objective.by_resample(truth, np.zeros_like(truth), each, (draws == 0) * 1.0) for each in alike]
+    )
     return chosen, choice_optimism(left_out, _choices(truth, probabilities, draws), chosen)
 
 

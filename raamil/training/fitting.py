@@ -8,13 +8,20 @@ import numpy as np
 from raamil.cohort.patients import FOLDS
 from raamil.members.case import Case
 from raamil.members.member import FittedMember, Member
+from raamil.stats.learning_curve import subsample
 
 
 def fit_folds(
-    member: type[FittedMember], cases: Sequence[Case], truth: np.ndarray, folds: np.ndarray, classes: int
+    member: type[FittedMember],
+    cases: Sequence[Case],
+    truth: np.ndarray,
+    folds: np.ndarray,
+    classes: int,
+    share: float = 1,
 ) -> tuple[list[FittedMember], np.ndarray]:
-    """Each fold's member, which is handed that fold's training patients alone; and their ``out_of_fold``."""
-    fitted = [member.fit(list(compress(cases, folds != fold)), truth[folds != fold], classes) for fold in range(FOLDS)]
+    """Each fold's member, which is handed a ``share`` of that fold's training patients; and their ``out_of_fold``."""
+    training = [subsample(truth, folds != fold, share) for fold in range(FOLDS)]
+    fitted = [member.fit(list(compress(cases, own)), truth[own], classes) for own in training]
     return fitted, out_of_fold(fitted, cases, folds)
 
 

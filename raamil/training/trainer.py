@@ -19,6 +19,7 @@ from raamil.members import members
 from raamil.members.blend import as_partner
 from raamil.members.networks import NetworkMember
 from raamil.nn.loss import balanced_weights, focal_loss
+from raamil.nn.network import MILNetwork
 from raamil.stats.scores import accuracy, weighted_f1
 from raamil.training.compiled_step import CompiledAdamW, CompiledNetwork, can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, Epoch, FoldJob, FoldResult, best_epoch
@@ -48,8 +49,13 @@ class Trainer:
         self.network = self.member.untrained(settings, cache.width, job.classes).to(device)
         if self.network.standardiser is not None:
             self.network.standardiser.load_state_dict(self._scaling())
-        compiled = compiled and device.type == "cpu" and self.member.softmax_pooling and can_compile(self.network)
-        self._compiled = CompiledNetwork(self.network) if compiled else None
+        compiled = (
+            compiled
+            and device.type == "cpu"
+            and self.member.pools_by_softmax(settings)
+            and can_compile(cast(MILNetwork, self.network))
+        )
+        self._compiled = CompiledNetwork(cast(MILNetwork, self.network)) if compiled else None
         adamw = CompiledAdamW if compiled else partial(torch.optim.AdamW, fused=True)
         self.optimiser = adamw(self._parameter_groups(), lr=settings.learning_rate)
 
@@ -114,7 +120,7 @@ class Trainer:
         return self.job.blend.mix(own | others), torch.stack(losses).cpu().numpy()
 
     def checkpoint(self) -> bytes:
-        state = dict(self.network.state_dict())
+        state = {name: tensor.clone().contiguous() for name, tensor in self.network.state_dict().items()}  # Untied.
         for name, partner in self.job.partners.items():
             state |= as_partner(name, safetensors.torch.load(partner.checkpoint))
         return safetensors.torch.save(state)
@@ -122,15 +128,18 @@ class Trainer:
     def _logits(self, blocks: Blocks) -> Tensor:
         if self._compiled is not None:
             return self._compiled(blocks)
-        self.member.require_room(blocks.tokens)
-        blocks = blocks.to(self.device)
-        return self.network(blocks.tokens.float(), blocks.distances, blocks.index)
+        self.member.require_room(self.job.settings, blocks.tokens)
+        return self.network(*blocks.to(self.device).inputs)
 
     def _load(self, bag: DevelopmentBag) -> Blocks:
         """Read a bag from the cache, and keep it while there is room."""
         if bag in self._kept:
             return self._kept[bag]
-        blocks = self.job.cache.blocks(bag.keys, self.kernel_size).to(self._kept_on)
+        if self.job.settings.own:
+            whole = self.job.cache.bag(bag.keys)
+            blocks = Blocks(whole.tokens[None], places=whole.places).to(self._kept_on)
+        else:
+            blocks = self.job.cache.blocks(bag.keys, self.kernel_size).to(self._kept_on)
         if blocks.nbytes <= self._room:
             self._room -= blocks.nbytes
             self._kept[bag] = blocks

@@ -2,21 +2,23 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from raamil import heatmaps
-from raamil.stats.intervals import wilson
+from raamil.stats.intervals import Estimate, wilson
+from raamil.stats.learning_curve import LearningCurve
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes
-from search.figures.style import COLOURS, GREY, WIDTH, colour, figure_style, short, svg
+from search.figures.style import COLOURS, COLUMN, GREY, WIDTH, colour, figure_style, short, svg
 
 _UNIT = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 
@@ -105,17 +107,66 @@ def confidence(table: PredictionTable, synthetic: bool) -> bytes:
     return svg(figure, synthetic)
 
 
-def attention_map(thumbnail: bytes, heat: Any, top: float) -> bytes:
-    buffer = io.BytesIO()
-    heatmaps.overlay(Image.open(io.BytesIO(thumbnail)), np.array(heat), top).save(buffer, "JPEG", quality=85)
-    return buffer.getvalue()
+@figure_style()
+def roc_of_two(
+    positive: np.ndarray,
+    name: str,
+    models: Mapping[str, tuple[np.ndarray, Estimate]],
+    referred: np.ndarray | None,
+    synthetic: bool,
+) -> bytes:
+    """``models`` have each one's scores and AUC by title, the model's own first. ``name`` is the positive class."""
+    figure = Figure(figsize=(COLUMN, 3.3 + 0.16 * len(models)))
+    axes = figure.add_subplot()
+    axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
+    for index, (title, (scores, auc)) in enumerate(models.items()):
+        label = f"{short(title, 26)}: {auc.value:.2f} ({auc.low:.2f}–{auc.high:.2f})"
+        style: Any = {"linewidth": 0.8, "linestyle": "--"} if index else {"linewidth": 1.8, "zorder": 3}
+        axes.plot(*roc_curve(positive, scores)[:2], color=colour(index), label=label, **style)
+    if referred is not None:
+        point = referred[~positive].mean(), referred[positive].mean()
+        axes.plot(*point, "o", color="k", markerfacecolor="w", ms=6, zorder=4, label="Operating point")
+    axes.set(xlabel="1 − specificity", ylabel=f"Sensitivity for {short(name)}", box_aspect=1, **_UNIT)
+    figure.legend(loc="outside lower center", title="AUC (95% interval)", alignment="left")
+    return svg(figure, synthetic)
 
 
 @figure_style()
-def attention_scale(top: float) -> bytes:
-    figure = Figure(figsize=(3.6, 0.56))
-    scale = ScalarMappable(Normalize(0, top), heatmaps.COLOURS)
-    bar = figure.colorbar(scale, cax=figure.add_subplot(), orientation="horizontal")
-    bar.set_label(heatmaps.SCALE_LABEL, fontsize=8)
-    bar.ax.tick_params(labelsize=8, length=2)
-    return svg(figure, synthetic=False)
+def learning_curve(curve: LearningCurve, figure_name: str, synthetic: bool) -> bytes:
+    figure = Figure(figsize=(COLUMN, 2.5))
+    axes, values = figure.add_subplot(), np.array([score.value for score in curve.scores])
+    spread = np.abs(np.array([[score.low, score.high] for score in curve.scores]).T - values)
+    axes.errorbar(curve.patients, values, spread, fmt="o-", color=COLOURS[0], ms=4, lw=1)
+    axes.set(xlabel="Training patients", ylabel=f"Cross-validated {figure_name}", xlim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return svg(figure, synthetic)
+
+
+@figure_style()
+def examples(patients: Sequence[Mapping[str, Any]], thumbnails: Mapping[str, bytes], synthetic: bool) -> bytes:
+    """A numbered row for each patient: their images, each beside its map, and the maps' scale."""
+    pairs = max(len(patient["images"]) for patient in patients)
+    across = 2 if pairs == 1 else 1
+    rows = math.ceil(len(patients) / across)
+    figure = Figure(
+        figsize=(WIDTH, rows * (WIDTH / (2 * pairs * across + 0.8 * across) + 0.3) + 0.2 * synthetic), dpi=200
+    )
+    for number, (part, patient) in enumerate(
+        zip(figure.subfigures(rows, across, squeeze=False).flat, patients, strict=False)
+    ):
+        called = (
+            "called rightly"
+            if patient["label"] == patient["prediction"]
+            else f"called {short(patient['prediction'], 16)}"
+        )
+        part.suptitle(f"({number + 1}) {short(patient['label'], 16)}, {called}", x=0.01, ha="left", fontsize=8)
+        panels = part.subplots(1, 2 * pairs)
+        for panel in panels:
+            panel.set_axis_off()
+        for index, image in enumerate(patient["images"]):
+            plain = Image.open(io.BytesIO(thumbnails[image["thumbnail"]]))
+            panels[2 * index].imshow(plain)
+            panels[2 * index + 1].imshow(heatmaps.overlay(plain, np.array(image["heat"]), patient["top"]))
+        scale = ScalarMappable(Normalize(0, patient["top"]), heatmaps.COLOURS)
+        part.colorbar(scale, ax=panels, fraction=0.04, pad=0.01, aspect=9).ax.tick_params(labelsize=7, length=2)
+    return svg(figure, synthetic)

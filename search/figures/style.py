@@ -14,6 +14,8 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 GREY = "#9aa0a6"
 WIDTH = 4.9
 """In inches. MLflow shows the report in a frame of 514 px, where a wider figure's text would be shrunk."""
+COLUMN = 3.4
+"""That of a journal's column."""
 
 _STYLE: Any = {
     "font.size": 8.5,

@@ -5,16 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from raamil.cohort.covariates import covariate_values
 from raamil.cohort.patients import Patient
 from raamil.devices import choose_device
 from raamil.ensemble import Ensemble
 from raamil.errors import refuse_errors
 from raamil.features.view_fitting import unusable_files
+from raamil.members.blend import Blend
 from raamil.members.case import Case
 from raamil.stats.pointing import aims_of
 from search import console
 from search.holdout.look_runs import Scored, find_look_run, headline, log_look
 from search.holdout.record import Look, Record, claim_look
+from search.models.cv_summary import IMAGES
 from search.models.registry import model_uri, require_champion
 from search.study.stored import StoredStudy
 from search.tuning.baseline_runs import baseline_model
@@ -48,6 +51,7 @@ def take_look(
     baselines = {
         each.name: baseline_model(study, each, tokeniser) for each in fixed if each.name not in ensemble.blend.weights
     }
+    covariates = covariate_values(patients, ensemble.covariates.names)
     marks = {one.id: one.marks for one in plan.holdout} if level == "holdout" else {}
     look = look or claim_look(tracker, plan, level, patients, version=version, trial=trial, again=again)
 
@@ -57,15 +61,20 @@ def take_look(
         scored = []
         with console.progress("Scoring patients") as progress:
             for patient in patients:
-                case = Case.of_sources(tokeniser, patient.sources)
+                case = Case.of_sources(tokeniser, patient.sources, ensemble.covariates.read(covariates[patient.id]))
                 prediction = ensemble.judge(case)
                 others = {
                     name: np.array([*each.judge(case).probabilities.values()]) for name, each in baselines.items()
                 }
-                others = {name: (others | dict(prediction.members))[name] for name in champion.summary.baselines}
+                others |= {name: own.mean(axis=0) for name, own in prediction.members.items()}
+                if images := champion.summary.images_blend:
+                    others[IMAGES] = Blend(**images).mix(prediction.members).mean(axis=0)
+                others = {name: others[name] for name in champion.summary.baselines}
                 scored.append(
                     Scored(patient, prediction, others, aims_of(prediction.evidence, marks.get(patient.id, ())))
                 )
                 progress(len(scored), len(patients))
-        run = log_look(study, look, champion.rules, scored, notes)
+        run = log_look(
+            study, look, champion.rules, scored, notes | {"shift": ensemble.shift([one.prediction for one in scored])}
+        )
     return replace(look, figures=headline(run))

@@ -39,12 +39,19 @@ os._exit(0)
 
 
 def _example(ensemble: Ensemble) -> list[dict[str, object]]:
-    return [{"patient_id": "synthetic-example", "images": [base64.b64encode(ensemble.encoder.example_file()).decode()]}]
+    images = [base64.b64encode(ensemble.encoder.example_file()).decode()]
+    return [{"patient_id": "synthetic-example", "images": images, **dict.fromkeys(ensemble.covariates.names, "")}]
 
 
 def _signature(ensemble: Ensemble) -> ModelSignature:
     return ModelSignature(
-        inputs=Schema([ColSpec("string", "patient_id"), ColSpec(Array(DataType.string), "images")]),
+        inputs=Schema(
+            [
+                ColSpec("string", "patient_id"),
+                ColSpec(Array(DataType.string), "images"),
+                *(ColSpec(AnyType(), name, required=False) for name in ensemble.covariates.names),
+            ]
+        ),
         outputs=Schema(
             [
                 ColSpec("string", "patient_id"),
@@ -72,7 +79,7 @@ def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]
             artifacts={"ensemble": str(weights)},
             signature=_signature(ensemble),
             input_example=pd.DataFrame(_example(ensemble)),
-            pip_requirements=requirements(),
+            pip_requirements=requirements(ensemble.settings.own.source if ensemble.settings.own else ""),
             metadata=dict(metadata),
             uv_project_path=scratch,  # Else MLflow copies the current folder's uv.lock and pyproject.toml.
         )
@@ -93,7 +100,9 @@ def prove_model(folder: Path, ensemble: Ensemble) -> None:
             log.open("wb") as output,
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment) as child,
         ):
-            expected = ensemble.predict([io.BytesIO(ensemble.encoder.example_file())]).probabilities
+            expected = ensemble.predict(
+                [io.BytesIO(ensemble.encoder.example_file())], _example(ensemble)[0]
+            ).probabilities
             code = child.wait()
         if code != 0:
             printed = log.read_text(errors="replace")[-1500:]

@@ -43,7 +43,13 @@ def _register(
     probabilities = winner.out_of_fold.probabilities
     decisions = DecisionRules.fit(plan.classes, jobs.truth, probabilities, jobs.mean_tokens, jobs.folds, choices.target)
     ensemble = Ensemble(
-        jobs.tokeniser, winner.trial.settings, plan.classes, winner.checkpoints, decisions, winner.blend
+        jobs.tokeniser,
+        winner.trial.settings,
+        plan.classes,
+        winner.checkpoints,
+        decisions,
+        winner.blend,
+        plan.covariates,
     )
     metadata = {
         "study": plan.name,

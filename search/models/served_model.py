@@ -35,21 +35,22 @@ class ServedEnsemble(PythonModel):
         """One record a patient, answered in the same order."""
         attention = bool((params or {}).get("attention"))
         answers = []
-        for patient, images in zip(model_input["patient_id"], model_input["images"], strict=True):
+        for record in model_input.to_dict("records"):
+            patient = record["patient_id"]
             try:
-                answers.append(self._answer(patient, images, attention))
+                answers.append(self._answer(patient, record.get("images"), record, attention))
             except InputError as error:
                 raise MlflowException.invalid_parameter_value(f'Patient "{patient}": {error}') from None
         return pd.DataFrame(answers)
 
-    def _answer(self, patient: object, images: Any, attention: bool) -> dict[str, Any]:
+    def _answer(self, patient: object, images: Any, fields: Any, attention: bool) -> dict[str, Any]:
         if not isinstance(patient, str):
             raise InputError("patient_id must be text. Put it in quotes, so that 007 stays 007.")
         if images is None or not 1 <= len(images) <= MAX_IMAGES:
             count = 0 if images is None else len(images)
             raise InputError(f"the bag has {count} images. Send 1 to {MAX_IMAGES}; raamil predict takes more.")
         files = [io.BytesIO(_decoded(text, f"image {index}")) for index, text in enumerate(images)]
-        result = self._ensemble.predict(files)
+        result = self._ensemble.predict(files, fields)
         answer: dict[str, Any] = {"patient_id": patient, "prediction": result.label, "agreement": result.agreement}
         answer |= {f"p_{name}": value for name, value in result.probabilities.items()}
         answer |= result.decision_columns

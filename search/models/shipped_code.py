@@ -40,9 +40,12 @@ def _importing_from(package: str, source: str) -> str:
     return re.sub(r"^(\s*from )raamil(?=[\w.]* import )", rf"\1{package}", source, flags=re.MULTILINE)
 
 
-def requirements() -> list[str]:
-    """Every package that the entry file imports, directly or through raamil, pinned as it is installed here."""
-    modules = {name.partition(".")[0] for name in _reached_from(ENTRY_FILE)}
+def requirements(own_source: str = "") -> list[str]:
+    """Every package that the entry file imports, directly or through raamil, or that a user's own model does.
+
+    Each is pinned as it is installed here.
+    """
+    modules = {name.partition(".")[0] for name in _reached_from(ENTRY_FILE) | _imports(own_source)}
     modules -= {"raamil", *sys.stdlib_module_names}
     modules |= {_LOADED_BY[module] for module in modules & _LOADED_BY.keys()}
     providers = packages_distributions()
@@ -57,7 +60,7 @@ def _reached_from(entry: Path) -> set[str]:
     reached: set[str] = set()
     unread = [entry, *_PACKAGE.glob("members/*.py")]  # The members are found by their folder.
     while unread:
-        for name in _imports(unread.pop()) - reached:
+        for name in _imports(unread.pop().read_text("utf-8")) - reached:
             reached.add(name)
             if name.startswith("raamil."):
                 stem = _PACKAGE.joinpath(*name.split(".")[1:])
@@ -65,9 +68,9 @@ def _reached_from(entry: Path) -> set[str]:
     return reached
 
 
-def _imports(file: Path) -> set[str]:
+def _imports(source: str) -> set[str]:
     names = set()
-    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):

@@ -1,18 +1,22 @@
 """Computing a model version's cross-validated result from its study's trials and baselines."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 
+import numpy as np
 from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
-from raamil.members import SEARCHED, members
+from raamil.members import CLINICAL, SEARCHED, members
 from raamil.members.blend import Blend
-from raamil.stats.optimism import Trials, Validation, corrected_weighted_f1, gain_over_first
+from raamil.members.member import FittedMember
+from raamil.stats.learning_curve import SHARES, LearningCurve, subsample
+from raamil.stats.optimism import Search, Validation, corrected_figures, gain_over_first
 from raamil.stats.pointing import UNAIDED, PointingTables, aims_of, pointing_of
 from raamil.tables.predictions import PredictionTable
-from search.models.cv_summary import CrossValidated, Summary
+from raamil.training.fitting import fit_folds
+from search.models.cv_summary import IMAGES, CrossValidated, Summary
 from search.study.stored import StoredStudy
 from search.tuning.baseline_runs import Trained
 from search.tuning.baselines import scout_optimism
@@ -21,7 +25,7 @@ from search.tuning.jobs import Jobs
 from search.tuning.learnt_blend import learnt_partners, model_out_of_fold
 from search.tuning.trials import Trial
 
-_FIGURES = ("accuracy", "accuracy_std", "weighted_f1", "weighted_f1_std")
+_FIGURES = ("accuracy", "accuracy_std", "weighted_f1", "weighted_f1_std", "roc_auc", "roc_auc_std")
 
 
 @dataclass(frozen=True)
@@ -52,21 +56,31 @@ class Winner:
         return cls(trial, checkpoints, blend, table, pointing)
 
 
-def summarise(study: StoredStudy, winner: Winner, trials: Sequence[Trial], baselines: Sequence[Trained]) -> Summary:
+def summarise(
+    study: StoredStudy, winner: Winner, trials: Sequence[Trial], baselines: Sequence[Trained], jobs: Jobs
+) -> Summary:
     """``trials`` are the complete ones."""
     plan, blend = study.plan, winner.blend
 
-    def row(model: str, run: Run, own: Blend, candidates: Trials) -> CrossValidated:
-        metrics = study.tracker.client.get_run(run.info.run_id).data.metrics
-        corrected = corrected_weighted_f1(candidates, scout_optimism(plan, own))
-        return CrossValidated(model, **{name: metrics[f"cv_{name}"] for name in _FIGURES}, corrected=corrected)
+    def row(model: str, figures: Mapping[str, float], own: Blend, search: Search) -> CrossValidated:
+        corrected = corrected_figures(replace(search, scout_optimism=scout_optimism(plan, own)))
+        raw = {name: figures[name] for name in _FIGURES if name in figures}
+        return CrossValidated(model, **raw, corrected=corrected["f1"], corrected_auc=corrected["auc"])
 
-    searched, partners = validations(trials), list(learnt_partners(study).values())
-    corrected = corrected_weighted_f1(searched, scout_optimism(plan, blend), partners)
-    rows = [CrossValidated(winner.trial.settings.model, **fold_figures(winner.out_of_fold), corrected=corrected)]
-    if plan.learns_blend:
-        rows.append(row(SEARCHED, winner.trial.run, Blend.alone(SEARCHED), searched))
-    rows += [row(each.baseline.name, each.run, each.baseline.blend, [each.validations]) for each in baselines]
+    def logged(run: Run) -> dict[str, float]:
+        metrics = study.tracker.client.get_run(run.info.run_id).data.metrics
+        return {name.removeprefix("cv_"): value for name, value in metrics.items()}
+
+    partners, images_blend = learnt_partners(study), None
+    whole = Search(validations(trials), list(partners.values()), plan.maximises)
+    rows = [row(winner.trial.settings.network_name, fold_figures(winner.out_of_fold), blend, whole)]
+    if CLINICAL in partners:
+        table, images_blend = model_out_of_fold(study, winner.trial, without=CLINICAL)
+        others = [folds for name, folds in partners.items() if name != CLINICAL]
+        rows.append(row(IMAGES, fold_figures(table), images_blend, replace(whole, partners=others)))
+    if partners.keys() - {CLINICAL}:
+        rows.append(row(SEARCHED, logged(winner.trial.run), Blend.alone(SEARCHED), replace(whole, partners=())))
+    rows += [row(b.baseline.name, logged(b.run), b.baseline.blend, Search([b.validations])) for b in baselines]
     shares = {name: weight / sum(blend.weights.values()) for name, weight in blend.weights.items()}
     return Summary(
         trial=winner.trial.number,
@@ -74,11 +88,31 @@ def summarise(study: StoredStudy, winner: Winner, trials: Sequence[Trial], basel
         rows=rows,
         partners=blend.partners,
         first_trial=min(trial.number for trial in trials),
-        gain=gain_over_first(searched, partners),
-        weights=shares if plan.learns_blend else {},
+        gain=gain_over_first(whole),
+        weights=shares if plan.learnt else {},
         pointing=winner.pointing,
         regions_from=blend.regions_from,
+        objective=plan.objective,
+        images_blend=asdict(images_blend) if images_blend else None,
+        curve=_learning_curve(jobs, rows, baselines),
     )
+
+
+def _learning_curve(jobs: Jobs, rows: Sequence[CrossValidated], baselines: Sequence[Trained]) -> LearningCurve | None:
+    """Of the best of the members that read the images and need no gradient steps."""
+    plan, truth, folds = jobs.plan, jobs.truth, jobs.folds
+    kinds = {name: kind for name, kind in members().items() if issubclass(kind, FittedMember) and name != CLINICAL}
+    quick = [row for row in rows if row.model in kinds and kinds[row.model].reads_the_patient]
+    name = max(quick, key=lambda row: np.nan_to_num(row.figures(plan.objective)[2].value)).model
+    by_size = {}
+    for share in SHARES:
+        size = round(np.mean([subsample(truth, folds != fold, share).sum() for fold in range(FOLDS)]))
+        if share < 1:
+            by_size[size] = fit_folds(kinds[name], jobs.cases, truth, folds, len(plan.classes), share)[1]
+        else:
+            kept = next(each.kept for each in baselines if each.baseline.name == name)
+            by_size[size] = np.vstack(kept)[np.argsort(np.argsort(folds, kind="stable"))]
+    return LearningCurve.of(name, by_size, truth, folds, plan.maximises) if len(by_size) > 1 else None
 
 
 def validations(trials: Sequence[Trial]) -> list[list[Validation]]:

@@ -1,4 +1,4 @@
-"""A study's material for a paper: each figure and table of its report as a file, and a methods paragraph."""
+"""A study's material for a paper: each figure and table of its report as a file, and a methods text."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from raamil.stats.intervals import Estimate
 from raamil.tables.spreadsheets import csv_bytes
 from search.figures.style import Drawing
 from search.reporting.exhibits import Cell, Exhibits, Figure, MeanAndSD, Table
-from search.reporting.methods import methods_paragraph
+from search.reporting.methods import methods_paragraphs
 from search.reporting.model_card import as_text, model_card
 from search.reporting.study_results import StudyResults
 
@@ -32,7 +32,7 @@ def bundle_files(results: StudyResults, exhibits: Exhibits) -> dict[str, bytes]:
         files["predictions-development.csv"] = results.development.table.to_csv()
     texts = {
         "captions.txt": "\n".join(captions),
-        "methods.md": as_text(methods_paragraph(results)) + "\n",
+        "methods.md": "\n\n".join(map(as_text, methods_paragraphs(results))) + "\n",
         "model-card.md": model_card(results),
     }
     return files | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
@@ -43,10 +43,8 @@ def _figure_files(stem: str, figure: Figure) -> dict[str, bytes]:
     for number, (content, description) in enumerate(figure.pictures, 1):
         part = f"{stem}-{number:02d}" if len(figure.pictures) > 1 else stem
         name = f"{part}-{_slug(description)}"
-        if isinstance(content, Drawing):
-            files |= {f"{name}.svg": bytes(content), f"{name}.png": content.png()}
-        else:  # A photograph.
-            files[f"{name}.jpg"] = content
+        assert isinstance(content, Drawing)
+        files |= {f"{name}.svg": bytes(content), f"{name}.png": content.png()}
     return files
 
 

@@ -1,6 +1,7 @@
 """What the report, the terminal and the model card say of the decisions. None of it names a patient."""
 
 from raamil.stats.assessment import Assessment
+from raamil.stats.group_shift import SIGNIFICANCE
 from raamil.stats.intervals import Estimate
 from search.models.cv_summary import interval
 from search.reporting.study_results import LookResult, StudyResults
@@ -29,6 +30,9 @@ def about_the_look(result: LookResult) -> list[str]:
         kinds = " and ".join(f"{count} {'is' if count == 1 else 'are'} {status}" for status, count in counts.items())
         referred = ", as referred" if assessment.point else ""
         sentences.append(f"Of these patients {kinds}, and still counted in every figure{referred}.")
+    shift = result.stored.details["shift"]
+    if result.stored.look.level == "external" or (shift is not None and shift < SIGNIFICANCE):
+        sentences += about_the_shift(shift, f"the patients of look {result.stored.look.number}")
     if result.amendment and result.amended:
         count = len(result.amendment.labels)
         labels = "1 label" if count == 1 else f"{count} labels"
@@ -37,6 +41,18 @@ def about_the_look(result: LookResult) -> list[str]:
             f"after the study began. With the corrected labels, the same predictions have {_headline(result.amended)}."
         )
     return sentences
+
+
+def about_the_shift(p_value: float | None, who: str = "these patients") -> list[str]:
+    if p_value is None:
+        return []
+    test = f"allowing for their mix of classes (p {'< 0.001' if p_value < 0.001 else f'= {p_value:.3f}'})"
+    if p_value >= SIGNIFICANCE:
+        return [f"As a group, {who} are not shown to differ from the development patients, {test}."]
+    return [
+        f"As a group, {who} differ from the development patients, {test}. Another stain, scanner or preparation does "
+        "that, and the model may do worse on them, even where each one's status is ok."
+    ]
 
 
 def about_the_champion(results: StudyResults) -> list[str]:

@@ -65,11 +65,9 @@ class Exhibits:
         start = Markup('<tr class="lead">' if lead else "<tr>") + Markup("<th>{}</th>").format(name)
         return start + Markup("").join(_cell(cell, "+" if table.signed else "") for cell in cells) + Markup("</tr>")
 
-    def figure(self, caption: str, caller: Callable[[], str], long: bool = False) -> Markup:
-        """A ``long`` one may be printed over several pages."""
+    def figure(self, caption: str, caller: Callable[[], str]) -> Markup:
         self.figures.append(Figure(self._section, caption))
-        start = Markup('<figure class="long">' if long else "<figure>")
-        return start + Markup("{}<figcaption>{}</figcaption></figure>").format(caller(), caption)
+        return Markup("<figure>{}<figcaption>{}</figcaption></figure>").format(caller(), caption)
 
     def picture(self, content: bytes, description: str) -> Markup:
         self.figures[-1].pictures.append((content, description))
@@ -90,5 +88,5 @@ def _cell(cell: Cell, sign: str) -> Markup:
 
 
 def data_uri(content: bytes) -> str:
-    kind = {b"\xff\xd8": "jpeg", b"RI": "webp"}.get(content[:2], "svg+xml")
+    kind = "webp" if content.startswith(b"RIFF") else "svg+xml"
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

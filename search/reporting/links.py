@@ -19,7 +19,7 @@ from search.tuning.driver import FOLDS_DONE, MEAN_SO_FAR
 
 _USUAL_PORT = "5000"
 _RANKED, _COMPARED = "ranked", "compared"
-_TRIALS, _SCORE = "tags.level = 'trial'", "cv_weighted_f1"
+_TRIALS = "tags.level = 'trial'"
 _SYNTHETIC = "Synthetic data: drawn cells. These figures say nothing about real smears."
 
 
@@ -70,10 +70,10 @@ def report_file(study: StoredStudy) -> Path | None:
 
 def publish_views(study: StoredStudy) -> None:
     """Save the views of the trials, and describe the experiment. A description that a user wrote is kept below."""
-    settings = list(searched(study.plan.space))
+    settings, score = list(searched(study.plan.space)), f"cv_{study.plan.maximises.key}"
     tags = {
-        TAG_PREFIX + _RANKED: table_view(_TRIALS, _SCORE, _ranked_columns(study)),
-        TAG_PREFIX + _COMPARED: chart_view(_TRIALS, _SCORE, settings),
+        TAG_PREFIX + _RANKED: table_view(_TRIALS, score, _ranked_columns(study, score)),
+        TAG_PREFIX + _COMPARED: chart_view(_TRIALS, score, settings),
     }
     stored = study.tracker.client.get_experiment(study.experiment).tags
     tags[DESCRIPTION] = _description(study, stored.get(DESCRIPTION, ""))
@@ -82,10 +82,10 @@ def publish_views(study: StoredStudy) -> None:
             study.tracker.client.set_experiment_tag(study.experiment, name, value)
 
 
-def _ranked_columns(study: StoredStudy) -> dict[str, int]:
+def _ranked_columns(study: StoredStudy, other: str) -> dict[str, int]:
     """A new browser of 1280 px gives the table 700: room for the state, one score and the paper's four settings."""
-    score, other = MEAN_SO_FAR, _SCORE  # Equal for a complete trial, and a pruned one has only the first.
-    if any(_SCORE in run.data.metrics and MEAN_SO_FAR not in run.data.metrics for run in study.runs("trial")):
+    score = MEAN_SO_FAR.format(study.plan.objective)  # A pruned trial has only this one.
+    if any(other in run.data.metrics and score not in run.data.metrics for run in study.runs("trial")):
         score, other = other, score  # Trials from raamil 0.1.
     widths = {column("tags", "state"): 85, column("metrics", score): 80}
     for name, entry in searched(study.plan.space).items():

@@ -1,93 +1,183 @@
-"""A methods paragraph, in which every statement is read from the study."""
+"""A methods text, in which every statement is read from the study."""
+
+import re
 
 import raamil
-from raamil.errors import listed
 from raamil.features.view import describe_view
 from raamil.members import SEARCHED, members
 from search.models.cv_summary import ONE_FOLDS_MODEL
 from search.reporting.model_words import member_words, series
 from search.reporting.sentences import choices_made
 from search.reporting.study_results import StudyResults
-from search.study.space import brief, describe, searched
+from search.study.space import Space, brief, searched
+
+_REFERENCES = {
+    "paper": "RAA-MIL: A Novel Framework for Classification of Oral Cytology.",
+    "attention": "Ilse M, Tomczak JM, Welling M. Attention-based deep multiple instance learning. ICML 2018.",
+    "adamw": "Loshchilov I, Hutter F. Decoupled weight decay regularization. ICLR 2019.",
+    "focal": "Lin T-Y, Goyal P, Girshick R, He K, Dollár P. Focal loss for dense object detection. ICCV 2017.",
+    "filter": "Zare A, Jiao C, Glenn T. Discriminative multiple instance hyperspectral target characterization. "
+    "IEEE Trans Pattern Anal Mach Intell 2018;40:2342–2354.",
+    "optuna": "Akiba T, Sano S, Yanase T, Ohta T, Koyama M. Optuna: a next-generation hyperparameter optimization "
+    "framework. KDD 2019.",
+    "bbc": "Tsamardinos I, Greasidou E, Borboudakis G. Bootstrapping the out-of-sample predictions for efficient and "
+    "accurate cross-validation. Mach Learn 2018;107:1895–1922.",
+    "wilson": "Wilson EB. Probable inference, the law of succession, and statistical inference. J Am Stat Assoc "
+    "1927;22:209–212.",
+}
+_CITED_AT = {
+    "region-affinity attention": "paper",
+    "gated-attention multiple-instance pooling": "attention",
+    "AdamW": "adamw",
+    "focal loss": "focal",
+    "matched filter": "filter",
+    "Optuna": "optuna",
+    "bootstrap bias-corrected cross-validation": "bbc",
+    "Wilson's method": "wilson",
+    "published settings": "paper",
+}
+"""A reference is cited where its method is first named."""
+_SETTINGS = {
+    "kernel_size": "neighbourhood size",
+    "focal_gamma": "focal exponent",
+    "model": "choice of region-affinity attention (raa) or none (vanilla)",
+    "layer": "encoder layer",
+}
 
 
-def methods_paragraph(results: StudyResults) -> str:
-    parts = (_cohort, _tokens, _model, _search, _decisions, _evaluation)
-    return " ".join(sentence for part in parts for sentence in part(results))
+def methods_paragraphs(results: StudyResults) -> list[str]:
+    parts = {
+        "Patients": _cohort,
+        "Image features": _tokens,
+        "Model": _model,
+        "Tuning": _search,
+        "Decision rules": _decisions,
+        "Evaluation": _evaluation,
+    }
+    paragraphs = [f"{title}. {' '.join(own)}" for title, part in parts.items() if (own := part(results))]
+    cited: list[str] = []
+
+    def cite(found: re.Match[str]) -> str:
+        if (key := _CITED_AT[found[0]]) in cited:
+            return found[0]
+        cited.append(key)
+        return f"{found[0]} (reference {len(cited)})"
+
+    paragraphs = [re.sub("|".join(map(re.escape, _CITED_AT)), cite, paragraph) for paragraph in paragraphs]
+    return [*paragraphs, "References", *(f"{number}. {_REFERENCES[key]}" for number, key in enumerate(cited, 1))]
 
 
 def _cohort(results: StudyResults) -> list[str]:
     plan = results.study.plan
     patients = "synthetic patients" if plan.synthetic else "patients"
-    together = f" Patients with the same {plan.folds_by} were kept within one fold." if plan.folds_by else ""
-    marked = [sum(not mark.normal for mark in patient.marks) for patient in plan.development]
-    marks = f" {sum(marked)} abnormal cells were marked in {sum(map(bool, marked))} of those." if any(marked) else ""
-    return [
-        f"The cohort had {len(plan.patients)} {patients} in {len(plan.classes)} classes "
-        f"({listed(results.classes, len(plan.classes))}). {len(plan.holdout)} were held out, and the other "
-        f"{len(plan.development)} formed five cross-validation folds, by patient.{marks}{together}"
+    labels = [patient.label for patient in plan.patients]
+    classes = series([f"{labels.count(name)} {name}" for name in results.classes])
+    if plan.split_by:
+        split = f"The investigators stated the split beforehand, by {plan.split_by}"
+    else:
+        split = f"The software drew the split at random within each class (seed {plan.split_seed}), before any training"
+    sentences = [
+        f"The cohort had {len(labels)} {patients} with one diagnosis each: {classes}.",
+        f"{split}: {len(plan.holdout)} patients were held out for testing, and the other {len(plan.development)}, the "
+        "development patients, formed five cross-validation folds.",
+        "All of a patient's files were on one side and in one fold.",
     ]
+    if plan.folds_by:
+        sentences.append(f"Patients with the same {plan.folds_by} were kept within one fold.")
+    marked = [sum(not mark.normal for mark in patient.marks) for patient in plan.development]
+    if any(marked):
+        sentences.append(f"In {sum(map(bool, marked))} development patients, {sum(marked)} abnormal cells were marked.")
+    if plan.covariates.columns:
+        sentences.append(f"The clinical variables were {series(plan.covariates.names)}.")
+    return sentences
 
 
 def _tokens(results: StudyResults) -> list[str]:
     plan, reading = results.study.plan, results.study.request.reading
+    view = f" The study used {describe_view(plan.view)}." if plan.view else ""
     if reading and reading.features:
-        limit = f", with {describe_view(plan.view)}" if plan.view else ""
-        return [f"Tile features were computed beforehand ({plan.encoder}){limit}."]
-    whole = "" if "tile" in plan.view else " Each image was resized whole to the encoder's input."
-    view = f", using {describe_view(plan.view)}" if plan.view else ""
-    sentences = [f"Tokens came from the frozen encoder {plan.encoder}{view}.{whole}"]
+        return [f"Each tile had one feature vector, or token, which was computed beforehand ({plan.encoder}).{view}"]
+    unit = "tile" if "tile" in plan.view else "image, resized whole,"
+    sentences = [
+        f"A pretrained encoder, {plan.encoder}, turned each {unit} into a grid of feature vectors, or tokens. It was "
+        f"not trained further.{view}"
+    ]
     if plan.scout:
-        scales = "; ".join(row.scale for row in plan.scout)
-        sentences.append(f"The scale was chosen among {len(plan.scout)} ({scales}) by cross-validated log loss.")
+        scales = series([row.scale for row in plan.scout])
+        sentences.append(f"The scale was chosen among {scales}, by the development patients' cross-validated log loss.")
     return sentences
 
 
 def _model(results: StudyResults) -> list[str]:
     if results.winner is None:
         return []
-    settings = results.winner.settings
-    sentences = [members()[SEARCHED].words(settings).about]
-    if weights := results.champion.summary.weights:
-        shares = series([f"{member_words(name).phrase} ({share:.0%})" for name, share in weights.items()])
-        blend = (
-            f"The model sums the scaled log-odds of {shares}, with weights that were fitted to their out-of-fold "
-            "predictions."
+    settings, summary = results.winner.settings, results.champion.summary
+    sentences = [
+        "A patient's tokens formed one bag, labelled with their diagnosis.",
+        members()[SEARCHED].words(settings).about,
+    ]
+    if summary.weights:
+        shares = series([f"{member_words(name).phrase} ({share:.0%})" for name, share in summary.weights.items()])
+        sentences.append(
+            f"That network, the attention member, was one of {len(summary.weights)} members whose scaled log-odds were "
+            f"summed, with weights that were fitted to their out-of-fold predictions: {shares}."
         )
-        return [*sentences, blend, *(member_words(name).about for name in results.champion.summary.partners)]
-    for name in results.champion.summary.partners:
-        words, share = members()[name].words(settings), brief(members()[name].share(settings))
+    else:
         sentences += [
-            f"Its probabilities were averaged with those of {words.phrase}, at a weight of {share}.",
-            words.about,
+            f"Its probabilities were averaged with those of {member_words(name).phrase}, at a weight of "
+            f"{brief(members()[name].share(settings))}."
+            for name in summary.partners
         ]
-    return sentences
+    return [*sentences, *(member_words(name).about for name in summary.partners)]
 
 
 def _search(results: StudyResults) -> list[str]:
-    space, summary = searched(results.study.plan.space), results.champion.summary
-    ranges = "; ".join(f"{name}: {describe(entry)}" for name, entry in space.items()) or "no setting was varied"
+    plan, summary = results.study.plan, results.champion.summary
+    space, values = searched(plan.space), results.winner.values if results.winner else {}
     pruned = sum(trial.state == "pruned" for trial in results.trials)
-    values = results.winner.values if results.winner else {}
-    chosen = f" ({', '.join(f'{name} {brief(value)}' for name, value in values.items())})" if values else ""
+    trials = "one trial" if len(results.trials) == 1 else f"{len(results.trials)} trials"
+    sentences = [f"Optuna ran {trials}, for the best mean {plan.maximises.name} over the five folds."]
+    if space:
+        sentences.append(f"It varied {series([f'the {_setting(name)} ({_span(space, name)})' for name in space])}.")
+    if pruned:
+        sentences.append(
+            f"It stopped {pruned} of the trials early, as they were below the median of the complete ones."
+        )
+    if chosen := [f"{_setting(name).partition(' of ')[0]} {brief(own)}" for name, own in values.items()]:
+        sentences.append(f"The best trial had {series(chosen)}.")
+    unblended = [name for name in summary.baselines if name not in summary.partners]
     return [
-        f"Optuna ran {len(results.trials)} trials ({ranges}) for the best mean weighted F1 over the folds"
-        f"{f', and {pruned} were pruned' if pruned else ''}.",
-        f"The final model averages the five fold models of trial {summary.trial}{chosen}.",
-        f"The cross-validated figure was corrected for the choice of {choices_made(results)} by bootstrap "
-        f"bias-corrected cross-validation. {ONE_FOLDS_MODEL}",
+        *sentences,
+        "The final model averages the probabilities of the best trial's five fold models.",
+        f"The cross-validated figures were corrected for the choice of {choices_made(results)} by bootstrap "
+        f"bias-corrected cross-validation, with 1,000 resamples. {ONE_FOLDS_MODEL}",
         f"The baselines were {series([results.words[name].phrase for name in summary.baselines])}, on the same folds.",
+        *(results.words[name].about for name in unblended),
     ]
+
+
+def _setting(name: str) -> str:
+    return _SETTINGS.get(name, name.replace("_", " "))
+
+
+def _span(space: Space, name: str) -> str:
+    entry = space[name]
+    if isinstance(entry, list):
+        return " or ".join(map(str, entry))
+    return f"from {entry['low']:g} to {entry['high']:g}{', on a log scale' if entry['log'] else ''}"
 
 
 def _decisions(results: StudyResults) -> list[str]:
     rules, sentences = results.champion.rules, []
     if rules.calibration:
-        sentences.append("A temperature and a bias for each class were fitted to the out-of-fold predictions.")
+        sentences.append(
+            "Probabilities were calibrated with a temperature and a bias for each class, which were fitted to the "
+            "development patients' out-of-fold predictions."
+        )
     if point := rules.operating_point:
         sentences.append(
-            f"The threshold for referral, a risk of {point.threshold:.3g}, was fixed on the {point.positives} positive "
-            f"development patients for {point.target}."
+            f"The threshold for referral, a risk of {point.threshold:.3g}, was fixed on the same predictions, of which "
+            f"{point.positives} were of positive patients, for {point.target}."
         )
     if rules.chosen_afterwards:
         sentences.append("This version of the model was chosen after the hold-out had been opened.")
@@ -105,8 +195,16 @@ def _evaluation(results: StudyResults) -> list[str]:
         if result.stored.look.level == "external":
             sentences.append(f"An external cohort of {len(result.stored.table.ids)} patients was scored.")
         if result.amendment:
-            sentences.append(f"{len(result.amendment.labels)} of their labels were corrected afterwards.")
+            sentences.append(f"Of their labels, {len(result.amendment.labels)} were corrected afterwards.")
     if others := len(results.other_studies):
-        sentences.append(f"{others} other {'study' if others == 1 else 'studies'} used the same patients.")
+        sentences.append(f"The same patients were used in {others} other {'study' if others == 1 else 'studies'}.")
     version = results.study.tag("version.raamil") or raamil.__version__
-    return [*sentences, f"Intervals are 95%. The study was run with raamil {version}."]
+    return [
+        *sentences,
+        "All intervals are 95%. Those of proportions are by Wilson's method. Those of weighted F1 and of the areas "
+        "under curves are percentiles of 2,000 resamples of the patients, widened where they were narrower than "
+        "Wilson's at that value.",
+        "Differences from the baselines are paired, on the same resamples, and are not adjusted for their number.",
+        "Skill was tested by permuting the predictions among the patients 9,999 times.",
+        f"The study was run with raamil {version}.",
+    ]

@@ -118,8 +118,9 @@ def _cohort(results: StudyResults) -> list[str]:
 def _baselines(results: StudyResults) -> str:
     summary = results.champion.summary
     names = {model: words.title for model, words in results.words.items()}
-    rows = [f"- {names[r.model]}: {r.weighted_f1:.3f} raw, {interval(r.corrected)} corrected" for r in summary.rows]
-    lead = f"Weighted F1, raw and corrected for choosing the best {choices_made(results)}:"
+    figures = {names[row.model]: row.figures(summary.objective) for row in summary.rows}
+    rows = [f"- {as_text(name)}: {raw:.3f} raw, {interval(own)} corrected" for name, (raw, _, own) in figures.items()]
+    lead = f"The {results.study.plan.maximises.name}, raw and corrected for choosing the best {choices_made(results)}:"
     return "\n".join([lead, "", *rows, "", ONE_FOLDS_MODEL])
 
 

@@ -2,35 +2,43 @@
 
 from collections.abc import Sequence
 
-from raamil.members import SEARCHED, members
+from raamil.members import CLINICAL, SEARCHED, members
 from raamil.members.member import Words
 from raamil.nn.settings import TrainingSettings
-from search.models.cv_summary import Summary
+from search.models.cv_summary import IMAGES, Summary
 
 
 def words_of(summary: Summary) -> dict[str, Words]:
     """For the winner, and then for each baseline."""
     found = {row.model: _words(row.model, summary) for row in summary.rows}
+    network, images = _network(summary.rows[0].model), set(summary.partners) - {CLINICAL}
     if summary.weights:
-        network = members()[SEARCHED].words(TrainingSettings(model=summary.rows[0].model))  # type: ignore[arg-type]
-        found[summary.rows[0].model] = Words("Blended MIL", "the blend", "")
+        title, phrase = ("Blended MIL", "the blend") if images else (network.title, network.phrase)
+        found[summary.rows[0].model] = Words(f"{title} + clinical" if summary.images_blend else title, phrase, "")
+    if SEARCHED in found:
         about = f"The attention member is the best trial's network, {network.phrase}."
         found[SEARCHED] = Words("Attention member alone", "the attention member alone", about)
     return found
 
 
 def _words(model: str, summary: Summary) -> Words:
-    """``model`` is a member's name, or the searched network's setting of that name."""
+    """``model`` is a member's name, or the searched network's."""
+    if model == IMAGES:
+        return Words("Images alone", "the images alone", "The images alone are the model without its clinical member.")
     if model in members():
         own = members()[model].words(TrainingSettings())
         return Words(f"{own.title} alone", f"{own.phrase} alone", own.about) if model in summary.partners else own
-    own = members()[SEARCHED].words(TrainingSettings(model=model))  # type: ignore[arg-type]
-    partners = () if summary.weights else summary.partners
-    title = " + ".join([own.title, *partners])
+    own, partners = _network(model), () if summary.weights else summary.partners
     about = (
         f"{own.title} takes the winner's settings and has no search of its own, so it is an ablation that favours RAA."
     )
-    return Words(title, f"{own.phrase} with {phrases(partners)}" if partners else own.phrase, about)
+    phrase = f"{own.phrase} with {phrases(partners)}" if partners else own.phrase
+    return Words(" + ".join([own.title, *partners]), phrase, about)
+
+
+def _network(name: str) -> Words:
+    model, _, own = name.partition(" ")
+    return Words(own, own, "") if own else members()[SEARCHED].words(TrainingSettings(model=model))  # type: ignore[arg-type]
 
 
 def member_words(name: str) -> Words:

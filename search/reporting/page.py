@@ -4,19 +4,24 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from raamil.members.regressions import Majority
 from raamil.stats.pointing import SUGGESTED, UNAIDED
 from raamil.stats.subgroups import grouped
 from search import console
 from search.figures import result_figures
 from search.models.cv_summary import FIGURE_NAMES, ONE_FOLDS_MODEL
 from search.models.registry import describe_champion, model_uri
+from search.reporting.characteristics import characteristics
+from search.reporting.decision_sentences import about_the_shift
 from search.reporting.exhibits import Exhibits
 from search.reporting.model_card import model_card
 from search.reporting.model_words import maps_note, member_words
 from search.reporting.pointing_sentences import pointing_tables
 from search.reporting.rendering import render
 from search.reporting.search_figures import search_figures
-from search.reporting.sentences import choices_made, edge_warnings, look_sentences, opening
+from search.reporting.sentences import about_more_patients, choices_made, edge_warnings, look_sentences, opening
 from search.reporting.study_results import LookResult, StudyResults, gather
 from search.study.space import describe
 from search.study.stored import StoredStudy
@@ -47,7 +52,7 @@ def store_report(results: StudyResults, report: Report) -> None:
 def build_report(results: StudyResults) -> Report:
     plan, winner, development = results.study.plan, results.winner, results.development
     plots = search_figures(results)
-    exhibits = Exhibits()
+    exhibits, curve = Exhibits(), results.champion.summary.curve
     folds = [fold for _, fold in sorted(winner.folds.items())] if winner and winner.settings.uses_raa else []
     reliability = development and result_figures.reliability(development.table, development.calibrated, plan.synthetic)
     page = render(
@@ -68,6 +73,9 @@ def build_report(results: StudyResults) -> Report:
         choices_made=choices_made(results),
         looks=[_look(results, result) for result in results.looks],
         reliability=reliability,
+        characteristics=characteristics(results),
+        curve=curve and result_figures.learning_curve(curve, plan.maximises.name, plan.synthetic),
+        more_patients=about_more_patients(results),
         plots=plots,
         states=Counter(trial.state for trial in results.trials),
         gates=[f"{fold.history('gate')[fold.best_epoch]:+.3f}" for fold in folds],
@@ -79,13 +87,9 @@ def build_report(results: StudyResults) -> Report:
 
 def _look(results: StudyResults, result: LookResult) -> dict[str, Any]:
     stored, table, synthetic = result.stored, result.assessment.table, results.study.plan.synthetic
-    examples = []
-    for example in stored.details["examples"]:
-        pairs = []
-        for image in example["images"]:
-            thumbnail = results.study.tracker.get(stored.run, image["thumbnail"])
-            pairs.append((thumbnail, result_figures.attention_map(thumbnail, image["heat"], example["top"])))
-        examples.append(example | {"pairs": pairs, "scale": result_figures.attention_scale(example["top"])})
+    examples = stored.details["examples"]
+    names = [image["thumbnail"] for example in examples for image in example["images"]]
+    thumbnails = {name: results.study.tracker.get(stored.run, name) for name in names}
     sites = dict(zip(table.ids, map(str, table.extras["site"]), strict=True))
     external = stored.details["subgroups"] if stored.look.level == "external" else None
     summary = results.champion.summary
@@ -101,4 +105,22 @@ def _look(results: StudyResults, result: LookResult) -> dict[str, Any]:
         "reliability": result_figures.reliability(table, result.assessment.calibrated, synthetic),
         "confidence": result_figures.confidence(table, synthetic),
         "examples": examples,
+        "examples_figure": examples and result_figures.examples(examples, thumbnails, synthetic),
+        "roc": _roc(results, result) if len(table.classes) == len(set(table.labels)) == 2 else None,
+        "shift": about_the_shift(stored.details["shift"]),
     }
+
+
+def _roc(results: StudyResults, result: LookResult) -> bytes:
+    """The positive class is the one to refer, or the worse grade, or else the rarer among the development patients."""
+    table, point, plan = result.assessment.table, result.rules.operating_point, results.study.plan
+    rarer = Counter(patient.label for patient in plan.development).most_common()[-1][0]
+    name = point.target.positive[0] if point else table.classes[-1] if result.assessment.graded else rarer
+    column = table.classes.index(name)
+    models = {results.title: (table.probabilities[:, column], result.figures.overall["roc_auc"])}
+    for baseline, own in result.stored.baselines.items():
+        if baseline != Majority.name:
+            scores = own.in_order(table.classes).probabilities[:, column]
+            models[result.words[baseline].title] = (scores, result.baselines[baseline].overall["roc_auc"])
+    referred = np.array(table.extras["refer"]).astype(str) == "True" if point else None
+    return result_figures.roc_of_two(table.truth == column, name, models, referred, plan.synthetic)

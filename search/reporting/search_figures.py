@@ -13,7 +13,6 @@ from search.reporting.study_results import StudyResults
 from search.study.space import brief, searched
 from search.tuning.trials import Trial
 
-_OBJECTIVE = "CV weighted F1"
 _CURVES = {"train_loss": "Training loss", "val_loss": "Validation loss", "val_weighted_f1": "Validation weighted F1"}
 
 
@@ -45,10 +44,10 @@ def _history(results: StudyResults) -> Figure:
     best = np.maximum.accumulate([trial.objective for trial in complete])
     axes.step([trial.number for trial in complete], best, where="post", color=COLOURS[0], linewidth=0.8)
     _dots(axes, results, {trial.number: trial.number for trial in results.trials})
-    corrected = results.champion.summary.rows[0].corrected.value
+    corrected = results.champion.summary.corrected.value
     axes.axhline(corrected, color=COLOURS[1], linestyle="--", linewidth=0.9, label="corrected (one fold's model)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(title="History", xlabel="Trial", ylabel=_OBJECTIVE)
+    axes.set(title="History", xlabel="Trial", ylabel=f"CV {results.study.plan.maximises.name}")
     figure.legend(loc="outside lower center", ncols=2, columnspacing=1, handletextpad=0.3)
     return figure
 
@@ -77,7 +76,7 @@ def _slices(results: StudyResults) -> Figure | None:
     for axes in grid.flat[len(space) :]:
         axes.set_visible(False)
     for axes in grid[:, 0]:
-        axes.set_ylabel(_OBJECTIVE)
+        axes.set_ylabel(f"CV {results.study.plan.maximises.name}")
     return figure
 
 

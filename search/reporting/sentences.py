@@ -8,9 +8,10 @@ from raamil.features.view import SHRUNK
 from raamil.members.regressions import Majority
 from raamil.nn.settings import TrainingSettings
 from raamil.stats.intervals import Estimate
+from raamil.stats.objectives import AUC, F1
 from search.models.cv_summary import ONE_FOLDS_MODEL, interval
 from search.reporting.decision_sentences import about_the_champion, about_the_look
-from search.reporting.model_words import series
+from search.reporting.model_words import member_words, series
 from search.reporting.pointing_sentences import about_pointing
 from search.reporting.study_results import LookResult, StudyResults
 from search.study.presets import PAPER
@@ -40,24 +41,43 @@ def opening(results: StudyResults) -> list[str]:
 def choices_made(results: StudyResults) -> str:
     """What the corrected figure is corrected for."""
     plan = results.study.plan
-    return series([*(["scale"] if plan.scout else []), "epoch", "trial", *(["weights"] if plan.learns_blend else [])])
+    return series([*(["scale"] if plan.scout else []), "epoch", "trial", *(["weights"] if plan.learnt else [])])
 
 
 def _about_the_search(results: StudyResults) -> list[str]:
     summary = results.champion.summary
-    best, count = summary.rows[0], summary.complete_trials
+    (raw, _, corrected), count = summary.rows[0].figures(summary.objective), summary.complete_trials
     which = "The one complete trial" if count == 1 else f"The best of {count} complete trials"
     if summary.weights:
         which += ", blended with the other members,"
     sentences = [
-        f"{which} had a cross-validated weighted F1 of {best.weighted_f1:.3f}. Corrected for choosing the best "
-        f"{choices_made(results)}, that is {interval(best.corrected)}. {ONE_FOLDS_MODEL}"
+        f"{which} had a cross-validated {results.study.plan.maximises.name} of {raw:.3f}. Corrected for "
+        f"choosing the best {choices_made(results)}, that is {interval(corrected)}. {ONE_FOLDS_MODEL}"
     ]
     if (scout := results.study.plan.scout) and not any(scale.skilled for scale in scout):
         sentences.append(NO_SCALE)
     if summary.gain is not None and count > 1:
         sentences.append(gain_sentence(summary.gain, summary.first_trial))
     return sentences
+
+
+def about_more_patients(results: StudyResults) -> list[str]:
+    plan, curve = results.study.plan, results.champion.summary.curve
+    if curve is None:
+        return []
+    step = (
+        f"From {curve.patients[-2]} to {curve.patients[-1]} training patients, the {plan.maximises.name} of "
+        f"{member_words(curve.member).phrase} changed by {interval(curve.last_gain, '+')}"
+    )
+    verdict = (
+        "still rising, and more patients would probably help"
+        if curve.last_gain.low > 0
+        else "not shown to be still rising"
+    )
+    return [
+        f"{step}. So the curve is {verdict}. It does not tell what score more patients would give.",
+        f"To halve the width of the hold-out's intervals takes about four times its patients: {4 * len(plan.holdout)}.",
+    ]
 
 
 def gain_sentence(gain: Estimate, first_trial: int) -> str:
@@ -99,6 +119,8 @@ def headline_sentences(result: LookResult) -> list[str]:
         f"and an accuracy of {interval(overall['accuracy'])}.",
         skill_sentence(result.p_value),
     ]
+    if result.objective is AUC:
+        sentences.insert(1, f"Its AUC is {interval(overall['roc_auc'])}.")
     if repeats := sum(look.scored_before):
         sentences.append(
             f"This is look {look.number}: {repeats} of these patients were scored before, so it is not a fresh test."
@@ -107,8 +129,9 @@ def headline_sentences(result: LookResult) -> list[str]:
 
 
 def look_sentences(result: LookResult) -> list[str]:
-    gaps = {result.words[name].phrase: differences["weighted_f1"] for name, differences in result.differences.items()}
-    sentences = headline_sentences(result) + comparison_sentences(gaps, result.p_value)
+    figure = result.objective
+    gaps = {result.words[name].phrase: own[figure.key] for name, own in result.differences.items()}
+    sentences = headline_sentences(result) + comparison_sentences(gaps, result.p_value, figure.name)
     if trained := sum(result.stored.look.trained_before):
         sentences.append(f"An earlier study trained on {trained} of these patients.")
     return sentences + about_the_look(result)
@@ -121,7 +144,7 @@ def skill_sentence(p_value: float) -> str:
     return f"No skill is shown: guessing could do as well ({test})."
 
 
-def comparison_sentences(differences: Mapping[str, Estimate], p_value: float) -> list[str]:
+def comparison_sentences(differences: Mapping[str, Estimate], p_value: float, figure: str = F1.name) -> list[str]:
     """``differences`` are by each baseline's phrase. A win or a loss needs a paired interval that excludes zero."""
     verdicts: dict[str, list[str]] = {"beat": [], "was worse than": [], "cannot be told apart from": []}
     hollow = []
@@ -132,7 +155,7 @@ def comparison_sentences(differences: Mapping[str, Estimate], p_value: float) ->
             hollow.append(f"Its lead over {rival} says nothing, since random guessing has one too.")
         else:
             verdicts[verdict].append(rival)
-    stated = [f"On weighted F1 it {verdict} {series(names)}." for verdict, names in verdicts.items() if names]
+    stated = [f"On {figure} it {verdict} {series(names)}." for verdict, names in verdicts.items() if names]
     return stated + hollow
 
 

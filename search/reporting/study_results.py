@@ -9,6 +9,7 @@ import numpy as np
 from raamil.members.member import Words
 from raamil.stats.assessment import Assessment, with_decisions
 from raamil.stats.intervals import Estimate, Figures, evaluate, paired_differences, permutation_p
+from raamil.stats.objectives import Objective
 from raamil.stats.subgroups import grouped, thirds
 from raamil.tables.predictions import PredictionTable
 from search.holdout.amendments import Amendment, latest_amendment
@@ -41,6 +42,8 @@ class LookResult:
     """For the patients whom no earlier look had scored, if they are some but not all."""
     words: dict[str, Words]
     """For the model that was scored, and each baseline."""
+    objective: Objective
+    """What the baselines are compared on."""
 
     @property
     def figures(self) -> Figures:
@@ -178,6 +181,7 @@ def _result(study: StoredStudy, champion: Champion, stored: StoredLook) -> LookR
         p_value=permutation_p(table.truth, table.probabilities),
         never_scored=_among(table, fresh) if fresh.any() and not fresh.all() else None,
         words=words_of(champion.summary),
+        objective=study.plan.maximises,
     )
 
 

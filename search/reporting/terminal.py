@@ -12,15 +12,16 @@ from search.study.space import brief
 
 def describe_outcome(results: StudyResults) -> str:
     study, champion, plan = results.study, results.champion, results.study.plan
-    best, states = champion.summary.rows[0], [trial.state for trial in results.trials]
+    raw, spread, corrected = champion.summary.rows[0].figures(plan.objective)
+    states = [trial.state for trial in results.trials]
     counts = ", ".join(f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed"))
     chosen = results.winner.values if results.winner else {}
     values = ", ".join(f"{name} {brief(value)}" for name, value in chosen.items())
     lines = [
         f'Study "{plan.name}"{" (synthetic data)" if plan.synthetic else ""}: {len(states)} trials ({counts})',
         f"  Best trial               {champion.summary.trial}{f' ({values})' if values else ''}",
-        f"  CV weighted F1, raw      {best.weighted_f1:.3f} (standard deviation over folds {best.weighted_f1_std:.3f})",
-        f"  CV weighted F1 corrected {interval(best.corrected)}",
+        f"  {f'CV {plan.maximises.name}, raw':<25}{raw:.3f} (standard deviation over folds {spread:.3f})",
+        f"  {f'CV {plan.maximises.name} corrected':<25}{interval(corrected)}",
         f"  Registered model         {model_uri(plan.name)} (version {champion.version})",
     ]
     for result in results.looks:

@@ -1,15 +1,16 @@
 """Reading the TOML file that ``--config`` names: settings in ``[space]``, and an encoder in ``[encoder]``."""
 
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, StrictBool, ValidationError
+from pydantic import BaseModel, FiniteFloat, StrictBool, StrictInt, StrictStr, ValidationError
 
 from raamil.errors import InputError
 from raamil.features.catalogue import EncoderRow
-from raamil.nn.settings import SETTINGS, bounded
+from raamil.nn.settings import SETTINGS, OwnModel, bounded
 from raamil.tables.spreadsheets import decode
 from raamil.validation import validated
 from search.study.declaration import suggestion
@@ -26,6 +27,8 @@ class Config:
     """The user's changes to the space."""
     encoder: EncoderRow | None = None
     weights: Path | None = None
+    own: OwnModel | None = None
+    """The module that ``--model`` names, with the defaults of those of its keywords that ``space`` has."""
 
 
 class _Range(BaseModel, extra="forbid"):
@@ -34,8 +37,8 @@ class _Range(BaseModel, extra="forbid"):
     log: StrictBool = False
 
 
-def read_config(path: Path) -> Config:
-    """Every mistake in the file is reported at once."""
+def read_config(path: Path, keywords: Collection[str] = ()) -> Config:
+    """Every mistake in the file is reported at once. ``keywords`` are those of a user's own model."""
     document = _document(path)
     tables = {name: document.pop(name) for name in ("space", "encoder") if isinstance(document.get(name), dict)}
     problems = [f'"{key}" is outside the [space] table, where every setting belongs.' for key in document]
@@ -48,7 +51,7 @@ def read_config(path: Path) -> Config:
         problems.append("[encoder] weights must be a file's name, in quotes.")
     for name, entry in tables.get("space", {}).items():
         try:
-            changes[name] = _entry(name, entry)
+            changes[name] = _entry(name, entry, keywords)
         except InputError as error:
             problems.append(str(error))
     if "encoder" in tables:
@@ -77,26 +80,34 @@ def _document(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
 
 
-def _entry(name: str, entry: Any) -> Any:
-    if name not in SETTINGS:
-        raise InputError(f'"{name}" is not a setting. {suggestion(name, SETTINGS, "settings")}')
+def _entry(name: str, entry: Any, keywords: Collection[str]) -> Any:
+    if name not in (*SETTINGS, *keywords):
+        raise InputError(f'"{name}" is not a setting. {suggestion(name, [*SETTINGS, *keywords], "settings")}')
     if isinstance(entry, dict):
         return _range(name, entry)
     if not isinstance(entry, list):
-        return bounded(name, entry)
-    choices = sorted({bounded(name, choice) for choice in entry})
+        return _value(name, entry)
+    choices = sorted({_value(name, choice) for choice in entry}, key=lambda choice: (isinstance(choice, str), choice))
     if not choices:
         raise InputError(f"{name} has no choices. Give at least one.")
     return choices if len(choices) > 1 else choices[0]
 
 
+def _value(name: str, value: Any) -> Any:
+    if name in SETTINGS:
+        return bounded(name, value)
+    return validated(StrictBool | StrictInt | FiniteFloat | StrictStr, value, name, "a number, a text, true or false")
+
+
 def _range(name: str, entry: dict[str, Any]) -> Any:
-    if isinstance(SETTINGS[name].default, str | bool):
+    ends = [SETTINGS[name].default] if name in SETTINGS else [entry.get("low"), entry.get("high")]
+    if any(isinstance(end, str | bool) for end in ends):
         raise InputError(f"{name} is not a number, and has no range. Give its choices as a list, in [ and ].")
     given = validated(_Range, entry, name, "a range such as { low = 1, high = 3, log = false }")
-    low, high, log = bounded(name, given.low), bounded(name, given.high), given.log
+    low, high, log = _value(name, given.low), _value(name, given.high), given.log
     if low >= high or (log and low <= 0):
         raise InputError(f"{name} needs low below high, and above 0 on a log scale, not {low} to {high}.")
     if name in _LISTED_RANGES:
         return list(range(low, high + 1, _LISTED_RANGES[name]))
+    low, high = (low, high) if type(low) is type(high) else (float(low), float(high))
     return {"low": low, "high": high, "log": log}

@@ -2,6 +2,7 @@
 
 import itertools
 
+from raamil.cohort.covariates import covariate_values
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort
 from raamil.errors import InputError, listed
 from search.command_text import command
@@ -16,6 +17,7 @@ def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
     then = {member.id: member for member in plan.patients}
     now = {patient.id: patient for patient in cohort.patients}
     both = [(then[name], now[name]) for name in now if name in then]
+    covariates = covariate_values(cohort.patients, plan.covariates.names)
     kinds = {
         "new patients": [name for name in now if name not in then],
         "patients who are gone, or whose diagnosis was withdrawn": [name for name in then if name not in now],
@@ -30,6 +32,7 @@ def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
         "patients who may be one person, and whom its split parts": [
             name for names in cohort.linked if len({then[n].fold for n in names if n in then}) > 1 for name in names
         ],
+        "other covariates": [m.id for m, p in both if m.fold is not None and m.covariates != covariates[m.id]],
         "another split or fold": [
             m.id
             for m, p in both
@@ -42,6 +45,7 @@ def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
 def setting_differences(plan: Plan, changes: Space, options: RunOptions) -> list[str]:
     then = plan.space | {"seed": plan.seed, "split_seed": plan.split_seed, "pruning": plan.prune}
     then |= {name: value or "not given" for name, value in plan.options.items()}
+    then = dict.fromkeys(changes, "not given") | then
     now = build_space(plan.space | changes) | {"seed": options.seed, "split_seed": options.split_seed}
     now |= {name: getattr(options, name) or None for name in plan.options}
     now["slide_mpp"] = options.slide_mpp if "mpp" in plan.view else None  # With no slides, it says nothing.

@@ -5,6 +5,7 @@ from typing import Any
 from raamil.features.catalogue import LUNIT_DINO
 from raamil.features.view import DEFAULT_MPP
 from raamil.nn.settings import TrainingSettings
+from raamil.stats.objectives import F1
 from search.command_text import flag
 from search.study.options import RunOptions
 from search.study.plan import Plan
@@ -22,6 +23,8 @@ def changed_settings(plan: Plan) -> Space:
     defaults = build_space(preset.space | {"model": plan.space["model"]}) | {
         "model": preset.space.get("model", TrainingSettings.model)
     }
+    if plan.own_model:
+        defaults |= {name: plan.space[name] for name in ("model", "token_share")}
     if preset.adapts and "layer" in searched(plan.space):
         defaults["layer"] = plan.space["layer"]
     return {name: value for name, value in plan.space.items() if value != defaults.get(name)}
@@ -35,6 +38,8 @@ def own_options(plan: Plan, request: LatestRequest) -> dict[str, Any]:
         "preset": plan.preset != PAPER and plan.preset,
         "encoder": request.encoder,
         "weights": request.weights,
+        "objective": plan.objective != F1.flag and plan.objective,
+        "model": plan.own_model_flag,
         "annotations": plan.annotations,
         "normal_cells": plan.normal_cells,
         "seed": plan.seed,

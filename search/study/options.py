@@ -3,13 +3,14 @@
 ``--help`` imports this module, so it imports nothing heavy.
 """
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raamil.errors import InputError
-from raamil.nn.settings import MODELS, SETTINGS, bounded
+from raamil.nn.settings import MODELS, OWN, SETTINGS, bounded
 from search.command_text import flag
 from search.study.declaration import REQUIRED, Options, option, switch
 from search.study.presets import PRESETS
@@ -60,6 +61,12 @@ def _max_tiles() -> Any:
 
 def _study() -> Any:
     return option("the study's name", "NAME", default=REQUIRED)
+
+
+def _model(value: str) -> str:
+    if value not in MODELS and not re.fullmatch(r".+\.py:\w+", value):
+        raise InputError(f'--model must be one of {", ".join(MODELS)}, or FILE.py:CLASS, not "{value}".')
+    return value
 
 
 def _share(value: float) -> float:
@@ -162,7 +169,9 @@ class RunOptions(SplitOptions):
     sensitivity: float | None = option("the share of those to refer, such as 0.9", "SHARE", rule=_share)
     annotations: Path | None = option("marked cells: a table, or a folder of QuPath's GeoJSON files", "FILE|DIR")
     normal_cells: tuple[str, ...] | None = option("the classes of marked cells that are normal", "CLASS")
-    model: str | None = _setting("model", None, choices=MODELS)
+    covariates: tuple[str, ...] | None = option("clinical columns of the table, to use beside the images", "COLUMN")
+    objective: str | None = option("what the search maximises (default: f1, weighted)", choices=("f1", "auc"))
+    model: str | None = option("raa (default), vanilla, or a torch module of your own", "FILE.py:CLASS", rule=_model)
     max_epochs: int | None = _setting("max_epochs")
     patience: int | None = _setting("patience")
     workers: int | None = option(
@@ -187,7 +196,12 @@ class RunOptions(SplitOptions):
         return Machine(self.device, self.workers, self.cluster, self.timeout)
 
     def given_settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.given().items() if name in SETTINGS}
+        given = {name: value for name, value in self.given().items() if name in SETTINGS}
+        return given | ({"model": OWN} if self.own_model else {})
+
+    @property
+    def own_model(self) -> str | None:
+        return None if self.model in MODELS else self.model
 
 
 @dataclass(frozen=True, kw_only=True)

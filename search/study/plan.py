@@ -1,6 +1,6 @@
 """What a study is: its patients, split, encoder and settings. It is written once, as ``study.json``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -9,9 +9,12 @@ from raamil.cohort.findings import Finding
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Patient
 from raamil.files import fingerprint
 from raamil.images.marks import Mark
+from raamil.nn.settings import OwnModel, TrainingSettings
+from raamil.stats.objectives import F1, OBJECTIVES, Objective
+from raamil.tables.covariates import Covariates
 from raamil.tables.spreadsheets import csv_bytes
-from search.study.presets import PAPER
-from search.study.space import Space
+from search.study.presets import PAPER, PRESETS
+from search.study.space import Space, settings_for
 
 Hashes = Sequence[str]
 
@@ -30,9 +33,11 @@ class Enrolled:
     token_keys: Sequence[str]
     aliases: Sequence[str]
     marks: Sequence[Mark] = ()
+    covariates: Mapping[str, str] = field(default_factory=dict)
+    """A look reads a hold-out patient's from the table as it then is."""
 
     @classmethod
-    def of(cls, patient: Patient, fold: int | None, marks: Sequence[Mark] = ()) -> "Enrolled":
+    def of(cls, patient: Patient, fold: int | None, marks: Sequence[Mark], covariates: Mapping[str, str]) -> "Enrolled":
         return cls(
             patient.id,
             patient.label,
@@ -43,6 +48,7 @@ class Enrolled:
             patient.token_keys,
             patient.aliases,
             marks,
+            covariates,
         )
 
     @classmethod
@@ -83,15 +89,20 @@ class Plan:
     preset: str = PAPER
     members: Sequence[str] = ()
     """Those that it trains beside the searched one, for the blend or as baselines."""
-    learns_blend: bool = False
-    """Whether the members' weights are learnt after the search. Otherwise they have fixed shares in every trial."""
+    learnt: Sequence[str] = ()
+    """Those of them whose weights are learnt after the search. If there are none, all have fixed shares."""
+    objective: str = F1.flag
+    own_model: OwnModel | None = None
+    """Its ``keywords`` are those that the space has, with the class's defaults."""
+    own_model_flag: str = ""
+    covariates: Covariates = field(default_factory=Covariates)
     annotations: str = ""
     """Where the patients' marks were read from."""
     normal_cells: tuple[str, ...] = ()
     scout: Sequence[ScoutedScale] = ()
     """Empty where the scale was not chosen by the labels."""
     scout_optimism: float = 0.0
-    """How much weighted F1 that choice flatters by."""
+    """How much that choice flatters the objective by."""
     folds_by: str | None = None
     holdout_where: tuple[str, ...] = ()
     ignore_split: bool = False
@@ -99,6 +110,19 @@ class Plan:
     """What stated the split, in words. It is empty if raamil drew it."""
     former_rules: bool = False
     """Whether an earlier release read the cohort and drew the split."""
+
+    @property
+    def maximises(self) -> Objective:
+        return OBJECTIVES[self.objective]
+
+    @property
+    def first_values(self) -> dict[str, Any]:
+        """Those that trial 0 prefers to the settings' defaults."""
+        return PRESETS[self.preset].first | dict(self.own_model.keywords if self.own_model else {})
+
+    def settings(self, values: Mapping[str, Any]) -> TrainingSettings:
+        """A trial's."""
+        return settings_for(self.space, values, self.own_model)
 
     @property
     def development(self) -> list[Enrolled]:
@@ -114,11 +138,13 @@ class Plan:
 
     @property
     def options(self) -> dict[str, Any]:
-        """The options that ask for this preset, view and kind of split."""
+        """The options that ask for this preset, view, kind of split, objective and covariates."""
         values = {name: self.view.get(name) for name in ("tile", "mpp", "slide_mpp", "max_tiles")}
         stain = self.view.get("stain", {}).get("method")
         split = {"folds_by": self.folds_by, "holdout_where": self.holdout_where, "ignore_split": self.ignore_split}
-        return values | {"stain": stain, "preset": self.preset} | {name: value or None for name, value in split.items()}
+        others = split | {"covariates": tuple(self.covariates.names)}
+        values |= {"stain": stain, "preset": self.preset, "objective": self.objective}
+        return values | {name: value or None for name, value in others.items()}
 
     def development_of(self, cohort: Cohort) -> list[Patient]:
         ids = {member.id for member in self.development}
@@ -149,4 +175,6 @@ class Plan:
         stored["warnings"] = [Finding(**warning) for warning in stored["warnings"]]
         stored["scout"] = tuple(ScoutedScale(**row) for row in stored["scout"])
         stored |= {name: tuple(stored[name]) for name in ("holdout_where", "normal_cells")}
+        stored["own_model"] = stored["own_model"] and OwnModel(**stored["own_model"])
+        stored["covariates"] = Covariates.from_list(stored["covariates"]["columns"])
         return cls(**stored)

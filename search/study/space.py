@@ -1,10 +1,10 @@
 """The search space: which training settings are searched, over what, and which are fixed."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
-from raamil.nn.settings import SETTINGS, TrainingSettings, uses_raa
+from raamil.nn.settings import SETTINGS, OwnModel, TrainingSettings, uses_raa
 
 Space = dict[str, Any]
 """Every setting, as in the TOML file: a list of choices, a ``{low, high, log}`` range, or a fixed value."""
@@ -19,7 +19,7 @@ _DEFAULT_SEARCH: Space = {
 
 def build_space(changes: Mapping[str, Any]) -> Space:
     """The default space with the user's changes."""
-    space = asdict(TrainingSettings()) | _DEFAULT_SEARCH | dict(changes)
+    space = TrainingSettings().params | _DEFAULT_SEARCH | dict(changes)
     if not may_use_raa(space):  # There is then no neighbourhood to search.
         space |= {name: SETTINGS[name].default for name in ("kernel_size", "affinity_width")}
     return space
@@ -43,7 +43,7 @@ def may_use_raa(space: Space) -> bool:
 
 def corners(space: Space) -> tuple[TrainingSettings, TrainingSettings]:
     """The settings with every value at its lowest, and at its highest."""
-    lowest, highest = ({name: pick(extremes(space, name)) for name in space} for pick in (min, max))
+    lowest, highest = ({name: pick(extremes(space, name)) for name in SETTINGS} for pick in (min, max))
     return TrainingSettings(**lowest), TrainingSettings(**highest)
 
 
@@ -52,16 +52,22 @@ def kernel_sizes(space: Space) -> list[int]:
     return extremes(space, "kernel_size") if may_use_raa(space) else []
 
 
-def settings_for(space: Space, values: Mapping[str, Any]) -> TrainingSettings:
-    return TrainingSettings(**(space | dict(values)))
+def settings_for(space: Space, values: Mapping[str, Any], own: OwnModel | None = None) -> TrainingSettings:
+    chosen = space | dict(values)
+    own = own and replace(own, keywords={name: chosen[name] for name in own.keywords})
+    return TrainingSettings(**{name: chosen[name] for name in SETTINGS}, own=own)
 
 
 def first_values(space: Space, preferred: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Trial 0: each setting's ``preferred`` value or default, or the nearest that the space allows."""
     values = {}
     for name, entry in searched(space).items():
-        wanted: Any = (preferred or {}).get(name, SETTINGS[name].default)
-        if isinstance(entry, dict):
+        wanted: Any = (TrainingSettings().params | dict(preferred or {})).get(name)
+        if wanted not in extremes(space, name) and any(
+            not isinstance(x, int | float) for x in (wanted, *extremes(space, name))
+        ):
+            values[name] = extremes(space, name)[0]
+        elif isinstance(entry, dict):
             values[name] = min(max(wanted, entry["low"]), entry["high"])
         elif wanted in entry:
             values[name] = wanted

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -120,7 +120,7 @@ def _train_network(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs,
     what = members()[baseline.blend.lead].words(baseline.settings).phrase
     whose = "" if baseline.ablates is None else f" with the settings of trial {baseline.ablates}"
     console.say(f"Training {what}{whose}.")
-    params = asdict(every_job[0].settings) | {"seed": study.plan.seed}
+    params = every_job[0].settings.params | {"seed": study.plan.seed}
     failures: list[str] = []
     tracker.reopen(run)
     tracker.log(run, params=params)

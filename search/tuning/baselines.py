@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from raamil.features.view import View
 from raamil.members import members
 from raamil.members.blend import Blend
-from raamil.members.member import Member
 from raamil.nn.settings import TrainingSettings, without_raa
 from search.study.plan import Plan
 from search.study.space import corners
@@ -30,7 +29,7 @@ def baselines_of(plan: Plan, trial: int, settings: TrainingSettings) -> list[Bas
     """For a winner: the same without region-affinity attention, and then each of the study's other members alone."""
     ablated = without_raa(settings)
     ablation = Baseline(
-        ablated.model, Blend.of_shares(settings, () if plan.learns_blend else plan.members), ablated, ablates=trial
+        ablated.model, Blend.of_shares(settings, () if plan.learnt else plan.members), ablated, ablates=trial
     )
     alone = [Baseline.of_member(plan, name) for name in plan.members if members()[name].wanted(plan.preset, settings)]
     return [ablation, *alone] if settings.uses_raa else alone
@@ -38,11 +37,8 @@ def baselines_of(plan: Plan, trial: int, settings: TrainingSettings) -> list[Bas
 
 def partners_of(plan: Plan) -> Sequence[Baseline]:
     """The members that some trial may be blended with."""
-
-    def is_partner(member: type[Member]) -> bool:
-        return member.reads_the_patient if plan.learns_blend else any(map(member.share, corners(plan.space)))
-
-    return [Baseline.of_member(plan, name) for name in plan.members if is_partner(members()[name])]
+    shared = [name for name in plan.members if any(map(members()[name].share, corners(plan.space)))]
+    return [Baseline.of_member(plan, name) for name in plan.learnt or shared]
 
 
 def scout_optimism(plan: Plan, blend: Blend) -> float:

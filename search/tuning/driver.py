@@ -12,7 +12,6 @@ from functools import partial
 from raamil.cohort.patients import FOLDS
 from raamil.training.jobs import Diverged, FoldJob
 from search import console
-from search.study.presets import PRESETS
 from search.study.stored import TRIALS_STARTED, StoredStudy
 from search.tuning.fold_runs import log_cross_validation, log_fold
 from search.tuning.jobs import Jobs
@@ -27,7 +26,7 @@ MOST_OPEN_TRIALS = 8
 at once, it would choose none."""
 MOST_UNCHECKED_CRASHES = 3
 """While no fold has ever finished, this many crashed trials point to the machine, and the run stops."""
-FOLDS_DONE, MEAN_SO_FAR = "folds", "mean_f1_so_far"
+FOLDS_DONE, MEAN_SO_FAR = "folds", "mean_{}_so_far"
 _RULE = PruningRule()
 
 
@@ -111,7 +110,7 @@ class Driver:
 
     def _ask(self) -> Trial:
         plan, number = self._study.plan, self._started
-        values = propose(plan.space, self._optuna.trials(), plan.seed, PRESETS[plan.preset].first)
+        values = propose(plan.space, self._optuna.trials(), plan.seed, plan.first_values)
         self._optuna.add(values, distributions(plan.space))
         self._started += 1
         self._study.set_tags({TRIALS_STARTED: self._started})
@@ -155,7 +154,8 @@ class Driver:
             log_cross_validation(self._study, trial.run, [fold.kept_probabilities() for fold in folds])
             self._close(trial, "complete")
         elif self._prunable(trial) and _RULE.stops(trial.scores, [other.scores for other in self._ranked()]):
-            self._close(trial, "pruned", f"Its mean F1 was {trial.objective:.3f} after fold {len(trial.scores) - 1}.")
+            mean = f"{self._study.plan.objective.upper()} was {trial.objective:.3f}"
+            self._close(trial, "pruned", f"Its mean {mean} after fold {len(trial.scores) - 1}.")
 
     def _ranked(self) -> list[Trial]:
         return ranked(list(self._trials.values()))
@@ -163,7 +163,7 @@ class Driver:
     def _close(self, trial: Trial, state: str, reason: str = "") -> None:
         trial.state, trial.reason = state, reason
         tags = ({"reason": reason} if reason else {}) | {"state": state}
-        self._study.tracker.log(trial.run, metrics=_progress_metrics(trial), tags=tags)
+        self._study.tracker.log(trial.run, metrics=_progress_metrics(trial, self._study.plan.objective), tags=tags)
         self._tell(trial)
         self._report(trial)
 
@@ -175,7 +175,11 @@ class Driver:
     def _report(self, trial: Trial) -> None:
         total = self._total
         done = self._started - len(self._open())
-        outcome = f"F1 {trial.objective:.3f}" if trial.state == "complete" else f"{trial.state}. {trial.reason}"
+        outcome = (
+            f"{self._study.plan.objective.upper()} {trial.objective:.3f}"
+            if trial.state == "complete"
+            else f"{trial.state}. {trial.reason}"
+        )
         parts = [f"[{done}/{total}] trial {trial.number}: {outcome}"]
         if best := self._ranked():
             synthetic = ", synthetic" if self._study.plan.synthetic else ""
@@ -188,9 +192,9 @@ class Driver:
         console.say(" | ".join(parts))
 
 
-def _progress_metrics(trial: Trial) -> dict[str, float]:
-    """What the UI can show of any trial. Only a complete one has ``cv_weighted_f1``, by which they are ranked."""
+def _progress_metrics(trial: Trial, objective: str) -> dict[str, float]:
+    """What the UI can show of any trial. Only a complete one has the ``cv_`` figures, by which they are ranked."""
     metrics: dict[str, float] = {FOLDS_DONE: len(trial.scores)}
     if trial.scores:
-        metrics[MEAN_SO_FAR] = trial.objective
+        metrics[MEAN_SO_FAR.format(objective)] = trial.objective
     return metrics

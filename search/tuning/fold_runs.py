@@ -10,6 +10,7 @@ from mlflow.entities import Run
 from raamil.nn.settings import TrainingSettings
 from raamil.stats import scores
 from raamil.stats.intervals import confusion_matrix
+from raamil.stats.objectives import AUC
 from raamil.stats.optimism import Validation
 from raamil.tables.predictions import PredictionTable
 from raamil.training.jobs import FoldJob, FoldResult
@@ -31,8 +32,9 @@ class FoldRun:
         return int(self.run.data.params["fold"])
 
     @property
-    def f1(self) -> float:
-        return self.run.data.metrics["best_weighted_f1"]
+    def score(self) -> float:
+        """The study's objective, at the epoch that was kept."""
+        return self.run.data.metrics[f"best_{self.study.plan.maximises.key}"]
 
     @property
     def best_epoch(self) -> int:
@@ -104,12 +106,15 @@ def log_fold(
     tags = {PARENT: parent.info.run_id, **{f"sha256.{name}": checksum(content) for name, content in files.items()}}
     run = study.start("fold", f"{parent.info.run_name} fold {job.fold}", tags, result.started)
     tracker.put(run, files)
+    truth = np.array([study.plan.classes.index(patient.label) for patient in study.plan.validation(job.fold)])
+    auc = AUC.of(truth, result.probabilities[result.best_epoch])
     tracker.log(
         run,
         params={"fold": job.fold, **params},
         metrics={
             "best_weighted_f1": result.history[result.best_epoch].val_weighted_f1,
             "best_epoch": result.best_epoch,
+            **({} if np.isnan(auc) else {"best_roc_auc": auc}),
         },
         history=map(asdict, result.history),
     )
@@ -136,6 +141,9 @@ def fold_figures(table: PredictionTable) -> dict[str, float]:
     for name, score in (("weighted_f1", scores.weighted_f1), ("accuracy", scores.accuracy)):
         values = score(table.truth, table.probabilities.argmax(axis=1), each_fold)
         figures |= {name: float(values.mean()), f"{name}_std": float(values.std())}
+    areas = [AUC.of(table.truth[own > 0], table.probabilities[own > 0]) for own in each_fold]
+    if defined := [area for area in areas if not np.isnan(area)]:  # A fold of one class has none.
+        figures |= {"roc_auc": float(np.mean(defined)), "roc_auc_std": float(np.std(defined))}
     return figures
 
 

@@ -17,7 +17,6 @@ from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag, FoldJob, Partner
 from search.study.plan import Plan
 from search.study.space import corners
-from search.tuning.baselines import partners_of
 
 _STEP_VALUES, _WORKER_VALUES = 30_000, 300_000_000
 """The least that a training step costs, and a worker's start: as the values of tokens that take as long to train on."""
@@ -28,7 +27,10 @@ class Jobs:
         self.plan = plan
         self.tokeniser = tokeniser
         patients = {patient.id: patient for patient in cohort.patients}
-        self.cases = [Case.of_cache(tokeniser, patients[one.id], one.marks) for one in plan.development]
+        self.cases = [
+            Case.of_cache(tokeniser, patients[one.id], one.marks, plan.covariates.read(one.covariates))
+            for one in plan.development
+        ]
         self.truth = np.array([plan.classes.index(patient.label) for patient in plan.development])
         self.folds = np.array([patient.fold for patient in plan.development])
         self.partners: Mapping[str, Sequence[Partner]] = {}
@@ -50,8 +52,8 @@ class Jobs:
 
     def blend(self, settings: TrainingSettings) -> Blend:
         """That of a trial with these settings."""
-        if self.plan.learns_blend:
-            return Blend.alone(SEARCHED, carrying=[partner.name for partner in partners_of(self.plan)])
+        if self.plan.learnt:
+            return Blend.alone(SEARCHED, carrying=self.plan.learnt)
         return Blend.of_shares(settings, self.plan.members)
 
     def job(self, settings: TrainingSettings, fold: int, blend: Blend | None = None) -> FoldJob:

@@ -17,18 +17,19 @@ from search.tuning.trials import Trial, out_of_fold
 
 def learnt_partners(study: StoredStudy) -> dict[str, list[Validation]]:
     """There are none where the blend is fixed, since a trial's own predictions then hold its partners'."""
-    partners = partners_of(study.plan) if study.plan.learns_blend else []
+    partners = partners_of(study.plan) if study.plan.learnt else []
     return {partner.name: stored_validations(study, partner) for partner in partners}
 
 
-def model_out_of_fold(study: StoredStudy, trial: Trial) -> tuple[PredictionTable, Blend]:
+def model_out_of_fold(study: StoredStudy, trial: Trial, without: str = "") -> tuple[PredictionTable, Blend]:
     """Each patient's prediction, by members and weights from the other folds; and the blend that all folds give."""
     table = out_of_fold(study.plan, trial)
-    if not study.plan.learns_blend:
+    if not study.plan.learnt:
         return table, Blend.of_shares(trial.settings, study.plan.members)
     folds, by_member = np.array(table.extras["fold"]), {SEARCHED: table.probabilities}
     in_order = np.argsort(np.argsort(folds, kind="stable"))
     for name, validations in learnt_partners(study).items():
-        by_member[name] = np.vstack([fold.kept for fold in validations])[in_order]
+        if name != without:
+            by_member[name] = np.vstack([fold.kept for fold in validations])[in_order]
     probabilities = cross_fitted(list(by_member.values()), table.truth, folds)
     return replace(table, probabilities=probabilities), Blend.learnt(by_member, table.truth)

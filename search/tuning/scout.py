@@ -82,7 +82,7 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
         opinions = [fit_folds(member, cases, truth, folds, len(plan.classes))[1] for member in ASKED]
         by_scale.append(cross_fitted(opinions, truth, folds))
     probabilities, names = np.array(by_scale), [_scale_name(candidate) for candidate in candidates]
-    chosen, optimism = choose_scale(truth, probabilities)
+    chosen, optimism = choose_scale(truth, probabilities, plan.maximises)
     losses = [log_losses(truth, each).mean() for each in by_scale]
     f1 = scores.weighted_f1(truth, probabilities.argmax(axis=2).T)
     skilled = better_than_chance(truth, probabilities, np.ones((1, len(truth))))[:, 0].tolist()

@@ -1,7 +1,7 @@
 """A study's trials as MLflow holds them."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from raamil.cohort.patients import FOLDS
 from raamil.nn.settings import TrainingSettings
 from raamil.tables.predictions import PredictionTable
 from search.study.plan import Plan
-from search.study.space import settings_for
 from search.study.stored import StoredStudy
 from search.tuning.fold_runs import FoldRun, finished_folds
 
@@ -32,9 +31,9 @@ class Trial:
 
     @property
     def scores(self) -> list[float]:
-        """The F1 of folds 0, 1, ... as far as they are all finished."""
+        """The objective on folds 0, 1, ... as far as they are all finished."""
         count = next((fold for fold in range(FOLDS) if fold not in self.folds), FOLDS)
-        return [self.folds[fold].f1 for fold in range(count)]
+        return [self.folds[fold].score for fold in range(count)]
 
     @property
     def objective(self) -> float:
@@ -42,19 +41,19 @@ class Trial:
 
 
 def trial_params(study: StoredStudy, trial: Trial) -> dict[str, object]:
-    return {"trial": trial.number, **asdict(trial.settings), "seed": study.plan.seed}
+    return {"trial": trial.number, **trial.settings.params, "seed": study.plan.seed}
 
 
 def start_trial(study: StoredStudy, number: int, values: dict[str, Any]) -> Trial:
     run = study.start("trial", f"trial {number}", {_VALUES: json.dumps({"number": number, "values": values})})
-    return Trial(run, number, values, settings_for(study.plan.space, values), {})
+    return Trial(run, number, values, study.plan.settings(values), {})
 
 
 def stored_trials(study: StoredStudy) -> list[Trial]:
     folds, trials = finished_folds(study), []
     for run in study.runs("trial"):
         tags, stored = run.data.tags, json.loads(run.data.tags[_VALUES])
-        settings = settings_for(study.plan.space, stored["values"])
+        settings = study.plan.settings(stored["values"])
         own = folds[run.info.run_id]
         trials.append(
             Trial(run, stored["number"], stored["values"], settings, own, tags.get("state"), tags.get("reason", ""))

@@ -12,8 +12,8 @@ from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import AnyEncoder, Tokeniser
 from raamil.features.view import DEFAULT_MPP, View, shrinking_warnings
 from raamil.features.view_fitting import fit_view, unusable_files
-from raamil.members import SEARCHED, members
-from raamil.nn.settings import model_for
+from raamil.members import CLINICAL, SEARCHED, members
+from raamil.nn.settings import OWN, model_for
 from search import console
 from search.study.presets import PRESETS
 from search.study.space import Space, corners, extremes, may_use_raa
@@ -38,13 +38,27 @@ def settings_for_encoder(encoder: AnyEncoder, preset: str, changes: Space) -> Sp
     own: Space = {} if encoder.placed else {"model": model_for(placed=False)}
     if PRESETS[preset].adapts and (earlier := _thirds(encoder, None)):
         own["layer"] = [earlier[-1], encoder.layers]
+    if changes.get("model") == OWN:
+        if changes.get("token_share", 1) != 1:
+            raise InputError("A module of your own is handed whole bags. Leave token_share out of --config.")
+        own["token_share"] = 1.0
     return PRESETS[preset].space | own | changes
 
 
-def members_for(preset: str, space: Space) -> list[str]:
+def members_for(preset: str, space: Space, *, with_covariates: bool) -> list[str]:
     """The members that a study trains beside the searched one."""
-    others = {name: member for name, member in members().items() if name != SEARCHED}
+    others = {
+        name: member for name, member in members().items() if name != SEARCHED and (with_covariates or name != CLINICAL)
+    }
     return [name for name, member in others.items() if any(member.wanted(preset, each) for each in corners(space))]
+
+
+def learnt_members(names: Sequence[str], space: Space, *, all_of_them: bool) -> list[str]:
+    """Those whose weights are learnt. Covariates have no fixed share, so with them every blend is learnt."""
+    if all_of_them:
+        return [name for name in names if members()[name].reads_the_patient]
+    shared = [name for name in names if any(map(members()[name].share, corners(space)))]
+    return [*shared, CLINICAL] if CLINICAL in names else []
 
 
 def asked_view(encoder: AnyEncoder, cohort: Cohort, space: Space, names: Sequence[str], asked: View) -> Tokeniser:

@@ -7,6 +7,8 @@ from raamil.cohort.group_split import connected
 from raamil.cohort.patients import FOLDS, class_key
 from raamil.errors import InputError, listed
 from raamil.stats import comparison
+from raamil.stats.objectives import F1
+from raamil.stats.optimism import Search
 from search import console
 from search.command_text import command
 from search.models.cv_summary import ONE_FOLDS_MODEL, interval
@@ -32,7 +34,8 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
     numbered = [[number_of[member.hashes[0]] for member in own] for own in members]
     _require_common_patients(names, members, numbered)
 
-    found = comparison.compare([_search(study, own) for study, own in zip(studies, numbered, strict=True)])
+    figure = studies[0].plan.maximises if len({study.plan.objective for study in studies}) == 1 else F1
+    found = comparison.compare(list(map(_search, studies)), numbered, figure)
     order = sorted(range(len(names)), key=lambda index: -found.corrected[index].value)
     corrected = {names[index]: found.corrected[index] for index in order}
     differences = {(names[a], names[b]): found.differences[a, b] for a, b in combinations(order, 2)}
@@ -43,7 +46,9 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
     best = found.corrected[found.best].value
     lines = [
         f"On their {found.patients} common development patients:",
-        console.table(["study", "corrected CV weighted F1"], [(name, interval(f1)) for name, f1 in corrected.items()]),
+        console.table(
+            ["study", f"corrected CV {figure.name}"], [(name, interval(f1)) for name, f1 in corrected.items()]
+        ),
         console.table(["pair", "paired difference", ""], gaps),
         f'Picking "{names[found.best]}" as the best of these flatters it by {found.optimism:.3f}, which leaves '
         f"{best - found.optimism:.3f}. No hold-out was opened.",
@@ -53,11 +58,11 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
     return Comparison(found.patients, *frames, found.optimism, "\n\n".join(lines))
 
 
-def _search(study: StoredStudy, patients: list[int]) -> comparison.Search:
+def _search(study: StoredStudy) -> Search:
     if not (trials := ranked(stored_trials(study))):
         raise InputError(f'The study "{study.plan.name}" has no complete trial. Finish it with {command("run")} first.')
-    partners = list(learnt_partners(study).values())
-    return comparison.Search(validations(trials), patients, study.plan.scout_optimism, partners)
+    partners, plan = list(learnt_partners(study).values()), study.plan
+    return Search(validations(trials), partners, plan.maximises, plan.scout_optimism)
 
 
 def _require_common_patients(names: Sequence[str], members: list[list[Enrolled]], numbered: list[list[int]]) -> None:

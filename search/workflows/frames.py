@@ -17,7 +17,8 @@ from search.study.stored import StoredStudy
 from search.tuning.trials import stored_trials
 from search.workflows.results import Evaluation
 
-_TEXT_COLUMNS = ("patient_id", "label", "prediction", "site")
+_TEXT_COLUMNS = ("patient_id", "label", "prediction", "site", "covariate_notes")
+_TRIAL_FIGURES = ("cv_weighted_f1", "cv_roc_auc")
 
 
 def predictions_frame(table: PredictionTable) -> pd.DataFrame:
@@ -47,9 +48,11 @@ def trials_table(study: StoredStudy) -> pd.DataFrame:
             "trial": trial.number,
             "state": trial.state or "open",
             **trial.values,
-            "cv_weighted_f1": trial.objective if trial.state == "complete" and trial.scores else float("nan"),
+            **{name: trial.run.data.metrics.get(name, float("nan")) for name in _TRIAL_FIGURES},
             "folds": len(trial.folds),
         }
         for trial in stored_trials(study)
     ]
-    return pd.DataFrame(rows, columns=["trial", "state", *searched(study.plan.space), "cv_weighted_f1", "folds"])
+    return pd.DataFrame(
+        rows, columns=["trial", "state", *searched(study.plan.space), "cv_weighted_f1", "folds", "cv_roc_auc"]
+    )

@@ -1,14 +1,16 @@
 """Making a study: its options are resolved into a plan, which is all that later steps and commands go by."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from raamil.cohort import demo
-from raamil.cohort.patients import Cohort
-from raamil.errors import refuse_errors
+from raamil.cohort.covariates import checked_covariates, covariate_values
+from raamil.cohort.patients import FOLDS, Cohort
+from raamil.errors import InputError, refuse_errors
 from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
+from raamil.stats.objectives import AUC, F1
 from search import console
 from search.command_text import command
 from search.holdout.record import SMOKE_TEST_TRIALS, Record, record_split
@@ -18,9 +20,10 @@ from search.stores.tracking import Tracker
 from search.study.choices import DecisionOptions
 from search.study.config import Config
 from search.study.options import DEFAULT_TRIALS, RunOptions
+from search.study.own_model_check import try_own_model
 from search.study.plan import Enrolled, Plan
 from search.study.presets import PAPER, PRESETS
-from search.study.space import build_space
+from search.study.space import build_space, extremes, settings_for
 from search.study.stored import LatestRequest, create_study, find_experiment
 from search.tuning.scout import Scouting, scales, scout
 from search.workflows.check_cohort import fresh_test_hint, read_cohort, with_split
@@ -28,6 +31,7 @@ from search.workflows.choose_view import (
     asked_view,
     fitted_view,
     foreign_encoder,
+    learnt_members,
     members_for,
     settings_for_encoder,
     view_warnings,
@@ -48,14 +52,22 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
     decision_options = DecisionOptions().updated(options, cohort, labels)
     marks = marks_of(cohort, options, decision_options.target)
+    covariates = covariate_values(cohort.patients, options.covariates or ())
+    checked_covariates(covariates, [patient for patient in cohort.patients if split.folds[patient.id] is not None])
+    if options.objective == AUC.flag:
+        _require_two_classes_a_fold(cohort, split.folds)
 
     encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request, is_new=True)
     preset = options.preset or PAPER
     changes = config.space | options.given_settings()
     settings = settings_for_encoder(encoder, preset, changes)
     space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
-    members = members_for(preset, space)
+    members = members_for(preset, space, with_covariates=bool(options.covariates))
     asked = asked_view(encoder, cohort, space, members, options.view())
+    if config.own:
+        for pick in (0, -1):
+            values = {name: extremes(space, name)[pick] for name in space}
+            try_own_model(settings_for(space, values, config.own), asked.shape[1], len(cohort.classes))
     tracker = Tracker(location)
     experiment = find_experiment(tracker, name) or tracker.create_experiment(name)
 
@@ -69,7 +81,10 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             id=experiment.tags[OWN_EXPERIMENT],
             synthetic=request.reading is None,
             classes=cohort.classes,
-            patients=[Enrolled.of(p, final.folds[p.id], marks.by_patient.get(p.id, ())) for p in final.cohort.patients],
+            patients=[
+                Enrolled.of(p, final.folds[p.id], marks.by_patient.get(p.id, ()), covariates[p.id])
+                for p in final.cohort.patients
+            ],
             warnings=(*final.cohort.caveats, *marks.caveats),
             encoder=encoder.name,
             encoder_hash=encoder.fingerprint,
@@ -81,7 +96,13 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             view=fitted_view(asked, options.stain, cohort, development).view.changes(),
             preset=preset,
             members=members,
-            learns_blend=PRESETS[preset].adapts and "linear_weight" not in changes,
+            learnt=learnt_members(
+                members, space, all_of_them=PRESETS[preset].adapts and "linear_weight" not in changes
+            ),
+            objective=options.objective or F1.flag,
+            own_model=config.own,
+            own_model_flag=options.own_model or "",
+            covariates=checked_covariates(covariates, development),
             annotations=str(options.annotations or ""),
             normal_cells=options.normal_cells or (),
             folds_by=options.folds_by,
@@ -105,6 +126,15 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     )
     study = create_study(tracker, experiment, plan, request, command("run", options.given()), scouting.files())
     return OpenedStudy(study, request, decision_options, split.cohort, scouting.chosen)
+
+
+def _require_two_classes_a_fold(cohort: Cohort, folds: Mapping[str, int | None]) -> None:
+    for fold in range(FOLDS):
+        if len({patient.label for patient in cohort.patients if folds[patient.id] == fold}) < 2:
+            raise InputError(
+                f"Fold {fold} has patients of only one class, so it has no AUC. Choose other folds, or leave out "
+                "--objective auc."
+            )
 
 
 def _request(options: RunOptions, config: Config) -> LatestRequest:

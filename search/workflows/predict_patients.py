@@ -11,6 +11,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from raamil.cohort.audit import inspected
+from raamil.cohort.covariates import Values, covariate_values
 from raamil.cohort.findings import grouped
 from raamil.cohort.layouts import list_patients
 from raamil.cohort.patients import Cohort, Patient, Reading
@@ -28,6 +29,7 @@ from search import console
 from search.command_text import command
 from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
+from search.reporting.decision_sentences import about_the_shift
 from search.reporting.measured import measured_for
 from search.reporting.model_words import maps_note
 from search.reporting.review.gallery import gallery_of
@@ -74,6 +76,7 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     reading = replace(reading, features=not tokeniser.encoder.takes_pixels).inheriting(model.habits)
     cohort = record.recognised(_read(reading, ensemble.classes, options.one_patient))
     patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
+    covariates = _covariates(patients, ensemble)
     writer = location.writer(cohort.table)
     _check_outputs(writer, reading.data, options, cohort.patients)
 
@@ -84,7 +87,8 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     with console.progress("Predicting for patients") as progress:
         for number, patient in enumerate(patients, 1):
             try:
-                result = ensemble.judge(Case.of_sources(tokeniser, patient.sources))
+                clinical = ensemble.covariates.read(covariates[patient.id])
+                result = ensemble.judge(Case.of_sources(tokeniser, patient.sources, clinical))
                 _write_folders(writer, options, patient, result)
                 if options.review:
                     entries[patient.id] = _entry(model, patient, result, options, bool(trained_on[patient.id]))
@@ -101,11 +105,16 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     if options.out is not None and (done or not errors):
         writer.file("--out", options.out, PREDICTIONS, table.to_csv())
         console.say(f"Wrote {len(done)} patients to {options.out}.")
+    shift = about_the_shift(ensemble.shift([result for _, result in done]))
     if options.review:
-        about = About(options.review.name, metadata, model.measured, grouped(cohort.faults), typical)
+        about = About(options.review.name, metadata, [*model.measured, *shift], grouped(cohort.faults), typical)
         writer.file("--review", options.review, REVIEW, review_page(list(entries.values()), ensemble, about))
         console.say(f"Wrote the review page to {options.review}.")
-    console.say(" ".join(model.measured))
+    console.say(" ".join([*model.measured, *shift]))
+    if noted := [f"{p.id} ({result.covariate_notes})" for p, result in done if result.covariate_notes]:
+        console.warn(
+            f"These patients were predicted without some clinical values (see covariate_notes): {listed(noted)}."
+        )
     if trained := sum(bool(trained_on[patient.id]) for patient, _ in done):
         console.warn(f"The model was trained on {trained} of these patients (see trained_on).")
     if flagged := [f"{p.id} ({result.status})" for p, result in done if result.status not in (None, "ok")]:
@@ -113,10 +122,22 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     return table, errors
 
 
+def _covariates(patients: Sequence[Patient], ensemble: Ensemble) -> Values:
+    try:
+        return covariate_values(patients, ensemble.covariates.names if patients else ())
+    except InputError as error:
+        cause = str(error).removeprefix("--covariates: ")
+        raise InputError(
+            f"This model also takes {listed(ensemble.covariates.names)} from a table, and {cause}"
+        ) from None
+
+
 def _entry(model: _Model, patient: Patient, result: Prediction, options: PredictOptions, trained_on: bool) -> Entry:
     decisions, mpp = model.ensemble.decisions, options.mpp or model.ensemble.tokeniser.view.mpp
     assert decisions is not None
     verdict = verdict_of(result, decisions.operating_point, model.metadata.get("class_order", []))
+    if result.covariate_notes:
+        verdict = replace(verdict, reason=f"{verdict.reason} Clinical values: {result.covariate_notes}.")
     calibrated = result.calibrated if result.status == "ok" else None
     return Entry(patient, verdict, calibrated or {}, gallery_of(patient, result, options.regions, mpp), trained_on)
 

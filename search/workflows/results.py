@@ -36,7 +36,7 @@ class Evaluation:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Studies compared on their common development patients, by the corrected cross-validated weighted F1."""
+    """Studies compared on their common development patients, by corrected weighted F1, or AUC if all maximised it."""
 
     patients: int
     studies: "DataFrame"

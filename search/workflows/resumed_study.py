@@ -32,6 +32,12 @@ def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> Op
         console.warn(warning)
     refuse_errors(cohort.errors)
     refuse(study, data_differences(plan, cohort) + setting_differences(plan, changes, options), request, options)
+    if (
+        config.own
+        and plan.own_model
+        and (config.own.name, config.own.source) != (plan.own_model.name, plan.own_model.source)
+    ):
+        refuse(study, [f"the code of {options.model} is not that which it stored"], request, options)
     labels = [patient.label for patient in plan.development]
     decision_options = DecisionOptions.of(study).updated(options, cohort, labels)
     if options.annotations:

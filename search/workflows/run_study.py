@@ -10,6 +10,7 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import describe_view
 from raamil.members import members
 from raamil.parallel import usable_cores
+from raamil.stats.objectives import OBJECTIVES
 from search import console
 from search.holdout.patients import holdout_patients
 from search.holdout.record import AlreadyScored, Look, Record, finish_look
@@ -106,17 +107,14 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, mac
         wanted = baselines_of(study.plan, ranking[0].number, ranking[0].settings)
         baselines = [trained for each in wanted if (trained := train_baseline(study, each, jobs, queue))]
     winner = Winner.of(study, ranking[0], jobs)
-    summary = summarise(study, winner, ranking, baselines)
+    summary = summarise(study, winner, ranking, baselines, jobs)
     record = Record.read(study.tracker)
     promote(study, winner, jobs, summary, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
-    corrected = summary.rows[0].corrected
-    figures = {
-        "best_cv_weighted_f1": summary.rows[0].weighted_f1,
-        "corrected_cv_weighted_f1": corrected.value,
-        "corrected_cv_weighted_f1_low": corrected.low,
-        "corrected_cv_weighted_f1_high": corrected.high,
-    }
-    study.tracker.log(study.run, metrics=figures)
+    for flag, objective in OBJECTIVES.items():
+        (raw, _, corrected), name = summary.rows[0].figures(flag), f"corrected_cv_{objective.key}"
+        if corrected.defined:
+            figures = {name: corrected.value, f"{name}_low": corrected.low, f"{name}_high": corrected.high}
+            study.tracker.log(study.run, metrics={f"best_cv_{objective.key}": raw, **figures})
     study.set_tags({"best_trial": summary.trial, PROMOTED_AT: len(trials.trials())})
 
 

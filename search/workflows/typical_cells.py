@@ -29,6 +29,7 @@ def typical_cells(study: StoredStudy | None, trial: int, ensemble: Ensemble) -> 
             "--typical-cells are cut from the study's own development patients, and the study or their images are not "
             "here as they were. Run this in the study's folder, or leave --typical-cells out."
         )
+    values = {one.id: ensemble.covariates.read(one.covariates) for one in study.plan.development}
     table, found = model_out_of_fold(study, winner)[0], {}
     for number, name in enumerate(table.classes):
         rightly = np.flatnonzero((table.truth == number) & (table.probabilities.argmax(axis=1) == number))
@@ -37,7 +38,10 @@ def typical_cells(study: StoredStudy | None, trial: int, ensemble: Ensemble) -> 
             region
             for patient in (patients[table.ids[index]] for index in surest)
             for region in gallery_of(
-                patient, ensemble.judge(Case.of_sources(ensemble.tokeniser, patient.sources)), 1, None
+                patient,
+                ensemble.judge(Case.of_sources(ensemble.tokeniser, patient.sources, values[patient.id])),
+                1,
+                None,
             ).regions
         ]
     return found

@@ -20,7 +20,7 @@ from raamil.members.case import Case
 from raamil.members.detector import Detector
 from raamil.sources.kinds import inspect_file
 from raamil.stats.blending import cross_fitted
-from raamil.stats.optimism import Validation, corrected_weighted_f1
+from raamil.stats.optimism import Search, Validation, corrected_figures
 from tests.slides import scan, write_slide
 
 TRUTH, FOLDS = np.arange(100) % 2, np.arange(100) // 20
@@ -60,7 +60,7 @@ def test_the_corrected_figure_pays_for_the_weights():
         first, *others = members = [member(0, seed + n) for n in range(8)]
         by_name = dict(zip(["attention", "paper", "detector", "linear", "logistic"], members, strict=False))
         fitted = (Blend.learnt(by_name, TRUTH).mix(by_name).argmax(axis=1) == TRUTH).mean()
-        figures.append((fitted, corrected_weighted_f1([folds(first)], 0, list(map(folds, others[:4]))).value))
+        figures.append((fitted, corrected_figures(Search([folds(first)], list(map(folds, others[:4]))))["f1"].value))
     fitted, corrected = np.mean(figures, axis=0)
     assert corrected == pytest.approx(0.5, abs=0.03)
     assert fitted > corrected + 0.03

@@ -5,7 +5,7 @@ from sklearn import metrics as reference
 
 from raamil.stats import scores
 from raamil.stats.intervals import evaluate, paired_differences, permutation_p, wilson
-from raamil.stats.optimism import Validation, corrected_weighted_f1
+from raamil.stats.optimism import Search, Validation, corrected_figures
 
 SHARES = [0.43, 0.09, 0.29, 0.19]
 
@@ -105,7 +105,7 @@ def test_the_correction_removes_the_optimism_of_choosing_epoch_and_trial(skill):
                 for folds in predicted
             )
         )
-        corrected.append(corrected_weighted_f1(trials).value)
+        corrected.append(corrected_figures(Search(trials))["f1"].value)
     real = skill + (1 - skill) * np.square(SHARES).sum()
     assert np.mean(raw) > real + 0.1
     assert np.mean(corrected) == pytest.approx(real, abs=0.03)

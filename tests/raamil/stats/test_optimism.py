@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from raamil.stats import scores
-from raamil.stats.comparison import Search, compare
-from raamil.stats.optimism import Validation, corrected_weighted_f1, gain_over_first, replay
+from raamil.stats.comparison import compare
+from raamil.stats.objectives import AUC, F1
+from raamil.stats.optimism import Search, Validation, corrected_figures, gain_over_first, replay
 
 TRUTH = np.arange(100) % 2
 
@@ -22,14 +24,14 @@ def test_each_resample_keeps_the_epoch_that_its_rule_would(rule, kept):
     right_with_a_high_loss, wrong_with_a_low_loss = np.eye(2)[[0, 1]], np.eye(2)[[1, 1]]
     epochs = np.stack([right_with_a_high_loss, wrong_with_a_low_loss])
     fold = Validation(np.array([0, 1]), epochs, np.array([[0.6, 0.6], [0.8, 0.1]]), rule)
-    everyone, only_the_first = replay([[fold]], np.array([[1.0, 1.0], [2.0, 0.0]]))
+    everyone, only_the_first = replay(Search([[fold]]), np.array([[1.0, 1.0], [2.0, 0.0]])).argmax(axis=-1)
     assert everyone.tolist() == kept
     assert only_the_first.tolist() == [0, 1]
 
 
 def test_the_scouts_optimism_moves_the_figure_and_its_interval():
     trials = [trial(guesses(np.random.default_rng(0), 0.8))]
-    plain, less = corrected_weighted_f1(trials), corrected_weighted_f1(trials, 0.05)
+    plain, less = (corrected_figures(Search(trials, scout_optimism=each))["f1"] for each in (0, 0.05))
     assert (less.value, less.low, less.high) == pytest.approx(
         (plain.value - 0.05, plain.low - 0.05, plain.high - 0.05), abs=0.005
     )
@@ -42,11 +44,11 @@ def test_a_search_gains_over_its_first_trial_only_what_is_real():
         calls = [guesses(rng, 0.7) for _ in range(15)]
         f1 = [scores.weighted_f1(TRUTH, called) for called in calls]
         raw.append(max(f1) - f1[0])
-        lucky.append(gain_over_first([trial(called) for called in calls]).value)
+        lucky.append(gain_over_first(Search([trial(called) for called in calls])).value)
     assert np.mean(raw) > 0.06
     assert np.mean(lucky) == pytest.approx(0, abs=0.03)
 
-    real = gain_over_first([trial(guesses(rng, 0.6)), trial(guesses(rng, 0.95))])
+    real = gain_over_first(Search([trial(guesses(rng, 0.6)), trial(guesses(rng, 0.95))]))
     assert 0 < real.low < 0.35 < real.high
 
 
@@ -54,9 +56,9 @@ def test_searches_are_compared_on_the_patients_they_share_whatever_their_order()
     rng = np.random.default_rng(2)
     calls, order = guesses(rng, 0.8), rng.permutation(80)
     wrong_on_its_own_patients = np.where(np.arange(100) < 80, calls, 1 - TRUTH)
-    whole = Search([trial(wrong_on_its_own_patients)], range(100))
-    part = Search([trial(calls[order], TRUTH[order])], order)
-    result = compare([whole, part])
+    whole = Search([trial(wrong_on_its_own_patients)])
+    part = Search([trial(calls[order], TRUTH[order])])
+    result = compare([whole, part], [range(100), order], F1)
     assert result.patients == 80
     assert result.corrected[0].value == pytest.approx(scores.weighted_f1(TRUTH[:80], calls[:80]), abs=0.01)
     gap = result.differences[0, 1]
@@ -67,11 +69,32 @@ def test_searches_are_compared_on_the_patients_they_share_whatever_their_order()
 
 def test_picking_the_best_of_equal_searches_is_optimistic_and_a_clear_winner_is_not():
     rng = np.random.default_rng(3)
-    results = [compare([Search([trial(guesses(rng, 0.7))], range(100)) for _ in range(5)]) for _ in range(6)]
+    results = [compare([Search([trial(guesses(rng, 0.7))]) for _ in range(5)], [range(100)] * 5, F1) for _ in range(6)]
     best = np.mean([result.corrected[result.best].value for result in results])
     assert best > 0.73
     assert best - np.mean([result.optimism for result in results]) == pytest.approx(0.7, abs=0.03)
 
-    clear = compare([Search([trial(guesses(rng, right))], range(100)) for right in (0.6, 0.97)])
+    clear = compare([Search([trial(guesses(rng, right))]) for right in (0.6, 0.97)], [range(100)] * 2, F1)
     assert (clear.best, clear.optimism) == (1, 0)
     assert clear.differences[1, 0].low > 0
+
+
+def test_the_auc_is_scikit_learns_with_ties_and_three_classes():
+    rng, truth = np.random.default_rng(0), np.minimum(np.arange(60) % 4, 2)
+    probabilities = rng.multinomial(6, [1 / 3] * 3, 60) + np.eye(3)[truth]
+    probabilities /= 7
+    expected = roc_auc_score(truth, probabilities, multi_class="ovr", average="weighted")
+    assert AUC.of(truth, probabilities) == pytest.approx(expected)
+    assert np.isnan(AUC.of(truth[truth == 2], probabilities[truth == 2]))
+
+
+def test_the_best_auc_of_many_useless_trials_is_corrected_to_chance():
+    truth, figures = np.arange(10) % 2, []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        trials = [[Validation.without_epochs(truth, rng.dirichlet([1, 1], 10)) for _ in range(5)] for _ in range(10)]
+        best = max(np.mean([AUC.of(truth, fold.kept) for fold in folds]) for folds in trials)
+        figures.append((best, corrected_figures(Search(trials, objective=AUC))["auc"].value))
+    raw, corrected = np.mean(figures, axis=0)
+    assert raw > 0.6
+    assert corrected == pytest.approx(0.5, abs=0.05)

@@ -1,0 +1,102 @@
+"""Taking clinical columns from a cohort's table, and refusing those that would cheat."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from raamil.cohort.columns import column_values
+from raamil.cohort.patients import Patient
+from raamil.cohort.words import words_in
+from raamil.errors import InputError, listed
+from raamil.tables.covariates import Covariate, Covariates
+
+Values = Mapping[str, Mapping[str, str]]
+"""By patient, and then by column."""
+
+FEWEST_VALUES = 10
+_ID_WORDS = {"id", "mrn", "accession", "barcode", "serial", "index", "row", "nr", "no"}
+_RESERVED = ("patient_id", "images")
+"""The fields of a request to the server."""
+_MISSING_CODE = re.compile(r"-9+|99+")
+
+
+def covariate_values(patients: Sequence[Patient], names: Sequence[str]) -> Values:
+    columns = {name: column_values(patients, name, "--covariates") for name in names}
+    return {patient.id: {name: own[patient.id] for name, own in columns.items()} for patient in patients}
+
+
+def checked_covariates(values: Values, development: Sequence[Patient]) -> Covariates:
+    """Only development patients decide what the columns are. Everyone's values must be readable."""
+    columns = []
+    for name in values[development[0].id]:
+        own = [values[patient.id][name] for patient in development]
+        column = Covariate.of(name, own)
+        if fault := _fault(column, own, [p.label for p in development]) or _unreadable(column, values):
+            raise InputError(f'--covariates: the column "{name}" {fault}')
+        columns.append(column)
+    return Covariates(columns)
+
+
+def _fault(column: Covariate, values: Sequence[str], labels: Sequence[str]) -> str | None:
+    given = [value for value in values if value]
+    if column.name in _RESERVED:
+        return "has the name of a field of the server's requests. Rename it."
+    if len(given) < FEWEST_VALUES:
+        return f"has values for only {len(given)} development patients. Fill it in, or leave it out."
+    if len(set(given)) == 1 and len(given) == len(values):
+        return "is the same for every development patient. Leave it out."
+    numbers = np.array([column.encoded(value)[0] for value in values])
+    known = numbers[~np.isnan(numbers).any(axis=1)] if numbers.size else numbers[:0]
+    if column.categories is not None and len(known) < len(given) / 2:
+        return "is an id or free text: most of its values occur only once or twice. Leave it out."
+    if column.categories is None and _numbers_patients(column.name, known[:, 0]):
+        return "is an id: it numbers the patients. Leave it out."
+    if told := _class_given_away(numbers, np.array(labels)):
+        return (
+            f'gives the label away: it alone tells "{told}" from the rest, by its values or by where it is blank. It '
+            "was probably recorded after the diagnosis. Leave it out."
+        )
+    return None
+
+
+def _numbers_patients(name: str, numbers: np.ndarray) -> bool:
+    if len(set(numbers)) < len(numbers) or (numbers % 1).any() or not len(numbers):
+        return False
+    in_sequence = (
+        len(numbers) >= 15 and np.median(np.diff(np.sort(numbers))) == 1 and np.ptp(numbers) < 2.5 * len(numbers)
+    )
+    return bool(in_sequence or _ID_WORDS & set(words_in(name)))
+
+
+def _class_given_away(numbers: np.ndarray, labels: np.ndarray) -> str | None:
+    """The first class that a small tree tells from the rest all but perfectly, in cross-validation."""
+    from sklearn.model_selection import cross_val_score
+    from sklearn.tree import DecisionTreeClassifier
+
+    tree = DecisionTreeClassifier(max_leaf_nodes=max(numbers.shape[1] + 1, 4), class_weight="balanced", random_state=0)
+    features = np.hstack([np.nan_to_num(numbers, nan=-1e30), np.isnan(numbers).any(axis=1, keepdims=True)])
+    for name, count in zip(*np.unique(labels, return_counts=True), strict=True):
+        if count >= 5 and cross_val_score(tree, features, labels == name, scoring="balanced_accuracy").mean() >= 0.97:
+            return str(name)
+    return None
+
+
+def _unreadable(column: Covariate, values: Values) -> str | None:
+    if column.categories is not None:
+        return None
+    texts = {patient: own[column.name] for patient, own in values.items() if own[column.name]}
+    numbers = {patient: number for patient, text in texts.items() if (number := column.number(text)) is not None}
+    if odd := [f'"{text}" ({patient})' for patient, text in texts.items() if patient not in numbers]:
+        return (
+            f"holds numbers, but also {listed(odd)}. Write one plain number for each patient, in one unit and with no "
+            "comma between thousands, or leave the cell empty."
+        )
+    usual = [number for patient, number in numbers.items() if not _MISSING_CODE.fullmatch(texts[patient])] or [0]
+    low, high = min(usual), max(usual)
+    codes = {texts[p] for p, n in numbers.items() if n > 2 * high - low or n < min(low, 0) - (high - low) * (low < 0)}
+    return (
+        f"has {listed(sorted(codes))}, which looks like a code for a missing value. Empty those cells."
+        if codes
+        else None
+    )

@@ -1,0 +1,98 @@
+"""Clinical columns, such as age and sex, from the text that people type to numbers."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+FEWEST_PATIENTS = 3
+"""A category with fewer is not stored: its name would be some patient's own value."""
+_MOSTLY = 0.8
+_AMOUNT = re.compile(
+    r"[<>≤≥~]?=?\s*([-−+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d{1,2})?)\s*\+?\s*(%|[^\W\d][^\d]*)?", re.I
+)
+_MAYBE_THOUSANDS = re.compile(r"\D*[1-9]\d{0,2},\d{3}(?!\d)")
+
+
+@dataclass(frozen=True)
+class ClinicalValues:
+    numbers: np.ndarray
+    notes: str | None
+    """Which values could not be used. ``None`` where there are no columns."""
+
+
+NO_VALUES = ClinicalValues(np.empty(0), None)
+
+
+def category_key(text: str) -> str:
+    """Case, spacing and a number's ``.0`` do not count."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", "".join(text.split()).casefold())
+
+
+@dataclass(frozen=True)
+class Covariate:
+    name: str
+    categories: Sequence[str] | None = None
+    """``None`` for a column of numbers."""
+    unit: str = ""
+    """What may follow a number."""
+    decimal_comma: bool = False
+
+    @classmethod
+    def of(cls, name: str, values: Sequence[str]) -> "Covariate":
+        """``values`` are the development patients'. A missing one is empty."""
+        given = [value for value in values if value]
+        amounts = [found for found in map(_AMOUNT.fullmatch, given) if found]
+        units = Counter(category_key(found[2] or "") for found in amounts)
+        like_stages = len(units.keys() - {""}) > 1 and len({found[1] for found in amounts}) < 10  # 1a, 2b
+        if len(amounts) < _MOSTLY * len(given) or like_stages:
+            counts = Counter(map(category_key, given))
+            return cls(name, sorted(key for key, count in counts.items() if count >= FEWEST_PATIENTS))
+        comma = any("," in found[1] and not _MAYBE_THOUSANDS.match(found[1]) for found in amounts)
+        return cls(name, None, max(units, key=lambda unit: (bool(unit), units[unit]), default=""), comma)
+
+    def number(self, text: str) -> float | None:
+        """A bound, such as 90+ or <5, stands for itself. ``None`` if the text is not clearly a number in our unit."""
+        found = _AMOUNT.fullmatch(text)
+        if not found or category_key(found[2] or "") not in ("", self.unit):
+            return None
+        if _MAYBE_THOUSANDS.match(found[1]) and not self.decimal_comma:
+            return None
+        return float(found[1].replace(",", ".").replace("−", "-"))
+
+    def encoded(self, text: str) -> tuple[list[float], str]:
+        """Its numbers, which are NaN where it is not known; and why that is."""
+        if self.categories is None:
+            number = self.number(text)
+            values, cause = [np.nan if number is None else number], "is not clearly a number"
+        else:
+            key, cause = category_key(text), "was not seen in training"
+            values = [float(key == each) if key in self.categories else np.nan for each in self.categories]
+        if not np.isnan(values).any():
+            return values, ""
+        return (
+            values,
+            f'{self.name} "{text[:80]}" {cause}, and counts as missing' if text else f"{self.name} is missing",
+        )
+
+
+@dataclass(frozen=True)
+class Covariates:
+    columns: Sequence[Covariate] = ()
+
+    @classmethod
+    def from_list(cls, stored: Sequence[Mapping[str, Any]]) -> "Covariates":
+        return cls([Covariate(**column) for column in stored])
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def read(self, values: Mapping[str, str]) -> ClinicalValues:
+        """One patient's, by column."""
+        encoded = [each.encoded(values[each.name]) for each in self.columns]
+        numbers = np.array([number for own, _ in encoded for number in own])
+        return ClinicalValues(numbers, "; ".join(note for _, note in encoded if note) if self.columns else None)

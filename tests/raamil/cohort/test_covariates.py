@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from raamil.cohort.covariates import checked_covariates, covariate_values
+from raamil.cohort.patients import Patient
+from raamil.errors import InputError
+
+AGES = np.random.default_rng(0).integers(30, 85, 40).tolist()
+
+
+def read(name, values):
+    patients = [Patient(f"P{n}", "AB"[n % 2], columns={name: str(value)}) for n, value in enumerate(values)]
+    found = covariate_values(patients, [name])
+    return checked_covariates(found, patients), list(found.values())
+
+
+@pytest.mark.parametrize(
+    ("typed", "number"),
+    [("54", 54), ("54,5", 54.5), ("54.0", 54), ("90+", 90), ("> 89", 89), ("54 years", 54), ("", None), ("n/a", None)],
+)
+def test_numbers_as_people_type_them(typed, number):
+    covariates, values = read("age", [typed, *AGES])
+    np.testing.assert_equal(covariates.read(values[0]).numbers, [np.nan if number is None else number])
+    assert covariates.read(values[0]).notes == ("" if number else "age is missing")
+
+
+def test_categories_have_one_spelling_and_a_rare_one_is_not_stored():
+    covariates, _ = read("sex", ["F", "f ", "M", "M"] * 9 + ["intersex", "unknown"])
+    assert covariates.columns[0].categories == ["f", "m"]
+    assert covariates.read({"sex": " m"}).numbers.tolist() == [0, 1]
+    assert covariates.read({"sex": "male"}).notes == 'sex "male" was not seen in training, and counts as missing'
+    assert read("stage", ["1a", "1a", "1b", "1b", "2a", "2a"] * 6)[0].columns[0].categories == ["1a", "1b", "2a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "cause"),
+    [
+        ("stage", ["", "II", "", "III"] * 10, "gives the label away"),
+        ("size", [age + 100 * (n % 2) for n, age in enumerate(AGES)], "gives the label away"),
+        ("chart", [f"C-{n}" for n in range(40)], "is an id"),
+        ("case", range(100, 140), "is an id"),
+        ("MRN", [7919 * n % 100_003 for n in range(40)], "is an id"),
+        ("country", ["SE"] * 40, "same for every"),
+        ("age", ["fifty", *AGES], r'also "fifty" \(P0\)'),
+        ("age", ["999", *AGES], "code for a missing value"),
+        ("age", ["-9", *AGES], "code for a missing value"),
+        ("count", ["1,200", *AGES], "comma between thousands"),
+        ("weight", ["150 lb", *(f"{age} kg" for age in AGES)], "in one unit"),
+    ],
+)
+def test_a_column_that_would_cheat_or_be_misread_is_refused_by_name(name, values, cause):
+    with pytest.raises(InputError, match=f'"{name}".*{cause}'):
+        read(name, values)
