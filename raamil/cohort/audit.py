@@ -11,6 +11,7 @@ from raamil.cohort.patients import Cohort, Patient, Reading
 from raamil.cohort.same_person import with_shared_people
 from raamil.cohort.shortcuts import shortcuts
 from raamil.cohort.unlike_features import with_unlike_features
+from raamil.cohort.unlike_slides import with_unlike_slides
 from raamil.errors import InputError
 from raamil.parallel import Progress, in_threads
 from raamil.sources.kinds import inspect_file
@@ -40,7 +41,7 @@ def inspected(cohort: Cohort, progress: Progress | None = None, slide_mpp: float
     paths = list(dict.fromkeys(path for patient in cohort.patients for path in patient.paths))
     found = dict(zip(paths, in_threads(inspect, paths, progress), strict=True))
     patients = [_with_sources(patient, [found[path] for path in patient.paths]) for patient in cohort.patients]
-    cohort = replace(cohort, patients=tuple(patients))
+    cohort = with_unlike_slides(replace(cohort, patients=tuple(patients)))
     companions = [path for patient in patients for path in companions_by_content(patient.sources)]
     if aside := [path for path in companions if path not in cohort.listed_files]:
         cause = "Left out, since they are masks or other pictures that only go with a specimen"

@@ -1,6 +1,6 @@
 """Finding the header and the columns of a label table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -18,7 +18,7 @@ MAX_PATIENTS = 150_000
 _SPELLINGS = {
     "patient": "patientid patient patientcode patientname caseid case subjectid subject participantid "
     "participant patientno patientnumber caseno casenumber patid ptid pid id sampleid sample "
-    "casesubmitterid bcrpatientbarcode submitterid",
+    "casesubmitterid casessubmitterid bcrpatientbarcode submitterid recordid",
     "label": "label labels diagnosis class classlabel finaldiagnosis dx category target groundtruth",
     "slide": "slideid slide slidename",
     "image": "imageid imgid wsiid wsi specimenid",
@@ -56,6 +56,9 @@ class LabelTable:
     """Whether it is raamil's own output, which is never taken for the truth unasked."""
     names_patients: bool = True
     """Whether it has a patient or a slide column. One that lists only images may be a sidecar."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The header of the column that plays each role."""
+    other_patient_columns: Sequence[str] = ()
 
     def at(self, *rows: Row) -> str:
         """Where rows are, as a message begins."""
@@ -116,12 +119,14 @@ def _table(path: Path, header: _Header) -> LabelTable:
     table.names_patients = not header.roles.keys().isdisjoint(["patient", "slide"])
     if header.sheet.note:
         table.caveats.append(Finding("encoding guessed", f"{path} {header.sheet.note}"))
-    body = _body(path, header)
+    body = _without_row_names(_body(path, header), len(header.cells))
     table.faults += [Finding("quotes", f"{path}, {fault}") for fault in header.sheet.faults]
     _settle_ids(table, header.roles, body)
     _warn_of_unnamed_cells(table, header, body)
     _report_rival_columns(table, header, body)
     _add_rows(table, header, body)
+    table.headers = {role: header.cells[indices[0]] for role, indices in header.roles.items()}
+    table.other_patient_columns = [header.cells[index] for index in header.roles["patient"][1:]]
     return table
 
 
@@ -186,6 +191,15 @@ def _body(path: Path, header: _Header) -> list[NumberedRow]:
                 "Give one row for each patient or slide, with only the columns that matter."
             )
     return body
+
+
+def _without_row_names(body: list[NumberedRow], width: int) -> list[NumberedRow]:
+    """R starts each row with its number or its id, and gives that column no cell in the header."""
+    all_one_wider = all(len(cells) == width + 1 for _, cells in body) and any(cells[-1] for _, cells in body)
+    if len(body) < 2 or not all_one_wider or len(set(_values(body, 0))) < len(body):
+        return body
+    like_names = all(cells[0].isdigit() or cells[0] in cells[1:] for _, cells in body)
+    return [(number, cells[1:]) for number, cells in body] if like_names else body
 
 
 def _values(body: list[NumberedRow], column: int) -> list[str]:
@@ -262,11 +276,17 @@ def _add_rows(table: LabelTable, header: _Header, body: list[NumberedRow]) -> No
 
 
 def _no_header(path: Path, tops: Iterable[tuple[Sheet, list[NumberedRow]]], reading: Reading) -> str:
-    rows = [cells for _, top in tops for _, cells in top[:10] if "".join(cells).isprintable()]
+    starts = [[cells for _, cells in top[:10] if "".join(cells).isprintable()] for _, top in tops]
+    rows = max(starts, key=lambda rows: max((sum(map(bool, cells)) for cells in rows), default=0), default=[])
     widest = max(rows, key=lambda cells: sum(map(bool, cells)), default=[])
-    shown = listed(cell[:60] for cell in widest if cell) or "none"
+    unnamed = [cells for cells in rows[:1] if len(cells) == len(widest) - 1 or (len(cells) > 1 and not cells[0])]
+    shown = listed(cell[:60] for cell in next(iter(unnamed), widest) if cell) or "none"
     notes = {f" It {sheet.note}" for sheet, _ in tops if sheet.note}
     whose = ", as the study's table had" if {"id_column", "label_column"} & set(reading.inherited) else ""
+    if unnamed:
+        notes.add(
+            ' Its first column has no name. If that holds the patients, as R\'s row names can, call it "patient_id".'
+        )
     return (
         f'{path}: no row names both a patient column ("{reading.id_column or "patient_id"}") and a label column '
         f'("{reading.label_column or "label"}"){whose}. The likeliest header is: {shown}.{"".join(notes)} '

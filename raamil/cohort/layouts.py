@@ -7,13 +7,17 @@ from dataclasses import replace
 from raamil.cohort.class_folders import PART_OF_A_PATIENT, from_class_folders, named_after
 from raamil.cohort.disk.companions import companions_by_name
 from raamil.cohort.disk.names import Groups, IdPattern, by_folder
+from raamil.cohort.disk.strangers import stranger_finding, with_strangers
 from raamil.cohort.disk.tree import Folder, Scanner, image_root, name_of, stands_alone
 from raamil.cohort.findings import Finding
+from raamil.cohort.normal_tissue import without_normal_tissue
 from raamil.cohort.patients import Cohort, Patient, Reading
 from raamil.cohort.spellings import tidied
 from raamil.cohort.table_join import join
 from raamil.cohort.table_search import Found, find_table
+from raamil.cohort.unexplained_tables import unexplained_tables
 from raamil.errors import InputError, listed
+from raamil.images.dicom import is_dicom
 
 
 def list_cohort(reading: Reading) -> Cohort:
@@ -25,11 +29,13 @@ def list_cohort(reading: Reading) -> Cohort:
     if table is not None and (found.named or table.names_patients):
         return _finished(join(reading, table, scanner, root, need_labels=True), reading, scanner, need_labels=True)
 
-    cohort = from_class_folders(reading, _unwrapped(root))
+    cohort = from_class_folders(reading, _unwrapped(root, flat=bool(reading.id_pattern)))
     if table is not None and not cohort.patients:  # A list of images comes second to patients' folders.
         cohort = join(reading, table, scanner, root, need_labels=True)
     elif not cohort.patients:
         cohort = Cohort((), (*cohort.faults, _no_layout(reading, root)))
+    else:
+        cohort = cohort.noting(faults=[*_unmet_columns(reading), *unexplained_tables(reading, root, cohort)])
     notes = [Finding("table passed over", f"This was not used as the label table: {why}") for why in found.unread]
     return _finished(cohort.noting(*notes), reading, scanner, need_labels=True)
 
@@ -39,6 +45,7 @@ def list_patients(reading: Reading, classes: Sequence[str], *, one_patient: bool
     if reading.data.is_file():
         return Cohort((Patient(reading.data.stem, paths=(reading.data,)),))
     scanner, root = _scan(reading)
+    reading = reading.keeping(classes)
     found = Found(None) if one_patient else find_table(reading, need_labels=False)
     reading = _without_idle_pattern(reading, root, has_table=found.table is not None)
     cohort = None if one_patient else _labelled(reading, found, scanner, root, classes)
@@ -52,6 +59,9 @@ def _scan(reading: Reading) -> tuple[Scanner, Folder]:
     root = scanner.scan(reading.data if reading.features else image_root(reading.data))
     if scanner.saw_other_kind and not root.all_files:
         raise InputError(f"{reading.data} holds feature files and no images. Give it as --features.")
+    if scanner.strangers and not root.all_files:
+        cause = f"{reading.data} holds only files in a format that raamil does not know"
+        raise InputError(str(stranger_finding(cause, scanner.strangers, among_features=reading.features)))
     return scanner, root
 
 
@@ -63,14 +73,22 @@ def _without_idle_pattern(reading: Reading, root: Folder, *, has_table: bool) ->
     return reading if pattern.groups(root)[0] else replace(reading, id_pattern=None)
 
 
-def _unwrapped(root: Folder) -> Folder:
-    """Archives often unpack into one more folder. A cohort never has just one class."""
+def _unwrapped(root: Folder, *, flat: bool) -> Folder:
+    """Archives often unpack into one more folder. A cohort never has just one class. ``flat`` ones hold files."""
     while len(root.folders) == 1 and not root.files:
         inner = root.folders[0].content
-        if not any(by_folder(folder.content) for folder in inner.folders):
+        if not any(folder.all_files if flat else by_folder(folder.content) for folder in inner.folders):
             break
         root = inner
     return root
+
+
+def _unmet_columns(reading: Reading) -> list[Finding]:
+    """Whoever names a table's column does not mean the folders."""
+    if not reading.label_column or "label_column" in reading.inherited:
+        return []
+    cause = f'{reading.data} has no table with the patients and the column "{reading.label_column}"'
+    return [Finding("unexplained table", cause, "Give it with --labels, or leave --label-column out.")]
 
 
 def _no_layout(reading: Reading, root: Folder) -> Finding:
@@ -101,7 +119,7 @@ def _unlabelled(reading: Reading, scanner: Scanner, root: Folder, one_patient: b
     groups: Groups = by_folder(root)
     fields = [path for path in root.files if not stands_alone(path)]
     loose = sorted(set(fields).difference(companions_by_name(root.files)))
-    one_dicom_slide = [path.suffix.lower() for path in root.all_files] == [".dcm"]
+    one_dicom_slide = len(root.all_files) == 1 and is_dicom(root.all_files[0])
     cohort = Cohort(())
     if (pattern := IdPattern.of(reading)) and not one_patient:
         groups, faults = pattern.groups(root)
@@ -153,4 +171,5 @@ def _finished(cohort: Cohort, reading: Reading, scanner: Scanner, *, need_labels
     if own := list(dict.fromkeys(scanner.own_output)):
         cause = "Left out, since they are raamil's own heatmaps or figures"
         cohort = cohort.without(own).noting(Finding("no specimen", cause, paths=own))
-    return tidied(cohort, reading.labels or reading.data, need_labels=need_labels)
+    cohort = with_strangers(cohort, list(dict.fromkeys(scanner.strangers)), among_features=reading.features)
+    return tidied(without_normal_tissue(cohort), reading, need_labels=need_labels)

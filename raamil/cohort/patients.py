@@ -1,5 +1,6 @@
 """Patients, their images and their diagnoses."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ HOLDOUT_SHARE = 0.2
 DEVELOPMENT, HOLDOUT = "development", "holdout"
 JOINER = " + "
 """Stands between a column's values where one patient's rows differ."""
-HABITS = ("label_column", "id_column", "id_pattern")
+HABITS = ("label_column", "id_column", "id_pattern", "keep_labels")
 """The fields of ``Reading`` that say what a study asks, and so hold for its later cohorts too."""
 
 
@@ -33,16 +34,23 @@ class Reading:
     """Microns a pixel, for the slides that state no size or an absurd one."""
     encoding: str | None = None
     """The label table's, where it is not Unicode."""
+    keep_labels: tuple[str, ...] | None = None
+    """Labels that are classes, although they look like codes for a missing value."""
     inherited: tuple[str, ...] = ()
     """The ``HABITS`` that come from a study, and that nobody has stated for this cohort."""
 
     @property
-    def habits(self) -> dict[str, str]:
+    def habits(self) -> dict[str, Any]:
         return {name: value for name in HABITS if (value := getattr(self, name))}
 
-    def inheriting(self, habits: Mapping[str, str]) -> "Reading":
+    def keeping(self, classes: Iterable[str]) -> "Reading":
+        """The same, for a model of these classes: none of them is a code for a missing value."""
+        return replace(self, keep_labels=(*(self.keep_labels or ()), *classes))
+
+    def inheriting(self, habits: Mapping[str, Any]) -> "Reading":
         """The same, with a study's habits where it states none. An empty text states that there is none."""
-        taken: dict[str, Any] = {name: value for name, value in habits.items() if getattr(self, name) is None}
+        taken = {name: value for name, value in habits.items() if getattr(self, name) is None}
+        taken |= {name: tuple(value) for name, value in taken.items() if isinstance(value, list)}  # As JSON holds it.
         return replace(self, **taken, inherited=tuple(taken))
 
 
@@ -113,6 +121,10 @@ class Cohort:
     """Those left out of a study, since their label means that there is none."""
     split_by: str = ""
     """What states the patients' sides, in words. It is empty if nothing does."""
+    patients_by: str = ""
+    """What tells the patients apart, in words."""
+    labels_by: str = ""
+    """What gives their diagnoses, likewise."""
     table: Path | None = None
     listed_files: frozenset[Path] = frozenset()
     """The files that the table names one by one. They are specimens, whatever they are called or look like."""
@@ -152,7 +164,9 @@ class Cohort:
 
 
 def class_key(label: str) -> str:
-    """Labels with the same key are one class: case, spacing and a number's ``.0`` do not count."""
-    key = "".join(label.split()).casefold()
+    """Labels with the same key are one class: case, spacing, a full stop and a number's ``.0`` do not count."""
+    key = "".join(unicodedata.normalize("NFKC", label).split()).casefold()
+    if key.endswith(".") and key[-2:-1].isalpha():
+        key = key[:-1]
     whole, _, fraction = key.replace(",", ".").partition(".")
     return whole if whole.lstrip("-").isdigit() and set(fraction) == {"0"} else key

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Cohort, class_key
+from raamil.cohort.patients import Cohort, Reading, class_key
 from raamil.errors import listed
 
 # Compared in lower case, without spaces or punctuation. "None" and "normal" are diagnoses.
@@ -15,9 +15,13 @@ _MISSING = {
     "na", "nan", "null", "nd", "unk", "unknown", "missing", "pending", "tbd", "unlabeled", "unlabelled",
     "notavailable", "notapplicable", "notevaluated", "notreported", "notspecified", "notrecorded", "notprovided",
     "notcollected", "notknown", "notdone", "notassessed", "notdetermined", "notallowedtocollect", "unavailable",
-    "unspecified", "nodata", "nolabel", "discrepancy", "blank", "empty",
+    "unspecified", "nodata", "nolabel", "discrepancy", "blank", "empty", "nask", "asku", "navu",
 }  # fmt: skip
 _SPREADSHEET_ERROR = re.compile(r"#[^\W\d][\w/]*[!?]|#n[/.]?[a-z]|#+|err:\d+")
+_STATA_OR_SAS = re.compile(r"\.[a-z]")
+_REDCAP = {"ni", "inv", "nav", "msk", "np", "qs", "qi", "trc", "unc", "der", "pinf", "ninf", "oth"}
+"""Its other codes. They count only beside numbers, since ``INV`` may also stand for an invasive carcinoma."""
+_NUMBER_CODE = re.compile(r"-\d+|9+[5-8]?|8{2,}|7{2,}|6{2,}")
 _NO_CHARACTERS = re.compile(r"['\-–—_.?*/\\\[\]()]+")
 
 
@@ -28,9 +32,32 @@ def means_missing(text: str, neighbours: Collection[str] = ()) -> bool:
         return False
     word = re.sub(r"[\[\]()<>#'/._\-]", "", key)
     is_missing_time = text == "NaT"  # As pandas spells it. NAT is normal adjacent tissue.
-    return (
-        is_missing_time or word in _MISSING or bool(_SPREADSHEET_ERROR.fullmatch(key) or _NO_CHARACTERS.fullmatch(key))
-    )
+    is_code = any(pattern.fullmatch(key) for pattern in (_SPREADSHEET_ERROR, _NO_CHARACTERS, _STATA_OR_SAS))
+    return is_missing_time or word in _MISSING or is_code
+
+
+def missing_labels(labels: Iterable[str], keep: Iterable[str] = ()) -> set[str]:
+    """Which of a column's labels stand for no diagnosis, but for those to ``keep``.
+
+    Among labels that includes a code such as 99 or -1, where it lies apart from the classes' own numbers.
+    """
+    distinct = set(labels) - {""}
+    missing = {label for label in distinct if means_missing(label, distinct)}
+    keys = {label: class_key(label) for label in distinct - missing}
+    codes = {key for key in keys.values() if key in _REDCAP or _NUMBER_CODE.fullmatch(key)}
+    classes = set(keys.values()) - codes
+    numbers = [int(key) for key in classes if key.isdecimal() and len(key) < 10]
+
+    def lies_apart(code: str) -> bool:
+        if code in _REDCAP:
+            return len(numbers) == len(classes) > 0
+        if len(code.lstrip("-")) == 1 and len(classes) < 2:  # As -1 beside 1.
+            return False
+        return bool(classes) and (code.startswith("-") or float(code) > 2 * max(numbers, default=0))
+
+    missing |= {label for label, key in keys.items() if key in codes and lies_apart(key)}
+    kept = {class_key(label) for label in keep}
+    return {label for label in missing if class_key(label) not in kept}
 
 
 def commonest_spellings(texts: Iterable[str]) -> dict[str, str]:
@@ -46,9 +73,10 @@ def commonest_spellings(texts: Iterable[str]) -> dict[str, str]:
     return chosen
 
 
-def tidied(cohort: Cohort, where: Path, *, need_labels: bool) -> Cohort:
+def tidied(cohort: Cohort, reading: Reading, *, need_labels: bool) -> Cohort:
     """Sort the patients, and give each class and site one spelling."""
-    cohort = _without_missing_labels(cohort, where, need_labels)
+    where = reading.labels or reading.data
+    cohort = _without_missing_labels(cohort, where, reading.keep_labels or (), need_labels)
     labels = commonest_spellings(patient.label for patient in cohort.patients)
     sites = commonest_spellings(patient.site for patient in cohort.patients)
     patients = []
@@ -71,10 +99,9 @@ def _merged(chosen: dict[str, str], column: str, where: Path) -> list[Finding]:
     ][:20]
 
 
-def _without_missing_labels(cohort: Cohort, where: Path, need_labels: bool) -> Cohort:
+def _without_missing_labels(cohort: Cohort, where: Path, keep: Iterable[str], need_labels: bool) -> Cohort:
     """Patients with no diagnosis are left out of a study, and unlabelled in a prediction."""
-    classes = cohort.classes
-    markers = {label for label in classes if means_missing(label, classes)}
+    markers = missing_labels(cohort.classes, keep)
     if not markers:
         return cohort
     if not need_labels:
@@ -86,7 +113,7 @@ def _without_missing_labels(cohort: Cohort, where: Path, need_labels: bool) -> C
     note = Finding(
         "no diagnosis",
         f"{where}: a label of {quoted} means no diagnosis, so {len(undiagnosed)} patients are left out",
-        "If it is a class, give it another name.",
+        "If it is a class, name it with --keep-labels.",
         [patient.id for patient in undiagnosed],
     )
     cohort = replace(cohort, patients=kept, undiagnosed=undiagnosed)

@@ -11,8 +11,9 @@ from raamil.cohort.disk.tree import Folder, Scanner, stands_alone, without_suffi
 from raamil.cohort.findings import Finding
 from raamil.cohort.label_table import LabelTable, Row
 from raamil.cohort.patients import Cohort, Patient, Reading
+from raamil.cohort.spellings import missing_labels
+from raamil.cohort.table_fit import fitted
 from raamil.cohort.table_rows import Draft, patient_of
-from raamil.cohort.table_search import with_slide_table
 from raamil.errors import InputError, listed
 
 MAX_MISSING_PATHS = 20_000
@@ -25,9 +26,7 @@ _PROBED_ROWS = 2000
 
 def join(reading: Reading, table: LabelTable, scanner: Scanner, root: Folder, *, need_labels: bool) -> Cohort:
     """The table's patients. Without ``need_labels``, folders and slides that it leaves out are patients too."""
-    names_files = any(row.slide or row.path or row.image for row in table.rows)
-    if not (names_files or reading.id_pattern or best_level(root, (row.patient for row in table.rows)).fit):
-        table = with_slide_table(reading, table)
+    table = fitted(reading, table, root, need_labels=need_labels)
     return _Join(reading, table, scanner, root, need_labels).cohort()
 
 
@@ -40,7 +39,9 @@ class _Join:
         self.drafts: dict[str, Draft] = defaultdict(Draft)
         self.listed_files: set[Path] = set()
         self.pattern = IdPattern.of(reading)
-        self.by_pattern = self._pattern_groups() if self.pattern else None
+        self.by_pattern: Groups | None
+        self.by_pattern, self.unmatched = self.pattern.groups(root) if self.pattern else (None, [])
+        self.missing = missing_labels((row.label for row in table.rows), reading.keep_labels or ())
         self.rows = self._usable_rows()
         bases = [reading.data, root.path, table.path.parent]
         self.finder = PathFinder(scanner, root, bases, {row.patient for row in self.rows})
@@ -50,18 +51,28 @@ class _Join:
         groups = self._find_files()
         rowless = self._rowless(groups)
         patients = [
-            patient_of(self.table, name, draft, need_labels=self.need_labels) for name, draft in self.drafts.items()
+            patient_of(self.table, name, draft, self.missing, need_labels=self.need_labels)
+            for name, draft in self.drafts.items()
         ]
         if not self.need_labels:
             patients += [Patient(name, paths=tuple(rowless[name])) for name in rowless if name not in self.drafts]
         cohort = Cohort(tuple(patients), table=self.table.path, listed_files=frozenset(self.listed_files))
-        return cohort.noting(*self.caveats, faults=self.faults)
+        by = {role: f'the column "{header}" of {self.table.path.name}' for role, header in self.table.headers.items()}
+        patients_by = by["patient"] + (", with --id-pattern" if self.pattern else "")
+        cohort = replace(cohort, patients_by=patients_by, labels_by=by.get("label", ""))
+        return cohort.noting(*self.caveats, faults=[*self.faults, *self.unmatched])
 
-    def _pattern_groups(self) -> Groups:
-        assert self.pattern is not None
-        groups, unmatched = self.pattern.groups(self.root)
-        self.faults += unmatched
-        return groups
+    def _take_patients_from_ids(self) -> None:
+        """Where files are found by the table and not by their own names, the pattern is for the table's ids."""
+        if self.pattern is None:
+            return
+        patients = {text: self.pattern.id_in(text) for text in {row.patient for row in self.rows}}
+        joins_rows = len(set(patients.values())) < len(patients)
+        if all(patients.values()) and (joins_rows or not self.by_pattern):
+            self.rows = [
+                replace(row, patient=patients[row.patient] or "", slide=row.slide or row.patient) for row in self.rows
+            ]
+            self.by_pattern, self.unmatched = None, []
 
     def _usable_rows(self) -> list[Row]:
         rows = []
@@ -83,11 +94,14 @@ class _Join:
 
     def _find_files(self) -> Groups:
         """Find each row's files through its path, else its slide, else its patient; give the groups on disk."""
+        has_paths = self._has_paths()
+        if has_paths or not self.by_pattern:
+            self._take_patients_from_ids()
         patients, slides = self._level("patient"), self._level("slide")
         if not patients.fit and not slides.fit and any(row.image for row in self.rows):
             self.rows = [replace(row, slide=row.image) for row in self.rows]
             slides = self._level("slide")
-        if self._has_paths():
+        if has_paths:
             self._from_paths(self.rows)
             return patients.groups
         if self._has_slides_in_patient_folders():

@@ -11,8 +11,7 @@ from raamil.cohort.findings import Finding
 from raamil.cohort.label_table import LabelTable, read_label_table
 from raamil.cohort.patients import Reading
 from raamil.errors import InputError, listed
-
-_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".txt")
+from raamil.tables.spreadsheets import FOREIGN_SUFFIXES, SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def find_table(reading: Reading, *, need_labels: bool) -> Found:
         return Found(read_label_table(reading.labels, reading, need_labels=need_labels), named=True)
     named = [path for path in files if path.stem.lower() == "labels" and path.suffix.lower() != ".txt"]
     if named:
-        named.sort(key=lambda path: path.suffix.lower() == ".ods")
+        named.sort(key=lambda path: (path.suffix.lower() in FOREIGN_SUFFIXES, path.suffix.lower() in (".ods", ".dta")))
         table = read_label_table(named[0], reading, need_labels=need_labels)
         for other in named[1:]:
             with suppress(InputError):
@@ -82,16 +81,19 @@ def with_slide_table(reading: Reading, table: LabelTable) -> LabelTable:
     slides = defaultdict(list)
     for row in other.rows:
         slides[row.patient].append(row)
-    rows = []
+    rows, faults = [], table.faults + other.faults
+    if absent := [row.patient for row in table.rows if row.patient and row.patient not in slides]:
+        cause = f"{other.path} gives no slide for these patients of {table.path.name}"
+        faults.append(Finding("no files", cause, "Add their slides to it, or remove their rows.", absent))
     for row in table.rows:
-        own = slides.get(row.patient, [row])
+        own = slides.get(row.patient, []) if row.patient else [row]
         rows += [replace(row, slide=s.slide, path=s.path, others={**s.others, **row.others}) for s in own]
     note = Finding("second table", f"The slides of {table.path}'s patients were read from {other.path}")
-    return replace(table, rows=rows, faults=table.faults + other.faults, caveats=[*table.caveats, note])
+    return replace(table, rows=rows, faults=faults, caveats=[*table.caveats, note])
 
 
 def tables_in(*folders: Path) -> list[Path]:
     distinct = {folder.resolve(): folder for folder in folders}.values()
-    return [
-        path for folder in distinct for path in entries(folder) if path.suffix.lower() in _SUFFIXES and path.is_file()
-    ]
+    found = (path for folder in distinct for path in entries(folder))
+    tables = (path for path in found if path.suffix.lower() in SUFFIXES or path.suffix.lower() in FOREIGN_SUFFIXES)
+    return [path for path in tables if path.is_file() or not path.exists()]  # A link to nowhere must be named.

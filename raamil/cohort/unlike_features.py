@@ -31,11 +31,21 @@ def with_unlike_features(cohort: Cohort) -> Cohort:
         return cohort
     width = _commonest(file.width for file in files)
     extractor = _commonest(file.extractor.casefold() for file in files)
+    tiling = _commonest(file.tiling for file in files)
 
     def problems(patient: Patient) -> Iterator[Finding]:
         for file in feature_files(patient):
             start = f'Patient "{patient.id}": {file.path}'
-            if file.width != width:
+            if file.position_columns:
+                cause = f"{start} has whole numbers in its columns {listed(file.position_columns)}, as coordinates are"
+                fix = (
+                    'A model would learn from where a tile lies. Take those columns out, and save x and y as "coords".'
+                )
+                yield Finding("coordinates as features", cause, fix)
+            elif file.tiling and file.tiling != tiling:
+                cause = f"{start} is from tiles of {file.tiling}, and most files are from tiles of {tiling}"
+                yield Finding("other magnification", cause, "Extract them all at one magnification and tile size.")
+            elif file.width != width:
                 cause = f"{start} has features of width {file.width}, and most files have {width}"
                 yield Finding("other width", cause, "Extract them all with one encoder.")
             elif file.extractor and file.extractor.casefold() != extractor:

@@ -97,7 +97,7 @@ class Backlog:
     def _run(self, task: _Task) -> None:
         bag = self._tokeniser.encode(task.piece)
         now = inspect_file(task.file.path, self._tokeniser.view.slide_mpp)
-        if now.key != task.file.key or task.file.geometry not in ("", now.geometry):
+        if task.file.key not in (now.key, now.former_key) or task.file.geometry not in ("", now.geometry):
             raise InputError(f"{task.file.path} changed while it was being read. Run the command again.")
         for cache, tokens in zip(self._caches, bag.tokens.split(self._cache.width, dim=1), strict=True):
             cache.store(task.key, tokens, bag.places[:, 1:])

@@ -15,20 +15,15 @@ from raamil.images.pixels import Refusal, several_planes
 
 MAX_PIXELS = 80_000_000
 MAX_SIDE = 100_000
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp"}
-WHOLE_SLIDE_SUFFIXES = {
-    ".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".czi", ".vsi", ".isyntax", ".svslide",
-    ".qptiff", ".kfb", ".sdpc",
-}  # fmt: skip
-UNSUPPORTED_SUFFIXES = {
-    ".gif", ".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".nd2", ".lif", ".dng", ".cr2", ".nef",
-    ".ppm", ".pgm", ".psd",
-}  # fmt: skip
+SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".btf", ".tf8", ".bmp", ".webp"}
+SLIDE_SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".czi", ".svslide", ".qptiff", ".dcm"}
 
 TIFF_SIGNATURES = (b"II", b"MM")
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\xff\xd8\xff", pillow_images.PNG_SIGNATURE)
+"""By which a picture is known under any name."""
 _EXPORT_FIELDS = "Export the fields of interest as PNG or TIFF (QuPath can), and use those in its place."
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels an image"
-_WHOLE_SLIDE = "is a whole-slide file, and raamil reads single fields"
+_WHOLE_SLIDE = "is a whole-slide file, and a single field is needed here"
 
 _Decoder = Callable[[BinaryIO, ExitStack], Image.Image]
 """Takes its share of the pixel budget on the stack before it decodes."""
@@ -86,7 +81,7 @@ def decoded(source: Path | BinaryIO, name: str | None = None, decode: _Decoder |
 
 
 def _read(source: Path | BinaryIO, name: str, held: ExitStack, decode: _Decoder) -> Image.Image:
-    if isinstance(source, Path) and source.suffix.lower() in WHOLE_SLIDE_SUFFIXES:
+    if isinstance(source, Path) and source.suffix.lower() in SLIDE_SUFFIXES:
         raise FileError(name, _WHOLE_SLIDE, _EXPORT_FIELDS)
     try:
         if not isinstance(source, Path):

@@ -9,27 +9,31 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
 from raamil.errors import COPY_AGAIN, FileError, InputError
 from raamil.images.lattice import grid_places, tile_step
+from raamil.images.scans import positive
 
-SUFFIXES = {".h5", ".hdf5", ".pt", ".pth", ".npy"}
+SUFFIXES = {".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz"}
 MAX_VALUES = 600_000_000
 """Tiles times width, for one file: over 200,000 tiles of the widest common encoder."""
 
 _FEATURE_NAMES = ("features", "feats")
 _PROBLEMS = {
-    "unreadable": ("is not a readable .h5, .pt or .npy file of features", COPY_AGAIN),
+    "unreadable": ("is not a readable .h5, .pt, .npy or .npz file of features", COPY_AGAIN),
     "code": ("holds Python objects or links to other files, which raamil does not follow", "Save the tensor alone."),
     "too large": (f"is over the limit of {MAX_VALUES:,} values a file", "Extract fewer tiles."),
     "no features": ('holds no "features" or "feats"', "Give the folder of features, not that of patch coordinates."),
     "empty": ("holds the features of no tile, as when no tissue was found", "Remove it, or extract it again."),
     "shape": ("does not hold a table of numbers with one row for each tile", "Save the features as tiles x width."),
     "not finite": ("holds NaN or infinite features", "Extract it again, or remove it."),
-    "range": ("holds features beyond 65,504, which float16 cannot hold", "Scale all files' features down alike."),
+    "range": (
+        "holds features beyond 65,504, which float16 cannot hold",
+        "If some columns are coordinates, save those apart. Otherwise scale all files' features down alike.",
+    ),
     "coordinates": ("does not hold one finite x and y for each row of features", "Save its coordinates again."),
 }
 
@@ -57,6 +61,8 @@ class FeatureBag:
     """A hash of the values alone."""
     corners: np.ndarray | None = None
     """(N, 2): each tile's x and y as the file gives them, which can lie off the grid."""
+    tiling: str = ""
+    """The size and the scale of a tile in words, where the file states them."""
 
     @property
     def blank(self) -> bool:
@@ -69,6 +75,7 @@ class _Content:
     coordinates: np.ndarray | None = None
     tile_size: float | None = None
     extractor: str = ""
+    tiling: str = ""
 
 
 def read_features(source: Path | BinaryIO, name: str | None = None) -> FeatureBag:
@@ -82,6 +89,8 @@ def read_features(source: Path | BinaryIO, name: str | None = None) -> FeatureBa
                 return _bag(_read_hdf5(file, name), name)
             if start.startswith(b"\x93NUMPY"):
                 return _bag(_read_numpy(file, name), name)
+            if start.startswith(b"PK") and all(part.endswith(".npy") for part in zipfile.ZipFile(file).namelist()):
+                return _bag(_read_numpy_archive(file, name), name)
             if start.startswith((b"PK", b"\x80")):
                 return _bag(_read_torch(file, name), name)
     except (InputError, MemoryError):
@@ -111,12 +120,22 @@ def _read_hdf5(file: BinaryIO, name: str) -> _Content:
             features = features[original]
             if coordinates is not None and len(coordinates) == len(original):
                 coordinates = coordinates[original]
-        trident_size = None if coordinates is None else root["coords"].attrs.get("patch_size_level0")
-        tile_size = root.attrs.get("tile_size_um", trident_size)
+        stated = {**({} if coordinates is None else root["coords"].attrs), **root.attrs}
+        tile_size = stated.get("tile_size_um", stated.get("patch_size_level0"))
         extractor = root.attrs.get("extractor", root[key].attrs.get("encoder", ""))
     extractor = extractor.decode() if isinstance(extractor, bytes) else str(extractor)
     extractor = re.sub(r"-[0-9a-f]{8}$", "", extractor)  # STAMP appends a hash of its own code.
-    return _Content(features, coordinates, float(tile_size) if tile_size else None, extractor)
+    return _Content(features, coordinates, float(tile_size) if tile_size else None, extractor, _tiling(stated))
+
+
+def _tiling(stated: Mapping[str, Any]) -> str:
+    """As STAMP and TRIDENT state it. The scanner's own power, and so the step in its pixels, may differ freely."""
+    if microns := positive(stated.get("tile_size_um")):
+        return f"{microns:.0f} microns"
+    power, pixels = positive(stated.get("target_magnification")), positive(stated.get("patch_size"))
+    if power and pixels:
+        return f"{pixels:.0f} px at {power:g}x"
+    return f"{power:g}x" if power else ""
 
 
 def _read_numpy(file: BinaryIO, name: str) -> _Content:
@@ -128,6 +147,17 @@ def _read_numpy(file: BinaryIO, name: str) -> _Content:
     _check_declared(shape, dtype, name)
     file.seek(0)
     return _Content(np.load(file, allow_pickle=False))
+
+
+def _read_numpy_archive(file: BinaryIO, name: str) -> _Content:
+    def array(key: str) -> np.ndarray:
+        with archive.open(parts[key]) as part:
+            return _read_numpy(cast(BinaryIO, part), name).features
+
+    with zipfile.ZipFile(file) as archive:
+        parts = {part.removesuffix(".npy"): part for part in archive.namelist()}
+        key = "arr_0" if list(parts) == ["arr_0"] else _feature_name(parts, name)
+        return _Content(array(key), array("coords") if "coords" in parts else None)
 
 
 def _read_torch(file: BinaryIO, name: str) -> _Content:
@@ -171,7 +201,7 @@ def _bag(content: _Content, name: str) -> FeatureBag:
     digest = hashlib.sha256(f"features {values.shape[0]}x{values.shape[1]}:".encode())
     digest.update(values.data)
     key = digest.hexdigest()[:32]
-    unplaced = FeatureBag(values, None, (0, 0), 1, content.extractor, key)
+    unplaced = FeatureBag(values, None, (0, 0), 1, content.extractor, key, tiling=content.tiling)
     if content.coordinates is None or content.features.ndim == 1:  # One vector stands for a whole slide.
         return unplaced
     points = np.atleast_2d(content.coordinates.squeeze()).astype(float)
@@ -182,7 +212,7 @@ def _bag(content: _Content, name: str) -> FeatureBag:
     if places is None:
         return unplaced
     left, top = points.min(axis=0).tolist()
-    return FeatureBag(values, places, (left, top), step, content.extractor, key, points)
+    return FeatureBag(values, places, (left, top), step, content.extractor, key, points, content.tiling)
 
 
 def _values(features: np.ndarray, name: str) -> np.ndarray:

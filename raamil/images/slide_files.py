@@ -1,59 +1,91 @@
-"""Opening a slide's file, and finding out early that it was only partly copied."""
+"""Whether a file is a slide, which reader is right for it, and whether it was only partly copied."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from raamil.errors import COPY_AGAIN, FileError
+from raamil.images import decoding
+from raamil.images.dicom import is_dicom, open_dicom
+from raamil.images.openslide_scans import CorrectedScan, OpenSlideScan
+from raamil.images.scans import Scan
 
 if TYPE_CHECKING:
-    from openslide import OpenSlide
-    from tifffile import TiffFrame, TiffPage
+    from tifffile import TiffFile, TiffPage
 
-TIFF_SUFFIXES = {".tif", ".tiff"}
+TIFF_SUFFIXES = {".tif", ".tiff", ".btf", ".tf8"}
 PLAUSIBLE_MPP = (0.05, 10)
 """Microns a pixel, from beyond a 100x objective to beyond a 1x. A TIFF saved at 72 dpi states 352.8."""
 _UNCOMPRESSED = 1
-_CONVERT = "Copy it again, or convert it to a tiled pyramidal TIFF."
+_PLAIN_TIFF = (None, "generic-tiff")
+"""What OpenSlide detects in a TIFF of no scanner that it knows."""
 
 
-def open_slide(path: Path) -> "OpenSlide":
-    import openslide
+def is_slide(path: Path) -> bool:
+    """A TIFF is one if it is a scanner's own, or if it is tiled, and huge, cut short, or a pyramid with a scale."""
+    suffix = path.suffix.lower()
+    if suffix in decoding.SLIDE_SUFFIXES or suffix in decoding.SUFFIXES - TIFF_SUFFIXES:
+        return suffix in decoding.SLIDE_SUFFIXES
+    if suffix not in TIFF_SUFFIXES and is_dicom(path):
+        return True
+    from raamil.images.tiff_scans import main_series, open_tiff, stated_scale
 
+    with suppress(Exception), open_tiff(path) as tiff:  # Reading it as an image will say what is wrong with it.
+        page = tiff.pages.first
+        if tiff.pages.is_multipage and _vendor(path) not in _PLAIN_TIFF:
+            return True
+        if not page.is_tiled:
+            return False
+        if page.imagewidth * page.imagelength > decoding.MAX_PIXELS or _lacks_pixels(tiff):
+            return True
+        series = main_series(tiff)
+        mpp, power = stated_scale(series)
+        has_levels = series.is_pyramidal or any(other.keyframe.is_reduced for other in tiff.series)
+        return has_levels and (is_plausible(mpp) or power is not None)
+    return False
+
+
+def is_plausible(mpp: float | None) -> bool:
+    return mpp is not None and PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
+
+
+def open_scan(path: Path) -> Scan:
+    """OpenSlide reads the scanners' own formats. Of any other TIFF it sees only the first page and marked levels."""
+    from raamil.images.tiff_scans import TiffScan, main_series, open_tiff, size_of, tagged_mpp
+
+    vendor = _vendor(path)
+    if vendor == "dicom":
+        return open_dicom(path)
+    if vendor not in (*_PLAIN_TIFF, "aperio"):
+        return OpenSlideScan(path)
     try:
-        path.open("rb").close()  # OpenSlide calls a file that is missing or locked unsupported.
-        return openslide.OpenSlide(path)
-    except OSError as error:
-        raise FileError(path, f"cannot be read ({error.strerror})", COPY_AGAIN) from None
-    except openslide.OpenSlideUnsupportedFormatError:
-        folder = f'. It needs its folder "{path.stem}" beside it' if path.suffix.lower() == ".mrxs" else ""
-        raise FileError(path, f"is truncated, or is not in a format that OpenSlide reads{folder}", _CONVERT) from None
-    except openslide.OpenSlideError as error:
-        raise FileError(path, f"cannot be opened as a slide ({error})", _CONVERT) from None
-
-
-def stated_mpp(handle: "OpenSlide") -> float | None:
-    """The file's own microns a pixel at level 0, however absurd."""
-    stated = handle.properties.get("openslide.mpp-x")
-    return float(stated) if stated else None
+        with open_tiff(path) as tiff:
+            series = main_series(tiff)
+            pages = [level.keyframe for each in tiff.series for level in each.levels]
+            spacings = {size_of(page): mpp for page in pages if (mpp := tagged_mpp(page))}
+            is_tiled, several_planes = series.keyframe.is_tiled, len(series) > 1 or series.keyframe.imagedepth > 1
+            levels_unseen = any(
+                level.keyframe.is_subifd or not level.keyframe.is_reduced for level in series.levels[1:]
+            )
+            is_unusual = tiff.is_ome or tiff.is_qpi or levels_unseen or series.keyframe.bitspersample != 8
+    except Exception:  # No TIFF, or so damaged that OpenSlide will say so.
+        return OpenSlideScan(path)
+    if is_tiled and (several_planes or (is_unusual and vendor != "aperio")):
+        return TiffScan(path)
+    return OpenSlideScan(path) if vendor == "aperio" else CorrectedScan(path, spacings)
 
 
 def check_complete(path: Path) -> None:
-    if lacks_pixels(path):
+    from raamil.images.tiff_scans import open_tiff
+
+    truncated = False
+    with suppress(Exception), open_tiff(path) as tiff:  # Another format, or so damaged that its reader says so.
+        truncated = _lacks_pixels(tiff)
+    if truncated:
         raise FileError(path, "is truncated: a part of its pixels is missing", COPY_AGAIN)
-
-
-def lacks_pixels(path: Path) -> bool:
-    """Whether a file of the TIFF family has pixels that run past its end, or that end in a copy's unwritten zeros."""
-    import tifffile
-
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            return not all(_is_complete(tiff.pages.get(index)) for index in range(len(tiff.pages)))
-    except Exception:  # Another format, or so damaged that OpenSlide will say so.
-        return False
 
 
 def lacks_directory(path: Path) -> bool:
@@ -67,7 +99,28 @@ def lacks_directory(path: Path) -> bool:
     return header[:2] in (b"II", b"MM") and int.from_bytes(offset, "little" if header[:2] == b"II" else "big") >= size
 
 
-def _is_complete(page: "TiffPage | TiffFrame") -> bool:
+def _vendor(path: Path) -> str | None:
+    from openslide import OpenSlide
+
+    return OpenSlide.detect_format(path)
+
+
+def _lacks_pixels(tiff: "TiffFile") -> bool:
+    """Whether a level runs past the file's end, or ends in a copy's unwritten zeros.
+
+    Only the levels count: anonymising a slide wipes the photographs of its label.
+    """
+    from raamil.images.tiff_scans import same_shape
+
+    pages = [page.aspage() for page in tiff.pages]
+    if any(not 0 < offset < tiff.filehandle.size for page in pages for offset in page.subifds or ()):
+        return True
+    pages += [child.aspage() for page in pages for child in page.pages or ()]
+    main = max(pages, key=lambda page: page.imagewidth * page.imagelength)
+    return not all(_is_complete(page) for page in pages if page.is_tiled == main.is_tiled and same_shape(page, main))
+
+
+def _is_complete(page: "TiffPage") -> bool:
     file = page.parent.filehandle
     end = int(np.add(page.dataoffsets, page.databytecounts).max())
     if end > file.size:

@@ -1,7 +1,10 @@
-"""Whole slides, through OpenSlide. Label and macro images can show a patient's name, and are never read."""
+"""Whole slides: their scale, their tissue and their hash.
+
+Label and macro images can show a patient's name, and are never read.
+"""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,20 +12,22 @@ from typing import Self
 import numpy as np
 from PIL import Image, ImageDraw
 
-from raamil.errors import COPY_AGAIN, FileError
+from raamil.errors import FileError
 from raamil.images import tissue
-from raamil.images.decoding import MAX_PIXELS
 from raamil.images.positions import Box
-from raamil.images.slide_files import PLAUSIBLE_MPP, TIFF_SUFFIXES, check_complete, lacks_pixels, open_slide, stated_mpp
+from raamil.images.scans import Scan
+from raamil.images.slide_files import check_complete, is_plausible, open_scan
 
-SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".czi", ".svslide", ".dcm"}
 THUMBNAIL = 512
+MPP_AT_1X = 10
+"""Scanners' 20x is about 0.5 microns a pixel, and their 40x 0.25."""
 
 _BLOCK = 2048  # Side of the largest piece in memory. The key depends on it.
 _KEY_PIXELS = 2**24  # The key covers the finest level that is no larger.
 _SAMPLE_MICRONS = 4  # Tissue is sought at about half a lymphocyte's width.
 _LEVEL_TOLERANCE = 1.05  # A level of downsample 4.002 serves a request for 4.
 
+Opener = Callable[[Path], Scan]
 Block = tuple[int, int, Image.Image]
 """A piece of a level: its left and top in that level's pixels, and its RGBA pixels."""
 
@@ -37,42 +42,25 @@ class SlideFacts:
     """A hash of pixels: the same under any file name, pixel size or view."""
     size: tuple[int, int]
     mpp: float
+    power: float | None
+    states_mpp: bool
     colour: tuple[float, ...]
     """Mean red, green and blue."""
     thumbnail: Image.Image
 
 
-def is_slide(path: Path) -> bool:
-    """Whether a file is a slide. A TIFF is one only if tiled, and huge, cut short, or a pyramid with a pixel size."""
-    suffix = path.suffix.lower()
-    if suffix not in TIFF_SUFFIXES:
-        return suffix in SUFFIXES
-    import tifffile
-
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            page = tiff.pages.first
-            if not page.is_tiled:
-                return False
-            if page.imagewidth * page.imagelength > MAX_PIXELS or (page.is_svs and len(tiff.pages) > 1):
-                return True
-        if lacks_pixels(path):
-            return True
-        with open_slide(path) as handle:
-            return handle.level_count > 1 and PLAUSIBLE_MPP[0] <= (stated_mpp(handle) or 0) <= PLAUSIBLE_MPP[1]
-    except Exception:  # Reading it as an image will say what is wrong with it.
-        return False
-
-
 class Slide:
-    """An open slide, which threads may share. ``mpp`` stands in for a pixel size that is missing or absurd."""
+    """An open slide, which threads may share.
 
-    def __init__(self, path: Path, mpp: float | None = None) -> None:
+    Where its pixel size is missing or absurd, ``mpp`` stands in, or else the usual one for its magnification.
+    """
+
+    def __init__(self, path: Path, mpp: float | None = None, opener: Opener = open_scan) -> None:
         self.path = path
-        self._handle = open_slide(path)
-        self.size: tuple[int, int] = self._handle.dimensions
-        self._sizes, self._downsamples = self._handle.level_dimensions, self._handle.level_downsamples
-        self._bounds = self._scanned_bounds()
+        self._scan = opener(path)
+        self._sizes = [level.size for level in self._scan.levels]
+        self._downsamples = [level.downsample for level in self._scan.levels]
+        self.size = self._sizes[0]
         self.mpp = self._pixel_size(mpp)
 
     def __enter__(self) -> Self:
@@ -82,7 +70,7 @@ class Slide:
         self.close()
 
     def close(self) -> None:
-        self._handle.close()
+        self._scan.close()
 
     def tissue_tiles(self, side: float, grid: tuple[int, int] | None = None) -> np.ndarray:
         """(row, column) of each tile of ``side`` level-0 pixels that holds specimen, in row-major order.
@@ -105,7 +93,7 @@ class Slide:
         if width * height > _BLOCK**2:
             area = (x, y, x + width, y + height)
             return _assembled(self._blocks(level, area), area, size)
-        region = tissue.flattened(self._region(level, x, y, (width, height)), "white")
+        region = tissue.flattened(self._scan.region(level, x, y, (width, height)), "white")
         return region.resize(size, Image.Resampling.BICUBIC, reducing_gap=1)
 
     def overview(self, longest: int) -> Image.Image:
@@ -113,55 +101,39 @@ class Slide:
         return self.read((0, 0, *self.size), _fitted(self.size, longest))
 
     def _pixel_size(self, given: float | None) -> float:
-        stated = stated_mpp(self._handle)
-        if stated and PLAUSIBLE_MPP[0] <= stated <= PLAUSIBLE_MPP[1]:
+        stated, power = self._scan.mpp, self._scan.power
+        if stated and is_plausible(stated):
             return stated
-        if given is None:
-            self.close()
-            fault = f"states {stated:.4g} microns a pixel, as no scanner has" if stated else "states no pixel size"
-            fix = "Give the true one with --slide-mpp MICRONS: about 0.25 for a 40x scan, and 0.5 for 20x."
-            raise FileError(self.path, fault, fix)
-        return given
-
-    def _scanned_bounds(self) -> Box:
-        """MIRAX and Leica scans fill only a part of level 0."""
-        properties = self._handle.properties
-        left, top = (int(properties.get(f"openslide.bounds-{name}", 0)) for name in "xy")
-        width = int(properties.get("openslide.bounds-width", self.size[0]))
-        height = int(properties.get("openslide.bounds-height", self.size[1]))
-        return max(left, 0), max(top, 0), left + width, top + height
+        if given:
+            return given
+        if power and is_plausible(MPP_AT_1X / power):
+            return MPP_AT_1X / power
+        self.close()
+        fault = f"states {stated:.4g} microns a pixel, as no scanner has" if stated else "states no pixel size"
+        fix = "Give the true one with --slide-mpp MICRONS: about 0.25 for a 40x scan, and 0.5 for 20x."
+        raise FileError(self.path, fault, fix)
 
     def _level_for(self, downsample: float) -> int:
         fine_enough = [level for level, own in enumerate(self._downsamples) if own <= downsample * _LEVEL_TOLERANCE]
         return max(fine_enough, default=0)
 
-    def _region(self, level: int, left: int, top: int, size: tuple[int, int]) -> Image.Image:
-        """RGBA pixels, with the corner given in the level's own pixels."""
-        from openslide import OpenSlideError
-
-        downsample = self._downsamples[level]
-        try:
-            return self._handle.read_region((round(left * downsample), round(top * downsample)), level, size)
-        except OpenSlideError as error:
-            raise FileError(self.path, f"is damaged ({error})", COPY_AGAIN) from None
-
     def _blocks(self, level: int, area: Box | None = None, side: int = _BLOCK) -> Iterator[Block]:
         """The scanned part of a level, or of an ``area`` in its pixels."""
-        scanned = (np.array(self._bounds) / self._downsamples[level]).astype(int)
+        scanned = (np.array(self._scan.bounds) / self._downsamples[level]).astype(int)
         area = area or (0, 0, *self._sizes[level])
         left, top = np.maximum(scanned[:2], area[:2]).tolist()
         right, bottom = np.minimum(scanned[2:], area[2:]).tolist()
         for y in range(top, bottom, side):
             for x in range(left, right, side):
-                yield x, y, self._region(level, x, y, (min(side, right - x), min(side, bottom - y)))
+                yield x, y, self._scan.region(level, x, y, (min(side, right - x), min(side, bottom - y)))
 
     def _probes(self) -> list[Image.Image]:
-        boxes = tissue.probe_boxes(self._bounds)
-        return [self._region(0, left, top, (right - left, bottom - top)) for left, top, right, bottom in boxes]
+        boxes = tissue.probe_boxes(self._scan.bounds)
+        return [self._scan.region(0, left, top, (right - left, bottom - top)) for left, top, right, bottom in boxes]
 
     def _specimen(self, sample: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Block by block, the level-0 y and x of the samples, about ``sample`` pixels wide, that show specimen."""
-        glass = tissue.find_glass(self._probes())
+        glass = tissue.find_slide_glass(self._probes())
         level = self._level_for(sample)
         downsample = self._downsamples[level]
         factor = max(round(sample / downsample), 1)
@@ -170,7 +142,7 @@ class Slide:
             rows, columns = np.nonzero(tissue.specimen(reduced, glass, factor * downsample))
             yield (top + (rows + 0.5) * factor) * downsample, (left + (columns + 0.5) * factor) * downsample
 
-    def _key_and_thumbnail(self) -> tuple[str, Image.Image]:
+    def key_and_thumbnail(self) -> tuple[str, Image.Image]:
         """The key covers one whole level and the probes of level 0. The hold-out record keeps it: never change it."""
         digest = hashlib.sha256(f"slide {self.size[0]}x{self.size[1]}:".encode())
         for probe in self._probes():
@@ -187,18 +159,19 @@ class Slide:
         return digest.hexdigest()[:32], thumbnail
 
 
-def inspect_slide(path: Path, mpp: float | None = None) -> SlideFacts:
+def inspect_slide(path: Path, mpp: float | None = None, opener: Opener = open_scan) -> SlideFacts:
     """Describe a slide, or raise an ``InputError`` if it is incomplete, unreadable, fluorescent or empty."""
     check_complete(path)
-    with Slide(path, mpp) as slide:
-        key, thumbnail = slide._key_and_thumbnail()
+    with Slide(path, mpp, opener) as slide:
+        key, thumbnail = slide.key_and_thumbnail()
         if _is_dark_field(thumbnail):
             cause = "is dark, as a fluorescence scan is, and raamil finds tissue only on bright glass"
             raise FileError(path, cause, "Remove it, or export its fields as PNG or TIFF and use those.")
         if not any(len(ys) >= tissue.MIN_SAMPLES for ys, _ in slide._specimen(_SAMPLE_MICRONS / slide.mpp)):
             raise NoTissue(path, "shows no tissue, only empty glass", "Scan it again, or remove it.")
         colour = np.asarray(thumbnail).mean(axis=(0, 1))
-        return SlideFacts(key, slide.size, slide.mpp, tuple(colour.tolist()), thumbnail)
+        power, states_mpp = slide._scan.power, is_plausible(slide._scan.mpp)
+        return SlideFacts(key, slide.size, slide.mpp, power, states_mpp, tuple(colour.tolist()), thumbnail)
 
 
 def _fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:

@@ -62,7 +62,7 @@ class TiffImage:
             page.compression in _PILLOW_COMPRESSIONS
             and page.sampleformat == SAMPLEFORMAT.UINT
             and page.bitspersample in (1, 2, 4, 8, 16)
-            and _stated_bits(page) == page.bitspersample
+            and stated_bits(page) == page.bitspersample
             and not (several and page.planarconfig == PLANARCONFIG.SEPARATE)
             and not (several and page.photometric in _GREY)
         )
@@ -76,7 +76,7 @@ class TiffImage:
         page = self.page
         mode = "RGB" if self.in_planes else _mode(page)
         channels = self._channels()[: len(mode)]
-        bits = _stated_bits(page)
+        bits = stated_bits(page)
         if bits < page.bitspersample and max(channel.max() for channel in channels) >= 2**bits:
             bits = page.bitspersample  # The statement is left over from before the values were scaled.
 
@@ -177,7 +177,7 @@ def _has_colour_planes(main: TiffPage, pages: list[TiffPage]) -> bool:
     return main.is_ome and 'SizeC="3"' in main.description
 
 
-def _stated_bits(page: TiffPage) -> int:
+def stated_bits(page: TiffPage) -> int:
     """How many of each value's bits the camera filled. A maximum counts only if it is a whole number of bits."""
     if page.bitspersample not in (16, 32) or page.sampleformat == SAMPLEFORMAT.IEEEFP:
         return page.bitspersample

@@ -6,7 +6,7 @@ close surroundings, or of another hue than the glass. Vignetting and the edge of
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,9 @@ _BLACK = 24  # Grey levels below this are padding.
 _WINDOW = 15  # A sample's close surroundings, in samples.
 _CONTRAST = 0.10  # How much darker than those specimen is, as a share of the glass's brightness.
 _HUE = 0.05  # How far its chroma is from the glass's, in the same unit.
+_FLAT = 0.5  # The noise of padding.
+_SAME_COLOUR = 6
+_PALE = 0.78  # The weakest of the colours of glass, as a share of the strongest.
 _IMAGE_SAMPLE = 8  # The most pixels of an image that a sample's side spans.
 
 
@@ -80,6 +83,25 @@ def find_glass(probes: Iterable[Image.Image]) -> Glass | None:
     brightest = candidates & (brightness >= 0.96 * brightness[candidates].max())
     colour = np.median(colours[brightest], axis=0).round().astype(int)
     return Glass(tuple(colour.tolist()), float(np.median(noise[brightest])))
+
+
+def find_slide_glass(probes: Sequence[Image.Image]) -> Glass | None:
+    """Scanners fill what they did not scan with one flat white, beside which old glass would pass for a pale stain."""
+    brightest = find_glass(probes)
+    if brightest is None or brightest.noise > _FLAT or np.ptp(brightest.colour) > _SAME_COLOUR:
+        return brightest
+    scanned = [probe for probe in probes if not _matches(probe, brightest).any()]
+    tinted = find_glass(scanned) if scanned else None
+    if tinted is None or min(tinted.colour) < _PALE * max(tinted.colour):
+        return brightest
+    is_widespread = sum(_matches(probe, tinted).all() for probe in scanned) >= max(len(scanned) / 12, 3)
+    return tinted if is_widespread else brightest
+
+
+def _matches(probe: Image.Image, glass: Glass) -> np.ndarray:
+    """Which parts of a probe have the colour of this glass."""
+    coarse = np.asarray(flattened(probe, "black").reduce(8), int)
+    return np.abs(coarse - glass.colour).max(axis=2) <= _SAME_COLOUR
 
 
 def specimen(reduced: Image.Image, glass: Glass | None, factor: float) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import ClassVar, Self
 
 import numpy as np
@@ -17,17 +18,23 @@ from raamil.sources.source import Source
 from raamil.sources.tiles import Cut, Piece, Tiles, choose
 
 _CENTRE_FEATURES = 64
+_MOST_POSITION_COLUMNS = 6
 
 
 @dataclass(frozen=True)
 class FeatureFile(Source):
     suffixes: ClassVar = feature_files.SUFFIXES
+    plural: ClassVar = "feature files"
     has_pixels: ClassVar = False
 
     width: int = 0
     """Its values for each tile."""
     extractor: str = ""
     """The encoder that it names, if any."""
+    tiling: str = ""
+    """The size and the scale of its tiles, where it states them."""
+    position_columns: tuple[int, ...] = ()
+    """The columns, counted from 1, that hold the tiles' positions and no features."""
     placed: bool = False
     """Whether its tiles have coordinates."""
     centre: tuple[float, ...] = ()
@@ -47,6 +54,8 @@ class FeatureFile(Source):
             likeness="" if bag.blank else likeness_of_features(bag.values),
             width=bag.values.shape[1],
             extractor=bag.extractor,
+            tiling=bag.tiling,
+            position_columns=_position_columns(bag.values),
             placed=bag.places is not None,
             centre=tuple(first.mean(axis=0).tolist()),
             spread=float(first.std(axis=0).mean()),
@@ -89,3 +98,17 @@ class FeatureFile(Source):
             box = (round(left), round(top), round(left + columns * bag.step), round(top + rows * bag.step))
             frame = replace(frame, box=box, corners=bag.corners[kept])
         yield Tiles(frame, cells[kept], features=bag.values[kept])
+
+
+def _position_columns(values: np.ndarray) -> tuple[int, ...]:
+    """Columns of whole numbers at either end of an encoder's fractions. A feature that is always 0 is none."""
+    sample = values[:: max(len(values) // 256, 1)].astype(np.float32)
+    whole = (sample == np.rint(sample)).all(axis=0) & sample.any(axis=0)
+    if len(sample) < 4 or whole.mean() > 0.25:
+        return ()
+    columns = np.arange(len(whole))
+    for end in (columns[:_MOST_POSITION_COLUMNS], columns[::-1][:_MOST_POSITION_COLUMNS]):
+        run = list(takewhile(whole.__getitem__, end.tolist()))
+        if len(run) >= 2 and np.ptp(sample[:, run], axis=0).any():
+            return tuple(sorted(column + 1 for column in run))
+    return ()

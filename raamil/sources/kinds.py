@@ -7,6 +7,7 @@ from pathlib import Path
 
 from raamil.errors import COPY_AGAIN, FileError
 from raamil.files import cache_root, fingerprint, write_atomically
+from raamil.images.foreign_formats import foreign_format
 from raamil.sources.feature_file import FeatureFile
 from raamil.sources.picture import Picture
 from raamil.sources.source import Source
@@ -32,6 +33,8 @@ def source_at(path: Path, slide_mpp: float | None = None) -> Source:
 
 def inspect_file(path: Path, slide_mpp: float | None = None) -> Source:
     """Read a file of any kind and describe it, unless it is unchanged since that was last done."""
+    if refusal := foreign_format(path):
+        raise refusal
     entry = _cache_entry(path, slide_mpp)
     with suppress(OSError, ValueError, TypeError):
         stored, checksum = json.loads(entry.read_bytes())

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 from PIL import Image
 
-from raamil.images import decoding
+from raamil.images import decoding, foreign_formats
 from raamil.images.likeness import likeness_of
 from raamil.images.masks import is_mask
 from raamil.images.pixels import pixel_key
@@ -23,7 +23,8 @@ from raamil.sources.tiles import Cut, Piece, Tiles, resized
 
 @dataclass(frozen=True)
 class Picture(Source):
-    suffixes: ClassVar = decoding.SUFFIXES | decoding.WHOLE_SLIDE_SUFFIXES | decoding.UNSUPPORTED_SUFFIXES
+    suffixes: ClassVar = decoding.SUFFIXES | foreign_formats.PICTURES.keys()
+    plural: ClassVar = "images"
     is_field: ClassVar = True
 
     def described(self) -> Self:

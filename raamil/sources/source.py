@@ -23,6 +23,8 @@ class Source(ABC):
 
     suffixes: ClassVar[set[str]]
     """Of the files that are listed as this kind. Some cannot be read, and are listed so that the audit says so."""
+    plural: ClassVar[str]
+    """What messages call such files."""
     has_pixels: ClassVar[bool] = True
     is_field: ClassVar[bool] = False
     """Whether it is one field of view among a patient's many, and not a whole slide in any form."""

@@ -12,11 +12,13 @@ import numpy as np
 from PIL import Image
 
 from raamil.errors import InputError
-from raamil.images import slides
+from raamil.images import decoding, foreign_formats, slides
 from raamil.images.likeness import likeness_of
 from raamil.images.positions import Box, Frame
+from raamil.images.scans import Scan
+from raamil.images.slide_files import is_slide, open_scan
 from raamil.images.slides import Slide
-from raamil.release_0_1 import former_key
+from raamil.release_0_2 import former_slide_key
 from raamil.sources.source import Source
 from raamil.sources.tiles import Cut, Piece, Tiles
 
@@ -28,27 +30,34 @@ _MOSAIC_TILES = 16
 class WholeSlide(Source):
     """Before it is described, its ``mpp`` is the one to use if the file states none."""
 
-    suffixes: ClassVar = slides.SUFFIXES
+    suffixes: ClassVar = decoding.SLIDE_SUFFIXES | foreign_formats.SLIDES.keys()
+    plural: ClassVar = "whole slides"
+
+    power: float | None = None
+    """The magnification that it states."""
+    states_mpp: bool = False
 
     @classmethod
     def claims(cls, path: Path) -> bool:
-        return slides.is_slide(path)
+        return super().claims(path) or is_slide(path)
 
     def described(self) -> Self:
-        slide = slides.inspect_slide(self.path, self.mpp)
+        slide = slides.inspect_slide(self.path, self.mpp, self._scan)
         return replace(
             self,
             key=slide.key,
             colour=slide.colour,
             size=slide.size,
             mpp=slide.mpp,
+            power=slide.power,
+            states_mpp=slide.states_mpp,
             geometry=f"{slide.mpp:.6g}",
             likeness=likeness_of(slide.thumbnail),
-            former_key=former_key(self.path, slide.key),
+            former_key=former_slide_key(self.path, slide.key),
         )
 
     def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
-        with Slide(self.path, self.mpp) as slide:
+        with self._opened() as slide:
             tile, tissue = self._tissue(slide, cut)
             frame = cut.frame(slide.size, tile, blank=len(tissue) == 0)
             cells = cut.chosen(tissue, quota, self.path)
@@ -56,7 +65,7 @@ class WholeSlide(Source):
 
         @contextmanager
         def opened(part: np.ndarray) -> Iterator[Tiles]:
-            with Slide(self.path, self.mpp) as slide:
+            with self._opened() as slide:
                 yield Tiles(frame, part, (recolour(_tile(slide, tile, cell, cut)) for cell in part))
 
         parts = [cells[start : start + TILES_A_PIECE] for start in range(0, len(cells), TILES_A_PIECE)]
@@ -70,20 +79,26 @@ class WholeSlide(Source):
         return math.inf
 
     def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
-        with Slide(self.path, self.mpp or 1.0) as slide:  # A picture is cut by pixels, so any scale will do.
+        with replace(self, mpp=self.mpp or 1.0)._opened() as slide:  # A picture is cut by pixels, so any scale will do.
             return slide.read(box, size)
 
     @contextmanager
     def stain_sample(self, cut: Cut) -> Iterator[Image.Image]:
-        with Slide(self.path, self.mpp) as slide:
+        with self._opened() as slide:
             yield _mosaic(slide, *self._tissue(slide, cut), cut)
 
     def overview(self, cut: Cut, quota: int | None) -> tuple[Image.Image, int]:
         """The whole slide with the tiles that are read outlined, and how many those are."""
-        with Slide(self.path, self.mpp) as slide:
+        with self._opened() as slide:
             tile, tissue = self._tissue(slide, cut)
             cells = cut.chosen(tissue, quota, self.path)
             return slides.draw_tiles(slide, tile, cells), len(cells)
+
+    def _scan(self, path: Path) -> Scan:
+        return open_scan(path)
+
+    def _opened(self) -> Slide:
+        return Slide(self.path, self.mpp, self._scan)
 
     def _tissue(self, slide: Slide, cut: Cut) -> tuple[float, np.ndarray]:
         """A tile's side in the slide's own pixels, and the tiles that hold specimen."""

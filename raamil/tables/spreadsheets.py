@@ -13,13 +13,26 @@ from pathlib import Path
 import chardetng_py
 
 from raamil.errors import InputError
-from raamil.tables.workbooks import read_workbook
+from raamil.tables.workbooks import cell_text, read_workbook
 
 MAX_BYTES = 64 * 2**20
 MAX_LINES = 2_000_000
 """Empty ones too. Excel writes all of a sheet's 1,048,576 where they are formatted."""
 MAX_LINE_LENGTH = 1_000_000
+SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".dta"}
+FOREIGN_SUFFIXES = {
+    **dict.fromkeys([".sav", ".zsav", ".por"], "SPSS"),
+    **dict.fromkeys([".sas7bdat", ".xpt"], "SAS"),
+    **dict.fromkeys([".rds", ".rda", ".rdata"], "R"),
+    **dict.fromkeys([".mdb", ".accdb"], "Access"),
+    **dict.fromkeys([".parquet", ".feather"], "pandas"),
+    ".numbers": "Numbers",
+    ".jmp": "JMP",
+    ".omv": "jamovi",
+}
+"""Tables that raamil does not read, and the program that saves each as CSV."""
 
+_NOT_FETCHED = (b"version https://git-lfs", b"/annex/objects/")
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -45,6 +58,10 @@ class Sheet:
 
 def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
     """Every plausible reading of the file. The caller takes the one whose header it knows."""
+    if program := FOREIGN_SUFFIXES.get(path.suffix.lower()):
+        raise InputError(f"{path} is a table in a format that raamil cannot read. Save it as CSV with {program}.")
+    if path.is_symlink() and not path.exists():
+        raise InputError(f"{path} is a link to {path.readlink()}, which does not exist. Fetch or copy that file.")
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -52,6 +69,10 @@ def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB. Keep only the columns and rows of this cohort.")
+    if content.startswith(_NOT_FETCHED):
+        raise InputError(f"{path} only stands for a file that was not fetched. Run git lfs pull, or git annex get.")
+    if path.suffix.lower() == ".dta":
+        return [Sheet(None, _cleaned(enumerate(_stata_rows(path, content), 1)))]
     if content.startswith(_WORKBOOK_STARTS):
         try:
             return [Sheet(name, _cleaned(rows)) for name, rows in read_workbook(content)]
@@ -72,10 +93,22 @@ def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
             "Keep only the columns and rows of this cohort."
         )
     sheets = []
-    for separator in [mark for mark in ",;\t|:" if mark in text] or " ":
+    separators = [mark for mark in ",;\t|:" if mark in text]
+    for separator in [*separators, " "] if not separators or '" "' in text else separators:
         faults: list[str] = []
         sheets.append(Sheet(None, _cleaned(_separated(text, separator, faults)), note, faults))
     return sheets
+
+
+def _stata_rows(path: Path, content: bytes) -> list[list[str]]:
+    """The header and the rows, with value labels in place of their numbers, and Stata's missing values as ``.a``."""
+    import pandas as pd
+
+    try:
+        frame = pd.read_stata(io.BytesIO(content), convert_missing=True)
+    except Exception as error:  # pandas raises many kinds of error on damaged data.
+        raise InputError(f"{path} is not a readable Stata file ({error}). Save it as CSV with Stata.") from None
+    return [list(map(cell_text, cells)) for cells in (frame.columns, *frame.itertuples(index=False))]
 
 
 def decode(content: bytes, encoding: str | None = None) -> tuple[str, str | None]:
@@ -125,7 +158,7 @@ def _cleaned(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
 def _cell(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
-    text = text.strip()
+    text = text.strip("\0").strip()  # Fixed-width exports fill with NUL.
     if text.startswith('="') and re.fullmatch(r'="[^"]*"', text):  # How exports keep Excel from eating leading zeros.
         return text[2:-1]
     return unescape(text)

@@ -30,7 +30,7 @@ def read_workbook(content: bytes) -> list[tuple[str, Rows]]:
     return answer
 
 
-def _text(value: object) -> str:
+def cell_text(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
@@ -40,7 +40,7 @@ def _rows(sheet: Any) -> Rows:
     rows = {}
     for index, cells in enumerate(sheet.iter_rows()):
         if cells.count("") < len(cells):
-            rows[index] = [_text(cell) for cell in cells]
+            rows[index] = [cell_text(cell) for cell in cells]
     # A cell merged down several rows speaks for them all.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         column = left - sheet.start[1]

@@ -1,19 +1,36 @@
 """Locks that die with their process."""
 
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from raamil.errors import InputError
+from raamil.errors import InputError, MachineError
 from raamil.files import cache_root, derived_seed, fingerprint, make_folder
 from search.stores.locations import Location
 
 
 def file_lock(folder: Path, name: str) -> FileLock:
     make_folder(folder / ".raamil")
+    _require_locks(folder / ".raamil")
     return FileLock(folder / ".raamil" / f"{name}.lock")
+
+
+def _require_locks(folder: Path) -> None:
+    """Clusters' disks can be mounted with none, and SQLite then says only "disk I/O error"."""
+    with suppress(ImportError), tempfile.TemporaryFile(dir=folder) as probe:
+        import fcntl  # Windows has no such module, and no such disks.
+
+        try:
+            fcntl.lockf(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            raise MachineError(
+                f"the file system of {folder.parent} has no locks ({error.strerror}), as some network disks have not, "
+                "and a study's databases need them. Run raamil in a folder on a local disk. The cohort can stay where "
+                "it is."
+            ) from None
 
 
 def _busy(study: str) -> InputError:

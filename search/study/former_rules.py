@@ -2,7 +2,8 @@
 
 Its trials can be compared only on those very files and pixels. raamil 0.1 decoded some TIFFs wrongly, and took masks,
 heatmaps and undiagnosed patients into a study. 0.2 left out photographs by their names and the class NAT, and saw a
-split only in the columns ``split`` and ``fold``.
+split only in the columns ``split`` and ``fold``. Both read every slide as OpenSlide does, knew files only by their
+suffixes, and took normal tissue and codes such as 99 into a study.
 """
 
 from collections.abc import Iterator
@@ -14,17 +15,36 @@ from raamil.cohort.disk.companions import telling_words
 from raamil.cohort.findings import Finding, grouped
 from raamil.cohort.label_table import plain
 from raamil.cohort.patients import HOLDOUT, Cohort, Patient, class_key
-from raamil.cohort.spellings import means_missing
+from raamil.cohort.spellings import missing_labels
 from raamil.cohort.split_statements import FOLD_HEADERS, SPLIT_HEADERS
 from raamil.cohort.stated_split import with_stated_split
 from raamil.errors import InputError, listed
+from raamil.images.openslide_scans import OpenSlideScan
+from raamil.images.scans import Scan
+from raamil.images.slide_files import is_slide
 from raamil.release_0_1 import former_copy
-from raamil.sources.kinds import inspect_file
+from raamil.sources.kinds import inspect_file, suffixes
+from raamil.sources.picture import Picture
 from raamil.sources.source import Source
+from raamil.sources.whole_slide import WholeSlide
 from search.study.plan import Plan
 
-_NEWER_ERRORS = {"nearly black", "constant features", "only masks", "two encoders", "rival labels"}
+_NEWER_ERRORS = {
+    "nearly black", "constant features", "only masks", "two encoders", "rival labels", "unknown format", "two powers",
+    "other pixel size", "other magnification", "coordinates as features", "only normal tissue", "unexplained table",
+    "unclear classes",
+}  # fmt: skip
 """The kinds of finding that did not stop an earlier release."""
+_NEWER_SUFFIXES = {
+    ".npz", ".btf", ".tf8", ".afi", ".zarr", ".i2syntax", ".tmap", ".mds", ".mdsx", ".lsm", ".zvi", ".oib", ".oir",
+    ".cr3", ".arw",
+}  # fmt: skip
+_FORMER_SUFFIXES = (suffixes(pixels=True) | suffixes(pixels=False)) - _NEWER_SUFFIXES
+
+
+class _FormerSlide(WholeSlide):
+    def _scan(self, path: Path) -> Scan:
+        return OpenSlideScan(path)
 
 
 def as_stored(plan: Plan, cohort: Cohort, folder: Path) -> tuple[Cohort, list[str]]:
@@ -32,8 +52,9 @@ def as_stored(plan: Plan, cohort: Cohort, folder: Path) -> tuple[Cohort, list[st
 
     Files that were changed, added or removed since still differ.
     """
-    departures = [*_of_the_split(plan, cohort, folder), *_of_the_tiles(plan, cohort)]
-    for step in (_with_undiagnosed, _without_the_class_nat, _without_named_photographs, _with_former_files):
+    departures = [*_of_the_split(plan, cohort, folder), *_of_the_tiles(plan, cohort), *_of_the_classes(plan, cohort)]
+    steps = _with_undiagnosed, _without_the_class_nat, _without_unlisted_files, _without_named_photographs
+    for step in (*steps, _with_former_files):
         cohort, found = step(plan, cohort)
         departures += found
     problems = [problem for patient in cohort.patients for problem in patient.problems]
@@ -79,6 +100,11 @@ def _of_the_split(plan: Plan, cohort: Cohort, folder: Path) -> Iterator[str]:
         )
 
 
+def _of_the_classes(plan: Plan, cohort: Cohort) -> Iterator[str]:
+    if cohort.table is None and cohort.classes and set(cohort.classes).isdisjoint(plan.classes):
+        yield f"Its classes are the folders {listed(plan.classes)}. Today they would be {listed(cohort.classes)}."
+
+
 def _of_the_tiles(plan: Plan, cohort: Cohort) -> Iterator[str]:
     def has_strip(source: Source) -> bool:
         side = plan.view["tile"] * (plan.view.get("mpp", 1) / source.mpp if source.mpp else 1)
@@ -90,11 +116,12 @@ def _of_the_tiles(plan: Plan, cohort: Cohort) -> Iterator[str]:
 
 def _with_undiagnosed(plan: Plan, cohort: Cohort) -> tuple[Cohort, list[str]]:
     """Only those whose stored label is itself no diagnosis come back. A label that was withdrawn stays so."""
-    labels = {patient.id: patient.label for patient in plan.patients if means_missing(patient.label, plan.classes)}
+    missing = missing_labels(patient.label for patient in plan.patients)
+    labels = {patient.id: patient.label for patient in plan.patients if patient.label in missing}
     back = [replace(patient, label=labels[patient.id]) for patient in cohort.undiagnosed if patient.id in labels]
     if not back:
         return cohort, []
-    back = [replace(patient, sources=tuple(_readable(patient.paths))) for patient in back]
+    back = [replace(patient, sources=tuple(_readable(plan, patient.paths))) for patient in back]
     patients = tuple(sorted((*cohort.patients, *back), key=lambda patient: patient.id))
     return replace(cohort, patients=patients), [
         f"Patients with no diagnosis are a class: {listed(p.id for p in back)}."
@@ -112,6 +139,20 @@ def _without_the_class_nat(plan: Plan, cohort: Cohort) -> tuple[Cohort, list[str
     ]
 
 
+def _without_unlisted_files(plan: Plan, cohort: Cohort) -> tuple[Cohort, list[str]]:
+    keys = {key for patient in plan.patients for key in patient.keys}
+    known = {source.path for patient in cohort.patients for source in patient.sources if source.key in keys}
+    paths = (path for patient in cohort.patients for path in patient.paths if path not in known)
+    out = {path for path in paths if path.suffix.lower() not in _FORMER_SUFFIXES and path not in cohort.listed_files}
+    if not out:
+        return cohort, []
+    owners = {patient.id for patient in cohort.patients if not out.isdisjoint(patient.paths)}
+    cohort = cohort.without(out)
+    patients = [_with_sources(p, [*out], []) if p.id in owners else p for p in cohort.patients]
+    kept = tuple(patient for patient in patients if patient.paths or patient.id not in owners)
+    return replace(cohort, patients=kept), [f"Files with an unusual suffix were passed over: {listed(sorted(out))}."]
+
+
 def _without_named_photographs(plan: Plan, cohort: Cohort) -> tuple[Cohort, list[str]]:
     keys = {key for patient in plan.patients for key in patient.keys}
     out = []
@@ -126,7 +167,7 @@ def _without_named_photographs(plan: Plan, cohort: Cohort) -> tuple[Cohort, list
 def _with_former_files(plan: Plan, cohort: Cohort) -> tuple[Cohort, list[str]]:
     today = {source.key for patient in cohort.patients for source in patient.sources}
     missing = {key for patient in plan.patients for key in patient.keys} - today
-    former = dict(_former_readings(cohort, missing)) if missing else {}
+    former = dict(_former_readings(plan, cohort, missing)) if missing else {}
     if not former:
         return cohort, []
     owners = {path: patient.id for patient in cohort.patients for path in patient.paths}
@@ -142,23 +183,34 @@ def _with_former_files(plan: Plan, cohort: Cohort) -> tuple[Cohort, list[str]]:
     return replace(cohort, patients=tuple(patients.values())), [note]
 
 
-def _readable(paths: tuple[Path, ...]) -> Iterator[Source]:
+def _readable(plan: Plan, paths: tuple[Path, ...]) -> Iterator[Source]:
     for path in paths:
         with suppress(InputError):
-            yield inspect_file(path)
+            yield inspect_file(path, plan.view.get("slide_mpp"))
 
 
-def _former_readings(cohort: Cohort, missing: set[str]) -> Iterator[tuple[Path, Source]]:
+def _former_readings(plan: Plan, cohort: Cohort, missing: set[str]) -> Iterator[tuple[Path, Source]]:
     """The files that once gave the missing hashes, each with an image that has that hash."""
-    sources = (*(source for patient in cohort.patients for source in patient.sources), *_readable(cohort.set_aside))
+    sources = (
+        *(source for patient in cohort.patients for source in patient.sources),
+        *_readable(plan, cohort.set_aside),
+    )
     read = {source.path: source for source in sources}
     for path in (*(path for patient in cohort.patients for path in patient.paths), *cohort.set_aside):
         source = read.get(path)
         if source is None or source.former_key in missing:
-            copy = former_copy(path)
-            source = inspect_file(copy) if copy else None
+            source = next((former for former in _as_once_read(plan, path) if former.key in missing), None)
         if source is not None and source.key in missing:
             yield path, source
+
+
+def _as_once_read(plan: Plan, path: Path) -> Iterator[Source]:
+    if is_slide(path):
+        for source in (_FormerSlide(path, mpp=plan.view.get("slide_mpp")), Picture(path)):
+            with suppress(InputError):
+                yield source.described()
+    if copy := former_copy(path):
+        yield inspect_file(copy)
 
 
 def _with_sources(patient: Patient, replaced: list[Path], restored: list[Source]) -> Patient:

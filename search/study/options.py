@@ -87,6 +87,7 @@ class CohortOptions(Options):
     id_column: str | None = option("the table's patient column, where its name is unusual", "NAME")
     label_column: str | None = option("the table's diagnosis column, likewise", "NAME")
     id_pattern: str | None = option("take the patient from each file's name: the regex's first group", "REGEX")
+    keep_labels: tuple[str, ...] | None = option("labels such as 99 that are classes, and no missing values", "LABEL")
 
     @property
     def folder(self) -> Path | None:

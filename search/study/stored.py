@@ -44,7 +44,7 @@ class LatestRequest:
     """Whether the study's settings were typed for a smoke test, and for no full study since."""
 
     @property
-    def habits(self) -> dict[str, str]:
+    def habits(self) -> dict[str, Any]:
         """How the study's later cohorts are read, unless a command says otherwise."""
         return self.reading.habits if self.reading else {}
 

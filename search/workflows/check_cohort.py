@@ -12,7 +12,7 @@ from raamil.cohort.findings import Finding, grouped
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Reading
 from raamil.cohort.split import MAX_CLASSES, Assignment, draw_split
 from raamil.cohort.stated_split import with_stated_split
-from raamil.errors import InputError
+from raamil.errors import InputError, listed
 from raamil.features.view import DEFAULT_MPP, USUAL_TILE, View, shrinking_warnings
 from raamil.files import file_name
 from raamil.outputs import PICTURE, Writer
@@ -74,6 +74,7 @@ def check_cohort(location: Location, options: CheckOptions) -> Audit:
         drawn, failures = _write_overviews(location.writer(), options.overviews, cohort, options.view())
         errors += grouped(failures)
     lines = [
+        *_how_it_was_read(cohort, reading),
         split.table() if cohort.classes else "No labelled patient was found.",
         "",
         *drawn,
@@ -82,6 +83,19 @@ def check_cohort(location: Location, options: CheckOptions) -> Audit:
         f"Errors: {len(errors)}. Warnings: {len(warnings)}.",
     ]
     return Audit(split.frame(), errors, warnings, "\n".join(lines))
+
+
+def _how_it_was_read(cohort: Cohort, reading: Reading) -> list[str]:
+    if not cohort.patients:
+        return []
+    kinds = Counter(source.plural for patient in cohort.patients for source in patient.sources)
+    files = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none that can be read"
+    return [
+        f"Files: {files}, in {reading.data}.",
+        f"Patients: {len(cohort.patients):,}, told apart by {cohort.patients_by}.",
+        f"Diagnoses: {listed(cohort.classes) or 'none'}, from {cohort.labels_by}.",
+        "",
+    ]
 
 
 def _write_overviews(writer: Writer, folder: Path, cohort: Cohort, view: View) -> tuple[list[str], list[Finding]]:

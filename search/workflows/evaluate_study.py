@@ -110,7 +110,7 @@ def _external(study: StoredStudy, reading: Reading, record: Record, different_pe
     if reading.features and not takes_features:
         raise InputError(f'The study "{study.plan.name}" takes images or slides. Give those with --data.')
     reading = replace(reading, features=takes_features).inheriting(study.request.habits)
-    cohort = read_cohort(reading)
+    cohort = read_cohort(reading.keeping(study.plan.classes))
     for warning in cohort.warnings:
         console.warn(warning)
     patients, left_out = external_patients(study.plan, cohort, reading, record, different_people=different_people)

@@ -48,7 +48,7 @@ _CLOSED = "This patient is in a hold-out that is still closed."
 class _Model:
     ensemble: Ensemble
     metadata: dict[str, Any]
-    habits: dict[str, str]
+    habits: dict[str, Any]
     """How its study's cohort was read."""
     measured: list[str]
     study: StoredStudy | None

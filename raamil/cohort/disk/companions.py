@@ -6,6 +6,7 @@ from os.path import commonpath
 from pathlib import Path
 
 from raamil.cohort.words import words_in
+from raamil.images import feature_files
 from raamil.images.decoding import SUFFIXES
 from raamil.images.likeness import near_copies
 from raamil.outputs import PICTURE, REGIONS_TABLE
@@ -15,6 +16,8 @@ _MAP = re.compile(r"\d{3,}-(.*)\.png", re.DOTALL)
 _MAP_EXTRAS = re.compile(r"scale\.png|region-\d+\.png")
 _PLAIN_WORDS = {"mask", "groundtruth", "overlay", "heatmap", "thumb", "thumbnail", "preview"}
 _SLIDE_WORDS = {"overview", "macro", "label"}
+_ARRAY_WORDS = {"mask", "coord", "coordinate", "thumbnail"}
+"""Of the arrays that a script saves beside a slide's features."""
 _DOUBTFUL_WORDS = {"seg", "segmentation", "gt", "annotation", *_SLIDE_WORDS}
 """Specimens are called these too: ``seg`` is a segmented neutrophil, and ``macro`` a macrophage."""
 
@@ -42,9 +45,12 @@ def own_output(files: Sequence[Path]) -> set[Path]:
 
 
 def companions_by_name(bag: Sequence[Path]) -> list[Path]:
-    """The pictures of one bag whose names leave no doubt that they only go with a specimen. A bag is never emptied."""
+    """The files of one bag whose names leave no doubt that they only go with a specimen. A bag is never emptied."""
     if len(bag) < 2:
         return []
+    if all(path.suffix.lower() in feature_files.SUFFIXES for path in bag):
+        arrays = [path for path, words in telling_words(bag, _ARRAY_WORDS).items() if words]
+        return arrays if len(arrays) < len(bag) else []
     words = telling_words(bag)
     slides = tuple(f"{path.stem}{mark}" for path in bag if path.suffix.lower() not in SUFFIXES for mark in "._-")
     stems = {path.stem for path in bag}
@@ -78,9 +84,9 @@ def companions_by_content(bag: Sequence[Source]) -> list[Path]:
     return found
 
 
-def telling_words(bag: Sequence[Path]) -> dict[Path, set[str]]:
+def telling_words(bag: Sequence[Path], among: set[str] = _PLAIN_WORDS | _DOUBTFUL_WORDS) -> dict[Path, set[str]]:
     """The words for a companion in each file's name and folders. One that the whole bag shares tells none apart."""
     shared = len(commonpath([str(path.absolute().parent) for path in bag]))
     words = {path: {word.removesuffix("s") for word in words_in(str(path.absolute())[shared:])} for path in bag}
-    telling = (_PLAIN_WORDS | _DOUBTFUL_WORDS) - set.intersection(*words.values())
+    telling = among - set.intersection(*words.values())
     return {path: own & telling for path, own in words.items()}

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 
@@ -43,8 +44,10 @@ class NameMatcher:
 
 
 def loosely(name: str) -> str:
-    """A name without its case, spacing, suffix, or a number's leading zeros."""
+    """A name without its case, spacing, suffix, or the way in which a number is written."""
     text = without_suffix(" ".join(name.split())).casefold()
+    if re.fullmatch(r"[1-9](\.[0-9]+)?e\+[0-9][0-9]?", text):  # As R writes a round number.
+        text = f"{Decimal(text):f}"
     number = re.fullmatch(r"'?([0-9]+)(?:[.,]0+)?", text)
     return (number[1].lstrip("0") or "0") if number else text
 

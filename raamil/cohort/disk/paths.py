@@ -1,6 +1,7 @@
 """Finding the file or folder that a table's path means, even if it was written on another computer."""
 
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -8,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from raamil.cohort.disk.companions import own_output
 from raamil.cohort.disk.tree import FEATURES, Folder, Scanner, entries, stands_alone, stem_of, without_suffix
+from raamil.images.foreign_formats import foreign_format
 
 
 class PathFinder:
@@ -31,16 +33,16 @@ class PathFinder:
         return self._by_name_alone(written, owners)
 
     def at(self, path: str) -> Path | None:
-        """What is at ``path``, or the one file that differs from it only in case or by having a suffix."""
+        """What is at ``path``, or the one file that differs from it only in case, accents' storage or a suffix."""
         if os.path.exists(path):  # noqa: PTH110  (Path.exists raises on too long a name)
             place = Path(path)
             if not self._scanner.features or place.is_dir() or place.suffix.lower() in FEATURES:
                 return place
-        alike = self._by_loose_path.get(os.path.normpath(path).casefold(), [])
-        return alike[0] if len(alike) == 1 else None
+        alike = self._by_loose_path.get(_loose(path), set())
+        return next(iter(alike)) if len(alike) == 1 else None
 
     def files_at(self, place: Path) -> list[Path]:
-        if place.is_dir():
+        if place.is_dir() and not foreign_format(place):
             mirax = place.with_name(f"{place.name}.mrxs") if place.name else place
             return [mirax] if mirax.is_file() and not self._scanner.features else self._scanner.scan(place).all_files
         if place.parent not in self._own_output:
@@ -59,11 +61,13 @@ class PathFinder:
         return found[0] if (len(written.parts) == 1 and same_name) or stands_alone(found[0]) else None
 
     @cached_property
-    def _by_loose_path(self) -> dict[str, list[Path]]:
-        found = defaultdict(list)
+    def _by_loose_path(self) -> dict[str, set[Path]]:
+        found = defaultdict(set)
         for path in self.root.all_files:
-            for form in {path, path.with_suffix("")}:
-                found[os.path.normpath(form).casefold()].append(path)
+            for form in (path, path.with_suffix("")):
+                found[_loose(form)].add(path)
+        for folder in {path.parent for path in self.root.all_files}:
+            found.setdefault(_loose(folder), {folder})
         return found
 
     @cached_property
@@ -72,3 +76,7 @@ class PathFinder:
         for path in self.root.all_files:
             found[stem_of(path).casefold()].append(path)
         return found
+
+
+def _loose(path: Path | str) -> str:
+    return unicodedata.normalize("NFC", os.path.normpath(path)).casefold()

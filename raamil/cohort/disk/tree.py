@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from raamil.cohort.disk.companions import own_output
+from raamil.cohort.disk.strangers import first_bytes, is_stranger
 from raamil.errors import InputError, listed
-from raamil.images import decoding, slide_files
+from raamil.images import decoding, dicom, slide_files
 from raamil.sources.kinds import source_at, suffixes
 
 PICTURES, FEATURES = suffixes(pixels=True), suffixes(pixels=False)
@@ -57,6 +58,8 @@ class Scanner:
         self.suffixes = FEATURES if features else PICTURES
         self.own_output: list[Path] = []
         """What was passed over as raamil's own."""
+        self.strangers: list[Path] = []
+        """What was passed over, and may be a specimen."""
         self.saw_other_kind = False
         """Whether feature files were passed over in a search for pictures."""
 
@@ -73,11 +76,15 @@ class Scanner:
         files: list[Path] = []
         subfolders: list[Path] = []
         for entry in entries(path):
-            (subfolders if entry.is_dir() else files).append(entry)
+            (subfolders if entry.is_dir() and entry.suffix.lower() != ".zarr" else files).append(entry)
         self.saw_other_kind |= not self.features and any(file.suffix.lower() in FEATURES for file in files)
         own = own_output(files)
         self.own_output += sorted(own)
-        specimens = _whole_slides([file for file in files if file not in own and self._is_specimen(file)])
+        readable, unread = list[Path](), list[Path]()
+        for file in (file for file in files if file not in own):
+            (readable if self._is_specimen(file) else unread).append(file)
+        self.strangers += [file for file in unread if is_stranger(file, among_features=self.features)]
+        specimens = _whole_slides(readable)
         mirax_data = {file.with_suffix("") for file in files if file.suffix.lower() == ".mrxs"}
         wanted = [folder for folder in subfolders if folder not in mirax_data]
         scanned = [self._scan(folder, above | {real, real.parent}, depth + 1) for folder in wanted]
@@ -89,7 +96,11 @@ class Scanner:
 
     def _is_specimen(self, file: Path) -> bool:
         """A link to nowhere counts too: it may be a slide on a drive that is not mounted."""
-        return file.suffix.lower() in self.suffixes or (file.is_symlink() and not file.exists())
+        if file.suffix.lower() in self.suffixes or (file.is_symlink() and not file.exists()):
+            return True
+        if self.features or not is_stranger(file, among_features=False):
+            return False
+        return first_bytes(file).startswith(decoding.SIGNATURES) or dicom.is_dicom(file)
 
 
 def entries(folder: Path) -> list[Path]:
@@ -124,10 +135,9 @@ def stem_of(path: Path) -> str:
 
 def stands_alone(path: Path) -> bool:
     """Whether a file is a whole slide, as pixels or as features, and not one field of many."""
-    suffix = path.suffix.lower()
-    if suffix in slide_files.TIFF_SUFFIXES and slide_files.lacks_directory(path):
+    if path.suffix.lower() in slide_files.TIFF_SUFFIXES and slide_files.lacks_directory(path):
         return True  # It may have been one, and its patient must not drop out of the cohort unnoticed.
-    return suffix in decoding.WHOLE_SLIDE_SUFFIXES or not source_at(path).is_field
+    return not source_at(path).is_field
 
 
 def _whole_slides(files: list[Path]) -> list[Path]:
@@ -136,25 +146,14 @@ def _whole_slides(files: list[Path]) -> list[Path]:
     kept, series = [], set()
     for file in files:
         suffix = file.suffix.lower()
-        if suffix == ".dcm":
-            identity = _dicom_series(file)
+        if (suffix == ".dcm" or suffix not in PICTURES) and dicom.is_dicom(file):
+            identity = dicom.series_of(file)
             if identity in series:
                 continue
             series.add(identity)
         if not (suffix == ".jpg" and file.name.startswith(hamamatsu)):
             kept.append(file)
     return kept
-
-
-def _dicom_series(file: Path) -> str:
-    """Each file of a DICOM slide opens the whole slide. One that does not open stays, for the audit to name."""
-    import openslide
-
-    try:
-        with openslide.OpenSlide(file) as slide:
-            return slide.properties["dicom.SeriesInstanceUID"]
-    except (openslide.OpenSlideError, KeyError):
-        return str(file)
 
 
 def _without_tool_folders(folder: Folder) -> Folder:

@@ -33,7 +33,7 @@ def test_every_problem_is_listed_at_once(tmp_path):
         'rows 3, 20: patient "pat001" is both B and C',
         '"pat002" has no images',
         "pat003/0.png cannot be read",
-        "a.gif is not a readable",
+        "a.gif is a picture in the GIF format, which raamil cannot read",
     ]
     for error, text in zip(cohort.errors, expected, strict=True):
         assert text in error

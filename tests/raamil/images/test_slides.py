@@ -7,7 +7,8 @@ import tifffile
 from PIL import Image, ImageDraw
 
 from raamil import InputError
-from raamil.images.slides import NoTissue, Slide, draw_tiles, inspect_slide, is_slide
+from raamil.images.slide_files import is_slide
+from raamil.images.slides import NoTissue, Slide, draw_tiles, inspect_slide
 from tests.slides import NUCLEUS, scan, write_slide
 
 TISSUE = [(120, 120, 330, 215)]

@@ -8,11 +8,15 @@ from PIL import Image
 
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
+from raamil.images.openslide_scans import OpenSlideScan
+from raamil.images.slides import inspect_slide
+from raamil.sources.picture import Picture
 from search.study.differences import data_differences
 from search.study.former_rules import as_stored
 from search.study.plan import Enrolled, Plan
 from tests.cohorts import add_patients, feature_cohort, picture, read_table, save, write_features, write_table
 from tests.processes import run
+from tests.slides import scan, write_dicom, write_ome, write_svs
 from tests.stores import unpack
 
 
@@ -89,6 +93,47 @@ def test_what_would_be_refused_today_does_not_stop_a_stored_study(tmp_path):
     assert differences == []
     for text in ("P3.h5", 'the column "set"', "may be one person (P0 and P1)"):
         assert text in departures
+
+
+def test_slides_are_read_as_they_were_and_files_that_were_passed_over_stay_out(tmp_path):
+    sections = [scan(200, 0.5, [(10 + 20 * seed, 10, 100 + 20 * seed, 150)], seed=seed) for seed in range(4)]
+    false_colour = write_dicom(tmp_path / "A/P0/a.dcm", sections[0], colours="RGB")
+    once_a_field = write_ome(tmp_path / "B/P1/a.ome.tif", np.asarray, sections[1])
+    write_svs(tmp_path / "B/P2/a.svs", sections[2])
+    then = inspect_slide(false_colour, None, OpenSlideScan)
+    keys = {"P0": then.key, "P1": Picture(once_a_field).described().key}
+    plan = former_plan(audit(Reading(tmp_path)).patients)
+    enrolled = [replace(p, keys=[keys[p.id]], token_keys=[keys[p.id]]) if p.id in keys else p for p in plan.patients]
+    plan = replace(plan, patients=enrolled)
+    write_dicom(tmp_path / "B/P2/second/IM0", sections[3])
+    (tmp_path / "B/P2/third.xyz").write_bytes(bytes(9))
+
+    differences, departures = reread(plan, tmp_path)
+    assert differences == []
+    assert all(text in departures for text in ("2 files now read differently", "IM0"))
+    slide = as_stored(plan, audit(Reading(tmp_path)), tmp_path)[0].patients[0].sources[0]
+    assert np.asarray(slide.picture((0, 0, *slide.size))).mean(axis=(0, 1)) == pytest.approx(then.colour, abs=1)
+
+
+def test_a_missing_code_and_normal_tissue_stay_in_a_study_that_had_them(tmp_path):
+    ids = [f"TCGA-AB-000{number}" for number in range(3)]
+    feature_cohort(tmp_path, [f"{name}-01Z" for name in ids] + [f"{ids[0]}-02A"])
+    write_table(tmp_path / "labels.csv", ["patient_id", "label"], zip(ids, ["1", "2", "99"], strict=True))
+    reading = {"features": True, "id_pattern": r"TCGA-AB-\d+"}
+    normal = tmp_path / f"{ids[0]}-02A.h5"
+    plan = former_plan(audit(Reading(tmp_path, keep_labels=("99",), **reading)).patients)
+    normal.rename(tmp_path / f"{ids[0]}-11A.h5")
+    differences, departures = reread(replace(plan, classes=["1", "2", "99"]), tmp_path, **reading)
+    assert differences == []
+    assert "-11A.h5" in departures and f"no diagnosis are a class: {ids[2]}" in departures
+
+
+def test_a_study_that_took_folds_for_classes_is_told_so(tmp_path):
+    for number in range(4):
+        save(picture(number), tmp_path / f"fold_{number // 2}/{'AB'[number % 2]}/P{number}_0.png")
+    plan = former_plan(audit(Reading(tmp_path, id_pattern=r"P\d")).patients)
+    _, departures = reread(replace(plan, classes=["fold_0", "fold_1"]), tmp_path, id_pattern=r"P\d")
+    assert "the folders fold_0, fold_1. Today they would be A, B" in departures
 
 
 def test_a_stored_studys_report_says_that_it_trained_on_stated_test_patients(tmp_path):

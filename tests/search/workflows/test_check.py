@@ -1,5 +1,6 @@
 """What ``check`` shows of slides, and faulty slides and feature files that stop a run before any training."""
 
+import errno
 import json
 
 import numpy as np
@@ -7,12 +8,13 @@ import pytest
 from PIL import Image
 
 from raamil import InputError
+from raamil.errors import MachineError
 from raamil.features.pretrained import load_encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.sources.kinds import source_at
 from search import Workspace
-from tests.cohorts import add_patients, write_table
+from tests.cohorts import add_patients, feature_cohort, write_table
 from tests.processes import run
 from tests.slides import scan, write_slide
 
@@ -116,3 +118,31 @@ def test_check_shows_the_split_that_folds_by_would_give(tmp_path):
 
     assert most_places_of_a_block() > 1
     assert most_places_of_a_block(folds_by="block") == 1
+
+
+def test_check_opens_with_how_it_read_the_cohort(tmp_path):
+    data = add_patients(tmp_path / "data", range(4), "AB")
+    assert Workspace(tmp_path).check(data).summary.splitlines()[:3] == [
+        f"Files: 8 images, in {data}.",
+        'Patients: 4, told apart by the column "patient_id" of labels.csv.',
+        'Diagnoses: A, B, from the column "label" of labels.csv.',
+    ]
+
+
+def test_a_study_remembers_the_labels_that_it_was_told_to_keep(tmp_path):
+    feature_cohort(tmp_path / "data", [f"P{number}" for number in range(21)], label=["1", "2", "99"] * 7)
+    options = ("--trials", 1, "--max-epochs", 1, "--workers", 1)
+    run(tmp_path, "run", "--features", "data", "--keep-labels", 99, *options)
+    again = run(tmp_path, "run", "--study", "data")
+    assert "no diagnosis" not in again.err
+    assert ",99," in run(tmp_path, "predict", "models:/raamil-data@champion", "data").out
+
+
+def test_a_disk_without_locks_is_named_as_the_cause(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.lockf", refuse)
+    data = feature_cohort(tmp_path / "data", [f"P{number}" for number in range(14)])
+    with pytest.raises(MachineError, match=r"has no locks \(No locks available\).*local disk"):
+        Workspace(tmp_path).run(features=data, trials=1)

@@ -1,0 +1,76 @@
+"""Slides through OpenSlide, and put right where it obeys a wrong header."""
+
+from pathlib import Path
+
+from PIL import Image
+
+from raamil.errors import COPY_AGAIN, FileError
+from raamil.images.scans import Level, Size, level_of, positive
+
+_CONVERT = "Copy it again, or convert it to a pyramidal OME-TIFF, as QuPath or bioformats2raw with raw2ometiff can."
+
+
+class OpenSlideScan:
+    """A ``Scan`` exactly as OpenSlide reads it."""
+
+    is_corrected = False
+
+    def __init__(self, path: Path) -> None:
+        import openslide
+
+        self.path = path
+        try:
+            path.open("rb").close()  # OpenSlide calls a file that is missing or locked unsupported.
+            self._handle = openslide.OpenSlide(path)
+        except OSError as error:
+            raise FileError(path, f"cannot be read ({error.strerror})", COPY_AGAIN) from None
+        except openslide.OpenSlideUnsupportedFormatError:
+            folder = f'. It needs its folder "{path.stem}" beside it' if path.suffix.lower() == ".mrxs" else ""
+            cause = f"is truncated, or is not in a format that OpenSlide reads{folder}"
+            raise FileError(path, cause, _CONVERT) from None
+        except openslide.OpenSlideError as error:
+            raise FileError(path, f"cannot be opened as a slide ({error})", _CONVERT) from None
+        properties = self._handle.properties
+        self._downsamples = self._handle.level_downsamples
+        self.levels = list(map(Level, self._handle.level_dimensions, self._downsamples))
+        self.mpp = positive(properties.get("openslide.mpp-x"))
+        self.power = positive(properties.get("openslide.objective-power"))
+        # MIRAX and Leica scans fill only a part of level 0.
+        left, top = (int(properties.get(f"openslide.bounds-{name}", 0)) for name in "xy")
+        width = int(properties.get("openslide.bounds-width", self.levels[0].size[0]))
+        height = int(properties.get("openslide.bounds-height", self.levels[0].size[1]))
+        self.bounds = (max(left, 0), max(top, 0), left + width, top + height)
+
+    def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
+        from openslide import OpenSlideError
+
+        downsample = self._downsamples[level]
+        try:
+            return self._handle.read_region((round(left * downsample), round(top * downsample)), level, size)
+        except OpenSlideError as error:
+            raise FileError(self.path, f"is damaged ({error})", COPY_AGAIN) from None
+
+    def close(self) -> None:
+        self._handle.close()
+
+
+class CorrectedScan(OpenSlideScan):
+    """For formats whose writers differ. ``spacings`` has each level's stated pixel size in any one unit, and
+    ``in_ycbcr`` the levels that OpenSlide leaves as YCbCr, both by the level's size.
+    """
+
+    def __init__(self, path: Path, spacings: dict[Size, float], in_ycbcr: frozenset[Size] = frozenset()) -> None:
+        super().__init__(path)
+        sizes = [level.size for level in self.levels]
+        finest = spacings.get(sizes[0])
+        stated = {size: spacing / finest for size, spacing in spacings.items()} if finest else {}
+        self.levels = [level_of(sizes[0], size, stated.get(size)) for size in sizes]
+        self._in_ycbcr = [size in in_ycbcr for size in sizes]
+        self.is_corrected = any(self._in_ycbcr) or [level.size for level in self.levels] != sizes
+
+    def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
+        region = super().region(level, left, top, size)
+        if not self._in_ycbcr[level]:
+            return region
+        *colours, alpha = region.split()
+        return Image.merge("RGBA", [*Image.merge("YCbCr", colours).convert("RGB").split(), alpha])

@@ -1,0 +1,65 @@
+"""What raamil asks of a slide's reader: its levels, what it says of its scale, and its pixels."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+from PIL import Image
+
+from raamil.images.positions import Box
+
+Size = tuple[int, int]
+
+_FRAME = 64  # The side of any scanner's frames is a multiple of this.
+_MOST_PADDING = 4096
+
+
+@dataclass(frozen=True)
+class Level:
+    size: Size
+    downsample: float
+
+
+class Scan(Protocol):
+    """An open file, which threads may share."""
+
+    levels: list[Level]
+    """From full detail down."""
+    bounds: Box
+    """The part of level 0 that was scanned."""
+    mpp: float | None
+    """The microns a pixel that the file states, however absurd."""
+    power: float | None
+    """The magnification that it states."""
+
+    def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
+        """RGBA pixels, transparent where nothing was scanned. The corner is in the level's own pixels."""
+
+    def close(self) -> None: ...
+
+
+def level_of(full: Size, size: Size, stated: float | None) -> Level:
+    """A level of ``size``, whose pixels the file may state to be so many times as wide as those of level 0.
+
+    Some writers pad each level to whole frames. The sizes then give too small a downsample, which shifts every tile.
+    """
+    across, down = full[0] / size[0], full[1] / size[1]
+    by_size = Level(size, (across + down) / 2)
+    if size == full or size[0] % _FRAME or size[1] % _FRAME:
+        return by_size
+    if stated is None or stated < 1.2:  # Some repeat the pixel size of level 0 in every level.
+        if math.isclose(across, down, rel_tol=2 / min(size)):
+            return by_size
+        stated = 2.0 ** math.ceil(math.log2(max(across, down)) - 0.2)
+    width, height = max(round(full[0] / stated), 1), max(round(full[1] / stated), 1)
+    padding = max(abs(size[0] - width), abs(size[1] - height))
+    return Level((width, height), stated) if 2 < padding <= _MOST_PADDING else by_size
+
+
+def positive(text: object) -> float | None:
+    """A header's number, if it is one."""
+    try:
+        number = float(str(text).replace(",", "."))
+    except ValueError:
+        return None
+    return number if 0 < number < math.inf else None

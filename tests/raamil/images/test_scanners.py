@@ -1,0 +1,160 @@
+"""One specimen, as scanners and converters store it."""
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageFilter
+
+from raamil import InputError
+from raamil.images.openslide_scans import OpenSlideScan
+from raamil.images.slides import Slide, inspect_slide
+from raamil.sources.kinds import inspect_file
+from raamil.sources.picture import Picture
+from tests.slides import padded, scan, write_dicom, write_ome, write_slide, write_svs
+
+SECTION = scan(650, 0.5, [(120, 120, 215, 215), (460, 460, 550, 550)])
+TILES = [[1, 1], [4, 4]]
+TILE = (896, 896, 1120, 1120)
+
+
+def blurred(image):
+    return image.filter(ImageFilter.GaussianBlur(5))
+
+
+def channels(image):
+    return np.moveaxis(np.asarray(image), 2, 0)
+
+
+def pages(path, levels, **options):
+    with tifffile.TiffWriter(path) as tiff:
+        for number, (values, mpp) in enumerate(levels):
+            scale = {"resolution": (1e4 / mpp,) * 2, "resolutionunit": "CENTIMETER"}
+            own = {"subfiletype": int(number > 0), "metadata": None} | scale | options
+            tiff.write(np.asarray(values), tile=(256, 256), compression="zlib", **own)
+    return path
+
+
+def padded_dicom(folder):
+    for downsample in (4, 2, 1):
+        path = write_dicom(folder / f"{downsample}.dcm", padded(SECTION.reduce(downsample)), 0.5 * downsample)
+    return path
+
+
+def wiped_label(folder):
+    path = write_svs(folder / "a.svs", SECTION, label=True)
+    with tifffile.TiffFile(path) as tiff:
+        start, length = tiff.pages[-1].dataoffsets[0], sum(tiff.pages[-1].databytecounts)
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(length))
+    return path
+
+
+def qptiff(folder):
+    def description(kind):
+        return f"<PerkinElmer-QPI-ImageDescription><ImageType>{kind}</ImageType></PerkinElmer-QPI-ImageDescription>"
+
+    common = {"software": "PerkinElmer-QPI", "metadata": None, "compression": "jpeg", "resolutionunit": "CENTIMETER"}
+    with tifffile.TiffWriter(folder / "a.qptiff") as tiff:
+        for kind, downsample in [("FullResolution", 1), ("Thumbnail", 8), ("ReducedResolution", 2), ("Label", 5)]:
+            own = {"tile": (256, 256) if "Resolution" in kind else None, "resolution": (2e4 / downsample,) * 2}
+            tiff.write(np.asarray(SECTION.reduce(downsample)), description=description(kind), **own, **common)
+    return folder / "a.qptiff"
+
+
+def ome(arrange=np.asarray, **keywords):
+    return lambda folder: write_ome(folder / "a.ome.tif", arrange, SECTION, **keywords)
+
+
+def dicom(name="a.dcm", **keywords):
+    return lambda folder: write_dicom(folder / name, SECTION, **keywords)
+
+
+FORMS = {
+    "OME": ome(),
+    "OME in JPEG": ome(options={"compression": "jpeg"}),
+    "OME in nanometres": ome(PhysicalSizeX=500, PhysicalSizeXUnit="nm"),
+    "OME with colours apart": ome(channels, axes="SYX", options={"planarconfig": "separate"}),
+    "OME of three channels": ome(channels, axes="CYX"),
+    "OME with blue first": ome(lambda im: channels(im)[::-1], axes="CYX", Channel={"Name": ["Blue", "Green", "Red"]}),
+    "OME of 16 bits": ome(lambda image: np.asarray(image).astype("u2") * 257),
+    "OME stack": ome(lambda image: np.stack([blurred(image), blurred(image), image]), axes="ZYXS"),
+    "OME stack of channels": ome(lambda im: np.stack([channels(blurred(im)), channels(im)], axis=1), axes="CZYX"),
+    "SVS stack": lambda folder: write_svs(folder / "a.svs", blurred(SECTION), SECTION, blurred(SECTION)),
+    "SVS with a magnification alone": lambda folder: write_svs(folder / "a.svs", SECTION, about="AppMag = 20"),
+    "SVS with a wiped label": wiped_label,
+    "SVS under another suffix": lambda folder: write_svs(folder / "a.svs_1", SECTION),
+    "QPTIFF": qptiff,
+    "unmarked levels": lambda folder: pages(folder / "a.tif", [(SECTION, 0.5), (SECTION.reduce(4), 2)], subfiletype=0),
+    "padded TIFF": lambda folder: pages(folder / "a.tif", [(padded(SECTION.reduce(n)), n / 2) for n in (1, 2, 4)]),
+    "padded DICOM": padded_dicom,
+    "DICOM": dicom(),
+    "DICOM with no suffix": dicom("IM_0"),
+    "DICOM in RGB": dicom(colours="RGB", keep_rgb=True),
+    "DICOM that only says RGB": dicom(colours="RGB"),
+    "DICOM that only says RGB, in full colour": dicom(colours="RGB", subsampling=0),
+    "DICOM in JPEG 2000": dicom(colours="RGB", kind="JPEG2000", no_jp2=True),
+    "DICOM in JPEG 2000 with a transform": dicom(
+        colours="YBR_ICT", kind="JPEG2000", no_jp2=True, mct=1, irreversible=True
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_true_scale_tiles_and_pixels(tmp_path, form):
+    source = inspect_file(FORMS[form](tmp_path))
+    assert (source.is_field, source.mpp) == (False, pytest.approx(0.5))
+    with Slide(source.path) as slide:
+        assert slide.tissue_tiles(224).tolist() == TILES
+        for side, tolerance in ((224, 9), (56, 14)):
+            true = np.asarray(SECTION.crop(TILE).resize((side, side), Image.Resampling.BOX), float)
+            assert np.abs(np.asarray(slide.read(TILE, (side, side))) - true).mean() < tolerance
+        assert slide.read((2400, 0, 2500, 100), (9, 9)).getpixel((4, 4)) == (255, 255, 255)
+
+
+REFUSED = {
+    "holds them as RGB": dicom(keep_rgb=True),
+    "has 4 channels": ome(lambda image: channels(image.convert("RGBA")), axes="CYX"),
+    "several images": ome(lambda image: np.stack([image, image]), axes="TYXS"),
+    "several scanned regions": lambda folder: write_ome(folder / "a.tif", np.asarray, SECTION, SECTION.rotate(90)),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_cannot_be_read_rightly_is_refused(tmp_path, cause):
+    with pytest.raises(InputError, match=rf"a\.\w+.* {cause}"):
+        inspect_file(REFUSED[cause](tmp_path))
+
+
+def test_a_truncated_ome_tiff_is_named(tmp_path):
+    path = FORMS["OME of three channels"](tmp_path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match=r"a\.ome\.tif.*Copy it again"):
+        inspect_file(path)
+
+
+@pytest.mark.parametrize(("name", "tool"), [("a.vsi", "QuPath"), ("a.isyntax", "isyntax2raw"), ("a.nd2", "Fiji")])
+def test_a_format_that_is_not_read_is_named_with_its_converter(tmp_path, name, tool):
+    (tmp_path / name).write_bytes(b"II*\0")
+    with pytest.raises(InputError, match=f"{name} is .*, which raamil cannot read.*{tool}"):
+        inspect_file(tmp_path / name)
+
+
+@pytest.mark.parametrize("glass", [(240, 232, 205), (215, 226, 238), (222, 222, 222)])
+@pytest.mark.parametrize("padding", [(1150, 0, 1300, 1300), (0, 0, 200, 1300), (500, 0, 1300, 850)])
+def test_tinted_glass_beside_white_padding_is_no_tissue(tmp_path, glass, padding):
+    image = SECTION.point([min(level * share // 242, 255) for share in glass for level in range(256)])
+    image.paste("white", padding)
+    with Slide(write_slide(tmp_path / "a.tif", image, 0.5)) as slide:
+        assert slide.tissue_tiles(224).tolist() == TILES
+
+
+@pytest.mark.parametrize("form", ["SVS stack", "padded DICOM", "DICOM that only says RGB"])
+def test_a_slide_that_now_reads_differently_is_still_known_by_its_former_hash(tmp_path, form):
+    source = inspect_file(FORMS[form](tmp_path))
+    assert inspect_slide(source.path, None, OpenSlideScan).key == (source.former_key or source.key)
+
+
+def test_a_pyramid_that_was_one_field_is_still_known_by_that_hash(tmp_path):
+    path = FORMS["OME"](tmp_path)
+    assert inspect_file(path).former_key == Picture(path).described().key
