@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from raamil.cohort.annotation_files import Annotation, read_geojson, read_table, stem_of
+from raamil.cohort.disk.names import NameMatcher
 from raamil.cohort.findings import Finding
 from raamil.cohort.patients import Cohort, Patient, class_key
+from raamil.cohort.spellings import missing_labels
 from raamil.errors import InputError, listed
 from raamil.files import file_name
 from raamil.images.marks import Mark
@@ -31,11 +33,9 @@ def read_marks(
     patients = {patient.id: patient for patient in cohort.patients}
     found = list(_from_geojson(path, cohort)) if path.is_dir() or stem_of(path) else read_table(path, encoding)
     found = [each for each in found if class_key(each.label) != UNREVIEWED]
-    spelled = {class_key(name): name for name in patients}
-    spelled = spelled if len(spelled) == len(patients) else {}
-    found = [
-        e if e.patient in patients else replace(e, patient=spelled.get(class_key(e.patient), e.patient)) for e in found
-    ]
+    ids = NameMatcher(patients)
+    found = [replace(each, patient=fits[0]) if len(fits := ids.fits(each.patient)) == 1 else each for each in found]
+    _refuse_missing_classes(found, normal_cells)
     strangers = sorted({each.patient for each in found} - patients.keys())
     known = [each for each in found if each.patient in patients]
     normal = _normal_classes(path, known, patients, normal_cells)
@@ -82,6 +82,16 @@ def geojson_names(patient: Patient) -> dict[Source, str]:
     return {
         s: s.path.stem if stems[s.path.stem.casefold()] == 1 else path.replace("/", "~") for s, path in paths.items()
     }
+
+
+def _refuse_missing_classes(found: Sequence[Annotation], normal_cells: Sequence[str]) -> None:
+    """Any class that is not normal counts as abnormal, and so would a code for a missing value."""
+    missing = missing_labels((each.label for each in found), keep=normal_cells)
+    if first := next((each for each in found if each.label in missing), None):
+        raise InputError(
+            f'{first.where}: the class "{first.label}" looks like a code for a missing value. Write the cell\'s class '
+            "in words, or Unreviewed to leave the cell out."
+        )
 
 
 def _normal_classes(

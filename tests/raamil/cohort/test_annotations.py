@@ -1,6 +1,7 @@
 import gzip
 import json
 import zipfile
+from dataclasses import replace
 
 import pytest
 
@@ -70,6 +71,7 @@ def test_a_table_as_people_save_it(tmp_path, cohort, text, encoding):
         (HEADER + "pat000,0.png,,20,HSIL", "not clearly a number"),
         (HEADER + 'pat000,0.png,"1,024",20,HSIL', "not clearly a number"),
         (HEADER + "pat000,0.png,10,5,20,HSIL", "more cells than the header"),
+        (HEADER + "pat000,0.png,1,2,HSIL\npat000,0.png,3,4,NA", "row 3.*missing value"),
         (HEADER + "pat000,7.png,1,2,HSIL", "does not name one file"),
         (HEADER + "pat000,,1,2,HSIL", "does not name one file"),
         (HEADER + "nobody,0.png,1,2,HSIL", "no usable mark.*nobody"),
@@ -140,3 +142,9 @@ def test_geojson_that_has_no_one_image_or_is_broken_is_refused(tmp_path, cohort,
     (tmp_path / "marks" / name).write_text(content)
     with pytest.raises(InputError, match=cause):
         marks(tmp_path / "marks", cohort)
+
+
+def test_an_id_that_became_a_number_keeps_its_marks(tmp_path, cohort):
+    numbered = [replace(patient, id=name) for patient, name in zip(cohort.patients, ["007", "100000"], strict=False)]
+    path = table(tmp_path, HEADER + "7,0.png,1,2,HSIL\n1e+05,0.png,1,2,HSIL")
+    assert {patient for patient, *_ in marks(path, replace(cohort, patients=tuple(numbered)))} == {"007", "100000"}

@@ -75,7 +75,8 @@ def test_json_gives_each_patients_place_and_the_names_of_the_stated_encoding(tmp
 
 
 def stored_files(folder):
-    return {path: path.read_bytes() for name in ("mlruns", "cache") for path in folder.glob(f"{name}/**/*.*")}
+    paths = (path for name in ("mlruns", "cache") for path in folder.glob(f"{name}/**/*.*"))
+    return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
 def test_a_truncated_slide_and_an_empty_one_are_named_and_the_study_loses_nothing(copied):
