@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -77,6 +77,10 @@ class WholeSlide(Source):
 
     def most_tiles(self, cut: Cut) -> float:
         return math.inf
+
+    def scanned_corner(self) -> tuple[int, int]:
+        with closing(self._scan(self.path)) as scan:
+            return scan.bounds[:2]
 
     def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
         with replace(self, mpp=self.mpp or 1.0)._opened() as slide:  # A picture is cut by pixels, so any scale will do.

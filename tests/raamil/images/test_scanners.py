@@ -158,3 +158,10 @@ def test_a_slide_that_now_reads_differently_is_still_known_by_its_former_hash(tm
 def test_a_pyramid_that_was_one_field_is_still_known_by_that_hash(tmp_path):
     path = FORMS["OME"](tmp_path)
     assert inspect_file(path).former_key == Picture(path).described().key
+
+
+def test_a_slide_gives_the_corner_of_its_scanned_part(tmp_path, monkeypatch):
+    source = inspect_file(write_svs(tmp_path / "a.svs", SECTION))
+    assert source.scanned_corner() == (0, 0)
+    monkeypatch.setattr("openslide.OpenSlide.properties", {"openslide.bounds-x": "300", "openslide.bounds-y": "40"})
+    assert source.scanned_corner() == (300, 40)
