@@ -68,7 +68,7 @@ def _column_warnings(patients: Sequence[Patient], truth: np.ndarray, chance: flo
     if telling:
         cause = f"The label can be guessed from the column {listed(telling)} alone, where chance is {chance:.2f}"
         fix = (
-            "The model never sees the table, but may learn whatever of that shows in the images, such as a scanner or "
+            "From the images alone, the model may learn whatever of that shows in them, such as a scanner or "
             "a batch of stain. --folds-by and --subgroups show whether it does."
         )
         warnings.append(Finding("shortcut by a column", cause, fix))

@@ -32,7 +32,8 @@ def holdout_patients(plan: Plan, cohort: Cohort) -> list[Patient]:
         relabelled += [member.id] if class_key(today.label) != class_key(member.label) else []
         images = tuple(files[key][0] for key in member.keys)
         site = today.site or member.site
-        patients.append(Patient(member.id, member.label, site, sources=images, recorded_hashes=tuple(member.hashes)))
+        patient = Patient(member.id, member.label, site, sources=images, columns=today.columns)
+        patients.append(replace(patient, recorded_hashes=tuple(member.hashes)))
     if relabelled:
         console.warn(f"The table has since relabelled {listed(relabelled)}. The study's own labels are scored.")
     return patients
