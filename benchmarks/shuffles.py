@@ -9,6 +9,11 @@ import pandas as pd
 
 from benchmarks.inputs import cohort_options, rewritten_table
 from search import Workspace
+from search.models.registry import require_champion
+from search.stores.locations import Location
+from search.study.stored import open_study
+
+LINE = "F1 {:.3f} raw and {:.3f} corrected, AUC {:.3f} raw and {:.3f} corrected"
 
 
 def main() -> None:
@@ -17,6 +22,8 @@ def main() -> None:
     parser.add_argument("--shuffles", type=int, default=5)
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--objective", default="f1")
+    parser.add_argument("--tile", type=int, help="a fixed scale, which spares the scout")
     arguments = parser.parse_args()
 
     table = pd.read_csv(arguments.cohort / "labels.csv", dtype=str)
@@ -28,11 +35,13 @@ def main() -> None:
             workspace = Workspace(scratch)
             options = cohort_options(arguments.cohort) | {"trials": arguments.trials, "workers": arguments.workers}
             options["labels"] = rewritten_table(arguments.cohort, Path(scratch) / "labels.csv", "label", shuffled)
-            workspace.run(**options, preset="auto", no_holdout=True)
-            figures.append(workspace.studies()[["cv_weighted_f1", "corrected_cv_weighted_f1"]].iloc[0])
-        print("shuffle {}: raw {:.3f}, corrected {:.3f}".format(seed, *figures[-1]), flush=True)
+            options["tile"] = arguments.tile
+            study = workspace.run(**options, preset="auto", objective=arguments.objective, no_holdout=True)
+            best = require_champion(open_study(Location.of(Path(scratch)), study.name)).summary.rows[0]
+            figures.append((best.weighted_f1, best.corrected.value, best.roc_auc, best.corrected_auc.value))
+        print(f"shuffle {seed}: {LINE.format(*figures[-1])}", flush=True)
     chance = (labels.value_counts(normalize=True) ** 2).sum()
-    print("mean: raw {:.3f}, corrected {:.3f}, chance {:.3f}".format(*np.mean(figures, axis=0), chance))
+    print(f"mean: {LINE.format(*np.mean(figures, axis=0))}. Chance is an F1 of {chance:.3f}.")
 
 
 if __name__ == "__main__":

@@ -169,9 +169,10 @@ class Ensemble(EnsembleCalls):
         """Predict for one patient, from their images, slides or feature files, and any clinical values by column."""
         if absent := [f'"{name}"' for name in self.covariates.names if name not in (covariates or {})]:
             raise InputError(f"The model also takes {listed(absent)}. Give each, if only as an empty value.")
-        given = {name: value for name, value in (covariates or {}).items() if name in self.covariates.names}
-        texts = {name: "" if value is None else str(value).strip() for name, value in given.items()}
-        values = {name: "" if means_missing(text, ["+"]) else text for name, text in texts.items()}
+        values = {}
+        for column in self.covariates.columns:
+            text = "" if (value := (covariates or {})[column.name]) is None else str(value).strip()
+            values[column.name] = "" if means_missing(text, column.categories or ()) else text
         sources = [self._source(image, number) for number, image in enumerate(images)]
         return self.judge(Case.of_sources(self.tokeniser, sources, self.covariates.read(values)))
 

@@ -21,8 +21,8 @@ _RESERVED = ("patient_id", "images")
 _MISSING_CODE = re.compile(r"-9+|99+")
 
 
-def covariate_values(patients: Sequence[Patient], names: Sequence[str]) -> Values:
-    columns = {name: column_values(patients, name, "--covariates") for name in names}
+def covariate_values(patients: Sequence[Patient], covariates: Covariates) -> Values:
+    columns = {c.name: column_values(patients, c.name, "--covariates", c.categories or ()) for c in covariates.columns}
     return {patient.id: {name: own[patient.id] for name, own in columns.items()} for patient in patients}
 
 

@@ -87,6 +87,11 @@ class Covariates:
     def from_list(cls, stored: Sequence[Mapping[str, Any]]) -> "Covariates":
         return cls([Covariate(**column) for column in stored])
 
+    @classmethod
+    def named(cls, names: Sequence[str]) -> "Covariates":
+        """Before anything is known of their values."""
+        return cls([Covariate(name) for name in dict.fromkeys(names)])
+
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]

@@ -51,7 +51,7 @@ def take_look(
     baselines = {
         each.name: baseline_model(study, each, tokeniser) for each in fixed if each.name not in ensemble.blend.weights
     }
-    covariates = covariate_values(patients, ensemble.covariates.names)
+    covariates = covariate_values(patients, ensemble.covariates)
     marks = {one.id: one.marks for one in plan.holdout} if level == "holdout" else {}
     look = look or claim_look(tracker, plan, level, patients, version=version, trial=trial, again=again)
 

@@ -19,9 +19,9 @@ _USE = (
     "cohort's were, for a qualified person to check. It has no answer for any other diagnosis."
 )
 _STATUS = (
-    "Probabilities are calibrated on the development patients. A patient whose `status` is `blank` (empty glass) or "
-    "`unfamiliar` (unlike those patients) needs a person, whatever the prediction. The same tissue from another "
-    "laboratory can pass as `ok`."
+    "Probabilities are calibrated on the development patients. A patient whose `status` is `blank` (empty glass), "
+    "`partial` (not read whole) or `unfamiliar` (unlike those patients) needs a person, whatever the prediction. The "
+    "same tissue from another laboratory can pass as `ok`."
 )
 _SHORTCUT = "The label can be guessed from {} alone, and the model may have learnt that."
 _WARNINGS = {

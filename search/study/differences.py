@@ -17,7 +17,7 @@ def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
     then = {member.id: member for member in plan.patients}
     now = {patient.id: patient for patient in cohort.patients}
     both = [(then[name], now[name]) for name in now if name in then]
-    covariates = covariate_values(cohort.patients, plan.covariates.names)
+    covariates = covariate_values(cohort.patients, plan.covariates)
     kinds = {
         "new patients": [name for name in now if name not in then],
         "patients who are gone, or whose diagnosis was withdrawn": [name for name in then if name not in now],

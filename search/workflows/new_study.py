@@ -11,6 +11,7 @@ from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.stats.objectives import AUC, F1
+from raamil.tables.covariates import Covariates
 from search import console
 from search.command_text import command
 from search.holdout.record import SMOKE_TEST_TRIALS, Record, record_split
@@ -52,7 +53,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
     decision_options = DecisionOptions().updated(options, cohort, labels)
     marks = marks_of(cohort, options, decision_options.target)
-    covariates = covariate_values(cohort.patients, options.covariates or ())
+    covariates = covariate_values(cohort.patients, Covariates.named(options.covariates or ()))
     checked_covariates(covariates, [patient for patient in cohort.patients if split.folds[patient.id] is not None])
     if options.objective == AUC.flag:
         _require_two_classes_a_fold(cohort, split.folds)

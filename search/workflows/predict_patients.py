@@ -124,7 +124,7 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
 
 def _covariates(patients: Sequence[Patient], ensemble: Ensemble) -> Values:
     try:
-        return covariate_values(patients, ensemble.covariates.names if patients else ())
+        return covariate_values(patients, ensemble.covariates) if patients else {}
     except InputError as error:
         cause = str(error).removeprefix("--covariates: ")
         raise InputError(

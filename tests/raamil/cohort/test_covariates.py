@@ -4,13 +4,14 @@ import pytest
 from raamil.cohort.covariates import checked_covariates, covariate_values
 from raamil.cohort.patients import Patient
 from raamil.errors import InputError
+from raamil.tables.covariates import Covariates
 
 AGES = np.random.default_rng(0).integers(30, 85, 40).tolist()
 
 
 def read(name, values):
     patients = [Patient(f"P{n}", "AB"[n % 2], columns={name: str(value)}) for n, value in enumerate(values)]
-    found = covariate_values(patients, [name])
+    found = covariate_values(patients, Covariates.named([name]))
     return checked_covariates(found, patients), list(found.values())
 
 
@@ -30,6 +31,12 @@ def test_categories_have_one_spelling_and_a_rare_one_is_not_stored():
     assert covariates.read({"sex": " m"}).numbers.tolist() == [0, 1]
     assert covariates.read({"sex": "male"}).notes == 'sex "male" was not seen in training, and counts as missing'
     assert read("stage", ["1a", "1a", "1b", "1b", "2a", "2a"] * 6)[0].columns[0].categories == ["1a", "1b", "2a"]
+
+
+def test_a_minus_stays_a_result_in_a_batch_that_has_no_plus():
+    covariates, _ = read("HPV", ["+", "+", "-", "-"] * 10)
+    (values,) = covariate_values([Patient("new", columns={"hpv": "-"})], covariates).values()
+    assert covariates.read(values).numbers.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

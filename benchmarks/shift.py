@@ -1,0 +1,42 @@
+"""How often the test for a shifted group fires on random hold-outs of a feature cohort: as they are, and shifted."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.inputs import encoded_features
+from raamil.cohort.split import draw_split
+from raamil.stats.familiarity import Familiarity
+from raamil.stats.group_shift import SIGNIFICANCE, GroupShift
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("features", type=Path, help="a folder of feature files, with a labels.csv")
+    parser.add_argument("--splits", type=int, default=40)
+    parser.add_argument("--shift", type=float, default=0.1, help="of each feature's deviation between patients")
+    arguments = parser.parse_args()
+
+    cohort, tokeniser = encoded_features(arguments.features)
+    tokens = np.array([tokeniser.cached_bag(patient.token_keys).mean_token() for patient in cohort.patients])
+    truth = np.array([cohort.classes.index(patient.label) for patient in cohort.patients])
+    rows = []
+    for seed in range(arguments.splits):
+        places = draw_split(cohort, seed).folds
+        folds = np.array([-1 if (fold := places[patient.id]) is None else fold for patient in cohort.patients])
+        own = folds >= 0
+        familiarity, test = (
+            Familiarity.fit(tokens[own], folds[own]),
+            GroupShift.fit(tokens[own], truth[own], folds[own]),
+        )
+        shift = arguments.shift * tokens.std(axis=0) * np.random.default_rng(seed).choice([-1, 1], tokens.shape[1])
+        shares = np.bincount(truth[own]) / own.sum()
+        batches = (tokens[~own], tokens[~own] + shift)
+        fired = [(test.p_value(batch, familiarity.spread, shares) or 0) < SIGNIFICANCE for batch in batches]
+        rows.append([*fired, np.mean([familiarity.knows(token) for token in batches[1]])])
+    print("fires on {:.0%} as they are, and on {:.0%} shifted, when {:.1%} are still ok".format(*np.mean(rows, axis=0)))
+
+
+if __name__ == "__main__":
+    main()
