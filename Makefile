@@ -6,13 +6,13 @@ PYTHON ?= $(firstword $(shell for name in python3 python3.14 python3.13 python3.
 VENV ?= .venv
 BIN := $(VENV)/bin
 export MLFLOW_DISABLE_TELEMETRY := true
-# The UI's port, for make ui and for the links that make demo prints. macOS keeps 5000 for AirPlay.
+# The UI's port, for make ui. macOS keeps 5000 for AirPlay.
 PORT ?= $(or $(MLFLOW_PORT),$(if $(filter Darwin,$(shell uname)),5050,5000))
 
 .PHONY: demo test test-quick lint lint-script ui serve benchmark install
 
 demo: install  ## The 50-trial study on the synthetic cohort
-	MLFLOW_PORT=$(PORT) $(BIN)/raamil run --trials 50
+	$(BIN)/raamil run --trials 50
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n logical --maxprocesses 4 --dist worksteal
@@ -30,7 +30,7 @@ lint-script:  ## The review page's script; it needs Node.js
 	npx --yes @biomejs/biome@2.6.12 ci --indent-style=space --line-width=120 search/reporting/templates/*.js
 
 ui: install
-	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 --port $(PORT)
+	$(BIN)/raamil ui --port $(PORT)
 
 serve: install  ## make serve STUDY=name
 	. $(BIN)/activate && mlflow models serve -m "models:/raamil-$(or $(STUDY),demo)@champion" --env-manager local -p 5001

@@ -73,7 +73,7 @@ def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: 
 
 def run_rivals(names: list[str], folder: Path) -> None:
     """On the last layer's tokens, at the scale that the auto study chose."""
-    opened, _ = set_up(Location.of(folder), "auto", RunOptions(), "cpu")
+    opened, _ = set_up(Location.of(folder), "auto", RunOptions(), RunOptions().machine())
     study, cohort, own = opened.study, opened.cohort, opened.tokeniser
     plan, tokeniser = study.plan, Tokeniser(own.encoder, View.from_changes(study.plan.view | {"layers": None}))
     Backlog(tokeniser, cohort.patients).encode()

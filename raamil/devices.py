@@ -10,7 +10,7 @@ import torch
 from raamil.errors import InputError
 from raamil.release_0_1 import keep_freed_memory as keep_freed_memory
 
-_mps_turn = threading.Lock()
+_gpu_turn = threading.Lock()
 
 
 def choose_device(name: str, worker: int = 0) -> torch.device:
@@ -52,5 +52,5 @@ def full_precision() -> Iterator[None]:
 
 
 def turn_on(device: torch.device) -> AbstractContextManager[object]:
-    """Threads that share a device compute inside this. Apple's can abort the process if two use it at once."""
-    return _mps_turn if device.type == "mps" else nullcontext()
+    """Threads feed a GPU one at a time: each batch takes much of its memory, and Apple's can abort if two use it."""
+    return nullcontext() if device.type == "cpu" else _gpu_turn

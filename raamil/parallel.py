@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
+import psutil
 from joblib import cpu_count
 
+_GROUPS, _GROUP_FOLDER = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Progress = Callable[[int, int], None]
@@ -15,6 +18,18 @@ Progress = Callable[[int, int], None]
 def usable_cores() -> int:
     """Honours CPU affinity and container quotas."""
     return int(cpu_count())
+
+
+def usable_memory() -> int:
+    """In bytes. Honours the limits of Linux's control groups, as containers and SLURM set them."""
+    limits = [psutil.virtual_memory().total]
+    for line in _GROUPS.read_text().splitlines() if _GROUPS.exists() else ():
+        _, controller, group = line.split(":", 2)
+        own = _GROUP_FOLDER / controller / group.lstrip("/")
+        files = (folder / name for folder in (own, *own.parents) for name in ("memory.max", "memory.limit_in_bytes"))
+        texts = (file.read_text().strip() for file in files if file.is_relative_to(_GROUP_FOLDER) and file.exists())
+        limits += [int(text) for text in texts if text.isdigit()]
+    return int(min(limits))
 
 
 def in_threads(

@@ -9,7 +9,7 @@ from search.cli.exit_codes import run_command
 
 __all__: list[str] = []
 
-VERBS = ("run", "check", "predict", "evaluate", "export", "report", "list", "compare", "clean")
+VERBS = ("run", "check", "predict", "evaluate", "export", "report", "ui", "list", "compare", "clean", "example")
 
 
 def main() -> None:

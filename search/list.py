@@ -1,4 +1,4 @@
-"""List the studies here, with each one's state, trials, champion and looks (scorings of held-out patients)."""
+"""List the studies here, with each one's cohort, state, result and report."""
 
 from search import console
 from search.cli.exit_codes import run_command
@@ -8,6 +8,20 @@ from search.workflows.workspace import Workspace
 
 __all__: list[str] = []
 
+_HEADINGS = {
+    "study": "study",
+    "state": "state",
+    "trials": "trials",
+    "trials_planned": "of",
+    "champion": "version",
+    "date": "date",
+    "cohort": "cohort",
+    "preset": "preset",
+    "corrected_cv_weighted_f1": "corrected CV F1",
+    "holdout_weighted_f1": "hold-out F1",
+    "looks": "looks",
+}
+
 
 def main(words: list[str] | None = None) -> None:
     Parser("list", __doc__, Options, words).keywords()
@@ -16,7 +30,9 @@ def main(words: list[str] | None = None) -> None:
         print("There is no study here.")
         return
     cells = studies.round(3).astype(object).where(studies.notna(), "-")
-    print(console.table(list(studies.columns), cells.to_numpy().tolist()))
+    print(console.table(list(_HEADINGS.values()), cells[list(_HEADINGS)].to_numpy().tolist()))
+    for row in studies.dropna(subset="report").itertuples():
+        print(f"The report of {row.study}: {row.report}")
 
     from search.models.cv_summary import ONE_FOLDS_MODEL  # --help does not wait for it.
 

@@ -8,6 +8,8 @@ only asks, and the work calls ``check`` wherever it is safe to stop.
 import threading
 
 _pending = False
+faults: list[Exception] = []
+"""What a background thread has found that must stop the work. It is raised by ``check``, once."""
 
 
 def request() -> None:
@@ -27,5 +29,9 @@ def take_request() -> bool:
 
 
 def check() -> None:
-    if threading.current_thread() is threading.main_thread() and take_request():
+    if threading.current_thread() is not threading.main_thread():
+        return
+    if take_request():
         raise KeyboardInterrupt
+    if faults:
+        raise faults.pop()

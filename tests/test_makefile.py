@@ -43,7 +43,6 @@ def test_a_failed_first_install_is_not_kept_and_a_working_one_is(make, tmp_path)
     assert (make(".venv/.test").returncode, mark.exists()) == (0, True)
 
 
-def test_port_reaches_the_ui_and_the_demos_links(make):
+def test_port_reaches_the_ui(make):
     printed = make("--dry-run", "demo", "ui", "PORT=5123").stdout
-    assert "MLFLOW_PORT=5123 .venv/bin/raamil run" in printed
-    assert "mlflow ui --workers 1 --port 5123" in printed
+    assert "raamil ui --port 5123" in printed

@@ -48,7 +48,7 @@ def draw_cohort(folder: Path) -> None:
         marked = rng.choice(IMAGES, rng.integers(1, IMAGES), replace=False) if label in _ATYPIA else ()
         inflamed = rng.uniform() < _INFLAMED.get(label, 0)
         for index in range(IMAGES):
-            field = _Field(rng)
+            field = Field(rng)
             cells = field.fill(int(rng.integers(2, 4)) if index in marked else 0, atypia, inflamed)
             write_atomically(folder / "images" / name / f"{index}.png", field.photograph(stain))
             telling += [(name, f"{index}.png", *np.round(cell, 1)) for cell in cells]
@@ -56,7 +56,7 @@ def draw_cohort(folder: Path) -> None:
     write_atomically(folder / "labels.csv", csv_bytes(["patient_id", "label"], patients))
 
 
-class _Field:
+class Field:
     """One field of view, drawn at twice its size so that edges come out smooth."""
 
     def __init__(self, rng: np.random.Generator) -> None:

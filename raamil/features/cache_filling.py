@@ -1,30 +1,33 @@
 """Encoding what the token cache lacks. Every piece is stored as it is finished, so a kill loses little."""
 
-import math
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate, product
+from itertools import product
 from pathlib import Path
 
 from raamil.cohort.patients import Patient
 from raamil.errors import InputError, MachineError
-from raamil.features.tokeniser import Tokeniser, repeatable_inference
+from raamil.features.tokeniser import Encoding, Tokeniser, Work, on_this_machine
 from raamil.features.view import entry_key
 from raamil.files import fingerprint
+from raamil.nn.bag import Bag
 from raamil.parallel import Progress, in_threads
 from raamil.sources.kinds import inspect_file
 from raamil.sources.source import Source
-from raamil.sources.tiles import Piece
 
 
 @dataclass(frozen=True)
 class _Task:
-    file: Source
-    piece: Piece
+    work: Work
     key: str
-    """The entry that the piece is stored as."""
-    tiles: int
+    """The entry that it is stored as."""
+
+
+def require_unchanged(source: Source, slide_mpp: float | None) -> None:
+    now = inspect_file(source.path, slide_mpp)
+    if source.key not in (now.key, now.former_key) or source.geometry not in ("", now.geometry):
+        raise InputError(f"{source.path} changed while it was being read. Run the command again.")
 
 
 class Backlog:
@@ -50,7 +53,7 @@ class Backlog:
     @property
     def tiles(self) -> int:
         """At most this many are left to encode: an image's empty tiles are found only when it is decoded."""
-        return sum(task.tiles for task in self._tasks)
+        return sum(task.work.tiles for task in self._tasks)
 
     @property
     def nbytes(self) -> int:
@@ -71,16 +74,9 @@ class Backlog:
             )
         return needed
 
-    def encode(self, progress: Progress | None = None) -> None:
+    def encode(self, progress: Progress | None = None, encoding: Encoding = on_this_machine) -> None:
         """``progress`` counts tiles."""
-        tiles_by = list(accumulate(task.tiles for task in self._tasks))
-
-        def count_tiles(done: int, _tasks: int) -> None:
-            if progress is not None:
-                progress(tiles_by[done - 1], tiles_by[-1])
-
-        with repeatable_inference():
-            in_threads(self._run, self._tasks, count_tiles)
+        encoding(self._tokeniser, [task.work for task in self._tasks], self._store, progress)
         for key, tasks in self._sources.items():
             if len(tasks) > 1:
                 self._join(key, [task.key for task in tasks])
@@ -89,16 +85,13 @@ class Backlog:
         return all(cache.holds(key) for cache in self._caches)
 
     def _tasks_of(self, key: str, file: Source, quota: int | None) -> list[_Task]:
-        pieces = self._tokeniser.pieces(file, quota)
-        counts = [piece.tiles or min(file.most_tiles(self._tokeniser.cut), quota or math.inf) for piece in pieces]
-        keys = [key] if len(pieces) == 1 else [fingerprint([key, sum(counts), n]) for n in range(len(pieces))]
-        return [_Task(file, piece, own, int(count)) for piece, own, count in zip(pieces, keys, counts, strict=True)]
+        work = self._tokeniser.work(file, quota)
+        tiles = sum(each.tiles for each in work)
+        return [_Task(each, key if len(work) == 1 else fingerprint([key, tiles, each.number])) for each in work]
 
-    def _run(self, task: _Task) -> None:
-        bag = self._tokeniser.encode(task.piece)
-        now = inspect_file(task.file.path, self._tokeniser.view.slide_mpp)
-        if task.file.key not in (now.key, now.former_key) or task.file.geometry not in ("", now.geometry):
-            raise InputError(f"{task.file.path} changed while it was being read. Run the command again.")
+    def _store(self, index: int, bag: Bag) -> None:
+        task = self._tasks[index]
+        require_unchanged(task.work.source, self._tokeniser.view.slide_mpp)
         for cache, tokens in zip(self._caches, bag.tokens.split(self._cache.width, dim=1), strict=True):
             cache.store(task.key, tokens, bag.places[:, 1:])
 

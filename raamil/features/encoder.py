@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raamil.devices import turn_on
-from raamil.errors import InputError
+from raamil.errors import InputError, MachineError
 from raamil.features.encoder_spec import EncoderSpec
 from raamil.features.products import freeze
 from raamil.images.positions import Grid
@@ -48,6 +48,8 @@ class Encoder(EncoderCalls):
         self._mean, self._std = (torch.tensor(values).view(3, 1, 1) for values in (spec.mean, spec.std))
         _, rows, columns, self.width = self._features(torch.zeros(1, 3, *spec.size)).shape
         self.grid: Grid = (rows, columns)
+        self._batch_limit = max(BATCH.values())
+        """Halved whenever memory runs out."""
         self._shapes: dict[int, tuple[Grid, int]] = {}
 
     @property
@@ -77,7 +79,10 @@ class Encoder(EncoderCalls):
         if not 1 <= layer <= self.layers:
             choice = f"Give 1 to {self.layers}" if self.layers else "Leave --layer out"
             raise InputError(f"The encoder {self.name} has no layer {layer} that gives tokens. {choice}.")
-        _, rows, columns, width = self.grids(torch.zeros(1, 3, *self.spec.size), [layer])[0].shape
+        try:
+            _, rows, columns, width = self.grids(torch.zeros(1, 3, *self.spec.size), [layer])[0].shape
+        except (AssertionError, IndexError, TypeError, ValueError):  # timm counts some models' stages in two ways.
+            raise InputError(f"The encoder {self.name} gives no tokens at layer {layer}. Leave --layer out.") from None
         return self._shapes.setdefault(layer, ((rows, columns), width))
 
     def to(self, device: torch.device) -> "Encoder":
@@ -98,8 +103,16 @@ class Encoder(EncoderCalls):
         """(tiles, tokens, D): the layers side by side, with each tile's tokens averaged down to ``grid``."""
 
         def encode(batch: Tensor) -> Tensor:
-            with turn_on(self.device):
-                return self.rounded(torch.cat([_pooled(grids, grid) for grids in self.grids(batch, layers)], dim=-1))
+            try:
+                with turn_on(self.device):
+                    return self.rounded(torch.cat([_pooled(each, grid) for each in self.grids(batch, layers)], dim=-1))
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise MachineError(
+                        f"The GPU has too little memory for {self.name}. Free it, or use --device cpu."
+                    ) from None
+            self._batch_limit = min(self._batch_limit, len(batch) // 2)
+            return torch.cat([encode(part) for part in batch.split(len(batch) // 2)])
 
         return torch.cat([encode(batch) for batch in self.batches(tiles.images)])
 
@@ -118,7 +131,7 @@ class Encoder(EncoderCalls):
     def batches(self, images: Iterable[Image.Image]) -> Iterator[Tensor]:
         """``pixels``, a batch at a time. Only one full-size image is held at once."""
         pixels = map(self.pixels, images)
-        while batch := list(islice(pixels, BATCH[self.device.type])):
+        while batch := list(islice(pixels, min(BATCH[self.device.type], self._batch_limit))):
             yield torch.cat(batch)
 
     @torch.no_grad()
@@ -193,4 +206,5 @@ def _pooled(grids: Tensor, grid: Grid) -> Tensor:
     """(tiles, rows, columns, D), averaged down to ``grid``."""
     if grids.shape[1:3] == grid:
         return grids
+    grids = grids.cpu() if grids.is_mps else grids  # It pools only to sizes that divide the grid.
     return functional.adaptive_avg_pool2d(grids.permute(0, 3, 1, 2), grid).permute(0, 2, 3, 1)

@@ -34,6 +34,11 @@ def load_encoder(wanted: str | EncoderRow, weights: Path | None = None) -> Encod
         ) from error
     except Exception as error:  # The hub, timm and torch each have their own.
         name = row if isinstance(row, str) else row.name
+        if getattr(getattr(error.__cause__ or error, "response", None), "status_code", None) == 403:
+            raise InputError(
+                f'The hub refuses the weights of "{name}" to your token. In its settings, allow it to read the '
+                "gated repositories that you have access to. Or give a copy of the weights as --weights FILE."
+            ) from error
         cause = " ".join(str(error).split())[:300] or type(error).__name__
         raise InputError(f'The encoder "{name}" cannot be loaded: {cause}\n{_advice(row)}') from error
 

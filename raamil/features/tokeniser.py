@@ -1,13 +1,14 @@
 """The one way from files to tokens, for training, the hold-out, ``predict`` and the server."""
 
+import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -40,6 +41,34 @@ def repeatable_inference() -> Iterator[None]:
     """
     with _turn, one_thread(), full_precision():
         yield
+
+
+@dataclass(frozen=True)
+class Work:
+    """One piece of a source, which another machine can find again by the first three fields."""
+
+    source: Source
+    quota: int | None
+    number: int
+    tiles: int
+    """At most."""
+    piece: Piece | None = None
+
+
+Encoding = Callable[["Tokeniser", Sequence[Work], Callable[[int, Bag], None], Progress | None], None]
+"""Encodes the work somewhere, and hands over each bag with its work's index. The progress counts tiles."""
+
+
+def on_this_machine(
+    tokeniser: "Tokeniser", work: Sequence[Work], keep: Callable[[int, Bag], None], progress: Progress | None
+) -> None:
+    tiles_by = list(accumulate(each.tiles for each in work))
+
+    def encode(index: int) -> None:
+        keep(index, tokeniser.encode(cast(Piece, work[index].piece)))
+
+    with repeatable_inference():
+        in_threads(encode, range(len(work)), progress and (lambda done, _: progress(tiles_by[done - 1], tiles_by[-1])))
 
 
 def saved_encoder(folder: Path) -> AnyEncoder:
@@ -119,14 +148,14 @@ class Tokeniser:
         changes = {name: value for name, value in facts.items() if value is not None}
         return replace(self, view=replace(self.view, **changes))
 
-    def bag(self, sources: Sequence[Source], progress: Progress | None = None) -> Bag:
+    def bag(self, sources: Sequence[Source], encoding: Encoding = on_this_machine) -> Bag:
         """One patient's tokens, with the sources in the order given."""
         if not sources:
             raise InputError("A patient needs at least one image.")
-        with repeatable_inference():
-            by_source = list(map(self.pieces, sources, self.quotas(sources)))
-            encoded = iter(in_threads(self.encode, [piece for pieces in by_source for piece in pieces], progress))
-        bag = Bag.of_sources([self._joined([next(encoded) for _ in pieces]) for pieces in by_source])
+        by_source, encoded = list(map(self.work, sources, self.quotas(sources))), dict[int, Bag]()
+        encoding(self, [each for own in by_source for each in own], encoded.__setitem__, None)
+        in_order = (encoded[index] for index in range(len(encoded)))
+        bag = Bag.of_sources([self._joined([next(in_order) for _ in own]) for own in by_source])
         return replace(bag, frames=tuple(replace(f, source=s.key) for f, s in zip(bag.frames, sources, strict=True)))
 
     def coverage(self, sources: Sequence[Source]) -> float:
@@ -142,8 +171,14 @@ class Tokeniser:
             return sum(piece.tiles or len(stack.enter_context(piece.opened()).cells) for piece in pieces)
 
     def pieces(self, source: Source, quota: int | None) -> list[Piece]:
-        """The work that one source takes, if it may give ``quota`` tiles."""
+        """Those of a source that may give ``quota`` tiles."""
         return [] if quota == 0 else self.encoder.checked(source).pieces(self.cut, quota)
+
+    def work(self, source: Source, quota: int | None) -> list[Work]:
+        most = min(source.most_tiles(self.cut), quota or math.inf)
+        return [
+            Work(source, quota, n, each.tiles or int(most), each) for n, each in enumerate(self.pieces(source, quota))
+        ]
 
     def encode(self, piece: Piece) -> Bag:
         tile_grid = self.shape[0]

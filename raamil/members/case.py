@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from raamil.cohort.patients import Patient
-from raamil.features.tokeniser import Tokeniser
+from raamil.features.tokeniser import Encoding, Tokeniser, on_this_machine
 from raamil.files import fingerprint
 from raamil.images.marks import Mark
 from raamil.images.positions import Frame
@@ -38,16 +38,20 @@ class Case:
 
     @classmethod
     def of_sources(
-        cls, tokeniser: Tokeniser, sources: Sequence[Source], clinical: ClinicalValues = NO_VALUES
+        cls,
+        tokeniser: Tokeniser,
+        sources: Sequence[Source],
+        clinical: ClinicalValues = NO_VALUES,
+        encoding: Encoding = on_this_machine,
     ) -> "Case":
         """For a prediction. The files are encoded once for each view."""
         bags: dict[str, Bag] = {}
 
         def read(own: Tokeniser) -> Bag:
-            encoding = tokeniser if tokeniser.covers(own) else own
-            if (view := fingerprint(encoding.view.changes())) not in bags:
-                bags[view] = encoding.bag(sources)
-            return encoding.part_of(bags[view], own)
+            reader = tokeniser if tokeniser.covers(own) else own
+            if (view := fingerprint(reader.view.changes())) not in bags:
+                bags[view] = reader.bag(sources, encoding)
+            return reader.part_of(bags[view], own)
 
         return cls(tokeniser, read, sources, clinical=clinical)
 

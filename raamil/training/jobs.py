@@ -46,6 +46,10 @@ class FoldJob:
     partners: Mapping[str, Partner] = field(default_factory=dict)
 
     @property
+    def name(self) -> str:
+        return f"Fold {self.fold}"
+
+    @property
     def keys(self) -> list[str]:
         return sorted({key for bag in self.bags for key in bag.keys})
 

@@ -35,8 +35,11 @@ _TOKENS_FOR_SCALE = 2048
 class Trainer:
     """One fold's network and optimiser, with the steps that move them."""
 
-    def __init__(self, job: FoldJob, device: torch.device, compiled: bool = True) -> None:
-        """A CPU takes the Numba step if the member and ``compiled`` allow it. All else is torch."""
+    def __init__(self, job: FoldJob, device: torch.device, compiled: bool = True, sharers: int = 1) -> None:
+        """A CPU takes the Numba step if the member and ``compiled`` allow it. All else is torch.
+
+        ``sharers`` are the workers on its GPU, which keep bags in half of its memory between them.
+        """
         settings, cache = job.settings, job.cache
         self.job, self.device = job, device
         self.training = [bag for bag in job.bags if bag.fold != job.fold]
@@ -64,7 +67,7 @@ class Trainer:
         if settings.token_share < 1:
             self._kept_on, self._room = torch.device("cpu"), KEPT_BYTES_IF_SAMPLED
         elif device.type == "cuda":
-            self._kept_on, self._room = device, torch.cuda.mem_get_info(device)[0] // 2
+            self._kept_on, self._room = device, torch.cuda.mem_get_info(device)[0] // (2 * sharers)
         else:
             self._kept_on, self._room = device, KEPT_BYTES
 
@@ -153,12 +156,12 @@ class Trainer:
         return {"weight": weight, "gamma": settings.focal_gamma, "smoothing": settings.label_smoothing}
 
 
-def train_fold(job: FoldJob, device: torch.device) -> FoldResult | Diverged:
+def train_fold(job: FoldJob, device: torch.device, sharers: int = 1) -> FoldResult | Diverged:
     """Train until validation stops improving, and keep the best epoch."""
     started, settings = time.time(), job.settings
     with repeatable(device):
         torch.manual_seed(derived_seed("weights", job.seed, job.fold))
-        trainer = Trainer(job, device)
+        trainer = Trainer(job, device, sharers=sharers)
         torch.manual_seed(derived_seed("dropout", job.seed, job.fold))
         shuffler = np.random.default_rng(derived_seed("order", job.seed, job.fold))
         by_f1 = settings.epoch_rule == "f1"

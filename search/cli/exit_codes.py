@@ -49,6 +49,13 @@ def _explain(error: BaseException) -> tuple[int, str]:
     resume = "Finished work is kept: when that is mended, run the same command again."
     if isinstance(error, MachineError):
         return 1, f"Error: {error}\n{resume}"
+    if getattr(error, "error_code", "") in ("PERMISSION_DENIED", "UNAUTHENTICATED") or "error code 403" in cause:
+        advice = (
+            "Log in with MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD. At first only an experiment's creator "
+            "may write to it, so ask them or the server's administrator for EDIT on the study's experiment, and on the "
+            "hold-out record's, which all studies share."
+        )
+        return 1, f"Error: the MLflow server does not permit this: {cause}\n{advice} {resume}"
     if type(error).__module__.split(".")[0] in _STORE_LIBRARIES:
         advice = "Check that its server is running and that its disk has room."
         return 1, f"Error: the MLflow or Optuna store failed: {cause}\n{advice} {resume}"

@@ -19,9 +19,16 @@ class Parser(argparse.ArgumentParser):
         # No abbreviations: a script that used one would break when a similar flag was added.
         super().__init__(prog=command(verb), description=description, allow_abbrev=False)
         self._words = words
+        rest = dict(options.declared())
+        for title, names in options.GROUPS:
+            group = self.add_argument_group(title)
+            for name in names.split():
+                _add(group, rest.pop(name))
+        if options.GROUPS:
+            self.usage = "%(prog)s [--data DIR] [options]"
         cohort = self.add_argument_group("reading the cohort")
         # The cohort comes last among the positionals too.
-        for option in sorted(options.declared().values(), key=_reads_cohort):
+        for option in sorted(rest.values(), key=_reads_cohort):
             _add(cohort if _reads_cohort(option) and not option.positional else self, option)
 
     def keywords(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from raamil.cohort.patients import Patient
 from raamil.devices import choose_device
 from raamil.ensemble import Ensemble
 from raamil.errors import refuse_errors
+from raamil.features.tokeniser import Encoding, on_this_machine
 from raamil.features.view_fitting import unusable_files
 from raamil.members.blend import Blend
 from raamil.members.case import Case
@@ -32,6 +33,7 @@ def take_look(
     again: bool,
     device: str,
     notes: dict[str, object],
+    encoding: Encoding = on_this_machine,
 ) -> Look:
     """Score for these patients' interrupted look, or else for a new one. The caller gives it to ``finish_look``."""
     plan, tracker = study.plan, study.tracker
@@ -61,7 +63,9 @@ def take_look(
         scored = []
         with console.progress("Scoring patients") as progress:
             for patient in patients:
-                case = Case.of_sources(tokeniser, patient.sources, ensemble.covariates.read(covariates[patient.id]))
+                case = Case.of_sources(
+                    tokeniser, patient.sources, ensemble.covariates.read(covariates[patient.id]), encoding
+                )
                 prediction = ensemble.judge(case)
                 others = {
                     name: np.array([*each.judge(case).probabilities.values()]) for name, each in baselines.items()

@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
 
 from raamil.errors import InputError
 from raamil.files import fingerprint
@@ -72,3 +74,19 @@ def describe_champion(study: StoredStudy, champion: Champion, card: str) -> None
 
 def rules_of(version: ModelVersion) -> VersionRules:
     return VersionRules.from_json(version.tags[RULES]) if RULES in version.tags else VersionRules()
+
+
+def require_willing_registry(study: StoredStudy) -> None:
+    """A registry server takes only a model whose run is in its own store. That is better known before the search."""
+    uri = study.tracker.location.registry_uri
+    if uri is None or not uri.startswith("http") or uri == study.tracker.uri:
+        return
+    try:
+        MlflowClient(uri, uri).get_run(study.run.info.run_id)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        raise InputError(
+            "The server at MLFLOW_REGISTRY_URI would refuse this study's model, since the study's runs are in another "
+            "store. Unset it, or start the study with that server as MLFLOW_TRACKING_URI."
+        ) from None

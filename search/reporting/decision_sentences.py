@@ -26,6 +26,12 @@ def about_the_look(result: LookResult) -> list[str]:
             f"At the operating point for {assessment.point.target}{late}, the sensitivity is "
             f"{interval(figures['sensitivity'])} and the specificity {interval(figures['specificity'])}."
         )
+    return sentences + about_the_patients(result)
+
+
+def about_the_patients(result: LookResult) -> list[str]:
+    """Those of a look: any who are not ok, whether they differ as a group, and their corrected labels."""
+    assessment, sentences = result.assessment, []
     if counts := assessment.not_ok_counts:
         kinds = " and ".join(f"{count} {'is' if count == 1 else 'are'} {status}" for status, count in counts.items())
         referred = ", as referred" if assessment.point else ""

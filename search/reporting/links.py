@@ -3,16 +3,13 @@
 import os
 import re
 import shlex
-import shutil
-import sys
-from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from mlflow.entities import Run
 
 from search.models.registry import model_name, model_uri
 from search.stores.saved_views import TAG_PREFIX, chart_view, column, table_view
-from search.stores.tracking import DESCRIPTION, local_folder
+from search.stores.tracking import DESCRIPTION
 from search.study.space import searched
 from search.study.stored import StoredStudy
 from search.tuning.driver import FOLDS_DONE, MEAN_SO_FAR
@@ -23,14 +20,14 @@ _TRIALS = "tags.level = 'trial'"
 _SYNTHETIC = "Synthetic data: drawn cells. These figures say nothing about real smears."
 
 
-def _port() -> str:
+def port() -> str:
     """``mlflow ui`` reads the same variable. macOS keeps the usual port for AirPlay."""
     return os.environ.get("MLFLOW_PORT") or _USUAL_PORT
 
 
 def _address(uri: str) -> str:
     """Where a store's UI is, without the login that its URL may hold."""
-    return re.sub(r"://\S*@", "://", uri).rstrip("/") if uri.startswith("http") else f"http://127.0.0.1:{_port()}"
+    return re.sub(r"://\S*@", "://", uri).rstrip("/") if uri.startswith("http") else f"http://127.0.0.1:{port()}"
 
 
 def _route(path: str, **query: str) -> str:
@@ -57,15 +54,6 @@ def pages(study: StoredStudy) -> dict[str, str]:
         "The trials, compared": _page(study, runs, viewStateShareKey=_COMPARED, compareRunsMode="CHART"),
         "The registered model": f"{registry}/{_route(model)}",
     }
-
-
-def report_file(study: StoredStudy) -> Path | None:
-    """The stored report, if it is a file on this machine. Inside the working folder, its path starts there."""
-    artifacts = local_folder(study.run)
-    if artifacts is None or not (path := artifacts / "report.html").is_file():
-        return None
-    folder = study.tracker.location.folder
-    return path.relative_to(folder) if path.is_relative_to(folder) else path
 
 
 def publish_views(study: StoredStudy) -> None:
@@ -103,24 +91,6 @@ def _description(study: StoredStudy, earlier: str) -> str:
     return "\n\n".join([" ".join(own), *kept])
 
 
-def commands(study: StoredStudy) -> dict[str, str]:
-    """Shell commands to run in the working folder, by what they are for."""
-    found, quiet = {}, "MLFLOW_DISABLE_TELEMETRY=true"
-    folder = study.tracker.location.folder
-    scripts = Path(sys.executable).parent
-    if shutil.which("mlflow") != str(scripts / "mlflow") and (scripts / "activate").exists():
-        activate = min(str(scripts / "activate"), os.path.relpath(scripts / "activate", folder), key=len)
-        found["First, in each new terminal"] = f". {shlex.quote(activate)}"
-    if not study.tracker.uri.startswith("http"):
-        registry = study.tracker.location.registry_uri
-        flags = ["--workers 1"]
-        if _port() != _USUAL_PORT:
-            flags.append(f"--port {shlex.quote(_port())}")
-        if study.tracker.database != folder / "mlflow.db":
-            flags.append('--backend-store-uri "$MLFLOW_TRACKING_URI"')
-        if registry and not registry.startswith("http"):
-            flags.append('--registry-store-uri "$MLFLOW_REGISTRY_URI"')
-        found["Open the UI"] = f"{quiet} MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false mlflow ui {' '.join(flags)}"
+def serve_command(study: StoredStudy) -> str:
     model = shlex.quote(model_uri(study.plan.name))
-    found["Serve the model"] = f"{quiet} mlflow models serve -m {model} --env-manager local -p 5001"
-    return found
+    return f"MLFLOW_DISABLE_TELEMETRY=true mlflow models serve -m {model} --env-manager local -p 5001"

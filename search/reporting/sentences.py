@@ -23,19 +23,25 @@ _CHANCE = Majority.words(TrainingSettings()).phrase
 
 
 def opening(results: StudyResults) -> list[str]:
-    plan, sentences = results.study.plan, []
-    if plan.synthetic:
+    return [
+        *caveats(results),
+        *(look_sentences(results.holdout) if results.holdout else [not_evaluated(results)]),
+        *about_the_champion(results),
+        *about_pointing(results),
+        _cross_validated(results),
+        *about_the_search(results),
+    ]
+
+
+def caveats(results: StudyResults) -> list[str]:
+    sentences = []
+    if results.study.plan.synthetic:
         sentences.append(
             "These figures come from a synthetic cohort of drawn cells, and say nothing about real smears."
         )
     if results.study.departures:
         sentences.append("An earlier release made this study, and today's rules would have made it otherwise.")
-    if results.holdout is not None:
-        sentences += look_sentences(results.holdout)
-    else:
-        sentences.append(_not_evaluated(results))
-    parts = (about_the_champion, about_pointing, _about_the_search, _pointer_to_auto)
-    return sentences + [sentence for part in parts for sentence in part(results)]
+    return sentences
 
 
 def choices_made(results: StudyResults) -> str:
@@ -44,21 +50,25 @@ def choices_made(results: StudyResults) -> str:
     return series([*(["scale"] if plan.scout else []), "epoch", "trial", *(["weights"] if plan.learnt else [])])
 
 
-def _about_the_search(results: StudyResults) -> list[str]:
+def _cross_validated(results: StudyResults) -> str:
     summary = results.champion.summary
     (raw, _, corrected), count = summary.rows[0].figures(summary.objective), summary.complete_trials
     which = "The one complete trial" if count == 1 else f"The best of {count} complete trials"
     if summary.weights:
         which += ", blended with the other members,"
-    sentences = [
+    return (
         f"{which} had a cross-validated {results.study.plan.maximises.name} of {raw:.3f}. Corrected for "
         f"choosing the best {choices_made(results)}, that is {interval(corrected)}. {ONE_FOLDS_MODEL}"
-    ]
-    if (scout := results.study.plan.scout) and not any(scale.skilled for scale in scout):
+    )
+
+
+def about_the_search(results: StudyResults) -> list[str]:
+    summary, scout, sentences = results.champion.summary, results.study.plan.scout, []
+    if scout and not any(scale.skilled for scale in scout):
         sentences.append(NO_SCALE)
-    if summary.gain is not None and count > 1:
+    if summary.gain is not None and summary.complete_trials > 1:
         sentences.append(gain_sentence(summary.gain, summary.first_trial))
-    return sentences
+    return sentences + _pointer_to_auto(results)
 
 
 def about_more_patients(results: StudyResults) -> list[str]:
@@ -99,7 +109,7 @@ def _pointer_to_auto(results: StudyResults) -> list[str]:
     return [f"Since {' and '.join(reasons)}, a new study with --preset auto may do better."] if reasons else []
 
 
-def _not_evaluated(results: StudyResults) -> str:
+def not_evaluated(results: StudyResults) -> str:
     version, wanted = (results.champion.version, (results.study.plan.id, results.champion.summary.trial, "holdout"))
     for look in reversed(results.other_looks):
         if (look.study_id, look.trial, look.level) == wanted:
@@ -114,13 +124,16 @@ def _not_evaluated(results: StudyResults) -> str:
 def headline_sentences(result: LookResult) -> list[str]:
     look, overall = result.stored.look, result.figures.overall
     who = f"{len(look.scored_before)} {'hold-out' if look.level == 'holdout' else 'external'} patients"
-    sentences = [
+    return [
         f"On {who}, version {look.version} of the model has a weighted F1 of {interval(overall['weighted_f1'])} "
         f"and an accuracy of {interval(overall['accuracy'])}.",
-        skill_sentence(result.p_value),
+        *([f"Its AUC is {interval(overall['roc_auc'])}."] if result.objective is AUC else []),
+        *about_the_test(result),
     ]
-    if result.objective is AUC:
-        sentences.insert(1, f"Its AUC is {interval(overall['roc_auc'])}.")
+
+
+def about_the_test(result: LookResult) -> list[str]:
+    look, sentences = result.stored.look, [skill_sentence(result.p_value)]
     if repeats := sum(look.scored_before):
         sentences.append(
             f"This is look {look.number}: {repeats} of these patients were scored before, so it is not a fresh test."
@@ -128,13 +141,16 @@ def headline_sentences(result: LookResult) -> list[str]:
     return sentences
 
 
-def look_sentences(result: LookResult) -> list[str]:
-    figure = result.objective
-    gaps = {result.words[name].phrase: own[figure.key] for name, own in result.differences.items()}
-    sentences = headline_sentences(result) + comparison_sentences(gaps, result.p_value, figure.name)
+def against_the_baselines(result: LookResult) -> list[str]:
+    gaps = {result.words[name].phrase: own[result.objective.key] for name, own in result.differences.items()}
+    sentences = comparison_sentences(gaps, result.p_value, result.objective.name)
     if trained := sum(result.stored.look.trained_before):
         sentences.append(f"An earlier study trained on {trained} of these patients.")
-    return sentences + about_the_look(result)
+    return sentences
+
+
+def look_sentences(result: LookResult) -> list[str]:
+    return [*headline_sentences(result), *against_the_baselines(result), *about_the_look(result)]
 
 
 def skill_sentence(p_value: float) -> str:

@@ -1,45 +1,70 @@
-"""What ``run`` and ``evaluate`` print when they are done."""
+"""What ``run`` and ``evaluate`` print when they are done: last their own result, and then the one next step."""
 
 from search.command_text import command
-from search.models.cv_summary import FIGURE_NAMES, interval
+from search.models.cv_summary import FIGURE_NAMES, ONE_FOLDS_MODEL, interval
 from search.models.registry import model_uri
-from search.reporting import links
-from search.reporting.decision_sentences import about_the_look, named_estimates
-from search.reporting.sentences import opening
-from search.reporting.study_results import StudyResults
+from search.reporting import sentences
+from search.reporting.decision_sentences import about_the_champion, about_the_patients, named_estimates
+from search.reporting.pointing_sentences import about_pointing
+from search.reporting.study_results import LookResult, StudyResults
 from search.study.space import brief
 
 
-def describe_outcome(results: StudyResults) -> str:
-    study, champion, plan = results.study, results.champion, results.study.plan
+def describe_outcome(results: StudyResults, look: LookResult | None = None) -> str:
+    """``look`` is the one that was just taken or amended. Without one it is the study's own, at its hold-out."""
+    external = look is not None and look.stored.look.level == "external"
+    look = look or results.holdout
+    parts = [
+        [*sentences.caveats(results), *([] if external else _study(results))],
+        _look(look) if look else [sentences.not_evaluated(results)],
+        _next_step(results, external=external),
+    ]
+    return "\n\n".join("\n".join(part) for part in parts if part)
+
+
+def _study(results: StudyResults) -> list[str]:
+    champion, plan = results.champion, results.study.plan
     raw, spread, corrected = champion.summary.rows[0].figures(plan.objective)
     states = [trial.state for trial in results.trials]
     counts = ", ".join(f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed"))
     chosen = results.winner.values if results.winner else {}
     values = ", ".join(f"{name} {brief(value)}" for name, value in chosen.items())
-    lines = [
+    rows = {
+        "Best trial": f"{champion.summary.trial}{f' ({values})' if values else ''}",
+        f"CV {plan.maximises.name}, raw": f"{raw:.3f} (standard deviation over folds {spread:.3f})",
+        f"CV {plan.maximises.name} corrected": f"{interval(corrected)}, for the best {sentences.choices_made(results)}",
+        "Registered model": f"{model_uri(plan.name)} (version {champion.version})",
+    }
+    return [
         f'Study "{plan.name}"{" (synthetic data)" if plan.synthetic else ""}: {len(states)} trials ({counts})',
-        f"  Best trial               {champion.summary.trial}{f' ({values})' if values else ''}",
-        f"  {f'CV {plan.maximises.name}, raw':<25}{raw:.3f} (standard deviation over folds {spread:.3f})",
-        f"  {f'CV {plan.maximises.name} corrected':<25}{interval(corrected)}",
-        f"  Registered model         {model_uri(plan.name)} (version {champion.version})",
+        *(f"  {name:<25}{text}" for name, text in rows.items()),
+        ONE_FOLDS_MODEL,
+        *sentences.about_the_search(results),
+        *about_the_champion(results),
+        *about_pointing(results),
     ]
-    for result in results.looks:
-        lines += ["", f"{result.title}, version {result.stored.look.version}, {len(result.stored.table.ids)} patients"]
-        lines += [f"  {FIGURE_NAMES[name]:<25}{interval(value)}" for name, value in result.figures.overall.items()]
-        lines += [f"  {name:<25}{interval(value)}" for name, value in named_estimates(result.assessment).items()]
-        lines += about_the_look(result) if result is not results.holdout else []
-    lines += ["", *opening(results)]
-    if study.trials_judged < study.request.trials:
-        lines += [f"To run its remaining trials, repeat the {command('run')} command."]
-    elif not results.evaluated:
-        again = any(results.record.scored(hashes) for hashes in plan.holdout_hashes)
-        lines += ["To evaluate it:", "  " + command("evaluate", {"study": plan.name, "again": again})]
 
-    lines.append("")
-    for purpose, words in links.commands(study).items():
-        lines += [f"{purpose}:", f"  {words}"]
-    for title, link in links.pages(study).items():
-        lines += [f"{title}:", f"  {link}"]
-    lines += ["The report as a file:", f"  {links.report_file(study) or command('report', {'study': plan.name})}"]
-    return "\n".join(lines)
+
+def _look(result: LookResult) -> list[str]:
+    figures = {FIGURE_NAMES[name]: value for name, value in result.figures.overall.items()}
+    late = result.rules.chosen_afterwards and result.assessment.point
+    return [
+        f"{result.title}, version {result.stored.look.version}, {len(result.stored.table.ids)} patients",
+        *(f"  {name:<25}{interval(value)}" for name, value in (figures | named_estimates(result.assessment)).items()),
+        *(["The operating point was chosen after the hold-out had been opened."] if late else []),
+        *sentences.about_the_test(result),
+        *sentences.against_the_baselines(result),
+        *about_the_patients(result),
+    ]
+
+
+def _next_step(results: StudyResults, *, external: bool) -> list[str]:
+    study, name = results.study, results.study.plan.name
+    if study.trials_judged < study.request.trials:
+        return [f"To run its remaining trials, repeat the {command('run')} command."]
+    if not (results.evaluated or external):
+        again = any(results.record.scored(hashes) for hashes in study.plan.holdout_hashes)
+        return ["To evaluate it:", "  " + command("evaluate", {"study": name, "again": again})]
+    if study.report_file:
+        return [f"Open the report, or see it and the trials with {command('ui')}:", f"  {study.report_file}"]
+    return ["For links to the report and the trials:", "  " + command("ui", {"study": name})]

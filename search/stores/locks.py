@@ -1,7 +1,8 @@
 """Locks that die with their process."""
 
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -9,7 +10,10 @@ from filelock import FileLock, Timeout
 
 from raamil.errors import InputError, MachineError
 from raamil.files import cache_root, derived_seed, fingerprint, make_folder
+from search import stopping
 from search.stores.locations import Location
+
+LOCK_CHECK_SECONDS = 2.0
 
 
 def file_lock(folder: Path, name: str) -> FileLock:
@@ -73,4 +77,31 @@ def database_lock(url: str | None, study: str | None = None, *, owner: str = "ra
         function = "pg_advisory_lock" if study is None else "pg_try_advisory_lock"
         if connection.scalar(text(f"SELECT {function}(:key)"), {"key": derived_seed(owner, study)}) is False:
             raise _busy(str(study))
+        with _watched(lambda: connection.scalar(text("SELECT 1"))):
+            yield
+
+
+@contextmanager
+def _watched(ask: Callable[[], object]) -> Iterator[None]:
+    """PostgreSQL drops a lock with its connection, in silence. Asking also keeps that from being closed as idle."""
+    ended = threading.Event()
+    lost = MachineError(
+        "The connection to PostgreSQL that held this study's lock was lost, so another machine could now run the study "
+        "too. Check the database server."
+    )
+
+    def watch() -> None:
+        try:
+            while not ended.wait(LOCK_CHECK_SECONDS):
+                ask()
+        except Exception:
+            stopping.faults.append(lost)
+
+    (thread := threading.Thread(target=watch, daemon=True)).start()
+    try:
         yield
+    finally:
+        ended.set()
+        thread.join()
+        with suppress(ValueError):
+            stopping.faults.remove(lost)

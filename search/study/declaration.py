@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from annotated_types import Interval
 from pydantic import StrictBool, StrictStr
@@ -77,6 +77,9 @@ def switch(help: str) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """One command's options. Whoever makes them, they are checked, and are of their declared types."""
+
+    GROUPS: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """The headings of its ``--help``, each with the names that stand under it."""
 
     def __post_init__(self) -> None:
         for name, declared in self.declared().items():

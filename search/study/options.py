@@ -33,6 +33,7 @@ class Machine:
     workers: int | None
     cluster: str | None
     timeout: float | None
+    encoding_cluster: str | None
 
     @property
     def own_device(self) -> str:
@@ -153,6 +154,16 @@ class SplitOptions(TileOptions):
 class RunOptions(SplitOptions):
     """What is left out is taken from the stored study, and for a new one from the default in its help."""
 
+    GROUPS = (
+        ("what most studies need", "data trials preset study encoder no_holdout"),
+        ("referral, grades and subgroups", "positive sensitivity class_order subgroups"),
+        ("marked cells and clinical variables", "annotations normal_cells covariates"),
+        ("the split", "holdout_where folds_by ignore_split split_seed"),
+        ("from images to features", "tile mpp max_tiles stain layer weights"),
+        ("the search", "objective model config max_epochs patience seed no_prune timeout"),
+        ("machines", "workers device cluster encode_on_cluster storage"),
+    )
+
     trials: int | None = option(f"the study's total (default: {DEFAULT_TRIALS})", "N", least=1, most=MOST_TRIALS)
     study: str | None = option("the study's name (default: the cohort's folder's, or demo)", "NAME")
     preset: str | None = option(
@@ -183,6 +194,7 @@ class RunOptions(SplitOptions):
     no_prune: bool = switch("train all five folds of every trial")
     no_holdout: bool = switch("leave the hold-out closed, in this and every later run")
     cluster: str | None = option("train the folds on this Dask scheduler's workers", "ADDRESS")
+    encode_on_cluster: bool = switch("have those workers read and encode the images too, from the same paths")
     storage: str | None = option("Optuna's database (default: optuna.db)", "URL")
 
     def __post_init__(self) -> None:
@@ -190,11 +202,15 @@ class RunOptions(SplitOptions):
         needless = [name for name in _ABOUT_PIXELS if name in self.given()]
         if self.features and needless:
             raise InputError(f"{flag(needless[0])} is for pixels, and --features are encoded already. Leave it out.")
+        if self.encode_on_cluster and not self.cluster:
+            raise InputError("--encode-on-cluster needs the scheduler's address. Give --cluster too.")
         if self.normal_cells and not self.annotations:
             raise InputError("--normal-cells names classes of marked cells. Give --annotations too.")
 
     def machine(self) -> Machine:
-        return Machine(self.device, self.workers, self.cluster, self.timeout)
+        return Machine(
+            self.device, self.workers, self.cluster, self.timeout, self.cluster if self.encode_on_cluster else None
+        )
 
     def given_settings(self) -> dict[str, Any]:
         given = {name: value for name, value in self.given().items() if name in SETTINGS}
@@ -225,6 +241,7 @@ class PredictOptions(CohortOptions):
     mpp: float | None = _microns("for slides, where the model was trained on tiled images: those images' pixel size")
     max_tiles: int | None = _max_tiles()
     one_patient: bool = switch("PATH's subfolders are one patient's slides, and not patients")
+    cluster: str | None = option("read and encode on this Dask scheduler's workers, from the same paths", "ADDRESS")
     device: str = _device()
 
     def __post_init__(self) -> None:
@@ -260,6 +277,17 @@ class ReportOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class CompareOptions(Options):
     studies: tuple[str, ...] = option("two or more studies' names", "STUDY", default=REQUIRED, positional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExampleOptions(Options):
+    folder: Path = option("a new or empty folder", "DIR", default=REQUIRED, positional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UiOptions(Options):
+    study: str | None = option("the study whose links to print (default: the latest)", "NAME")
+    port: int | None = option("default: 5000, or MLFLOW_PORT", "N", least=1, most=65535)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from raamil.cohort.patients import Reading
 from raamil.errors import InputError, listed
 from search.stores.locations import RECORD_EXPERIMENT, Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT
-from search.stores.tracking import PARENT, Tracker, checksum
+from search.stores.tracking import PARENT, Tracker, checksum, local_folder
 from search.study.options import RunOptions
 from search.study.plan import Plan
 from search.study.space import describe
@@ -102,6 +102,14 @@ class StoredStudy:
         return int(self.tag(TRIALS_STARTED) or 0)
 
     @property
+    def report_file(self) -> Path | None:
+        """The stored report, if it is a file on this machine. Inside the working folder, its path starts there."""
+        artifacts, folder = local_folder(self.run), self.tracker.location.folder
+        if artifacts is None or not (path := artifacts / "report.html").is_file():
+            return None
+        return path.relative_to(folder) if path.is_relative_to(folder) else path
+
+    @property
     def trials_judged(self) -> int:
         """How many trials the champion was chosen from."""
         return int(self.tag(PROMOTED_AT) or 0)
@@ -178,7 +186,9 @@ def study_with_id(tracker: Tracker, study_id: str) -> StoredStudy | None:
 
 
 def study_names(tracker: Tracker) -> list[str]:
-    experiments = tracker.client.search_experiments()
+    experiments = list(page := tracker.client.search_experiments())
+    while page.token:
+        experiments += (page := tracker.client.search_experiments(page_token=page.token))
     return sorted(each.name for each in experiments if OWN_EXPERIMENT in each.tags and each.name != RECORD_EXPERIMENT)
 
 

@@ -143,7 +143,7 @@ class Driver:
             # Settings that are known to work are the control. If they are lost too, the queue stops the run.
             self._queue.run(self._jobs.job(replace(trained[0].settings, max_epochs=1), job.fold))
         elif not lost.traceback or self._crashes >= MOST_UNCHECKED_CRASHES:
-            raise machine_failure(job.fold, lost)
+            raise machine_failure(job.name, lost)
         self._crashes += 1
         if trial.state is None:
             self._close(trial, "failed", f"Fold {job.fold} crashed: {lost.reason[:500]}")

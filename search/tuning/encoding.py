@@ -1,15 +1,19 @@
 """Filling the token cache, with progress."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 
 import torch
 
 from raamil.cohort.patients import Patient
 from raamil.devices import choose_device
 from raamil.features.cache_filling import Backlog
-from raamil.features.tokeniser import Tokeniser
+from raamil.features.tokeniser import Encoding, Tokeniser, on_this_machine
 from raamil.members.member import Member
 from search import console
+from search.study.options import Machine
+from search.workers.encode_jobs import OnCluster
+from search.workers.fold_queue import FoldQueue
 
 
 def tokenisers_for(tokeniser: Tokeniser, members: Iterable[type[Member]]) -> list[Tokeniser]:
@@ -23,12 +27,28 @@ def backlog_of(tokeniser: Tokeniser, patients: Sequence[Patient]) -> Backlog:
         return Backlog(tokeniser, patients, progress)
 
 
-def encode(tokeniser: Tokeniser, backlog: Backlog, device: str, kernel_sizes: Iterable[int] = ()) -> None:
+@contextmanager
+def encoding_on(cluster: str | None, device: str, timeout: float | None = None) -> Iterator[Encoding]:
+    """A cluster's workers, or with none this machine."""
+    if cluster is None:
+        yield on_this_machine
+        return
+    from search.workers.cluster import DaskCluster
+
+    with closing(DaskCluster(cluster, device, timeout)) as executor:
+        yield OnCluster(FoldQueue(executor))
+
+
+def encode(tokeniser: Tokeniser, backlog: Backlog, machine: Machine, kernel_sizes: Iterable[int] = ()) -> None:
     needed = backlog.require_room(kernel_sizes)
     if backlog.tiles:
         console.say(f"Up to {backlog.tiles:,} images or tiles to encode, for up to {console.size(needed)} of cache.")
-    tokeniser.encoder.to(choose_device(device))
-    with console.progress("Encoding images") as progress:
-        backlog.encode(progress)
+    cluster = machine.encoding_cluster if backlog.tiles else None
+    tokeniser.encoder.to(choose_device("cpu" if cluster else machine.own_device))
+    with (
+        encoding_on(cluster, machine.device, machine.timeout) as encoding,
+        console.progress("Encoding images") as progress,
+    ):
+        backlog.encode(progress, encoding)
     console.say(f"Encoded {backlog.missing} images; {backlog.cached} were in the cache.")
     tokeniser.encoder.to(torch.device("cpu"))

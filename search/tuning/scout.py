@@ -23,6 +23,7 @@ from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes
 from raamil.training.fitting import fit_folds
 from search import console
+from search.study.options import Machine
 from search.study.plan import Plan, ScoutedScale
 from search.tuning.encoding import backlog_of, encode, tokenisers_for
 
@@ -60,7 +61,7 @@ def scales(fitted: Tokeniser, development: Sequence[Patient], asked: View) -> li
     return [fitted, *(pooled(fitted.given(tile=side, edge_strips=True), development) for side in tiles)]
 
 
-def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Patient], device: str) -> Scouting:
+def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Patient], machine: Machine) -> Scouting:
     if len(candidates) == 1:
         return Scouting(candidates[0])
     fold_of = {member.id: member.fold for member in plan.development}
@@ -75,7 +76,7 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
     truth = np.array([plan.classes.index(patient.label) for patient in patients])
     folds = np.array([fold_of[patient.id] for patient in patients])
     for tokeniser, backlog in zip(needed, backlogs, strict=True):
-        encode(tokeniser, backlog, device)
+        encode(tokeniser, backlog, machine)
     by_scale = []
     for tokeniser in sampled:
         cases = [Case.of_cache(tokeniser, patient) for patient in patients]

@@ -1,25 +1,29 @@
-"""The same fold jobs on a Dask cluster. Its workers need no shared disk and no database.
+"""The same fold jobs on a Dask cluster, and encoding too. For folds, its workers need no shared disk or database.
 
 A worker is sent each entry of the token cache once, when a job first needs it there, and keeps it in its scratch
 folder. A job is then pinned to one worker. The driver's cache stays the source, so no worker's loss takes tokens
 with it.
 """
 
+import math
 import pkgutil
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import raamil
-from raamil.errors import InputError, MachineError
+from raamil.errors import InputError, MachineError, listed
 from raamil.features.cache import TokenCache
-from raamil.files import write_atomically
+from raamil.files import make_folder
+from raamil.nn.bag import Bag
 from raamil.training.jobs import FoldJob
 from search import console
+from search.workers.encode_jobs import EncodeJob, run_encode_job, take_encoder, unseen_files
 from search.workers.fold_queue import ATTEMPTS, Lost, Outcome, Task, run_job
 
 try:
@@ -30,12 +34,15 @@ except ImportError:
 PAUSE_SECONDS = 60.0
 """How long a worker may stay paused for memory before it is given up."""
 _PAUSE_ADVICE = "Give it more memory, or start it with --memory-limit 0."
-_IMAGES_A_MESSAGE = 128
+EMPTY_SECONDS, REMINDER_SECONDS = 3600.0, 300.0
+"""How long a cluster may have no worker before the run stops, and between the lines that say so."""
+MESSAGE_BYTES = 32 * 2**20
 _one_fold_at_a_time = threading.Lock()  # Torch's random state belongs to the whole process.
 
 
 class DaskCluster:
-    def __init__(self, address: str, device: str) -> None:
+    def __init__(self, address: str, device: str, timeout: float | None = None) -> None:
+        """After ``timeout`` seconds it no longer waits for a worker to join."""
         try:
             self._client = distributed.Client(address, timeout=15, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -43,7 +50,10 @@ class DaskCluster:
                 f"--cluster {address}: no Dask scheduler answers ({error}). Start it, or correct the address."
             ) from None
         self._device = device
-        self._waiting_said = False
+        self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        self._last_seen, self._last_reminder = time.monotonic(), -math.inf
+        self._encoders: dict[str, str] = {}
+        """The fingerprint of the one that each worker holds."""
         self._paused_since: dict[str, float] = {}
         self._running: dict[str, tuple[Task, Any]] = {}
         self._stocked: dict[str, set[str]] = {}
@@ -63,11 +73,17 @@ class DaskCluster:
     def submit(self, task: Task) -> None:
         worker = self._free()[0]
         future: Any
+        call: tuple[Any, Any]
         try:
             if worker not in self._stocked:
                 self._require_same_version(worker)
-            self._stock(worker, task.job)
-            future = self._client.submit(_train, task.job, self._device, workers=[worker], pure=False)
+                self._stocked[worker] = set()
+            if isinstance(task.job, EncodeJob):
+                call = (_encode, self._equipped(worker, task.job))
+            else:
+                self._stock(worker, task.job)
+                call = (_train, task.job)
+            future = self._client.submit(*call, self._device, workers=[worker], pure=False)
         except ModuleNotFoundError as error:
             raise InputError(f"The Dask worker {worker} cannot import raamil ({error}). Install it there.") from None
         except (OSError, KeyError) as error:  # It has gone, or its disk is full.
@@ -80,30 +96,39 @@ class DaskCluster:
         if version != raamil.__version__:
             raise InputError(f"The Dask worker {worker} has raamil {version}. Install {raamil.__version__} there.")
 
+    def _equipped(self, worker: str, job: EncodeJob) -> EncodeJob:
+        """The job as it is sent, once the worker has its encoder and can see its files."""
+        paths = sorted({str(each.source.path) for each in job.work})
+        if unseen := self._client.run(unseen_files, paths, workers=[worker])[worker]:
+            raise MachineError(
+                f"The Dask worker {worker} does not see {listed(unseen, 3)}. To encode there, mount the cohort at the "
+                "same path on every worker."
+            )
+        if self._encoders.get(worker) != job.fingerprint:
+            self._client.run(take_encoder, job.encoder, job.fingerprint, workers=[worker])
+            self._encoders[worker] = job.fingerprint
+        return replace(job, encoder=None)
+
     def _stock(self, worker: str, job: FoldJob) -> None:
-        held = self._stocked.setdefault(worker, set())
+        held = self._stocked[worker]
         unchecked = [key for key in job.keys if job.cache.path(key) not in held]
         if not unchecked:
             return
         missing = self._client.run(_missing, job.cache, unchecked, workers=[worker])[worker]
-        for start in range(0, len(missing), _IMAGES_A_MESSAGE):
-            keys = missing[start : start + _IMAGES_A_MESSAGE]
-            entries = {key: Path(job.cache.path(key)).read_bytes() for key in keys}
-            self._client.run(_receive, job.cache, entries, workers=[worker])
+        for message in messages(job.cache, missing):
+            self._client.run(_receive, job.cache, message, workers=[worker])
         console.say(f"Sent the tokens of {len(missing)} images to the worker {worker}.")
         held.update(map(job.cache.path, unchecked))
 
     def collect(self) -> list[tuple[Task, Outcome | Lost]]:
-        time.sleep(0.2)
+        time.sleep(0.05 if self._running else 0.2)
         try:
             if self._client.status != "running":
                 raise ConnectionError(self._client.status)
             self._survey()
         except OSError as error:
             raise MachineError("The connection to the Dask scheduler was lost.") from error
-        if not (self._workers or self._waiting_said):
-            console.say("Waiting for a Dask worker to join.")
-        self._waiting_said = not self._workers
+        self._wait_for_workers()
         ended = []
         for worker, (task, future) in list(self._running.items()):
             if (outcome := self._outcome(worker, future)) is not None:
@@ -112,9 +137,23 @@ class DaskCluster:
                 self._failures[worker] = self._failures[worker] + 1 if isinstance(outcome, Lost) else 0
                 if isinstance(outcome, Lost):
                     self._stocked.pop(worker, None)  # Its copy of the tokens is checked before its next job.
+                    self._encoders.pop(worker, None)
         if self._workers and not (self._running or ended) and all(map(self._given_up, self._workers)):
             raise MachineError(f"Every Dask worker has paused for lack of memory. {_PAUSE_ADVICE}")
         return ended
+
+    def _wait_for_workers(self) -> None:
+        now = time.monotonic()
+        if self._workers:
+            self._last_seen, self._last_reminder = now, -math.inf
+        elif now > min(self._deadline, self._last_seen + EMPTY_SECONDS):
+            raise MachineError(
+                f"The Dask cluster has had no worker for {console.duration(now - self._last_seen)}. Their jobs may "
+                "still be queued, or have reached their wall time. Start workers."
+            )
+        elif now > self._last_reminder + REMINDER_SECONDS:
+            self._last_reminder = now
+            console.say("The Dask cluster has no worker. Waiting for one to join.")
 
     def _survey(self) -> None:
         """Near its memory limit a worker pauses: it finishes a job that has begun, and begins no other."""
@@ -159,9 +198,36 @@ def _missing(cache: TokenCache, keys: list[str], dask_worker: Any) -> list[str]:
     return [key for key in keys if not local.holds(key)]
 
 
-def _receive(cache: TokenCache, entries: dict[str, bytes], dask_worker: Any) -> None:
-    for key, entry in entries.items():
-        write_atomically(Path(_on(dask_worker, cache).path(key)), entry)
+Slice = tuple[str, int, bytes]
+"""An entry's key, where in it these bytes begin, and the bytes."""
+
+
+def messages(cache: TokenCache, keys: Sequence[str]) -> Iterator[list[Slice]]:
+    """The entries, ``MESSAGE_BYTES`` at a time."""
+    message, room = list[Slice](), MESSAGE_BYTES
+    for key in keys:
+        with Path(cache.path(key)).open("rb") as file:
+            while content := file.read(room):
+                message.append((key, file.tell() - len(content), content))
+                if not (room := room - len(content)):
+                    yield message
+                    message, room = [], MESSAGE_BYTES
+    if message:
+        yield message
+
+
+def _receive(cache: TokenCache, message: list[Slice], dask_worker: Any) -> None:
+    """An entry that is left unfinished fails its checksum, and is sent again."""
+    for key, start, content in message:
+        path = Path(_on(dask_worker, cache).path(key))
+        make_folder(path.parent)
+        with path.open("ab" if start else "wb") as file:
+            file.write(content)
+
+
+def _encode(job: EncodeJob, device: str) -> list[Bag] | Lost:
+    with _one_fold_at_a_time:
+        return run_encode_job(job, device)
 
 
 def _train(job: FoldJob, device: str) -> Outcome | Lost:

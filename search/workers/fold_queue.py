@@ -1,5 +1,6 @@
 """Handing fold jobs to workers, and trying again when a worker is lost."""
 
+import math
 import os
 import traceback
 from collections import deque
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -35,8 +36,9 @@ class Lost:
 
 @dataclass(eq=False)
 class Task:
-    job: FoldJob
-    on_done: Callable[[Outcome], None]
+    job: Any
+    """A ``FoldJob``, or on a cluster an ``EncodeJob``."""
+    on_done: Callable[[Any], None]
     on_lost: Callable[[Lost], None] | None = None
     attempts: int = 0
 
@@ -65,9 +67,7 @@ class FoldQueue:
     def has_room(self) -> bool:
         return not self._waiting and self._executor.has_room()
 
-    def add(
-        self, job: FoldJob, on_done: Callable[[Outcome], None], on_lost: Callable[[Lost], None] | None = None
-    ) -> None:
+    def add(self, job: Any, on_done: Callable[[Any], None], on_lost: Callable[[Lost], None] | None = None) -> None:
         """A job that is lost at every attempt goes to ``on_lost``. With none, it stops the run."""
         self._waiting.append(Task(job, on_done, on_lost))
         self._dispatch()
@@ -89,12 +89,12 @@ class FoldQueue:
             if not isinstance(outcome, Lost):
                 task.on_done(outcome)
             elif task.attempts < ATTEMPTS:
-                console.warn(f"Fold {task.job.fold} was lost, and will be trained again: {outcome.reason}")
+                console.warn(f"{task.job.name} was lost, and will be tried again: {outcome.reason}")
                 self._waiting.appendleft(task)
             elif task.on_lost is not None:
                 task.on_lost(outcome)
             else:
-                raise machine_failure(task.job.fold, outcome)
+                raise machine_failure(task.job.name, outcome)
 
     def _dispatch(self) -> None:
         while self._waiting and self._executor.has_room():
@@ -103,15 +103,15 @@ class FoldQueue:
             self._executor.submit(task)
 
 
-def machine_failure(fold: int, lost: Lost) -> MachineError:
+def machine_failure(job: str, lost: Lost) -> MachineError:
     return MachineError(
-        f"Fold {fold} was lost {ATTEMPTS} times: {lost.reason}\n"
-        "If memory ran out, use fewer workers. No trial was used up."
+        f"{job} was lost {ATTEMPTS} times: {lost.reason}\n"
+        "If memory ran out, use fewer workers, or give each of a cluster's more. No trial was used up."
     )
 
 
-def run_job(job: FoldJob, device: str, worker: int) -> Outcome | Lost:
-    """What a worker does with a job, on this machine or on a cluster."""
+def run_job(job: FoldJob, device: str, worker: int, workers: int = 1) -> Outcome | Lost:
+    """What a worker does with a job, on this machine or on a cluster. ``workers`` share this machine's GPUs."""
     if not _can_write_in(Path(raamil.__file__).parent / "training" / "__pycache__"):
         # Numba would turn to the home folder, and fail where that is read-only too, as in many containers.
         os.environ.setdefault("NUMBA_CACHE_DIR", str(job.cache.root / "numba"))
@@ -121,6 +121,7 @@ def run_job(job: FoldJob, device: str, worker: int) -> Outcome | Lost:
         chosen = choose_device(device, worker)
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)  # Else every worker also takes memory on the first GPU.
+            return train_fold(job, chosen, sharers=math.ceil(workers / torch.cuda.device_count()))
         return train_fold(job, chosen)
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"

@@ -16,11 +16,11 @@ _Inbox = SimpleQueue[tuple["_Worker", bytes | None]]
 
 
 class _Worker:
-    def __init__(self, device: str, index: int, inbox: _Inbox) -> None:
+    def __init__(self, device: str, index: int, workers: int, inbox: _Inbox) -> None:
         self.index = index
         self.task: Task | None = None
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", worker_process.__name__, device, str(index)],
+            [sys.executable, "-P", "-m", worker_process.__name__, device, str(index), str(workers)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
@@ -69,7 +69,7 @@ class LocalPool:
     def submit(self, task: Task) -> None:
         index = self._free()[0]
         if index not in self._workers:
-            self._workers[index] = _Worker(self._device, index, self._inbox)
+            self._workers[index] = _Worker(self._device, index, self._size, self._inbox)
         self._workers[index].start(task)
 
     def collect(self) -> list[tuple[Task, Outcome | Lost]]:

@@ -32,7 +32,7 @@ def messages(pipe: IO[bytes]) -> Iterator[bytes]:
         yield message
 
 
-def serve(device: str, index: int) -> None:
+def serve(device: str, index: int, workers: int) -> None:
     outcomes = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not pass for an outcome.
     jobs = SimpleQueue[bytes]()
@@ -47,7 +47,7 @@ def serve(device: str, index: int) -> None:
     from search.workers.fold_queue import run_job  # After the listener: torch takes seconds to import.
 
     while True:
-        outcome = run_job(pickle.loads(jobs.get()), device, index)
+        outcome = run_job(pickle.loads(jobs.get()), device, index, workers)
         try:
             send(outcomes, outcome)
         except BrokenPipeError:
@@ -55,4 +55,4 @@ def serve(device: str, index: int) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], int(sys.argv[2]))
+    serve(sys.argv[1], *map(int, sys.argv[2:]))

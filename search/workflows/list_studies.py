@@ -1,5 +1,7 @@
 """A table of a store's studies. It needs no torch, which would double the wait."""
 
+from datetime import date
+
 import pandas as pd
 
 from search.holdout.record import Record
@@ -17,6 +19,11 @@ _STUDY_COLUMNS = {
     "cv_weighted_f1": "float64",
     "corrected_cv_weighted_f1": "float64",
     "looks": "int64",
+    "date": "str",
+    "cohort": "str",
+    "preset": "str",
+    "holdout_weighted_f1": "float64",
+    "report": "str",
 }
 _STATES = {"RUNNING": "running or killed", "KILLED": "interrupted", "FAILED": "failed"}
 
@@ -39,10 +46,20 @@ def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
         "trials": sum("state" in run.data.tags for run in study.runs("trial")),
         "trials_planned": study.request.trials,
         "looks": sum(look.study_id == study.plan.id for look in record.looks),
+        "date": date.fromtimestamp(study.run.info.start_time / 1000).isoformat(),
+        "cohort": reading.data.resolve().name if (reading := study.request.reading) else "the demo",
+        "preset": study.plan.preset,
+        "report": study.report_file and str(study.report_file),
     }
     if champion := find_champion(study):
         best = champion.summary.rows[0]
         row["champion"] = champion.version
         row["cv_weighted_f1"] = best.weighted_f1
         row["corrected_cv_weighted_f1"] = best.corrected.value
+        own = [
+            look
+            for look in record.looks
+            if (look.study_id, look.trial, look.level) == (study.plan.id, champion.summary.trial, "holdout")
+        ]
+        row["holdout_weighted_f1"] = own[-1].figures.get("weighted_f1") if own else None
     return row

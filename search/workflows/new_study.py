@@ -20,7 +20,7 @@ from search.stores.sqlite_stores import OWN_EXPERIMENT
 from search.stores.tracking import Tracker
 from search.study.choices import DecisionOptions
 from search.study.config import Config
-from search.study.options import DEFAULT_TRIALS, RunOptions
+from search.study.options import DEFAULT_TRIALS, Machine, RunOptions
 from search.study.own_model_check import try_own_model
 from search.study.plan import Enrolled, Plan
 from search.study.presets import PAPER, PRESETS
@@ -41,7 +41,7 @@ from search.workflows.opened_study import OpenedStudy, named_encoder, requested_
 from search.workflows.study_cohort import marks_of, reading_of
 
 
-def new_study(location: Location, name: str, options: RunOptions, config: Config, device: str) -> OpenedStudy:
+def new_study(location: Location, name: str, options: RunOptions, config: Config, machine: Machine) -> OpenedStudy:
     request = _request(options, config)
     reading = reading_of(request)
     cohort = read_cohort(reading)
@@ -114,7 +114,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
         return plan, final.stated
 
     plan = record_split(tracker, cohort.patients, draw)
-    scouting = _scouted(plan, Tokeniser(encoder, View.from_changes(plan.view)), cohort, options.view(), device)
+    scouting = _scouted(plan, Tokeniser(encoder, View.from_changes(plan.view)), cohort, options.view(), machine)
     about_the_view = view_warnings(scouting.chosen, cohort, scouted=bool(scouting.table))
     for finding in about_the_view:
         console.warn(str(finding))
@@ -154,7 +154,7 @@ def _request(options: RunOptions, config: Config) -> LatestRequest:
     )
 
 
-def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, asked: View, device: str) -> Scouting:
+def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, asked: View, machine: Machine) -> Scouting:
     if not PRESETS[plan.preset].adapts:
         return Scouting(fitted)
     development = plan.development_of(cohort)
@@ -162,4 +162,4 @@ def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, asked: View, device:
     if len(candidates) > 1 and any(mark.box and not mark.normal for one in plan.development for mark in one.marks):
         console.say("Single cells are marked, so the study takes the finest scale, and no scout is needed.")
         return Scouting(candidates[-1])
-    return scout(plan, candidates, development, device)
+    return scout(plan, candidates, development, machine)

@@ -39,6 +39,7 @@ from search.stores.locations import Location
 from search.stores.tracking import Tracker
 from search.study.options import PredictOptions
 from search.study.stored import StoredStudy, study_with_id
+from search.tuning.encoding import encoding_on
 from search.workflows.typical_cells import typical_cells
 
 _CLOSED = "This patient is in a hold-out that is still closed."
@@ -59,7 +60,7 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     reading = options.required_reading()
     _check_outputs(location.writer(reading.labels), reading.data, options)
     record = Record.read(Tracker(location)) if location.has_store else Record()
-    model = _load(location, options.model, options.device)
+    model = _load(location, options.model, "cpu" if options.cluster else options.device)
     ensemble, metadata = model.ensemble, model.metadata
     if options.review and ensemble.decisions is None:
         again = command("run", {"study": metadata["study"], "positive": "CLASS", "sensitivity": 0.9})
@@ -84,11 +85,14 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     errors, done = cohort.errors, list[tuple[Patient, Prediction]]()
     entries = {p.id: Entry(p, no_verdict(" ".join(map(str, p.problems)) or _CLOSED)) for p in cohort.patients}
     trained_on = {patient.id: own[-1].trains_on(patient.hashes) if own else None for patient in patients}
-    with console.progress("Predicting for patients") as progress:
+    with (
+        encoding_on(options.cluster, options.device) as encoding,
+        console.progress("Predicting for patients") as progress,
+    ):
         for number, patient in enumerate(patients, 1):
             try:
                 clinical = ensemble.covariates.read(covariates[patient.id])
-                result = ensemble.judge(Case.of_sources(tokeniser, patient.sources, clinical))
+                result = ensemble.judge(Case.of_sources(tokeniser, patient.sources, clinical, encoding))
                 _write_folders(writer, options, patient, result)
                 if options.review:
                     entries[patient.id] = _entry(model, patient, result, options, bool(trained_on[patient.id]))

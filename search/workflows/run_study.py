@@ -9,14 +9,14 @@ from raamil.devices import choose_device
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import describe_view
 from raamil.members import members
-from raamil.parallel import usable_cores
+from raamil.parallel import usable_cores, usable_memory
 from raamil.stats.objectives import OBJECTIVES
 from search import console
 from search.holdout.patients import holdout_patients
 from search.holdout.record import AlreadyScored, Look, Record, finish_look
 from search.holdout.scoring import take_look
 from search.models.promotion import promote
-from search.models.registry import find_champion
+from search.models.registry import find_champion, require_willing_registry
 from search.models.summarising import Winner, summarise
 from search.reporting.links import publish_views
 from search.reporting.page import publish_report
@@ -29,7 +29,7 @@ from search.study.stored import PROMOTED_AT, StoredStudy
 from search.tuning.baseline_runs import baselines_intact, train_baseline, train_partners
 from search.tuning.baselines import baselines_of
 from search.tuning.driver import Driver
-from search.tuning.encoding import backlog_of, encode, tokenisers_for
+from search.tuning.encoding import backlog_of, encode, encoding_on, tokenisers_for
 from search.tuning.fold_runs import discard_unfinished_folds
 from search.tuning.jobs import Jobs
 from search.tuning.optuna_store import OptunaStudy
@@ -40,14 +40,17 @@ from search.workers.local_pool import LocalPool
 from search.workflows.relabel import amend_from_table, corrected_labels
 from search.workflows.set_up import set_up
 
+DRIVER_BYTES, WORKER_BYTES = 1_500_000_000, 1_200_000_000
+"""What each takes on ordinary bags."""
+
 
 def run_study(location: Location, name: str, options: RunOptions) -> StudyResults:
     """Carry the study as far as the options ask. The caller holds its locks."""
     machine = options.machine()
-    device = machine.own_device
-    choose_device(device)
-    opened, trials = set_up(location, name, options, device)
+    choose_device(machine.own_device)
+    opened, trials = set_up(location, name, options, machine)
     study, cohort, tokeniser = opened.study, opened.cohort, opened.tokeniser
+    require_willing_registry(study)
     publish_views(study)
     request = study.request
     closed = Record.read(study.tracker).why_closed(study.plan, request)
@@ -63,12 +66,12 @@ def run_study(location: Location, name: str, options: RunOptions) -> StudyResult
     look = None
     with study.at_work():
         if not promoted:
-            _encode(study, cohort, tokeniser, device)
+            _encode(study, cohort, tokeniser, machine)
             _search_and_promote(study, trials, Jobs(study.plan, tokeniser, cohort), machine)
         if not _searched(study, trials):
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
         elif not closed:
-            look = _open_holdout(study, cohort, device)
+            look = _open_holdout(study, cohort, machine)
         results = publish_report(study)
         if look:
             finish_look(study.tracker, look)
@@ -89,12 +92,12 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
     return baselines_intact(study, [baseline for baseline in wanted if baseline.name in summary.baselines])
 
 
-def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, device: str) -> None:
+def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine) -> None:
     plan, development = study.plan, study.plan.development_of(cohort)
     for own in tokenisers_for(tokeniser, [members()[name] for name in plan.members]):
         if own is not tokeniser:
             console.say(f"One member takes tokens of its own: {describe_view(own.view.changes())}.")
-        encode(own, backlog_of(own, development), device, kernel_sizes(plan.space) if own is tokeniser else ())
+        encode(own, backlog_of(own, development), machine, kernel_sizes(plan.space) if own is tokeniser else ())
 
 
 def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, machine: Machine) -> None:
@@ -122,18 +125,21 @@ def _executor(machine: Machine, most: int) -> Executor:
     if machine.cluster:
         from search.workers.cluster import DaskCluster
 
-        return DaskCluster(machine.cluster, machine.device)
+        return DaskCluster(machine.cluster, machine.device, machine.timeout)
     device = choose_device(machine.device).type
     available = {"cpu": usable_cores(), "cuda": torch.cuda.device_count(), "mps": 1}[device]
-    workers = machine.workers or min(available, most)
+    workers = machine.workers or max(min(available, most, (usable_memory() - DRIVER_BYTES) // WORKER_BYTES), 1)
     console.say(f"Searching on {workers} {device} worker{'s' if workers > 1 else ''}.")
     return LocalPool(workers, device)
 
 
-def _open_holdout(study: StoredStudy, cohort: Cohort, device: str) -> Look | None:
+def _open_holdout(study: StoredStudy, cohort: Cohort, machine: Machine) -> Look | None:
     patients = holdout_patients(study.plan, cohort)
     try:
-        look = take_look(study, "holdout", patients, again=False, device=device, notes={})
+        with encoding_on(machine.encoding_cluster, machine.device) as encoding:
+            look = take_look(
+                study, "holdout", patients, again=False, device=machine.own_device, notes={}, encoding=encoding
+            )
     except AlreadyScored:
         console.say("Another study has meanwhile scored these patients, so this run leaves the hold-out alone.")
         return None

@@ -8,7 +8,7 @@ from search import console
 from search.stores.locations import Location, storage_url
 from search.stores.tracking import Tracker
 from search.study.config import Config, read_config
-from search.study.options import RunOptions
+from search.study.options import Machine, RunOptions
 from search.study.own_model_check import read_own_model
 from search.study.stored import find_study
 from search.tuning.optuna_store import OptunaStudy, open_optuna_study
@@ -17,11 +17,10 @@ from search.workflows.opened_study import OpenedStudy
 from search.workflows.resumed_study import resumed_study
 
 
-def set_up(location: Location, name: str, options: RunOptions, device: str) -> tuple[OpenedStudy, OptunaStudy]:
-    """The scout encodes on ``device``."""
+def set_up(location: Location, name: str, options: RunOptions, machine: Machine) -> tuple[OpenedStudy, OptunaStudy]:
     stored = find_study(Tracker(location), name) if location.has_store else None
     config = _config(options, stored.plan.own_model if stored else None)
-    opened = resumed_study(stored, options, config) if stored else new_study(location, name, options, config, device)
+    opened = resumed_study(stored, options, config) if stored else new_study(location, name, options, config, machine)
     trials = open_optuna_study(opened.study, storage_url(options.storage))
     opened.study.remember(opened.request)
     opened.decision_options.remember(opened.study)

@@ -24,7 +24,7 @@ from search.workflows.results import Audit, Comparison, Evaluation, IncompletePr
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from search.reporting.study_results import StudyResults
+    from search.reporting.study_results import LookResult, StudyResults
     from search.study.stored import StoredStudy
 
 AnyPath = str | PathLike[str]
@@ -83,7 +83,7 @@ class Workspace:
         return study
 
     def studies(self) -> "DataFrame":
-        """A row for each study: its state, trials, champion and looks."""
+        """A row for each study: its state, trials, champion, looks, date, cohort, preset, result and report."""
         from search.workflows.list_studies import studies_table
 
         return studies_table(self._location)
@@ -103,6 +103,7 @@ class Study:
         self.workspace = workspace
         self.name = name
         self._results = results
+        self._look: LookResult | None = None
 
     def __repr__(self) -> str:
         return f"{self.workspace!r}.study({self.name!r})"
@@ -123,14 +124,14 @@ class Study:
 
     @property
     def summary(self) -> str:
-        """What ``raamil run`` prints at its end."""
+        """What ``raamil run`` prints at its end; or just after ``evaluate``, what that command prints."""
         from search.reporting.study_results import gather
         from search.reporting.terminal import describe_outcome
 
         # The findings of a call that has just ended are used once: later, the study may have moved on.
-        results = self._results or gather(self._stored())
-        self._results = None
-        return describe_outcome(results)
+        results, look = self._results or gather(self._stored()), self._look
+        self._results = self._look = None
+        return describe_outcome(results, look)
 
     def predict(self, data: AnyPath | None = None, **options: Any) -> "DataFrame":
         """``Workspace.predict`` with this study's champion."""
@@ -147,8 +148,8 @@ class Study:
         from search.workflows.evaluate_study import evaluate_study
         from search.workflows.frames import evaluation_of
 
-        self._results, result = evaluate_study(self.workspace._location, checked)
-        return evaluation_of(result)
+        self._results, self._look = evaluate_study(self.workspace._location, checked)
+        return evaluation_of(self._look)
 
     def export(self, out: AnyPath, **options: Any) -> Path:
         """Copy the champion to a new or empty folder, which serves without the tracking store."""

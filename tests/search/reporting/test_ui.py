@@ -37,12 +37,13 @@ def by_title(printed):
 
 @pytest.fixture(scope="module")
 def ui(reference, flags, tmp_path_factory):
-    """A copy of the finished study, behind the UI that its printed command starts."""
+    """A copy of the finished study, behind the UI that ``raamil ui`` starts."""
     folder, port = shutil.copytree(reference.folder, tmp_path_factory.mktemp("ui") / "work"), free_port()
-    printed = by_title(run(folder, "run", *flags, MLFLOW_PORT=str(port)).out)
+    ran, log = run(folder, "run", *flags).out, folder / "ui.txt"
     address = f"http://127.0.0.1:{port}"
-    with server(["sh", "-c", printed["Open the UI"]], folder, lambda: answers(f"{address}/health")):
-        yield Ui(address, Store(folder), printed)
+    with server(["sh", "-c", f"exec raamil ui --port {port} > {log}"], folder, lambda: answers(f"{address}/health")):
+        assert "cannot be used" in run(folder, "ui", "--port", port, code=2).err
+        yield Ui(address, Store(folder), by_title(log.read_text()) | {"The report as a file": ran.split()[-1]})
 
 
 @pytest.fixture
@@ -169,8 +170,9 @@ def test_a_remote_server_shows_a_failed_trial_and_a_second_version(ui, visit, fl
     run(tmp_path, "run", *flags, "--study", "remote", "--config", "mixed.toml", "--trials", 5, **login)
     run(tmp_path, "evaluate", "--study", "remote", **login)
     second = run(tmp_path, "run", "--study", "remote", "--positive", "B", "C", "--sensitivity", 0.8, **login)
-    printed, store = by_title(second.out), Store(tmp_path, "remote", ui.address)
-    assert ("secret" in second.out, "Open the UI" in printed, list(tmp_path.glob("ml*"))) == (False, False, [])
+    shown = run(tmp_path, "ui", "--study", "remote", **login).out
+    printed, store = by_title(shown), Store(tmp_path, "remote", ui.address)
+    assert ("secret" in second.out + shown, list(tmp_path.glob("ml*"))) == (False, [])
 
     rows = ranked_rows(visit(printed["The trials, ranked"]), 5)
     assert_rows_show(rows, store.runs("trial"))
@@ -183,3 +185,8 @@ def test_a_remote_server_shows_a_failed_trial_and_a_second_version(ui, visit, fl
     page.get_by_role("link", name="Version 1").click()
     expect(page.get_by_text("Version 1: the five fold models")).to_be_visible()
     expect(page.get_by_text(holdout_sentence(store))).to_be_visible()
+
+
+def test_a_registry_server_that_would_refuse_the_model_is_found_before_the_search(ui, empty, flags):
+    assert "would refuse" in run(empty, "run", *flags, code=2, MLFLOW_REGISTRY_URI=ui.address).err
+    assert Store(empty).runs("trial") == []

@@ -1,19 +1,23 @@
 """PostgreSQL as the tracking store itself, with no MLflow server. Each working folder stands for a machine."""
 
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from mlflow import MlflowClient
+from sqlalchemy import NullPool, create_engine, text
 
-from raamil.errors import InputError
-from search import Workspace
+from raamil.errors import InputError, MachineError
+from search import Workspace, stopping
 from search.holdout.append_log import append_entry, read_entries
+from search.stores import locks
 from search.stores.locations import RECORD_EXPERIMENT, Location, storage_url
 from search.stores.locks import database_lock
 from search.stores.tracking import DamagedArtifact, Tracker
 from tests.postgres import PASSWORD
-from tests.processes import run
+from tests.processes import run, wait_for
 from tests.stores import Store
 
 
@@ -67,7 +71,6 @@ def test_a_study_in_databases_with_a_registry_elsewhere_and_asynchronous_logging
     words = ["run", *flags, "--trials", 1, "--model", "vanilla", "--storage"]
     assert "Optuna cannot share" in run(empty, *words, tracking, code=2, **variables).err
     searched = run(empty, *words, optuna, **variables)
-    assert '--backend-store-uri "$MLFLOW_TRACKING_URI" --registry-store-uri "$MLFLOW_REGISTRY_URI"' in searched.out
     store = Store(empty, uri=storage_url(tracking))
     assert store.versions() == []
     champion = MlflowClient(registry, registry).get_model_version_by_alias("raamil-cohort", "champion")
@@ -89,3 +92,22 @@ def test_a_study_in_databases_with_a_registry_elsewhere_and_asynchronous_logging
     assert (store.looks(), {run.info.status for run in store.runs()}) == (["1"], {"FINISHED"})
     assert [*empty.glob("*.db"), *elsewhere.glob("*.db")] == []
     assert PASSWORD not in searched.out + searched.err + looked.out + looked.err
+
+
+def test_a_lock_that_went_with_its_connection_stops_the_work(postgres, monkeypatch):
+    monkeypatch.setattr(locks, "LOCK_CHECK_SECONDS", 0.05)
+    url = postgres.url("optuna")
+    with pytest.raises(MachineError, match="lock was lost"), locks.database_lock(url, "study"):
+        with create_engine(url, poolclass=NullPool).connect() as other:
+            other.execute(text("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'"))
+        wait_for(stopping.check, seconds=20)
+    stopping.check()
+
+
+def test_studies_are_listed_past_a_thousand_experiments(copied):
+    with closing(sqlite3.connect(copied.folder / "mlflow.db")) as connection, connection:
+        connection.executemany(
+            "INSERT INTO experiments (name, lifecycle_stage, creation_time, last_update_time) VALUES (?, ?, ?, ?)",
+            [(f"other {number}", "active", 2**42, 2**42) for number in range(1001)],
+        )
+    assert Workspace(copied.folder).studies().study.tolist() == ["cohort"]

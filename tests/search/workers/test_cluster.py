@@ -1,16 +1,25 @@
 import signal
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import distributed
 import pytest
+import torch
 
 import raamil
 from raamil.errors import InputError, MachineError
+from raamil.features.cache import TokenCache
+from raamil.features.tokeniser import Work
+from raamil.features.view import View
 from raamil.nn.settings import TrainingSettings
+from raamil.sources.picture import Picture
 from search.workers import cluster
+from search.workers.encode_jobs import EncodeJob
 from search.workers.fold_queue import FoldQueue, Lost, Task
-from tests.processes import Command, free_port, server, wait_for
+from tests.cohorts import picture, save, write_table
+from tests.processes import Command, free_port, run, server, wait_for
 from tests.search.tuning.simulation import Jobs
+from tests.slides import scan, write_slide
 from tests.stores import Store
 
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -96,3 +105,70 @@ def test_a_worker_that_pauses_for_memory_is_named_and_gives_its_fold_back(schedu
 
         limit_memory(2**40, "running")
         assert (driver.collect(), driver.has_room()) == ([], True)
+
+
+def test_workers_encode_a_study_and_a_prediction_as_the_driver_would(scheduler, tiny, tmp_path):
+    rows = [(f"P{number:02}", "AB"[number % 2]) for number in range(20)]
+    for number, (name, _) in enumerate(rows[1:]):
+        save(picture(number, number, (96, 64)), tmp_path / f"cohort/images/{name}/0.png")
+    (tmp_path / "cohort/images/P00").mkdir()
+    write_slide(tmp_path / "cohort/images/P00/slide.tif", scan(256, 0.5, [(16, 16, 240, 240)], None, 0), 0.5)
+    write_table(
+        tmp_path / "cohort/labels.csv",
+        ["patient_id", "label", "split"],
+        [(*row, "test" if n > 15 else "train") for n, row in enumerate(rows)],
+    )
+    words = ["run", "--data", "cohort", "--encoder", tiny, "--tile", 32, "--mpp", 0.5, "--trials", 1, "--max-epochs", 1]
+    address, caches = scheduler.scheduler.address, {name: tmp_path / name for name in ("here", "there")}
+    run(tmp_path, *words, "--study", "here", RAAMIL_CACHE=str(caches["here"]))
+    expected = run(tmp_path, "predict", "models:/raamil-here@champion", "cohort/images/P00").out
+
+    with worker_of(scheduler, tmp_path, RAAMIL_CACHE=str(tmp_path / "workers")):
+        command = run(
+            tmp_path,
+            *words,
+            "--study",
+            "there",
+            "--cluster",
+            address,
+            "--encode-on-cluster",
+            RAAMIL_CACHE=str(caches["there"]),
+        )
+        assert "Encoded 16 images" in command.err
+        assert (
+            run(tmp_path, "predict", "models:/raamil-there@champion", "cohort/images/P00", "--cluster", address).out
+            == expected
+        )
+        (log,) = scheduler.run(lambda dask_worker: [str(entry) for entry in dask_worker.state.log]).values()
+        assert sum("encode" in entry and "put-in-memory" in entry for entry in log) > 4
+        unseen = Work(Picture(tmp_path / "elsewhere.png"), None, 0, 1)
+        with (
+            closing(cluster.DaskCluster(address, "cpu")) as driver,
+            pytest.raises(MachineError, match=r"does not see .*elsewhere\.png"),
+        ):
+            FoldQueue(driver).run(EncodeJob(None, "", View(), [unseen]))
+    here, there = ({path.name: path.read_bytes() for path in cache.rglob("*.tokens")} for cache in caches.values())
+    assert here == there != {}
+    assert Store(tmp_path, "here").fold_results() == Store(tmp_path, "there").fold_results()
+
+
+def test_tokens_travel_in_messages_of_bounded_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "MESSAGE_BYTES", 1000)
+    cache, worker = TokenCache(tmp_path, "e", None, 8), SimpleNamespace(local_directory=tmp_path / "worker")
+    keys = {"large": 300, "small": 2, "tiny": 1}
+    for key, count in keys.items():
+        cache.store(key, torch.randn(count, 8).half(), torch.zeros(count, 2))
+    for message in cluster.messages(cache, list(keys)):
+        assert sum(len(content) for _, _, content in message) <= 1000
+        assert cluster._missing(cache, list(keys), worker)
+        cluster._receive(cache, message, worker)
+    assert cluster._missing(cache, list(keys), worker) == []
+
+
+def test_a_cluster_with_no_worker_is_reported_and_the_timeout_ends_the_wait(scheduler, capsys):
+    with (
+        closing(cluster.DaskCluster(scheduler.scheduler.address, "cpu", timeout=1)) as driver,
+        pytest.raises(MachineError, match="wall time"),
+    ):
+        FoldQueue(driver).run(Jobs().job(TrainingSettings(), 0))
+    assert capsys.readouterr().err.count("has no worker") == 1

@@ -58,7 +58,9 @@ def test_its_look_needs_again_and_reports_referrals_kappa_and_subgroups(decided,
     assert result.figures.value["referral_specificity"] == pytest.approx(1 - rows.refer[~positive].mean())
     kappa = cohen_kappa_score(rows.label, rows.prediction, labels=list(GRADES), weights="quadratic")
     assert result.figures.value["quadratic_kappa"] == pytest.approx(kappa)
-    assert "chosen after the hold-out had been opened" in study.summary
+    printed = study.summary
+    assert "chosen after the hold-out had been opened" in printed
+    assert sum(-(-max(len(line), 1) // 120) for line in printed.splitlines()) <= 35
 
     study.report(bundle=tmp_path / "bundle")
     by_site = read_table(min((tmp_path / "bundle").glob("table-*-by-site.csv")))

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.cohorts import add_patients
 from tests.processes import environment, run
 from tests.stores import Store, contents
@@ -36,7 +38,10 @@ def test_the_manuals_example_runs_with_no_main_guard(tmp_path, tiny):
 
 
 def test_list_shows_a_study_and_clean_deletes_only_the_cache(copied):
-    assert run(copied.folder, "list").out.splitlines()[-1].split()[:5] == ["cohort", "finished", "10", "10", "1"]
+    *_, row, report = (line.split() for line in run(copied.folder, "list").out.splitlines())
+    assert row[:5] + row[6:8] == ["cohort", "finished", "10", "10", "1", "cohort", "paper"]
+    assert float(row[-2]) == pytest.approx(copied.runs("holdout")[0].data.metrics["holdout_weighted_f1"], abs=1e-3)
+    assert (copied.folder / report[-1]).read_text().startswith("<!DOCTYPE html>")
     cache = copied.folder / "cache"
     before = contents(copied.folder)
     assert "clean --delete" in run(copied.folder, "clean", RAAMIL_CACHE=str(cache)).out

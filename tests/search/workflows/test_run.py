@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -136,10 +137,8 @@ def test_a_trials_logged_params_and_seed_repeat_it(reference, copied, flags):
     assert [repeated["0", fold][1:] for fold in "01234"] == [
         reference.fold_results()[trial["trial"], fold][1:] for fold in "01234"
     ]
-    serve = shlex.split(next(line for line in command.out.splitlines() if "models serve" in line))
-    assert run(copied.folder, "predict", serve[serve.index("-m") + 1], "cohort/images/pat000").out.startswith(
-        "patient_id"
-    )
+    model = re.search(r"Registered model +(.+) \(version", command.out)[1]
+    assert run(copied.folder, "predict", model, "cohort/images/pat000").out.startswith("patient_id")
 
 
 def test_other_settings_data_or_encoder_are_refused_with_a_free_name(copied, flags):

@@ -1,0 +1,40 @@
+"""The tutorial's drawn smears: one abnormal cell among a patient's twenty, some marks, and the patients' ages."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+from raamil.cohort.demo import SIDE, Field
+from raamil.tables.spreadsheets import csv_bytes
+
+COHORTS = {"smears": ("S", 60), "new-patients": ("N", 6), "other-laboratory": ("L", 20)}
+"""Each folder's ids, and its number of patients."""
+FIELDS, PIXELS = 2, 336
+_OTHER_STAIN = (1.0, 0.94, 0.9)
+
+
+def example_files() -> dict[str, bytes]:
+    return dict(
+        file for number, name in enumerate(COHORTS) for file in _cohort(name, np.random.default_rng([2, number]))
+    )
+
+
+def _cohort(folder: str, rng: np.random.Generator) -> Iterator[tuple[str, bytes]]:
+    (letter, patients), rows, cells = COHORTS[folder], [], []
+    for number in range(patients):
+        name, ill = f"{letter}{number + 1:03d}", number % 2
+        stain = rng.normal(1, 0.03, 3) * (_OTHER_STAIN if folder == "other-laboratory" else 1)
+        telling = rng.integers(FIELDS) if ill else None
+        for index in range(FIELDS):
+            field, image, content = Field(rng), f"field-{index + 1}.png", io.BytesIO()
+            for x, y, _ in field.fill(int(index == telling), rng.uniform(0.35, 0.7), inflamed=False):
+                cells.append((name, image, round(x * PIXELS / SIDE), round(y * PIXELS / SIDE), "Dysplastic"))
+            Image.open(io.BytesIO(field.photograph(stain))).resize((PIXELS, PIXELS)).save(content, "PNG")
+            yield f"{folder}/images/{name}/{image}", content.getvalue()
+        diagnosis = "" if folder == "new-patients" else ("Healthy", "Dysplasia")[ill]
+        rows.append((name, diagnosis, round(rng.normal(50 + 8 * ill, 11))))
+    yield f"{folder}/labels.csv", csv_bytes(["patient_id", "label", "age"], rows)
+    if folder == "smears":
+        yield "cells.csv", csv_bytes(["patient_id", "image", "x", "y", "cell_label"], cells)
