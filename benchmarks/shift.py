@@ -21,7 +21,7 @@ def main() -> None:
     cohort, tokeniser = encoded_features(arguments.features)
     tokens = np.array([tokeniser.cached_bag(patient.token_keys).mean_token() for patient in cohort.patients])
     truth = np.array([cohort.classes.index(patient.label) for patient in cohort.patients])
-    rows = []
+    rows: list[list[float]] = []
     for seed in range(arguments.splits):
         places = draw_split(cohort, seed).folds
         folds = np.array([-1 if (fold := places[patient.id]) is None else fold for patient in cohort.patients])
@@ -34,7 +34,7 @@ def main() -> None:
         shares = np.bincount(truth[own]) / own.sum()
         batches = (tokens[~own], tokens[~own] + shift)
         fired = [(test.p_value(batch, familiarity.spread, shares) or 0) < SIGNIFICANCE for batch in batches]
-        rows.append([*fired, np.mean([familiarity.knows(token) for token in batches[1]])])
+        rows.append([*fired, float(np.mean([familiarity.knows(token) for token in batches[1]]))])
     print("fires on {:.0%} as they are, and on {:.0%} shifted, when {:.1%} are still ok".format(*np.mean(rows, axis=0)))
 
 

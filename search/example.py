@@ -16,9 +16,7 @@ def main(words: list[str] | None = None) -> None:
     writer = Location.of_this_process().writer()
     writer.check_folder("DIR", options.folder)
     writer.files("DIR", options.folder, example_files())
-    print(
-        f"Drew {', '.join(COHORTS)} and cells.csv in {options.folder}. They are cartoons, and say nothing of real smears."
-    )
+    print(f"Drew {', '.join(COHORTS)} and cells.csv in {options.folder}. They are cartoons, and no real smears.")
 
 
 if __name__ == "__main__":

@@ -168,5 +168,5 @@ def examples(patients: Sequence[Mapping[str, Any]], thumbnails: Mapping[str, byt
             panels[2 * index].imshow(plain)
             panels[2 * index + 1].imshow(heatmaps.overlay(plain, np.array(image["heat"]), patient["top"]))
         scale = ScalarMappable(Normalize(0, patient["top"]), heatmaps.COLOURS)
-        part.colorbar(scale, ax=panels, fraction=0.04, pad=0.01, aspect=9).ax.tick_params(labelsize=7, length=2)
+        part.colorbar(scale, ax=panels, fraction=0.04, pad=0.01, aspect=9).ax.tick_params(labelsize=8, length=2)
     return svg(figure, synthetic)

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from raamil.errors import InputError, MachineError
-from raamil.files import cache_root, derived_seed, fingerprint, make_folder
+from raamil.files import PRIVATE_FILE, cache_root, derived_seed, fingerprint, make_folder
 from search import stopping
 from search.stores.locations import Location
 
@@ -19,7 +19,7 @@ LOCK_CHECK_SECONDS = 2.0
 def file_lock(folder: Path, name: str) -> FileLock:
     make_folder(folder / ".raamil")
     _require_locks(folder / ".raamil")
-    return FileLock(folder / ".raamil" / f"{name}.lock")
+    return FileLock(folder / ".raamil" / f"{name}.lock", mode=PRIVATE_FILE)
 
 
 def _require_locks(folder: Path) -> None:

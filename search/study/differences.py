@@ -71,10 +71,10 @@ def refuse(study: StoredStudy, differences: list[str], request: LatestRequest, o
     # Left out, --split-seed or --no-holdout would cost the user their hold-out.
     stored = {
         **(options_of(request.reading) if request.reading else {}),
-        **({} if options.config else fixed),
-        "trials": request.trials != DEFAULT_TRIALS and request.trials,
         **own_options(plan, request),
+        **({} if options.config else fixed),
         "encoder": isinstance(request.encoder, str) and request.encoder,
+        "trials": request.trials != DEFAULT_TRIALS and request.trials,
         "no_holdout": request.no_holdout,
     }
     given = {name: value for name, value in options.given().items() if name != "study"}

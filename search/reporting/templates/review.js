@@ -47,6 +47,11 @@ function filter() {
   byId("nobody").hidden = rows.some((row) => !row.hidden);
 }
 
+function bestMatch() {
+  const listed = [...list.rows].filter((row) => !row.hidden);
+  return listed.find((row) => row.dataset.patient.length === byId("search").value.trim().length) ?? listed[0];
+}
+
 function sort(button) {
   const key = button.dataset.sort;
   const heading = button.parentElement;
@@ -235,7 +240,7 @@ document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || !current) return;
   if (target.matches("input:not([type=checkbox]), select, textarea")) {
     if (key !== "Escape" && (key !== "Enter" || target.matches("textarea"))) return;
-    if (target.id === "search" && key === "Enter") open([...list.rows].find((row) => !row.hidden));
+    if (target.id === "search" && key === "Enter") open(bestMatch());
     target.blur();
     focus(focused);
   } else if (key === "Enter" && target.matches(".region")) {

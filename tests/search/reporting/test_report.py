@@ -30,7 +30,7 @@ def test_the_rebuilt_report_is_whole_and_offline_in_a_browser(reference, copied,
     page.on("console", lambda message: complaints.append(message.text))  # A blocked request shows here.
     page.goto((tmp_path / "report.html").as_uri())
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) > 15
+    assert len(widths) == page.locator("figure").count() == 10
     assert min(widths) > 0
     assert ([url for url in requested if not url.startswith("data:")], complaints) == ([page.url], [])
 

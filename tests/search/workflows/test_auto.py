@@ -52,7 +52,7 @@ def test_the_scout_says_its_cost_and_finds_the_scale(auto):
     assert len(auto.table(study, "scout/predictions.csv")) == 60
     assert plan_of(auto)["view"] == {"tile": 32, "layers": [1, 2], "edge_strips": True}
     assert "tiles of 32 px (chosen)" in auto.path(study, "report.html").read_text()
-    assert "best scale, epoch and trial" in printed
+    assert "best scale, epoch, trial and weights" in printed
     assert "over trial 0" in printed
 
 
@@ -70,14 +70,19 @@ def test_one_look_scores_the_blend_the_papers_recipe_and_the_linear_member(auto,
     assert Image.open(tmp_path / "P00/scale.png").height > 0.9 * 120  # It has the line on the attention member.
 
 
-def test_the_objective_scores_the_blend_that_is_served(auto):
+def test_a_folds_one_checkpoint_holds_every_member_as_it_was_scored(auto):
     ensemble = Ensemble.load(model_files(auto)[0])
     fold = auto.folds_of(auto.champion().run_id)[0]
     checkpoint = auto.path(fold, "model.safetensors").read_bytes()
     alone = Ensemble(ensemble.tokeniser, ensemble.settings, ensemble.classes, [checkpoint], blend=ensemble.blend)
+    runs = {each.data.tags["model"]: each for each in auto.runs("baseline")}
+    names = ("paper", "detector", "linear", "logistic")
+    partners = {n: {row["patient_id"]: row["p_ill"] for row in auto.table(runs[n], "predictions.csv")} for n in names}
     for row in auto.table(fold, "predictions.csv"):
         served = alone.predict([auto.folder / f"cohort/images/{row['patient_id']}/0.png"])
-        assert served.probabilities["ill"] == pytest.approx(float(row["p_ill"]), abs=1e-4)
+        assert served.members["attention"][0, 0] == pytest.approx(float(row["p_ill"]), abs=1e-4)
+        for name, table in partners.items():
+            assert served.members[name][0, 0] == pytest.approx(float(table[row["patient_id"]]), abs=1e-4)
 
 
 def test_nothing_is_fitted_on_or_chosen_by_the_holdout(auto, deep, tmp_path):
@@ -107,7 +112,9 @@ def test_flags_override_the_preset_and_studies_are_compared(auto, deep, tmp_path
     assert {"layer", "model"}.isdisjoint(fixed.optuna_trials()[0].params)
     assert "vanilla" in {each.data.tags["model"] for each in fixed.runs("baseline")}
     Workspace(folder).study("fixed").report(bundle=tmp_path / "bundle")
-    assert "The baselines were vanilla MIL with the linear member, " in (tmp_path / "bundle/methods.md").read_text()
+    assert (
+        "The baselines were the attention member alone, vanilla MIL, " in (tmp_path / "bundle/methods.md").read_text()
+    )
 
     compared = Workspace(folder).compare("fixed", "cohort")
     assert (compared.patients, list(compared.studies.index)) == (30, ["cohort", "fixed"])

@@ -69,7 +69,13 @@ def test_its_look_needs_again_and_reports_referrals_kappa_and_subgroups(decided,
     assert len(drawings) >= 8
     assert {round(Image.open(path.with_suffix(".png")).info["dpi"][0]) for path in drawings} == {300}
     methods = (tmp_path / "bundle/methods.md").read_text()
-    for fact in ("36 patients in 3 classes", "10 trials", "90% sensitivity", "scored 2 times", "after the hold-out"):
+    for fact in (
+        "36 patients with one diagnosis each",
+        "10 trials",
+        "90% sensitivity",
+        "scored 2 times",
+        "after the hold-out",
+    ):
         assert fact in methods
     with pytest.raises(InputError, match="not an empty folder"):
         study.report(bundle=tmp_path / "bundle")

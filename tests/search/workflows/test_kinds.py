@@ -101,7 +101,8 @@ def test_tiled_and_stain_normalised_images(tmp_path, tiny):
     assert probabilities(answer) == pytest.approx(probabilities(row), abs=1e-6)
     weights = np.array([each["weights"] for each in answer["attention"]])
     assert (answer["attention"][0]["box"], weights.shape) == ([0, 0, 200, 104], (2, 13, 25))
-    assert ((weights > 0).sum(), weights[:, :, 12:].sum(), weights.sum()) == (12 * 16, 0, pytest.approx(1))
+    assert (weights[:, :, 12:].sum(), weights.sum(), answer["coverage"]) == (0, pytest.approx(1), 1)
+    assert (weights > 0).sum() == 17 * 16  # Training took 12 tiles a patient, and the server reads them all.
 
 
 def test_features_with_coordinates(tmp_path):

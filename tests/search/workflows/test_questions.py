@@ -86,7 +86,7 @@ def test_images_and_columns_together_beat_each_alone_and_agree_everywhere(clinic
 
     predicted = study.predict(features=clinical / "cohort")[:HELD_OUT]
     assert predicted.p_ill.tolist() == pytest.approx(risks[0], abs=1e-6)
-    assert predicted.covariate_notes[predicted.covariate_notes != ""].tolist() == ["age is missing"]
+    assert predicted.covariate_notes.dropna().tolist() == ["age is missing"]
     _, _, _, age, sex = list(csv.reader((clinical / "cohort/labels.csv").read_text().splitlines()))[1]
     with model_server(str(clinical / "model"), tmp_path) as url:
         path = clinical / "cohort/P000.h5"
