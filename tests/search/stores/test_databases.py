@@ -96,7 +96,7 @@ def test_a_study_in_databases_with_a_registry_elsewhere_and_asynchronous_logging
 
 def test_a_lock_that_went_with_its_connection_stops_the_work(postgres, monkeypatch):
     monkeypatch.setattr(locks, "LOCK_CHECK_SECONDS", 0.05)
-    url = postgres.url("optuna")
+    url = storage_url(postgres.url("optuna"))
     with pytest.raises(MachineError, match="lock was lost"), locks.database_lock(url, "study"):
         with create_engine(url, poolclass=NullPool).connect() as other:
             other.execute(text("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'"))
