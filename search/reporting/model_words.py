@@ -30,7 +30,7 @@ def _words(model: str, summary: Summary) -> Words:
         return Words(f"{own.title} alone", f"{own.phrase} alone", own.about) if model in summary.partners else own
     own, partners = _network(model), () if summary.weights else summary.partners
     about = (
-        f"{own.title} takes the winner's settings and has no search of its own, so it is an ablation that favours RAA."
+        f"{own.title} has the best trial's settings and no search of its own, so it is an ablation that favours RAA."
     )
     phrase = f"{own.phrase} with {phrases(partners)}" if partners else own.phrase
     return Words(" + ".join([own.title, *partners]), phrase, about)
