@@ -2,7 +2,8 @@
 
 Each holds a working folder: the test cohort, the tiny encoder, its cache, a finished study of ten
 trials with one look, and ``expected.csv``, which ``search.predict`` wrote at the time. That of format 2 is an auto
-study of stain-normalised tiles, with an operating point, a class order, subgroups and an amendment.
+study of stain-normalised tiles, with an operating point, a class order, subgroups and an amendment. That of
+format 3 has a learnt blend, marks, a covariate and the AUC as its objective.
 """
 
 import subprocess
@@ -18,7 +19,9 @@ MODEL = "models:/raamil-cohort/1"
 LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict(m.input_example).iloc[0].patient_id)"
 
 
-@pytest.mark.parametrize(("name", "baseline"), [("format-1", "vanilla"), ("format-2", "paper")])
+@pytest.mark.parametrize(
+    ("name", "baseline"), [("format-1", "vanilla"), ("format-2", "paper"), ("format-3", "detector")]
+)
 def test_a_stored_study_opens_predicts_and_goes_on(name, baseline, tmp_path):
     store = unpack(name, tmp_path)
     cache = {"RAAMIL_CACHE": str(tmp_path / "cache")}

@@ -145,7 +145,7 @@ def test_what_was_measured_stands_beside_the_verdicts_and_the_card_names_nobody(
     assert f"development patients {trained_on['patient_id']}" in capsys.readouterr().err
 
 
-def test_no_output_flag_changes_a_byte_of_any_input_or_store(study, tmp_path):
+def test_no_output_flag_changes_a_byte_of_any_input_or_store(study, tmp_path, monkeypatch):
     work, batch = study.workspace.folder, msi_cohort(tmp_path / "batch", range(100, 102), seed=1)
     inputs = tmp_path / "inputs"
     slide = write_slide(inputs / "slides/A/S1.tif", scan(300, 0.5, [(0, 0, 300, 300)]), 0.5)
@@ -173,6 +173,7 @@ def test_no_output_flag_changes_a_byte_of_any_input_or_store(study, tmp_path):
     slides = write_table(inputs / "slides/labels.csv", ["patient_id", "label"], [("S1", "A")])
     assert {name.split()[1] for name in commands} == output_flags()
     study.predict(batch)  # The copied store learns its new place.
+    monkeypatch.chdir(work)
     before = contents(tmp_path)
     for name, command in commands.items():
         for path in (*files, *folders):
