@@ -14,7 +14,7 @@ import search  # noqa: F401  (turns telemetry off before MLflow is imported)
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from benchmarks.inputs import cohort_options, rewritten_table
+from benchmarks.inputs import cohort_options, split_table
 from benchmarks.rivals import RIVALS, rival_probabilities
 from raamil.features.cache_filling import Backlog
 from raamil.features.tokeniser import Tokeniser
@@ -43,7 +43,7 @@ def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: 
     outer = StratifiedKFold(OUTER_FOLDS, shuffle=True, random_state=0).split(patients, patients.label)
     tested = set(patients.patient_id.iloc[list(outer)[fold][1]])
     sides = {name: "test" if name in tested else "train" for name in patients.patient_id}
-    options["labels"] = rewritten_table(cohort, folder / "labels.csv", "split", sides)
+    options["labels"] = split_table(cohort, folder / "labels.csv", sides)
 
     for preset in ("auto", "paper") if others else ("auto",):
         if (folder / f"{preset}.json").exists():

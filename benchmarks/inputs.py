@@ -52,3 +52,10 @@ def rewritten_table(cohort: Path, out: Path, column: str, values: Mapping[str, s
     table = pd.read_csv(cohort / "labels.csv", dtype=str)
     table.assign(**{column: table.iloc[:, 0].map(values)}).to_csv(out, index=False)
     return out
+
+
+def split_table(cohort: Path, out: Path, sides: dict[str, str]) -> Path:
+    """A copy of the table that states this split. Those who may be one person are first moved to one side in it."""
+    for names in audit(Reading(cohort, features="features" in cohort_options(cohort))).linked:
+        sides |= dict.fromkeys(names, sides[names[0]])
+    return rewritten_table(cohort, out, "split", sides)

@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 
-from benchmarks.inputs import cohort_options, rewritten_table
+from benchmarks.inputs import cohort_options, split_table
 from search import Workspace
 
 
@@ -23,7 +23,8 @@ def one_split(arguments: argparse.Namespace, seed: int) -> dict[str, float]:
     cells = cells[cells.cell_label != arguments.normal]
     _, held_out = train_test_split(labels.patient_id, test_size=0.5, stratify=labels.label, random_state=seed)
     sides = dict.fromkeys(labels.patient_id, "train") | dict.fromkeys(held_out, "test")
-    options = cohort_options(cohort) | {"labels": rewritten_table(cohort, folder / "labels.csv", "split", sides)}
+    options = cohort_options(cohort) | {"labels": split_table(cohort, folder / "labels.csv", sides)}
+    held_out = [name for name, side in sides.items() if side == "test"]
     options |= {"preset": "auto", "trials": arguments.trials, "workers": arguments.workers}
     if arguments.marks:
         options["annotations"] = folder / "marks.csv"
