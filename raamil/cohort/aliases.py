@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from raamil.cohort.findings import Finding
-from raamil.cohort.patients import FOLDS, JOINER, Cohort, Patient, class_key
+from raamil.cohort.patients import FOLDS, JOINER, Cohort, Patient
 from raamil.cohort.spellings import means_missing
 from raamil.cohort.words import words_in
 from raamil.errors import listed
+from raamil.tables.categories import class_key
 
 _BARCODE = re.compile(r"(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4}|C3[LN]-\d{5}|GTEX-[A-Z0-9]{4,5})", re.IGNORECASE)
 """A person, as TCGA, CPTAC and GTEx name one."""

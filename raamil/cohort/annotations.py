@@ -9,13 +9,14 @@ from pathlib import Path, PurePosixPath
 from raamil.cohort.annotation_files import Annotation, read_geojson, read_table, stem_of
 from raamil.cohort.disk.names import NameMatcher
 from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Cohort, Patient, class_key
+from raamil.cohort.patients import Cohort, Patient
 from raamil.cohort.spellings import missing_labels
 from raamil.errors import InputError, listed
 from raamil.files import file_name
 from raamil.images.marks import Mark
 from raamil.images.positions import Box
 from raamil.sources.source import Source
+from raamil.tables.categories import class_key
 
 NORMAL, UNREVIEWED = "normal", "unreviewed"
 

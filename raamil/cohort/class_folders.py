@@ -9,9 +9,10 @@ from pathlib import Path
 from raamil.cohort.disk.names import IdPattern, by_folder
 from raamil.cohort.disk.tree import Folder, name_of
 from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Cohort, Patient, Reading, class_key
+from raamil.cohort.patients import Cohort, Patient, Reading
 from raamil.cohort.words import side_named
 from raamil.errors import listed
+from raamil.tables.categories import class_key
 
 PART_OF_A_PATIENT = re.compile(
     r"(slide|block|section|scan|level|region|roi|field|stain)[\W_]*\w{0,2}|\d+x|x\d+|h&?e|pap", re.IGNORECASE

@@ -6,8 +6,9 @@ from itertools import chain, islice
 from pathlib import Path
 
 from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Reading, class_key
+from raamil.cohort.patients import Reading
 from raamil.errors import InputError, listed
+from raamil.tables.categories import class_key
 from raamil.tables.spreadsheets import NumberedRow, Sheet, read_sheets
 
 MAX_ROWS = 500_000

@@ -1,6 +1,5 @@
 """Patients, their images and their diagnoses."""
 
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -161,12 +160,3 @@ class Cohort:
     def rows_of(self, patient: Patient) -> str:
         """Where a patient is in the table, as a message begins."""
         return f"{self.table}, {'row' if len(patient.rows) == 1 else 'rows'} {listed(patient.rows)}"
-
-
-def class_key(label: str) -> str:
-    """Labels with the same key are one class: case, spacing, a full stop and a number's ``.0`` do not count."""
-    key = "".join(unicodedata.normalize("NFKC", label).split()).casefold()
-    if key.endswith(".") and key[-2:-1].isalpha():
-        key = key[:-1]
-    whole, _, fraction = key.replace(",", ".").partition(".")
-    return whole if whole.lstrip("-").isdigit() and set(fraction) == {"0"} else key

@@ -8,8 +8,9 @@ import numpy as np
 
 from raamil.cohort.columns import column_values
 from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Patient, class_key
+from raamil.cohort.patients import Patient
 from raamil.errors import listed
+from raamil.tables.categories import class_key
 
 _SHUFFLES = 199
 _CATEGORIES = 50

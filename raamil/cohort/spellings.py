@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Cohort, Reading, class_key
+from raamil.cohort.patients import Cohort, Reading
 from raamil.errors import listed
+from raamil.tables.categories import class_key
 
 # Compared in lower case, without spaces or punctuation. "None" and "normal" are diagnoses.
 _MISSING = {

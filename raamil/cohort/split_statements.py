@@ -9,11 +9,12 @@ from pathlib import Path
 
 from raamil.cohort.findings import Finding
 from raamil.cohort.label_table import plain
-from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, JOINER, Cohort, Patient, class_key
+from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, JOINER, Cohort, Patient
 from raamil.cohort.spellings import means_missing
 from raamil.cohort.table_search import tables_in
 from raamil.cohort.words import VALIDATION, side_named, sides_in, words_in
 from raamil.errors import InputError, listed
+from raamil.tables.categories import class_key
 from raamil.tables.spreadsheets import read_sheets
 
 SPLIT_HEADERS = ("split", "datasplit", "partition", "subset", "splittraintest", "traintest")

@@ -9,10 +9,11 @@ from pathlib import Path
 from raamil.cohort.columns import column_values
 from raamil.cohort.findings import Finding
 from raamil.cohort.label_table import plain
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, JOINER, Cohort, class_key
+from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, JOINER, Cohort
 from raamil.cohort.split_statements import FOLD_HEADERS, FOLDER, Statement, folders_above, statements
 from raamil.cohort.words import side_named
 from raamil.errors import InputError, listed
+from raamil.tables.categories import class_key
 
 _SAY_WHICH = (
     f"Name the test patients with --holdout-where COLUMN=VALUE (for a folder, {FOLDER}=NAME) or in a column "

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from raamil.cohort.findings import Finding
 from raamil.cohort.label_table import LabelTable, Row
-from raamil.cohort.patients import JOINER, Patient, class_key
+from raamil.cohort.patients import JOINER, Patient
 from raamil.cohort.spellings import means_missing
+from raamil.tables.categories import class_key
 
 
 @dataclass(slots=True)

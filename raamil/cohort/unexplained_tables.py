@@ -9,12 +9,13 @@ from pathlib import Path
 from raamil.cohort.disk.names import loosely
 from raamil.cohort.disk.tree import Folder, entries, stem_of
 from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Cohort, Reading, class_key
+from raamil.cohort.patients import Cohort, Reading
 from raamil.cohort.spellings import means_missing
 from raamil.cohort.table_search import tables_in
 from raamil.cohort.words import side_named, words_in
 from raamil.errors import InputError, listed
 from raamil.outputs import PREDICTIONS
+from raamil.tables.categories import class_key
 from raamil.tables.spreadsheets import SUFFIXES, read_sheets
 
 _ROWS_SEARCHED = 5000

@@ -9,11 +9,12 @@ from typing import TypeVar
 import numpy as np
 
 from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Cohort, Patient, class_key
+from raamil.cohort.patients import Cohort, Patient
 from raamil.cohort.split_statements import folders_above
 from raamil.cohort.words import side_named
 from raamil.errors import listed
 from raamil.sources.feature_file import FeatureFile
+from raamil.tables.categories import class_key
 
 _ENCODER_FOLDER = re.compile(r"(?:features|feats)[_-](.+)|([a-z][\w.-]+)-(?!\d{8})[0-9a-f]{8}|([\d.]+x_\d+px)_.*")
 """As TRIDENT and STAMP name the folder of one encoder, or of one magnification."""

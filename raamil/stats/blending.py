@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-PULL, RIDGE = 5.0, 0.1
+PULL, RIDGE = 2.0, 0.1
 """The penalties on the weights' squared distances from their mean, and on the square of their sum."""
 _LEAST_PROBABILITY = 1e-6
 _LEAST_WEIGHT = 1e-4

@@ -30,9 +30,13 @@ class Validation:
     epoch_rule: str = "f1"
 
     @property
-    def kept(self) -> np.ndarray:
-        """The probabilities at the epoch that was kept."""
-        return _keep_best_epoch(self, np.ones((1, len(self.truth))))[0]
+    def impartial(self) -> np.ndarray:
+        """Each patient's probabilities at the epoch that the fold's other patients would have kept.
+
+        At the epoch that they helped to choose, a network with no skill would seem to have some, and get a say for it.
+        """
+        patients = np.arange(len(self.truth))
+        return self.probabilities[_best_epochs(self, 1 - np.eye(len(patients))), patients]
 
     @classmethod
     def without_epochs(cls, truth: np.ndarray, probabilities: np.ndarray) -> "Validation":
@@ -124,28 +128,36 @@ def choice_optimism(left_out: np.ndarray, replayed: np.ndarray, chosen: int) -> 
 
 def replay(search: Search, draws: np.ndarray) -> np.ndarray:
     """(resamples, patients, classes): the probabilities of the trial, epochs and weights that each resample keeps."""
-    chosen = _keep_best_trial(search.trials, draws, search.objective)
+    numbers, chosen = _keep_best_trial(search.trials, draws, search.objective)
     if not search.partners:
         return chosen
-    members = [chosen, *(_keep_best_trial([folds], draws, F1) for folds in search.partners)]
-    return blending.blended(members, blending.fit_weights(members, folds_of(search.trials)[0], draws))
+    teachers = [np.array([impartial(folds) for folds in search.trials])[numbers], *map(impartial, search.partners)]
+    members = [chosen, *(_keep_best_trial([folds], draws, F1)[1] for folds in search.partners)]
+    return blending.blended(members, blending.fit_weights(teachers, folds_of(search.trials)[0], draws))
 
 
-def _keep_best_trial(trials: Trials, draws: np.ndarray, objective: Objective) -> np.ndarray:
+def impartial(folds: Sequence[Validation]) -> np.ndarray:
+    """(patients, classes), fold after fold."""
+    return np.vstack([fold.impartial for fold in folds])
+
+
+def _keep_best_trial(trials: Trials, draws: np.ndarray, objective: Objective) -> tuple[np.ndarray, np.ndarray]:
+    """Each resample's trial, and that trial's probabilities."""
     fold_ends = np.cumsum([len(fold.truth) for fold in trials[0]])
     by_fold = np.split(draws, fold_ends[:-1], axis=1)
     best, chosen = np.full(len(draws), -np.inf), np.zeros((*draws.shape, trials[0][0].probabilities.shape[-1]))
-    for folds in trials:
-        kept = [_keep_best_epoch(fold, drawn) for fold, drawn in zip(folds, by_fold, strict=True)]
+    numbers = np.zeros(len(draws), int)
+    for number, folds in enumerate(trials):
+        kept = [fold.probabilities[_best_epochs(fold, drawn)] for fold, drawn in zip(folds, by_fold, strict=True)]
         parts = zip(folds, kept, by_fold, strict=True)
         by_each = [
             objective.by_resample(fold.truth, np.zeros_like(fold.truth), own, drawn) for fold, own, drawn in parts
         ]
         mean = np.nan_to_num(by_each).round(9).mean(axis=0).round(9)
         better = mean > best
-        best[better] = mean[better]
+        best[better], numbers[better] = mean[better], number
         chosen[better] = np.hstack(kept)[better]
-    return chosen
+    return numbers, chosen
 
 
 def _left_out(search: Search) -> LeftOut:
@@ -154,10 +166,10 @@ def _left_out(search: Search) -> LeftOut:
     return LeftOut(truth, folds, replay(search, draws), (draws == 0) * 1.0)
 
 
-def _keep_best_epoch(fold: Validation, drawn: np.ndarray) -> np.ndarray:
-    """For each resample, the probabilities of the epoch that training would have kept."""
+def _best_epochs(fold: Validation, drawn: np.ndarray) -> np.ndarray:
+    """For each resample, the epoch that training would have kept."""
     losses = drawn @ fold.losses.T
     if fold.epoch_rule == "f1":
         f1 = np.nan_to_num(scores.weighted_f1(fold.truth, fold.probabilities.argmax(axis=-1).T, drawn)).round(9)
         losses = np.where(f1 == f1.max(axis=1, keepdims=True), losses, np.inf)
-    return fold.probabilities[losses.argmin(axis=1)]
+    return losses.argmin(axis=1)

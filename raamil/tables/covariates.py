@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from raamil.tables.categories import class_key
+
 FEWEST_PATIENTS = 3
 """A category with fewer is not stored: its name would be some patient's own value."""
 _MOSTLY = 0.8
@@ -27,11 +29,6 @@ class ClinicalValues:
 NO_VALUES = ClinicalValues(np.empty(0), None)
 
 
-def category_key(text: str) -> str:
-    """Case, spacing and a number's ``.0`` do not count."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", "".join(text.split()).casefold())
-
-
 @dataclass(frozen=True)
 class Covariate:
     name: str
@@ -46,10 +43,10 @@ class Covariate:
         """``values`` are the development patients'. A missing one is empty."""
         given = [value for value in values if value]
         amounts = [found for found in map(_AMOUNT.fullmatch, given) if found]
-        units = Counter(category_key(found[2] or "") for found in amounts)
+        units = Counter(class_key(found[2] or "") for found in amounts)
         like_stages = len(units.keys() - {""}) > 1 and len({found[1] for found in amounts}) < 10  # 1a, 2b
         if len(amounts) < _MOSTLY * len(given) or like_stages:
-            counts = Counter(map(category_key, given))
+            counts = Counter(map(class_key, given))
             return cls(name, sorted(key for key, count in counts.items() if count >= FEWEST_PATIENTS))
         comma = any("," in found[1] and not _MAYBE_THOUSANDS.match(found[1]) for found in amounts)
         return cls(name, None, max(units, key=lambda unit: (bool(unit), units[unit]), default=""), comma)
@@ -57,7 +54,7 @@ class Covariate:
     def number(self, text: str) -> float | None:
         """A bound, such as 90+ or <5, stands for itself. ``None`` if the text is not clearly a number in our unit."""
         found = _AMOUNT.fullmatch(text)
-        if not found or category_key(found[2] or "") not in ("", self.unit):
+        if not found or class_key(found[2] or "") not in ("", self.unit):
             return None
         if _MAYBE_THOUSANDS.match(found[1]) and not self.decimal_comma:
             return None
@@ -69,7 +66,7 @@ class Covariate:
             number = self.number(text)
             values, cause = [np.nan if number is None else number], "is not clearly a number"
         else:
-            key, cause = category_key(text), "was not seen in training"
+            key, cause = class_key(text), "was not seen in training"
             values = [float(key == each) if key in self.categories else np.nan for each in self.categories]
         if not np.isnan(values).any():
             return values, ""

@@ -25,6 +25,11 @@ def fit_folds(
     return fitted, out_of_fold(fitted, cases, folds)
 
 
+def in_patients_order(by_fold: Sequence[np.ndarray], folds: np.ndarray) -> np.ndarray:
+    """Each fold's rows, put back where its patients stand in ``folds``."""
+    return np.vstack(by_fold)[np.argsort(np.argsort(folds, kind="stable"))]
+
+
 def out_of_fold(by_fold: Sequence[Member], cases: Sequence[Case], folds: np.ndarray) -> np.ndarray:
     """(patients, classes): each patient's probabilities from the one fold that did not train on them."""
     return np.array([by_fold[fold].opinion(case).probabilities for case, fold in zip(cases, folds, strict=True)])

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from raamil.cohort.disk.names import loosely
-from raamil.cohort.patients import Cohort, Patient, Reading, class_key
+from raamil.cohort.patients import Cohort, Patient, Reading
 from raamil.errors import InputError, listed, refuse_errors
+from raamil.tables.categories import class_key
 from search import console
 from search.command_text import command
 from search.holdout.record import Record

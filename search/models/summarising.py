@@ -15,7 +15,7 @@ from raamil.stats.learning_curve import SHARES, LearningCurve, subsample
 from raamil.stats.optimism import Search, Validation, corrected_figures, gain_over_first
 from raamil.stats.pointing import UNAIDED, PointingTables, aims_of, pointing_of
 from raamil.tables.predictions import PredictionTable
-from raamil.training.fitting import fit_folds
+from raamil.training.fitting import fit_folds, in_patients_order
 from search.models.cv_summary import IMAGES, CrossValidated, Summary
 from search.study.stored import StoredStudy
 from search.tuning.baseline_runs import Trained
@@ -111,11 +111,11 @@ def _learning_curve(jobs: Jobs, rows: Sequence[CrossValidated], baselines: Seque
             by_size[size] = fit_folds(kinds[name], jobs.cases, truth, folds, len(plan.classes), share)[1]
         else:
             kept = next(each.kept for each in baselines if each.baseline.name == name)
-            by_size[size] = np.vstack(kept)[np.argsort(np.argsort(folds, kind="stable"))]
+            by_size[size] = in_patients_order(kept, folds)
     return LearningCurve.of(name, by_size, truth, folds, plan.maximises) if len(by_size) > 1 else None
 
 
 def validations(trials: Sequence[Trial]) -> list[list[Validation]]:
     """In the order of their numbers: in order of rank, a tie would go to the trial that is best on everyone."""
     in_order = sorted(trials, key=lambda trial: trial.number)
-    return [[trial.folds[fold].validation() for fold in range(FOLDS)] for trial in in_order]
+    return [trial.validations() for trial in in_order]

@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass, field
 
 from raamil import formats
 from raamil.cohort.columns import column_values
-from raamil.cohort.patients import Cohort, class_key
+from raamil.cohort.patients import Cohort
 from raamil.errors import InputError, listed
 from raamil.files import fingerprint
 from raamil.stats.operating_point import Target
 from raamil.stats.subgroups import grouped, thirds
+from raamil.tables.categories import class_key
 from search.study.options import RunOptions
 from search.study.stored import StoredStudy
 

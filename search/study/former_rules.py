@@ -14,7 +14,7 @@ from pathlib import Path
 from raamil.cohort.disk.companions import telling_words
 from raamil.cohort.findings import Finding, grouped
 from raamil.cohort.label_table import plain
-from raamil.cohort.patients import HOLDOUT, Cohort, Patient, class_key
+from raamil.cohort.patients import HOLDOUT, Cohort, Patient
 from raamil.cohort.spellings import missing_labels
 from raamil.cohort.split_statements import FOLD_HEADERS, SPLIT_HEADERS
 from raamil.cohort.stated_split import with_stated_split
@@ -27,6 +27,7 @@ from raamil.sources.kinds import inspect_file, suffixes
 from raamil.sources.picture import Picture
 from raamil.sources.source import Source
 from raamil.sources.whole_slide import WholeSlide
+from raamil.tables.categories import class_key
 from search.study.plan import Plan
 
 _NEWER_ERRORS = {

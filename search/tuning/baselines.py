@@ -8,7 +8,7 @@ from raamil.members import members
 from raamil.members.blend import Blend
 from raamil.nn.settings import TrainingSettings, without_raa
 from search.study.plan import Plan
-from search.study.space import corners
+from search.study.space import Space, corners
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,12 @@ def baselines_of(plan: Plan, trial: int, settings: TrainingSettings) -> list[Bas
 
 def partners_of(plan: Plan) -> Sequence[Baseline]:
     """The members that some trial may be blended with."""
-    shared = [name for name in plan.members if any(map(members()[name].share, corners(plan.space)))]
-    return [Baseline.of_member(plan, name) for name in plan.learnt or shared]
+    return [Baseline.of_member(plan, name) for name in plan.learnt or with_a_share(plan.members, plan.space)]
+
+
+def with_a_share(names: Sequence[str], space: Space) -> list[str]:
+    """The members that have a fixed share of the probabilities in some trial."""
+    return [name for name in names if any(map(members()[name].share, corners(space)))]
 
 
 def scout_optimism(plan: Plan, blend: Blend) -> float:

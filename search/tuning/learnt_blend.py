@@ -9,6 +9,7 @@ from raamil.members.blend import Blend
 from raamil.stats.blending import cross_fitted
 from raamil.stats.optimism import Validation
 from raamil.tables.predictions import PredictionTable
+from raamil.training.fitting import in_patients_order
 from search.study.stored import StoredStudy
 from search.tuning.baseline_runs import stored_validations
 from search.tuning.baselines import partners_of
@@ -26,10 +27,11 @@ def model_out_of_fold(study: StoredStudy, trial: Trial, without: str = "") -> tu
     table = out_of_fold(study.plan, trial)
     if not study.plan.learnt:
         return table, Blend.of_shares(trial.settings, study.plan.members)
-    folds, by_member = np.array(table.extras["fold"]), {SEARCHED: table.probabilities}
-    in_order = np.argsort(np.argsort(folds, kind="stable"))
-    for name, validations in learnt_partners(study).items():
-        if name != without:
-            by_member[name] = np.vstack([fold.kept for fold in validations])[in_order]
+    folds = np.array(table.extras["fold"])
+    by_member = {
+        name: in_patients_order([fold.impartial for fold in validations], folds)
+        for name, validations in ({SEARCHED: trial.validations()} | learnt_partners(study)).items()
+        if name != without
+    }
     probabilities = cross_fitted(list(by_member.values()), table.truth, folds)
     return replace(table, probabilities=probabilities), Blend.learnt(by_member, table.truth)

@@ -9,7 +9,9 @@ from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
 from raamil.nn.settings import TrainingSettings
+from raamil.stats.optimism import Validation
 from raamil.tables.predictions import PredictionTable
+from raamil.training.fitting import in_patients_order
 from search.study.plan import Plan
 from search.study.stored import StoredStudy
 from search.tuning.fold_runs import FoldRun, finished_folds
@@ -38,6 +40,9 @@ class Trial:
     @property
     def objective(self) -> float:
         return sum(self.scores) / len(self.scores)
+
+    def validations(self) -> list[Validation]:
+        return [self.folds[fold].validation() for fold in range(FOLDS)]
 
 
 def trial_params(study: StoredStudy, trial: Trial) -> dict[str, object]:
@@ -71,8 +76,6 @@ def out_of_fold(plan: Plan, trial: Trial) -> PredictionTable:
     """A complete trial's predictions for ``plan.development``, each from the fold that did not train on them."""
     members = plan.development
     folds = np.array([member.fold for member in members])
-    probabilities = np.empty((len(members), len(plan.classes)))
-    for number, fold in trial.folds.items():
-        probabilities[folds == number] = fold.kept_probabilities()
+    probabilities = in_patients_order([trial.folds[fold].kept_probabilities() for fold in range(FOLDS)], folds)
     ids, labels = [member.id for member in members], [member.label for member in members]
-    return PredictionTable(plan.classes, ids, labels, probabilities, {"fold": folds.tolist()})
+    return PredictionTable(plan.classes, ids, labels, probabilities.astype(float), {"fold": folds.tolist()})

@@ -17,6 +17,7 @@ from raamil.nn.settings import OWN, model_for
 from search import console
 from search.study.presets import PRESETS
 from search.study.space import Space, corners, extremes, may_use_raa
+from search.tuning.baselines import with_a_share
 
 
 def foreign_encoder(cohort: Cohort) -> ForeignEncoder:
@@ -57,8 +58,7 @@ def learnt_members(names: Sequence[str], space: Space, *, all_of_them: bool) -> 
     """Those whose weights are learnt. Covariates have no fixed share, so with them every blend is learnt."""
     if all_of_them:
         return [name for name in names if members()[name].reads_the_patient]
-    shared = [name for name in names if any(map(members()[name].share, corners(space)))]
-    return [*shared, CLINICAL] if CLINICAL in names else []
+    return [*with_a_share(names, space), CLINICAL] if CLINICAL in names else []
 
 
 def asked_view(encoder: AnyEncoder, cohort: Cohort, space: Space, names: Sequence[str], asked: View) -> Tokeniser:

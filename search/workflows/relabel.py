@@ -5,8 +5,9 @@ from pathlib import Path
 from raamil.cohort.disk.names import IdPattern, NameMatcher
 from raamil.cohort.findings import Finding, grouped
 from raamil.cohort.label_table import Row, read_label_table
-from raamil.cohort.patients import Cohort, Reading, class_key
+from raamil.cohort.patients import Cohort, Reading
 from raamil.errors import InputError, listed, refuse_errors
+from raamil.tables.categories import class_key
 from search import console
 from search.command_text import command
 from search.holdout.amendments import amend

@@ -20,7 +20,7 @@ from raamil.members.case import Case
 from raamil.members.detector import Detector
 from raamil.sources.kinds import inspect_file
 from raamil.stats.blending import cross_fitted
-from raamil.stats.optimism import Search, Validation, corrected_figures
+from raamil.stats.optimism import Search, Validation, corrected_figures, impartial, replay
 from tests.slides import scan, write_slide
 
 TRUTH, FOLDS = np.arange(100) % 2, np.arange(100) // 20
@@ -49,6 +49,21 @@ def test_a_folds_own_labels_do_not_touch_its_weights():
     one, other = (cross_fitted(members, truth, FOLDS) for truth in (TRUTH, flipped))
     np.testing.assert_allclose(one[FOLDS == 2], other[FOLDS == 2], atol=1e-3)
     assert np.abs(one - other)[FOLDS != 2].max() > 0.05
+
+
+def test_a_network_gets_no_say_for_the_luck_of_its_best_epoch():
+    weights = []
+    for seed in range(0, 800, 20):
+        epochs = np.array([member(0, seed + epoch) for epoch in range(1, 20)])
+        losses = -np.log(epochs[:, np.arange(100), TRUTH])
+        folds = [Validation(TRUTH[own], epochs[:, own], losses[:, own]) for own in np.arange(5)[:, None] == FOLDS]
+        best, linear = replay(Search([folds]), np.ones((1, 100)))[0], member(1, seed)
+        seen_as = (best, impartial(folds), epochs[0])
+        blends = [Blend.learnt({"attention": own, "linear": linear}, TRUTH) for own in seen_as]
+        weights.append([blend.weights["attention"] / blend.weights["linear"] for blend in blends])
+    flattered, fair, with_no_choice = np.mean(weights, axis=0)
+    assert flattered > with_no_choice + 0.3
+    assert fair == pytest.approx(with_no_choice, abs=0.15)
 
 
 def test_the_corrected_figure_pays_for_the_weights():
