@@ -1,4 +1,4 @@
-"""Run auto studies on shuffled labels, where there is nothing to learn. The corrected figure should show that."""
+"""Run studies on shuffled labels, where there is nothing to learn. The corrected figure should show that."""
 
 import argparse
 from pathlib import Path
@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--objective", default="f1")
-    parser.add_argument("--tile", type=int, help="a fixed scale, which spares the scout")
+    parser.add_argument("--preset", default="auto")
     arguments = parser.parse_args()
 
     table = pd.read_csv(arguments.cohort / "labels.csv", dtype=str)
@@ -35,8 +35,7 @@ def main() -> None:
             workspace = Workspace(scratch)
             options = cohort_options(arguments.cohort) | {"trials": arguments.trials, "workers": arguments.workers}
             options["labels"] = rewritten_table(arguments.cohort, Path(scratch) / "labels.csv", "label", shuffled)
-            options["tile"] = arguments.tile
-            study = workspace.run(**options, preset="auto", objective=arguments.objective, no_holdout=True)
+            study = workspace.run(**options, preset=arguments.preset, objective=arguments.objective, no_holdout=True)
             best = require_champion(open_study(Location.of(Path(scratch)), study.name)).summary.rows[0]
             figures.append((best.weighted_f1, best.corrected.value, best.roc_auc, best.corrected_auc.value))
         print(f"shuffle {seed}: {LINE.format(*figures[-1])}", flush=True)
