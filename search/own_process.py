@@ -3,6 +3,8 @@
 import gc
 
 RARELY = 50_000
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+"""For a child that has no use for NumPy's threads, which would each spin for a while as it starts."""
 
 
 def collect_rarely() -> None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 
 from raamil.images.positions import Box, Frame
 
@@ -111,6 +110,8 @@ def top_regions(sources: Sequence[Evidence], count: int) -> list[Region]:
 
 def _same_cell(heat: Evidence, peak: int, usual: float) -> np.ndarray:
     """The tokens that are joined to the peak by others at least halfway up to it, on a log scale; and their rim."""
+    from scipy import ndimage  # Here, since a worker or a server never looks for regions.
+
     offsets = heat.cells - heat.cells[peak] + _CELL_REACH
     near = np.flatnonzero(((offsets >= 0) & (offsets <= 2 * _CELL_REACH)).all(axis=1))
     high, seed = np.zeros((2, 2 * _CELL_REACH + 1, 2 * _CELL_REACH + 1), bool)

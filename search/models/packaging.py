@@ -21,7 +21,7 @@ from mlflow.types.schema import AnyType, Array, DataType
 from raamil.ensemble import Ensemble
 from raamil.errors import MachineError
 from search.models.shipped_code import ENTRY_FILE, copy_library, requirements, write_entry_file
-from search.own_process import RARELY
+from search.own_process import ONE_THREAD, RARELY
 
 _COLUMN_TYPES = {str: "string", float: "double", bool: "boolean"}
 
@@ -89,7 +89,7 @@ def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]
 
 def prove_model(folder: Path, ensemble: Ensemble) -> None:
     """A new process, with no model hub and no raamil, must load the folder and give the ensemble's answer."""
-    environment = os.environ | {"HF_HUB_OFFLINE": "1", "MLFLOW_TRACKING_URI": "sqlite:///:memory:"}
+    environment = os.environ | ONE_THREAD | {"HF_HUB_OFFLINE": "1", "MLFLOW_TRACKING_URI": "sqlite:///:memory:"}
     if ensemble.encoder.device.type != "cuda":
         environment["CUDA_VISIBLE_DEVICES"] = "-1"  # A served model takes a GPU if it sees one.
     with TemporaryDirectory(prefix="raamil-") as scratch:

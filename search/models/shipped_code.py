@@ -15,8 +15,14 @@ from raamil.files import fingerprint
 
 ENTRY_FILE = Path(__file__).with_name("served_model.py")
 _PACKAGE = Path(raamil.__file__).parent
-_LOADED_BY = {"timm": "torchvision", "tifffile": "imagecodecs", "openslide": "openslide_bin"}
-"""What a package loads for itself. No import of ours names it, but its version decides the pixels or the tokens."""
+_DISTRIBUTIONS = {
+    "PIL": ["pillow"],
+    "sklearn": ["scikit-learn"],
+    "openslide": ["openslide-python", "openslide-bin"],
+    "tifffile": ["tifffile", "imagecodecs"],
+    "timm": ["timm", "torchvision"],
+}
+"""For packages that pip knows by another name, or that load a second one whose version decides pixels or tokens."""
 
 
 def copy_library(parent: Path) -> Path:
@@ -45,14 +51,17 @@ def requirements(own_source: str = "") -> list[str]:
 
     Each is pinned as it is installed here.
     """
-    modules = {name.partition(".")[0] for name in _reached_from(ENTRY_FILE) | _imports(own_source)}
-    modules -= {"raamil", *sys.stdlib_module_names}
-    modules |= {_LOADED_BY[module] for module in modules & _LOADED_BY.keys()}
-    providers = packages_distributions()
-    # MLflow's three distributions all provide ``mlflow``, and the one of that name brings the others.
-    names = {min(providers[module], key=len) for module in modules if module in providers}
+    ours = _packages(_reached_from(ENTRY_FILE))
+    names = {name for module in ours for name in _DISTRIBUTIONS.get(module, [module.replace("_", "-")])}
+    if theirs := _packages(_imports(own_source)) - ours:
+        providers = packages_distributions()  # It lists every installed file, which takes half a second.
+        names |= {min(providers[module], key=len).lower() for module in theirs if module in providers}
     # No index has a build such as 2.9.1+cpu under that name.
-    return sorted(f"{name.lower()}=={version(name).partition('+')[0]}" for name in names)
+    return sorted(f"{name}=={version(name).partition('+')[0]}" for name in names)
+
+
+def _packages(imported: set[str]) -> set[str]:
+    return {name.partition(".")[0] for name in imported} - {"raamil", *sys.stdlib_module_names}
 
 
 def _reached_from(entry: Path) -> set[str]:

@@ -54,7 +54,7 @@ def _history(results: StudyResults) -> Figure:
 
 def _slices(results: StudyResults) -> Figure | None:
     space = searched(results.study.plan.space)
-    if not space:
+    if not space or len(results.trials) == 1:
         return None
     columns = min(len(space), 2)
     rows = math.ceil(len(space) / columns)

@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from search.own_process import ONE_THREAD
 from search.workers import worker_process
 from search.workers.fold_queue import Lost, Outcome, Task
 
@@ -23,7 +24,7 @@ class _Worker:
             [sys.executable, "-P", "-m", worker_process.__name__, device, str(index), str(workers)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             # Ctrl-C goes to a whole group of processes, and is the driver's to answer.
             process_group=0,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
