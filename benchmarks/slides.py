@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,9 +24,12 @@ from raamil.cohort.audit import audit
 from raamil.cohort.patients import Patient, Reading
 from raamil.features.cache import TokenCache
 from raamil.features.cache_filling import Backlog
+from raamil.features.foreign import ForeignEncoder
 from raamil.features.pretrained import load_encoder
 from raamil.features.tokeniser import Tokeniser, repeatable_inference
 from raamil.features.view import View
+from raamil.members.case import Case
+from raamil.members.detector import Detector
 from raamil.nn.bag import all_cells
 from raamil.nn.settings import TrainingSettings
 from raamil.parallel import in_threads
@@ -41,9 +44,11 @@ TILE = 448
 STORED_TILE = 256
 
 
-def write_slide(folder: Path, size: tuple[int, int], tissue: tuple[int, int], downsamples: Sequence[int]) -> Patient:
+def write_slide(
+    folder: Path, size: tuple[int, int], tissue: tuple[int, int], downsamples: Sequence[int], seed: int = 0
+) -> Patient:
     """A patient with one JPEG slide of ``size`` pixels: glass, with (rows, columns) tiles of tissue in its corner."""
-    blots = np.random.default_rng(0).integers((120, 40, 120), (250, 190, 220), (64, 64, 3), np.uint8)
+    blots = np.random.default_rng(seed).integers((120, 40, 120), (250, 190, 220), (64, 64, 3), np.uint8)
     texture = Image.fromarray(blots).resize((STORED_TILE, STORED_TILE), Image.Resampling.BICUBIC)
 
     @cache
@@ -130,6 +135,16 @@ def worker_peak(folder: Path, width: int, token_share: float) -> str:
     return f"{int(kilobytes) * 1024 / 1e9:.2f} GB at most"
 
 
+def fit_detector(folder: Path, tokens: int) -> None:
+    """One fold's detector, on 200 bags that are read from the cache. To spare the disk, ten of them differ."""
+    os.environ["RAAMIL_CACHE"] = str(folder)
+    tokeniser = Tokeniser(ForeignEncoder("", 384, placed=False), View())
+    for number in range(10):
+        tokeniser.cache.store(str(number), torch.randn(tokens, 384, dtype=torch.float16), all_cells((1, tokens)))
+    cases = [Case(tokeniser, partial(Tokeniser.cached_bag, keys=[str(number % 10)])) for number in range(200)]
+    Detector.fit(cases, np.arange(200) % 2, 2)
+
+
 def _peak_after(work: Callable[..., None], *arguments: object) -> str:
     started = time.perf_counter()
     work(*arguments)
@@ -148,8 +163,8 @@ def show(name: str, value: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["memory", "speed", "no-pyramid"]
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts[:2], help="no-pyramid takes minutes")
+    parts = ["memory", "speed", "no-pyramid", "detector"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts[:2], help="the last two take minutes")
     wanted = parser.parse_args().parts
 
     with TemporaryDirectory(prefix="raamil-benchmark-") as name:
@@ -161,6 +176,8 @@ def main() -> None:
             for width, share in product((384, 768, 1536, 2560), (1, 0.25)):
                 peak = worker_peak(scratch / str(width), width, share)
                 show(f"a worker on bags of 50,000 x {width} tokens, k = 7, token_share {share}", peak)
+        for tokens in (5_000, 50_000) if "detector" in wanted else ():
+            show(f"the detector fitted on 200 bags of {tokens:,} x 384", in_own_process(fit_detector, scratch, tokens))
         if "no-pyramid" in wanted:
             show(f"{huge}, with no pyramid", in_own_process(encode_huge_slide, scratch / "flat", (1,)))
         if "speed" in wanted:

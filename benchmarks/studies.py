@@ -16,7 +16,7 @@ def measure_study(flags: Sequence[object], folder: Path) -> list[Row]:
     """With a cold cache, from an empty folder to the report."""
     run = Watched(["run", *flags], folder)
     workers = sum(run.worker_seconds.values())
-    encoding = run.line("Encoded")[1] - run.line("This run will")[1]
+    encoding = run.line("Encoded").cpu - run.line("This run will").cpu
     return [
         ("a study: wall time, peak memory", f"{run.wall / 60:.1f} min, {run.peak_memory / 1e9:.2f} GB"),
         ("the cores' busy share", f"{run.cpu / run.wall / usable_cores():.0%}"),
@@ -40,7 +40,7 @@ def measure_workers(flags: Sequence[object], scratch: Path) -> list[Row]:
         first = min(fold.info.start_time for fold in folds) / 1000
         pace[cores] = 60 * len(folds) / (max(fold.info.end_time for fold in folds) / 1000 - first)
         starts.append(first - run.started)
-        encoded.add(run.line("Encoded")[0].split()[1])
+        encoded.add(run.line("Encoded").text.split()[1])
     return [
         ("folds a minute, 2 workers / 1", f"{pace[2] / pace[1]:.2f} ({pace[2]:.1f} against {pace[1]:.1f})"),
         ("a second study: images encoded, first fold after", f"{', '.join(encoded)}, {max(starts):.0f} s"),

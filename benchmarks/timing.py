@@ -9,10 +9,20 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 Row = tuple[str, str]
+
+
+class Line(NamedTuple):
+    """A line of a command's progress."""
+
+    text: str
+    cpu: float
+    """The driver's own seconds by then."""
+    time: float
 
 
 def interleaved(functions: Mapping[str, Callable[[], object]], rounds: int, burst: int = 1) -> dict[str, float]:
@@ -33,8 +43,7 @@ class Watched:
     def __init__(self, words: Sequence[object], folder: Path, cores: int | None = None, stop_at: str = "\0") -> None:
         self.started, self.peak_memory = time.time(), 0
         self.worker_seconds: dict[int, float] = {}
-        self.lines: list[tuple[str, float]] = []
-        """Each line of progress, and the driver's CPU seconds by then."""
+        self.lines: list[Line] = []
         before = os.times()
         command = [sys.executable, "-m", f"search.{words[0]}", *map(str, words[1:])]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
@@ -43,11 +52,11 @@ class Watched:
                 driver.cpu_affinity(driver.cpu_affinity()[:cores])
             threading.Thread(target=self._sample, args=(driver,), daemon=True).start()
             for line in run.stderr or ():
-                self.lines.append((line, sum(driver.cpu_times()[:2])))
+                self.lines.append(Line(line, sum(driver.cpu_times()[:2]), time.time()))
                 if stop_at in line:
                     run.terminate()
         if run.returncode not in (0, 130):
-            raise SystemExit("".join(line for line, _ in self.lines))
+            raise SystemExit("".join(line.text for line in self.lines))
         self.wall = time.time() - self.started
         self.cpu = sum(os.times()[2:4]) - sum(before[2:4])
 
@@ -62,5 +71,5 @@ class Watched:
                         self.worker_seconds[member.pid] = sum(member.cpu_times()[:2])
             time.sleep(0.25)
 
-    def line(self, text: str) -> tuple[str, float]:
-        return next(entry for entry in self.lines if text in entry[0])
+    def line(self, text: str) -> Line:
+        return next(line for line in self.lines if text in line.text)

@@ -9,15 +9,16 @@ import signal
 import sys
 import time
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import search  # noqa: F401  (turns telemetry off before anything imports MLflow)
 from tests.cohorts import fine_cohort, tiny_encoder
-from tests.processes import Command, run, wait_for
+from tests.processes import Command, dask_scheduler, dask_worker, run, wait_for
 from tests.stores import Store
 
-KINDS = {"auto": ["--preset", "auto"], "tiled": ["--tile", 16], "paper": []}
+KINDS = {"auto": ["--preset", "auto"], "tiled": ["--tile", 16], "paper": [], "cluster": ["--tile", 16]}
 SIGNALS = (signal.SIGKILL, signal.SIGINT, signal.SIGTERM)
 ENCODING = "tiles to encode"
 SIGNALS_WHILE_ENCODING = 3
@@ -43,6 +44,25 @@ def interrupt(folder, words, longest, rng, sent, wanted):
         assert "Traceback" not in command.err, command.err
 
 
+def cached(folder):
+    """When each entry of the token cache was written."""
+    return {path: path.stat().st_mtime_ns for path in (folder / "cache").rglob("*.tokens")}
+
+
+def kill_while_a_cluster_encodes(folder, words, client, stack):
+    """Kill a worker in the middle of a part, and then the driver. Gives the entries that were stored by then."""
+    victim, _ = (stack.enter_context(dask_worker(client, folder, "--name", name)) for name in ("victim", "survivor"))
+    address = next(key for key, worker in client.scheduler_info()["workers"].items() if worker["name"] == "victim")
+    command = Command(folder, *words, RAAMIL_CACHE=str(folder / "cache"))
+    wait_for(lambda: cached(folder) and client.processing()[address], pause=0.002)
+    victim.kill()
+    wait_for(lambda: "was lost" in command.err or "Encoded" in command.err, pause=0.002)
+    command.stop(signal.SIGKILL)
+    assert command.err.count("was lost") <= 1, command.err
+    print(f"{folder.name}: a worker and the driver killed after {command.err.splitlines()[-1][:70]!r}", flush=True)
+    return cached(folder)
+
+
 def main(wanted=20, seed=0):
     rng, sent, unbroken = random.Random(seed), Counter(), {}
     with TemporaryDirectory() as name:
@@ -59,7 +79,14 @@ def main(wanted=20, seed=0):
                 unbroken[kind] = time.monotonic() - started, Store(folder).result()
             length, expected = unbroken[kind]
             (folder := scratch / f"{kind}-{number}").mkdir()
-            interrupt(folder, words, length / 3, rng, sent, min(wanted, sent.total() + wanted // len(KINDS) + 1))
+            with ExitStack() as stack:
+                stored = {}
+                if kind == "cluster":
+                    client = stack.enter_context(dask_scheduler())
+                    words += ["--cluster", client.scheduler.address, "--encode-on-cluster"]
+                    stored = kill_while_a_cluster_encodes(folder, words, client, stack)
+                interrupt(folder, words, length / 3, rng, sent, min(wanted, sent.total() + wanted // len(KINDS) + 1))
+            assert stored.items() <= cached(folder).items()  # Nothing that was finished was encoded again.
             Store(folder).assert_finished(10)
             assert Store(folder).result() == expected
             if sent.total() >= wanted and number >= len(KINDS):

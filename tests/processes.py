@@ -139,6 +139,25 @@ def server(words, folder, ready=None, **variables):
             process.wait()
 
 
+DASK_ON_LOCALHOST = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@contextmanager
+def dask_scheduler():
+    """The client of a scheduler with no workers."""
+    import distributed
+
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, processes=False, **options) as local, local.get_client() as client:
+        yield client
+
+
+def dask_worker(client, folder, *words, **variables):
+    words = ["dask", "worker", client.scheduler.address, "--nthreads", "1", "--no-nanny", *words, *DASK_ON_LOCALHOST]
+    before = set(client.nthreads())
+    return server(words, folder, lambda: client.nthreads().keys() - before, **variables)
+
+
 @contextmanager
 def model_server(model, folder, **variables):
     port = free_port()

@@ -143,13 +143,16 @@ class Encoder(EncoderCalls):
         numbered = sorted({layer for layer in layers if layer is not None})
         if not numbered:
             return [self._features(pixels)]
-        output, maps = self.model.forward_intermediates(
+        early = None not in layers
+        given = self.model.forward_intermediates(
             pixels.to(self.device),
             indices=[layer - 1 for layer in numbered],
             norm=True,
-            stop_early=None not in layers,
+            stop_early=early,
+            intermediates_only=early,  # Some of timm's models stop early only so.
             output_fmt="NCHW",
         )
+        output, maps = (None, given) if early else given
         found = dict(zip(numbered, maps, strict=True))
         return [self._as_grids(output) if layer is None else found[layer].permute(0, 2, 3, 1) for layer in layers]
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -14,6 +15,8 @@ from search.own_process import collect_rarely, skip_last_collection
 from search.redaction import redact_logs, redacted
 
 _STORE_LIBRARIES = {"mlflow", "optuna", "sqlalchemy", "sqlite3", "psycopg2", "requests", "urllib3"}
+_REFUSED = re.compile(r"error code 40[13]|40[13] Client Error")
+"""As MLflow words it for its API, and as requests does for its artifacts."""
 
 
 def run_command(command: Callable[[], int | None]) -> NoReturn:
@@ -49,7 +52,7 @@ def _explain(error: BaseException) -> tuple[int, str]:
     resume = "Finished work is kept: when that is mended, run the same command again."
     if isinstance(error, MachineError):
         return 1, f"Error: {error}\n{resume}"
-    if getattr(error, "error_code", "") in ("PERMISSION_DENIED", "UNAUTHENTICATED") or "error code 403" in cause:
+    if getattr(error, "error_code", "") in ("PERMISSION_DENIED", "UNAUTHENTICATED") or _REFUSED.search(cause):
         advice = (
             "Log in with MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD. At first only an experiment's creator "
             "may write to it, so ask them or the server's administrator for EDIT on the study's experiment, and on the "

@@ -1,6 +1,9 @@
 """Each row against its publisher's own recipe, on random weights of the published width and a single block."""
 
+import threading
 from dataclasses import replace
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +14,7 @@ from pydantic import ValidationError
 from timm.layers import SwiGLUPacked
 
 from raamil import InputError
+from raamil.features import weights
 from raamil.features.catalogue import CATALOGUE, EncoderRow
 from raamil.features.encoder import Encoder
 from raamil.features.pretrained import describe, load_encoder, require_publishers_normalisation
@@ -145,6 +149,23 @@ def test_a_gated_model_says_how_to_get_access(monkeypatch):
     hub_with(monkeypatch, {}, GatedRepoError)
     with pytest.raises(InputError, match=r"access at https://huggingface.co/MahmoodLab/UNI2-h.*hf auth login"):
         load_encoder("UNI2-h")
+
+
+def test_a_token_that_may_not_read_gated_weights_is_named_and_not_the_connection(monkeypatch, tmp_path):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(403)
+            self.send_header("X-Error-Message", "Enable access to public gated repositories in your token settings.")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        own = partial(weights.hf_hub_download, endpoint=f"http://127.0.0.1:{hub.server_port}", cache_dir=tmp_path)
+        monkeypatch.setattr(weights, "hf_hub_download", own)
+        with pytest.raises(InputError, match=r"refuses the weights of .* to your token") as refusal:
+            load_encoder("UNI2-h")
+        hub.shutdown()
+    assert "connection" not in str(refusal.value)
 
 
 def test_a_table_must_state_its_normalisation_and_its_weights():

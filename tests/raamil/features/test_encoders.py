@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 
 from raamil import InputError
 from raamil.features.encoder import BATCH, Encoder
+from raamil.features.encoder_spec import EncoderSpec
 from raamil.features.pretrained import load_encoder
 from raamil.images.positions import Frame
 from raamil.sources.tiles import Tiles
@@ -86,3 +87,11 @@ def test_nothing_falls_back_to_other_weights(tmp_path, tiny):
     save_file({"cls_token": torch.zeros(1, 1, 16)}, tmp_path / "part.safetensors")
     with pytest.raises(InputError, match="does not fit"):
         load_encoder(tiny, tmp_path / "part.safetensors")
+
+
+def test_a_mobilenet_gives_an_early_layer_and_names_one_that_it_lacks():
+    spec = EncoderSpec("lcnet", "lcnet_035", {}, (64, 64), (0, 0, 0), (1, 1, 1), "")
+    encoder, pixels = Encoder(spec, spec.build()), torch.rand(1, 3, 64, 64)
+    torch.testing.assert_close(encoder.grids(pixels, [3])[0], encoder.grids(pixels, [3, None])[0])
+    with pytest.raises(InputError, match=r"has no layer 6.*1 to 5"):
+        encoder.shape(6)

@@ -1,5 +1,7 @@
+import shutil
 import signal
 from contextlib import ExitStack, closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import distributed
@@ -11,18 +13,18 @@ from raamil.errors import InputError, MachineError
 from raamil.features.cache import TokenCache
 from raamil.features.tokeniser import Work
 from raamil.features.view import View
+from raamil.nn.bag import all_cells
 from raamil.nn.settings import TrainingSettings
 from raamil.sources.picture import Picture
+from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from search.workers import cluster
 from search.workers.encode_jobs import EncodeJob
 from search.workers.fold_queue import FoldQueue, Lost, Task
 from tests.cohorts import picture, save, write_table
-from tests.processes import Command, free_port, run, server, wait_for
+from tests.processes import DASK_ON_LOCALHOST, Command, dask_scheduler, dask_worker, free_port, run, server, wait_for
 from tests.search.tuning.simulation import Jobs
 from tests.slides import scan, write_slide
 from tests.stores import Store
-
-LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 def test_a_cluster_that_loses_and_gains_a_worker_gives_the_local_scores(reference, empty, flags, tmp_path):
@@ -44,9 +46,9 @@ def test_a_cluster_that_loses_and_gains_a_worker_gives_the_local_scores(referenc
                 "--local-directory",
                 home,
             ]
-            return stack.enter_context(server([*words, *LOCAL], home, RAAMIL_CACHE=str(home / "unused")))
+            return stack.enter_context(server([*words, *DASK_ON_LOCALHOST], home, RAAMIL_CACHE=str(home / "unused")))
 
-        stack.enter_context(server(["dask", "scheduler", "--port", str(port), *LOCAL], tmp_path))
+        stack.enter_context(server(["dask", "scheduler", "--port", str(port), *DASK_ON_LOCALHOST], tmp_path))
         victim, _ = start_worker("victim"), start_worker("survivor")
         client = stack.enter_context(distributed.Client(address, timeout=120))
         client.wait_for_workers(2, timeout=120)
@@ -65,21 +67,15 @@ def test_a_cluster_that_loses_and_gains_a_worker_gives_the_local_scores(referenc
 
 @pytest.fixture
 def scheduler():
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(n_workers=0, processes=False, **options) as local, local.get_client() as client:
+    with dask_scheduler() as client:
         yield client
-
-
-def worker_of(scheduler, folder, **variables):
-    words = ["dask", "worker", scheduler.scheduler.address, "--nthreads", "1", "--no-nanny", *LOCAL]
-    return server(words, folder, scheduler.nthreads, **variables)
 
 
 def test_a_worker_with_the_released_raamil_is_refused_by_its_version(scheduler, tmp_path):
     (tmp_path / "raamil.py").write_text('__version__ = "0.1.0"')  # Like that release, it has none of today's modules.
     driver = cluster.DaskCluster(scheduler.scheduler.address, "cpu")
     refusal = pytest.raises(InputError, match=rf"has raamil 0\.1\.0\. Install {raamil.__version__} there")
-    with closing(driver), worker_of(scheduler, tmp_path, PYTHONPATH=str(tmp_path)), refusal:
+    with closing(driver), dask_worker(scheduler, tmp_path, PYTHONPATH=str(tmp_path)), refusal:
         FoldQueue(driver).run(Jobs().job(TrainingSettings(), 0))
 
 
@@ -89,7 +85,7 @@ def test_a_worker_that_pauses_for_memory_is_named_and_gives_its_fold_back(schedu
         wait_for(lambda: [facts["status"] for facts in scheduler.scheduler_info()["workers"].values()] == [status])
 
     driver = cluster.DaskCluster(scheduler.scheduler.address, "cpu")
-    with closing(driver), worker_of(scheduler, tmp_path):
+    with closing(driver), dask_worker(scheduler, tmp_path):
         (worker,) = scheduler.nthreads()
         wait_for(lambda: driver.collect() or driver.has_room())
         limit_memory(2**20, "paused")
@@ -123,7 +119,7 @@ def test_workers_encode_a_study_and_a_prediction_as_the_driver_would(scheduler, 
     run(tmp_path, *words, "--study", "here", RAAMIL_CACHE=str(caches["here"]))
     expected = run(tmp_path, "predict", "models:/raamil-here@champion", "cohort/images/P00").out
 
-    with worker_of(scheduler, tmp_path, RAAMIL_CACHE=str(tmp_path / "workers")):
+    with dask_worker(scheduler, tmp_path, RAAMIL_CACHE=str(tmp_path / "workers")):
         command = run(
             tmp_path,
             *words,
@@ -163,6 +159,22 @@ def test_tokens_travel_in_messages_of_bounded_size(tmp_path, monkeypatch):
         assert cluster._missing(cache, list(keys), worker)
         cluster._receive(cache, message, worker)
     assert cluster._missing(cache, list(keys), worker) == []
+
+
+@pytest.mark.slow
+def test_many_large_bags_train_on_a_dask_worker_2_gb(scheduler, tmp_path, capsys):
+    cache, tokens = TokenCache(tmp_path / "cache", "e", None, 1024), torch.randn(3000, 1024).half()
+    for number in range(128):
+        cache.store(f"bag{number}", tokens, all_cells((50, 60)))
+    bags = tuple(DevelopmentBag((f"bag{number}",), number % 2, number % 5) for number in range(128))
+    settings = TrainingSettings(max_epochs=1, token_share=0.25, attention_width=16)  # A share keeps most in memory.
+    driver = cluster.DaskCluster(scheduler.scheduler.address, "cpu")
+    with closing(driver), dask_worker(scheduler, tmp_path, "--memory-limit", "2GB", "--local-directory", tmp_path):
+        assert isinstance(FoldQueue(driver).run(FoldJob(cache, bags, 2, 0, settings, 0)), FoldResult)
+        (status,) = scheduler.run(lambda: Path("/proc/self/status").read_text()).values()
+    shutil.rmtree(tmp_path)
+    assert int(status.partition("VmHWM:")[2].split()[0]) * 1024 < 0.8 * 2e9  # From there on Dask would pause it.
+    assert "Warning" not in capsys.readouterr().err
 
 
 def test_a_cluster_with_no_worker_is_reported_and_the_timeout_ends_the_wait(scheduler, capsys):

@@ -1,0 +1,42 @@
+"""MLflow servers that will not do what a study asks."""
+
+import re
+import signal
+from contextlib import contextmanager
+
+import requests
+
+from tests.cohorts import AWKWARD, add_patients
+from tests.processes import Command, answers, free_port, run, server
+
+PASSWORD = "a password of some length"
+
+
+@contextmanager
+def mlflow_server(folder, *words, **variables):
+    folder.mkdir()
+    uri = f"http://127.0.0.1:{(port := free_port())}"
+    words = ["mlflow", "server", "--port", str(port), "--workers", "1", "--backend-store-uri", "sqlite:///s.db", *words]
+    with server(words, folder, lambda: answers(f"{uri}/health"), **variables):
+        yield uri
+
+
+def test_a_second_user_is_told_to_ask_for_the_holdout_record(empty, flags, tmp_path):
+    (settings := tmp_path / "auth.ini").write_text(
+        "[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///users.db\nadmin_username = admin\n"
+        f"admin_password = {PASSWORD}\nauth_cache_ttl_seconds = 600\n"
+    )
+    variables = {"MLFLOW_AUTH_CONFIG_PATH": str(settings), "MLFLOW_FLASK_SERVER_SECRET_KEY": "secret"}
+    with mlflow_server(tmp_path / "server", "--app-name", "basic-auth", **variables) as uri:
+        login = {"MLFLOW_TRACKING_URI": uri, "MLFLOW_TRACKING_PASSWORD": PASSWORD}
+        for name in ("first", "second"):
+            user = {"username": name, "password": PASSWORD}
+            requests.post(f"{uri}/api/2.0/mlflow/users/create", json=user, auth=("admin", PASSWORD)).raise_for_status()
+        words = ["run", *flags, "--trials", 1, "--study"]
+        first = Command(empty, *words, "first", MLFLOW_TRACKING_USERNAME="first", **login).until("Encoded")
+        first.stop(signal.SIGKILL)
+        add_patients(empty / "cohort", range(50), AWKWARD)
+        refused = run(empty, *words, "second", code=1, MLFLOW_TRACKING_USERNAME="second", **login)
+    assert "EDIT" in refused.err
+    assert "hold-out record" in refused.err
+    assert not re.search("disk|Searching|Encoded", refused.err)
