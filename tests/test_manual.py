@@ -1,17 +1,20 @@
-"""The manual as a reader uses it: its links, the flags that it names, and the tutorial's commands."""
+"""The manual as a reader uses it: its links, and its commands as they are written."""
 
 import re
 import shlex
+import signal
 from pathlib import Path
 
 import pytest
 
 from search.study import options
-from tests.cohorts import read_table
-from tests.processes import run
+from tests.cohorts import add_patients, picture, read_table, save, write_table
+from tests.processes import Command, run
+from tests.slides import scan, write_slide
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+READING_ORDER = ["README.md", *re.findall(r"(?m)^\| \[[^]]*\]\((docs/[^)]*)\)", PAGES[0].read_text())]
 
 
 def commands(page):
@@ -53,3 +56,48 @@ def test_the_tutorial_can_be_followed(tmp_path, tiny):
     assert ("Hold-out" in external, "CV weighted F1" in external) == (False, False)
     assert len(read_table(folder / "predictions.csv")) == 6
     assert "marked abnormal cell" in (folder / "for-the-paper/model-card.md").read_text()
+
+
+def lay_out_the_manuals_files(folder):
+    """The cohorts and tables that its commands name."""
+    grades, rows = ("Healthy", "Dysplasia", "Cancer"), []
+    for row in read_table(add_patients(folder / "my-cohort", range(36), grades, images=1) / "labels.csv"):
+        rows.append((row["patient_id"], row["label"], 40 + len(rows) * 7 % 31, "FM"[len(rows) // 6 % 2]))
+    write_table(folder / "my-cohort/labels.csv", ["patient_id", "label", "age", "sex"], rows)
+    write_table(folder / "corrected.csv", ["patient_id", "label"], [(row[0], "Cancer") for row in rows[:18]])
+    cells = [(name, 10, 10, "NILM" if label == "Healthy" else "HSIL") for name, label, *_ in rows]
+    write_table(folder / "cells.csv", ["patient_id", "x", "y", "cell_label"], cells)
+    add_patients(folder / "other-hospital", range(100, 112), grades)
+    (add_patients(folder / "new-patients", range(200, 203)) / "labels.csv").unlink()
+
+    (folder / "my-slides").mkdir()
+    for number in range(12):
+        save(picture([300, number]), folder / f"oral-cytology/s{number}_0_2048.png")
+        write_slide(folder / f"my-slides/s{number}.tif", scan(256, 0.5, [(16, 16, 240, 240)], None, number), 0.5)
+    for table in ("diagnoses.csv", "my-slides/labels.csv"):
+        write_table(folder / table, ["patient_id", "label"], [(f"s{number}", "AB"[number % 2]) for number in range(12)])
+    page = (ROOT / "docs/questions.md").read_text()
+    for language, name in (("python", "my_model.py"), ("toml", "my_model.toml")):
+        (folder / name).write_text(re.search(f"```{language}\n(.*?)```", page, re.S)[1])
+
+
+@pytest.mark.slow
+def test_the_manuals_commands_work_one_after_another(tmp_path, tiny):
+    """In one folder. A study has a tiny encoder and one short trial, and if no later command uses it, only begins."""
+    assert {ROOT / name for name in READING_ORDER} == {*PAGES} - {ROOT / "CHANGELOG.md"}
+    lay_out_the_manuals_files(tmp_path)
+    pages = [ROOT / name for name in READING_ORDER if name not in ("docs/tutorial.md", "docs/teams.md")]
+    for _, verb, *words in (each for page in pages for each in commands(page) if each[1] != "ui"):
+        if verb != "run":
+            run(tmp_path, verb, *words)
+            for file in tmp_path.glob("for-qupath/*/*.geojson"):  # A reader confirms the regions in QuPath.
+                file.write_text(file.read_text().replace("Unreviewed", "Abnormal"))
+            continue
+        study = words[words.index("--study" if "--study" in words else "--data") + 1]
+        command = Command(tmp_path, verb, *words, "--encoder", tiny, "--trials", 1, "--max-epochs", 1)
+        if study.startswith("my-cohort"):
+            command.finish()
+        else:
+            command.until("Searching on").stop(signal.SIGKILL)
+    made = {"predictions.csv", "review.html", "report.html", "maps", "model", "overviews", "for-the-paper"}
+    assert made <= {path.name for path in tmp_path.iterdir()}

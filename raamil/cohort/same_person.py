@@ -58,14 +58,14 @@ def _copy_caveats(linking: list[_Copies], common: list[_Copies]) -> list[Finding
         Finding(
             "near-copies",
             "Near-copies (recompressed, resized, turned, flipped or extracted again) are under different patients, "
-            "who may be one person and are dealt to the same side and fold",
+            "who may be one person and are kept on the same side and in the same fold",
             "Remove each copy, or give one person one id.",
             examples=_examples(linking),
         ),
         Finding(
             "common picture",
             "Many patients have nearly the same picture, as with an empty field or a calibration slide",
-            "They are dealt as different people. Remove those files.",
+            "They are treated as different people. Remove those files.",
             examples=_examples(common),
         ),
     ]

@@ -79,7 +79,7 @@ def _own(patients: Sequence[Patient]) -> tuple[_Given, list[Finding]]:
     if sides:
         sides = dict.fromkeys(folds, DEVELOPMENT) | sides
         if blank := len(patients) - len(sides):
-            note = f"{blank} patients have a blank split, and were dealt to a side"
+            note = f"{blank} patients have a blank split, and were given a side at random"
     elif 0 < len(folds) < len(patients):
         sides = {p.id: DEVELOPMENT if p.id in folds else HOLDOUT for p in patients}
         note = f"With no split column, the {len(patients) - len(folds)} patients in no fold are the hold-out"

@@ -9,7 +9,7 @@ from search.reporting.study_results import StudyResults
 
 NOT_CHECKED = "Whether its regions show the abnormal cells was not checked. That takes marked cells: see --annotations."
 ONLY_SUGGESTED = (
-    "All the marks were made on regions that a model had shown, which flatters its aim. So whether it points at the "
+    "All the marks were made on regions that a model had shown, which favours that model. So whether it points at the "
     "abnormal cells was not fairly checked. That takes cells that a reader found unaided."
 )
 

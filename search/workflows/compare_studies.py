@@ -51,7 +51,7 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
             ["study", f"corrected CV {figure.name}"], [(name, interval(f1)) for name, f1 in corrected.items()]
         ),
         console.table(["pair", "paired difference", ""], gaps),
-        f'Picking "{names[found.best]}" as the best of these flatters it by {found.optimism:.3f}, which leaves '
+        f'Picking "{names[found.best]}" as the best of these overestimates it by {found.optimism:.3f}, which leaves '
         f"{best - found.optimism:.3f}. No hold-out was opened.",
         ONE_FOLDS_MODEL,
     ]

@@ -166,7 +166,7 @@ def test_answers_outlast_a_reload_stay_on_their_page_and_train_a_study(pages, pa
     assert "changed 1 label" in workspace.study("cohort").summary
     options = {"study": "again", "encoder": tiny, "preset": "auto", "trials": 1, "max_epochs": 1}
     again = workspace.run(copied.folder / "cohort", annotations=marks, **options)
-    assert "flatters its aim" in again.summary
+    assert "favours that model" in again.summary
     assert "Detector (gives the regions)" in again.report().read_text()
     assert Store(copied.folder, "again").champion()
 
