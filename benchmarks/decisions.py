@@ -1,4 +1,4 @@
-"""Check calibration and the operating point on held-out patients, over many random splits of a feature cohort.
+"""Check calibration and the operating point on held-out patients, over many random splits of a cohort.
 
 Each split trains the five folds with the default settings, and fits the rules as a study does.
 """
@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 
-from benchmarks.inputs import encoded_features
+from benchmarks.inputs import encoded_cohort
 from raamil.cohort.patients import FOLDS, Cohort
 from raamil.cohort.split import draw_split
 from raamil.ensemble import Ensemble
@@ -45,6 +46,7 @@ def one_split(cohort: Cohort, tokeniser: Tokeniser, target: Target, seed: int) -
     raw = np.array([list(result.probabilities.values()) for result in results])
     positive, referred = target.is_positive(classes)[truth], np.array([result.refer for result in results])
     return {
+        "AUC": roc_auc_score(positive, [result.risk for result in results]),
         "log loss before": log_losses(truth, raw).mean(),
         "log loss after": log_losses(truth, decisions.calibration.apply(raw)).mean(),
         "sensitivity": referred[positive].mean(),
@@ -55,13 +57,13 @@ def one_split(cohort: Cohort, tokeniser: Tokeniser, target: Target, seed: int) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("features", type=Path, help="a folder of feature files, with a labels.csv")
+    parser.add_argument("cohort", type=Path, help="a folder of images or feature files, with a labels.csv")
     parser.add_argument("--positive", nargs="+", required=True)
     parser.add_argument("--sensitivity", type=float, default=0.9)
     parser.add_argument("--splits", type=int, default=20)
     arguments = parser.parse_args()
 
-    cohort, tokeniser = encoded_features(arguments.features)
+    cohort, tokeniser = encoded_cohort(arguments.cohort)
     target = Target(arguments.positive, arguments.sensitivity)
     rows = [one_split(cohort, tokeniser, target, seed) for seed in range(arguments.splits)]
     for name in rows[0]:

@@ -11,6 +11,7 @@ from raamil.cohort.patients import Cohort, Reading
 from raamil.cohort.split import draw_split
 from raamil.features.cache_filling import Backlog
 from raamil.features.encoder import Encoder
+from raamil.features.pretrained import load_encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.nn.settings import TrainingSettings
@@ -34,10 +35,11 @@ def first_job(data: Path, encoder: Encoder) -> FoldJob:
     return FoldJob(tokeniser.cache, bags, len(cohort.classes), 0, TrainingSettings(), 0)
 
 
-def encoded_features(folder: Path) -> tuple[Cohort, Tokeniser]:
-    """A cohort of feature files, with all its tokens in the cache."""
-    cohort = audit(Reading(folder, features=True))
-    tokeniser = Tokeniser(foreign_encoder(cohort), View())
+def encoded_cohort(folder: Path) -> tuple[Cohort, Tokeniser]:
+    """A cohort of images or feature files, with all its tokens in the cache."""
+    encoder = cohort_options(folder).get("encoder")
+    cohort = audit(Reading(folder, features=not encoder))
+    tokeniser = Tokeniser(load_encoder(encoder) if encoder else foreign_encoder(cohort), View())
     Backlog(tokeniser, cohort.patients).encode()
     return cohort, tokeniser
 

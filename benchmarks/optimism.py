@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from optuna.trial import FrozenTrial, create_trial
 
-from benchmarks.inputs import encoded_features
+from benchmarks.inputs import encoded_cohort
 from raamil.cohort.patients import FOLDS, Cohort
 from raamil.ensemble import Ensemble
 from raamil.features.tokeniser import Tokeniser
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--studies", type=int, default=30)
     parser.add_argument("--trials", type=int, default=10)
     arguments = parser.parse_args()
-    cohort, tokeniser = encoded_features(arguments.features)
+    cohort, tokeniser = encoded_cohort(arguments.features)
     for size in arguments.patients:
         rows = np.array([one_study(cohort, tokeniser, size, arguments.trials, n) for n in range(arguments.studies)])
         means = ", ".join(f"{name} {mean:.3f}" for name, mean in zip(FIGURES, rows.mean(axis=0), strict=True))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.inputs import encoded_features
+from benchmarks.inputs import encoded_cohort
 from raamil.cohort.split import draw_split
 from raamil.stats.familiarity import Familiarity
 from raamil.stats.group_shift import SIGNIFICANCE, GroupShift
@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("--shift", type=float, default=0.1, help="of each feature's deviation between patients")
     arguments = parser.parse_args()
 
-    cohort, tokeniser = encoded_features(arguments.features)
+    cohort, tokeniser = encoded_cohort(arguments.features)
     tokens = np.array([tokeniser.cached_bag(patient.token_keys).mean_token() for patient in cohort.patients])
     truth = np.array([cohort.classes.index(patient.label) for patient in cohort.patients])
     rows: list[list[float]] = []

@@ -92,6 +92,10 @@ class Summary:
         return cls(**stored)
 
 
+def p_in_words(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
 def interval(estimate: Estimate, sign: str = "") -> str:
     if not estimate.defined:
         return "undefined"

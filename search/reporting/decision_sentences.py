@@ -3,7 +3,7 @@
 from raamil.stats.assessment import Assessment
 from raamil.stats.group_shift import SIGNIFICANCE
 from raamil.stats.intervals import Estimate
-from search.models.cv_summary import interval
+from search.models.cv_summary import interval, p_in_words
 from search.reporting.study_results import LookResult, StudyResults
 
 NEARLY_EVERYONE = 0.2
@@ -52,7 +52,7 @@ def about_the_patients(result: LookResult) -> list[str]:
 def about_the_shift(p_value: float | None, who: str = "these patients") -> list[str]:
     if p_value is None:
         return []
-    test = f"allowing for their mix of classes (p {'< 0.001' if p_value < 0.001 else f'= {p_value:.3f}'})"
+    test = f"allowing for their mix of classes ({p_in_words(p_value)})"
     if p_value >= SIGNIFICANCE:
         return [f"As a group, {who} are not shown to differ from the development patients, {test}."]
     return [

@@ -9,7 +9,7 @@ from raamil.members.regressions import Majority
 from raamil.nn.settings import TrainingSettings
 from raamil.stats.intervals import Estimate
 from raamil.stats.objectives import AUC, F1
-from search.models.cv_summary import ONE_FOLDS_MODEL, interval
+from search.models.cv_summary import ONE_FOLDS_MODEL, interval, p_in_words
 from search.reporting.decision_sentences import about_the_champion, about_the_look
 from search.reporting.model_words import member_words, series
 from search.reporting.pointing_sentences import about_pointing
@@ -154,7 +154,7 @@ def look_sentences(result: LookResult) -> list[str]:
 
 
 def skill_sentence(p_value: float) -> str:
-    test = f"permutation test of its own predictions, p {'< 0.001' if p_value < 0.001 else f'= {p_value:.3f}'}"
+    test = f"permutation test of its own predictions, {p_in_words(p_value)}"
     if p_value < SIGNIFICANCE:
         return f"That is better than chance ({test})."
     return f"No skill is shown: guessing could do as well ({test})."

@@ -54,7 +54,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     decision_options = DecisionOptions().updated(options, cohort, labels)
     marks = marks_of(cohort, options, decision_options.target)
     covariates = covariate_values(cohort.patients, Covariates.named(options.covariates or ()))
-    checked_covariates(covariates, [patient for patient in cohort.patients if split.folds[patient.id] is not None])
+    columns = checked_covariates(covariates, [p for p in cohort.patients if split.folds[p.id] is not None])
     if options.objective == AUC.flag:
         _require_two_classes_a_fold(cohort, split.folds)
 
@@ -103,7 +103,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             objective=options.objective or F1.flag,
             own_model=config.own,
             own_model_flag=options.own_model or "",
-            covariates=checked_covariates(covariates, development),
+            covariates=columns if final.folds == split.folds else checked_covariates(covariates, development),
             annotations=str(options.annotations or ""),
             normal_cells=options.normal_cells or (),
             folds_by=options.folds_by,

@@ -14,15 +14,16 @@ from raamil.features.cache import TokenCache
 from raamil.features.tokeniser import Work
 from raamil.features.view import View
 from raamil.nn.bag import all_cells
-from raamil.nn.settings import TrainingSettings
+from raamil.nn.settings import OwnModel, TrainingSettings
 from raamil.sources.picture import Picture
 from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from search.workers import cluster
 from search.workers.encode_jobs import EncodeJob
-from search.workers.fold_queue import FoldQueue, Lost, Task
+from search.workers.fold_queue import FoldQueue, Lost, Task, run_job
 from tests.cohorts import picture, save, write_table
 from tests.processes import DASK_ON_LOCALHOST, Command, dask_scheduler, dask_worker, free_port, run, server, wait_for
 from tests.search.tuning.simulation import Jobs
+from tests.search.workflows.test_questions import MAXIMUM
 from tests.slides import scan, write_slide
 from tests.stores import Store
 
@@ -175,6 +176,17 @@ def test_many_large_bags_train_on_a_dask_worker_2_gb(scheduler, tmp_path, capsys
     shutil.rmtree(tmp_path)
     assert int(status.partition("VmHWM:")[2].split()[0]) * 1024 < 0.8 * 2e9  # From there on Dask would pause it.
     assert "Warning" not in capsys.readouterr().err
+
+
+def test_a_users_own_model_trains_on_a_worker_that_never_had_its_file(scheduler, tmp_path):
+    cache = TokenCache(tmp_path / "cache", "e", None, 8)
+    for number in range(10):
+        cache.store(f"bag{number}", torch.randn(6, 8).half(), all_cells((2, 3)))
+    bags = tuple(DevelopmentBag((f"bag{number}",), number % 2, number % 5) for number in range(10))
+    settings = TrainingSettings(model="own", own=OwnModel("gone.py", "Maximum", MAXIMUM, {"k": 2}), max_epochs=2)
+    job, driver = FoldJob(cache, bags, 2, 0, settings, 0), cluster.DaskCluster(scheduler.scheduler.address, "cpu")
+    with closing(driver), dask_worker(scheduler, tmp_path):
+        assert FoldQueue(driver).run(job).weights == run_job(job, "cpu", 0).weights
 
 
 def test_a_cluster_with_no_worker_is_reported_and_the_timeout_ends_the_wait(scheduler, capsys):
