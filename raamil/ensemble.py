@@ -168,7 +168,9 @@ class Ensemble(EnsembleCalls):
     ) -> Prediction:
         """Predict for one patient, from their images, slides or feature files, and any clinical values by column."""
         if absent := [f'"{name}"' for name in self.covariates.names if name not in (covariates or {})]:
-            raise InputError(f"The model also takes {listed(absent)}. Give each, if only as an empty value.")
+            raise InputError(
+                f"This model also needs {listed(absent)}. Add each, with an empty value if it is not known."
+            )
         values = {}
         for column in self.covariates.columns:
             text = "" if (value := (covariates or {})[column.name]) is None else str(value).strip()

@@ -1,15 +1,17 @@
 """The manual as a reader uses it: its links, and its commands as they are written."""
 
+import json
 import re
 import shlex
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from search.study import options
 from tests.cohorts import add_patients, picture, read_table, save, write_table
-from tests.processes import Command, run
+from tests.processes import Command, model_server, run
 from tests.slides import scan, write_slide
 
 ROOT = Path(__file__).parents[1]
@@ -17,9 +19,12 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 READING_ORDER = ["README.md", *re.findall(r"(?m)^\| \[[^]]*\]\((docs/[^)]*)\)", PAGES[0].read_text())]
 
 
+def blocks(page):
+    return re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)
+
+
 def commands(page):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)
-    lines = (line for block in blocks for line in block.replace("\\\n", "").splitlines())
+    lines = (line for block in blocks(page) for line in block.replace("\\\n", "").splitlines())
     return [shlex.split(line, comments=True) for line in lines if line.startswith(("raamil ", "cd "))]
 
 
@@ -42,7 +47,7 @@ def test_every_link_resolves_and_every_flag_exists(page):
 
 @pytest.mark.slow
 def test_the_tutorial_can_be_followed(tmp_path, tiny):
-    """With a tiny encoder and short training. The two commands that start a server have tests of their own."""
+    """With a tiny encoder and short training. ``raamil ui`` has tests of its own."""
     folder, printed = tmp_path, []
     for program, verb, *words in commands(ROOT / "docs/tutorial.md"):
         if program == "cd":
@@ -56,6 +61,10 @@ def test_the_tutorial_can_be_followed(tmp_path, tiny):
     assert ("Hold-out" in external, "CV weighted F1" in external) == (False, False)
     assert len(read_table(folder / "predictions.csv")) == 6
     assert "marked abnormal cell" in (folder / "for-the-paper/model-card.md").read_text()
+    (request,) = (block for block in blocks(ROOT / "docs/tutorial.md") if "curl" in block)
+    with model_server("model", folder) as url:
+        answer = subprocess.check_output(request.replace("http://127.0.0.1:5001", url), shell=True, cwd=folder)
+    assert json.loads(answer)["predictions"][0]["patient_id"] == "N002"
 
 
 def lay_out_the_manuals_files(folder):

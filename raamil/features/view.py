@@ -73,7 +73,7 @@ def describe_view(changes: dict[str, Any]) -> str:
         "unlike": f"the {changes.get('unlike')} most unlike tokens of a tile",
         "max_tiles": f"at most {changes.get('max_tiles')} tiles a patient",
         "layer": f"tokens from layer {changes.get('layer')}",
-        "layers": f"also tokens from the layers {' and '.join(map(str, changes.get('layers', ())))}",
+        "layers": f"with tokens from earlier encoder layers too ({' and '.join(map(str, changes.get('layers', ())))})",
         "stain": f"{changes.get('stain', {}).get('method', '').capitalize()} stain normalisation",
     }
     found = [text for name, text in parts.items() if name in changes]
@@ -91,7 +91,7 @@ def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_si
         f"{len(shrunk)} of {len(sizes)} images are shrunk more than {MOST_SHRINKING} times, from up to {width} x "
         f"{height} px to {encoder_side}, which loses nuclear detail"
     )
-    fix = f"--tile {2 * encoder_side} or --tile {encoder_side} cuts them into tiles, and keeps more."
+    fix = f"--tile {2 * encoder_side} or --tile {encoder_side} keeps more, and --preset auto chooses a tile size."
     return [Finding(SHRUNK, cause, fix)]
 
 

@@ -158,7 +158,7 @@ class Paper(NetworkMember):
     @classmethod
     def words(cls, settings: TrainingSettings) -> Words:
         about = (
-            "The paper's recipe has its published settings and no search, with this study's limit on epochs. On "
-            "features with no coordinates it has no RAA."
+            "The paper's recipe is RAA-MIL with its published settings and no search, and with this study's limit on "
+            "epochs. Its region-affinity attention works wherever the tokens have coordinates."
         )
         return Words("The paper's recipe", "the paper's recipe", about)

@@ -43,10 +43,15 @@ def blended(members: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
     return np.vstack([softmax(_logits(odds, weights[fits]), axis=-1) for fits, odds in _scaled(members, len(weights))])
 
 
-def cross_fitted(members: Sequence[np.ndarray], truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """(patients, classes): the blend for each fold's patients, by weights that the other folds gave."""
+def cross_fitted(
+    members: Sequence[np.ndarray], truth: np.ndarray, folds: np.ndarray, teachers: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """(patients, classes): the blend for each fold's patients, by weights that the other folds gave.
+
+    ``teachers`` stand in for the members while the weights are fitted.
+    """
     counts = folds != np.arange(folds.max() + 1)[:, None]
-    return blended(members, fit_weights(members, truth, counts * 1.0))[folds, np.arange(len(folds))]
+    return blended(members, fit_weights(teachers or members, truth, counts * 1.0))[folds, np.arange(len(folds))]
 
 
 def _scaled(members: Sequence[np.ndarray], fits: int) -> Iterator[tuple[slice, np.ndarray]]:

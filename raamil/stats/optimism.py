@@ -30,6 +30,11 @@ class Validation:
     epoch_rule: str = "f1"
 
     @property
+    def kept(self) -> np.ndarray:
+        """The probabilities at the epoch that was kept."""
+        return self.probabilities[_best_epochs(self, np.ones((1, len(self.truth))))[0]]
+
+    @property
     def impartial(self) -> np.ndarray:
         """Each patient's probabilities at the epoch that the fold's other patients would have kept.
 

@@ -60,8 +60,8 @@ def _explain(error: BaseException) -> tuple[int, str]:
         )
         return 1, f"Error: the MLflow server does not permit this: {cause}\n{advice} {resume}"
     if type(error).__module__.split(".")[0] in _STORE_LIBRARIES:
-        advice = "Check that its server is running and that its disk has room."
-        return 1, f"Error: the MLflow or Optuna store failed: {cause}\n{advice} {resume}"
+        advice = "" if "upgrade" in cause else "Check that its server is running and that its disk has room. "
+        return 1, f"Error: the MLflow or Optuna store failed: {cause}\n{advice}{resume}"
     if isinstance(error, OSError):
         return 1, f"Error: {cause}\nCheck that the disk has room and may be written to. {resume}"
     return 1, "".join(traceback.format_exception(error))

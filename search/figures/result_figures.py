@@ -147,10 +147,9 @@ def examples(patients: Sequence[Mapping[str, Any]], thumbnails: Mapping[str, byt
     """A numbered row for each patient: their images, each beside its map, and the maps' scale."""
     pairs = max(len(patient["images"]) for patient in patients)
     across = 2 if pairs == 1 else 1
-    rows = math.ceil(len(patients) / across)
-    figure = Figure(
-        figsize=(WIDTH, rows * (WIDTH / (2 * pairs * across + 0.8 * across) + 0.3) + 0.2 * synthetic), dpi=200
-    )
+    rows, side = math.ceil(len(patients) / across), (WIDTH / across - 0.6) / (2 * pairs)
+    tallest = max(np.divide(*np.shape(image["heat"])) for patient in patients for image in patient["images"])
+    figure = Figure(figsize=(WIDTH, rows * (side * min(tallest, 2) + 0.3) + 0.2 * synthetic), dpi=200)
     for number, (part, patient) in enumerate(
         zip(figure.subfigures(rows, across, squeeze=False).flat, patients, strict=False)
     ):
@@ -164,9 +163,25 @@ def examples(patients: Sequence[Mapping[str, Any]], thumbnails: Mapping[str, byt
         for panel in panels:
             panel.set_axis_off()
         for index, image in enumerate(patient["images"]):
-            plain = Image.open(io.BytesIO(thumbnails[image["thumbnail"]]))
+            plain, heat = Image.open(io.BytesIO(thumbnails[image["thumbnail"]])), np.array(image["heat"])
             panels[2 * index].imshow(plain)
-            panels[2 * index + 1].imshow(heatmaps.overlay(plain, np.array(image["heat"]), patient["top"]))
+            panels[2 * index + 1].imshow(heatmaps.overlay(plain, heat, patient["top"]))
+            if index == 0:  # One telling cell is too small to see at this size.
+                row, column = (np.unravel_index(np.nanargmax(heat), heat.shape) + np.array(0.5)) / heat.shape
+                for panel, ring in zip(panels, ("k", "w"), strict=False):
+                    panel.plot(
+                        column * plain.width,
+                        row * plain.height,
+                        "o",
+                        ms=8,
+                        mfc="none",
+                        mec=ring,
+                        mew=0.7,
+                        scalex=False,
+                        scaley=False,
+                    )
         scale = ScalarMappable(Normalize(0, patient["top"]), heatmaps.COLOURS)
-        part.colorbar(scale, ax=panels, fraction=0.04, pad=0.01, aspect=9).ax.tick_params(labelsize=8, length=2)
+        bar = part.colorbar(scale, ax=panels, fraction=0.04, pad=0.01, aspect=12, shrink=0.8)
+        bar.set_label("Evidence", fontsize=7, labelpad=1)
+        bar.ax.tick_params(labelsize=7, length=2, pad=1)
     return svg(figure, synthetic)

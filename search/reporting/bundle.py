@@ -21,11 +21,10 @@ def bundle_files(results: StudyResults, exhibits: Exhibits) -> dict[str, bytes]:
         captions.append(f"{title}. {exhibit.section}. {exhibit.caption}\n{', '.join(own)}\n")
 
     for number, figure in enumerate(exhibits.figures, 1):
-        add(f"Figure {number}", figure, _figure_files(f"figure-{number:02d}", figure))
+        add(f"Figure {number}", figure, _figure_files(f"figure-{number:02d}{_where(figure)}", figure))
     for number, table in enumerate(exhibits.tables, 1):
-        add(
-            f"Table {number}", table, {f"table-{number:02d}-{_slug(table.caption.partition('. ')[0])}.csv": _csv(table)}
-        )
+        name = f"table-{number:02d}{_where(table)}-{_slug(table.caption.partition('. ')[0])}.csv"
+        add(f"Table {number}", table, {name: _csv(table)})
     for look in results.looks:
         files[f"predictions-look-{look.stored.look.number}.csv"] = look.assessment.table.to_csv()
     if results.development:
@@ -36,6 +35,11 @@ def bundle_files(results: StudyResults, exhibits: Exhibits) -> dict[str, bytes]:
         "model-card.md": model_card(results),
     }
     return files | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+
+
+def _where(exhibit: Figure | Table) -> str:
+    """An external cohort has the same exhibits as the hold-out."""
+    return "-external" if exhibit.section.startswith("External") else ""
 
 
 def _figure_files(stem: str, figure: Figure) -> dict[str, bytes]:

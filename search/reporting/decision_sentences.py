@@ -9,10 +9,10 @@ from search.reporting.study_results import LookResult, StudyResults
 NEARLY_EVERYONE = 0.2
 """A specificity below this clears too few to matter."""
 ESTIMATE_NAMES = {
-    "referral_sensitivity": "Sensitivity",
-    "referral_specificity": "Specificity",
-    "referral_ppv": "PPV",
-    "referral_npv": "NPV",
+    "referral_sensitivity": "Sensitivity of referral",
+    "referral_specificity": "Specificity of referral",
+    "referral_ppv": "PPV of referral",
+    "referral_npv": "NPV of referral",
     "quadratic_kappa": "Quadratic weighted kappa",
 }
 
@@ -54,7 +54,8 @@ def about_the_shift(p_value: float | None, who: str = "these patients") -> list[
         return []
     test = f"allowing for their mix of classes ({p_in_words(p_value)})"
     if p_value >= SIGNIFICANCE:
-        return [f"As a group, {who} are not shown to differ from the development patients, {test}."]
+        needed = f" That takes p < {SIGNIFICANCE:g}." if p_value < 0.1 else ""
+        return [f"As a group, {who} are not shown to differ from the development patients, {test}.{needed}"]
     return [
         f"As a group, {who} differ from the development patients, {test}. Another stain, scanner or preparation does "
         "that, and the model may do worse on them, even where each one's status is ok."
@@ -66,7 +67,7 @@ def about_the_champion(results: StudyResults) -> list[str]:
     point = champion.rules.operating_point
     if point and not results.evaluated:
         sentences.append(
-            f"Version {champion.version} refers a patient from a risk of {point.threshold:.3g}, for {point.target}. "
+            f"For {point.target}, version {champion.version} refers those whose risk is {point.threshold:.3g} or more. "
             "That operating point is not evaluated on the hold-out."
         )
     sentences += _cost_of_the_threshold(results.development)

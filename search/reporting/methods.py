@@ -1,18 +1,19 @@
 """A methods text, in which every statement is read from the study."""
 
 import re
+from typing import Any
 
 import raamil
 from raamil.features.view import describe_view
 from raamil.members import SEARCHED, members
 from search.models.cv_summary import ONE_FOLDS_MODEL
-from search.reporting.model_words import member_words, series
+from search.reporting.model_words import member_words, network_words, series
 from search.reporting.sentences import choices_made
 from search.reporting.study_results import StudyResults
 from search.study.space import Space, brief, searched
 
 _REFERENCES = {
-    "paper": "RAA-MIL: A Novel Framework for Classification of Oral Cytology.",
+    "paper": "RAA-MIL: A Novel Framework for Classification of Oral Cytology. [Add its authors and year.]",
     "attention": "Ilse M, Tomczak JM, Welling M. Attention-based deep multiple instance learning. ICML 2018.",
     "adamw": "Loshchilov I, Hutter F. Decoupled weight decay regularization. ICLR 2019.",
     "focal": "Lin T-Y, Goyal P, Girshick R, He K, Dollár P. Focal loss for dense object detection. ICCV 2017.",
@@ -40,7 +41,7 @@ _CITED_AT = {
 _SETTINGS = {
     "kernel_size": "neighbourhood size",
     "focal_gamma": "focal exponent",
-    "model": "choice of region-affinity attention (raa) or none (vanilla)",
+    "model": "network",
     "layer": "encoder layer",
 }
 
@@ -87,6 +88,8 @@ def _cohort(results: StudyResults) -> list[str]:
     marked = [sum(not mark.normal for mark in patient.marks) for patient in plan.development]
     if any(marked):
         sentences.append(f"In {sum(map(bool, marked))} development patients, {sum(marked)} abnormal cells were marked.")
+    if normal := sum(mark.normal for patient in plan.development for mark in patient.marks):
+        sentences.append(f"In the development patients, {normal:,} cells were marked as normal.")
     if plan.covariates.columns:
         sentences.append(f"The clinical variables were {series(plan.covariates.names)}.")
     return sentences
@@ -143,8 +146,8 @@ def _search(results: StudyResults) -> list[str]:
         sentences.append(
             f"It stopped {pruned} of the trials early, as they were below the median of the complete ones."
         )
-    if chosen := [f"{_setting(name).partition(' of ')[0]} {brief(own)}" for name, own in values.items()]:
-        sentences.append(f"The best trial had {series(chosen)}.")
+    if chosen := [f"{_setting(name)}, {_value(name, own)}" for name, own in values.items()]:
+        sentences.append(f"The best trial's values were: {'; '.join(chosen)}.")
     unblended = [name for name in summary.baselines if name not in summary.partners]
     return [
         *sentences,
@@ -160,10 +163,14 @@ def _setting(name: str) -> str:
     return _SETTINGS.get(name, name.replace("_", " "))
 
 
+def _value(name: str, value: Any) -> str:
+    return network_words(value).phrase if name == "model" else brief(value)
+
+
 def _span(space: Space, name: str) -> str:
     entry = space[name]
     if isinstance(entry, list):
-        return " or ".join(map(str, entry))
+        return " or ".join(_value(name, each) for each in entry)
     return f"from {entry['low']:g} to {entry['high']:g}{', on a log scale' if entry['log'] else ''}"
 
 
@@ -196,6 +203,11 @@ def _evaluation(results: StudyResults) -> list[str]:
             sentences.append(f"An external cohort of {len(result.stored.table.ids)} patients was scored.")
         if result.amendment:
             sentences.append(f"Of their labels, {len(result.amendment.labels)} were corrected afterwards.")
+    if results.champion.summary.pointing:
+        sentences.append(
+            "Localisation was the share of marked patients whose top-ranked region held a marked abnormal cell, and "
+            "was compared with that of a region placed at random."
+        )
     if others := len(results.other_studies):
         sentences.append(f"The same patients were used in {others} other {'study' if others == 1 else 'studies'}.")
     version = results.study.tag("version.raamil") or raamil.__version__

@@ -65,7 +65,7 @@ def model_card(results: StudyResults) -> str:
         "## Cohort and encoder": _cohort(results),
         "## Cross-validation and baselines": [_baselines(results)],
         "## The audit's warnings": [_warnings(results)],
-        "## To serve an exported copy": [SERVING],
+        "## To serve an exported copy": [SERVING, *_fields_needed(results)],
     }
     texts = ["\n\n".join([title, *paragraphs]) for title, paragraphs in sections.items()]
     while len("\n\n".join(texts)) >= LONGEST:
@@ -87,7 +87,7 @@ def _holdout(results: StudyResults) -> list[str]:
     for result in results.looks:
         others = [f"{name} {interval(value)}" for name, value in named_estimates(result.assessment).items()]
         beyond = [text for text in others if not text.startswith(("Sensitivity", "Specificity"))]
-        paragraphs.append(as_text(" ".join([*look_sentences(result), *(f"{text}." for text in beyond)])))
+        paragraphs += map(as_text, [" ".join(look_sentences(result)), *(["; ".join(beyond) + "."] if beyond else [])])
     return paragraphs
 
 
@@ -99,8 +99,9 @@ def _decisions(results: StudyResults) -> list[str]:
         return [_STATUS, "It has no operating point, so it refers nobody."]
     return [
         _STATUS,
-        f"Operating point: {as_text(str(point.target))}. A patient is referred from a `risk` of {point.threshold:.3g}, "
-        f"which was fixed on {point.positives} positive development patients. So is every patient who is not `ok`.",
+        f"Operating point: {as_text(str(point.target))}. A patient is referred if their `risk` is "
+        f"{point.threshold:.3g} or more, or their status is not `ok`. That threshold was fixed on {point.positives} "
+        "positive development patients.",
     ]
 
 
@@ -113,6 +114,11 @@ def _cohort(results: StudyResults) -> list[str]:
         + (f" It uses {describe_view(plan.view)}." if plan.view else ""),
         f"{len(plan.holdout)} patients were held out, and {len(plan.development)} were in development: {classes}.",
     ]
+
+
+def _fields_needed(results: StudyResults) -> list[str]:
+    names = as_text(", ".join(results.study.plan.covariates.names))
+    return [f"Beside `patient_id` and `images`, each record needs the clinical variables: {names}."] if names else []
 
 
 def _baselines(results: StudyResults) -> str:

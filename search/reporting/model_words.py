@@ -11,7 +11,7 @@ from search.models.cv_summary import IMAGES, Summary
 def words_of(summary: Summary) -> dict[str, Words]:
     """For the winner, and then for each baseline."""
     found = {row.model: _words(row.model, summary) for row in summary.rows}
-    network, images = _network(summary.rows[0].model), set(summary.partners) - {CLINICAL}
+    network, images = network_words(summary.rows[0].model), set(summary.partners) - {CLINICAL}
     if summary.weights:
         title, phrase = ("Blended MIL", "the blend") if images else (network.title, network.phrase)
         found[summary.rows[0].model] = Words(f"{title} + clinical" if summary.images_blend else title, phrase, "")
@@ -28,7 +28,7 @@ def _words(model: str, summary: Summary) -> Words:
     if model in members():
         own = members()[model].words(TrainingSettings())
         return Words(f"{own.title} alone", f"{own.phrase} alone", own.about) if model in summary.partners else own
-    own, partners = _network(model), () if summary.weights else summary.partners
+    own, partners = network_words(model), () if summary.weights else summary.partners
     about = (
         f"{own.title} has the best trial's settings and no search of its own, so it is an ablation that favours RAA."
     )
@@ -36,7 +36,7 @@ def _words(model: str, summary: Summary) -> Words:
     return Words(" + ".join([own.title, *partners]), phrase, about)
 
 
-def _network(name: str) -> Words:
+def network_words(name: str) -> Words:
     model, _, own = name.partition(" ")
     return Words(own, own, "") if own else members()[SEARCHED].words(TrainingSettings(model=model))  # type: ignore[arg-type]
 

@@ -45,7 +45,10 @@ def _history(results: StudyResults) -> Figure:
     axes.step([trial.number for trial in complete], best, where="post", color=COLOURS[0], linewidth=0.8)
     _dots(axes, results, {trial.number: trial.number for trial in results.trials})
     corrected = results.champion.summary.corrected.value
-    axes.axhline(corrected, color=COLOURS[1], linestyle="--", linewidth=0.9, label="corrected (one fold's model)")
+    whose = "the whole blend, " if results.study.plan.learnt else ""
+    axes.axhline(
+        corrected, color=COLOURS[1], linestyle="--", linewidth=0.9, label=f"{whose}corrected (one fold's model)"
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(title="History", xlabel="Trial", ylabel=f"CV {results.study.plan.maximises.name}")
     figure.legend(loc="outside lower center", ncols=2, columnspacing=1, handletextpad=0.3)

@@ -10,7 +10,7 @@ from raamil.nn.settings import TrainingSettings
 from raamil.stats.intervals import Estimate
 from raamil.stats.objectives import AUC, F1
 from search.models.cv_summary import ONE_FOLDS_MODEL, interval, p_in_words
-from search.reporting.decision_sentences import about_the_champion, about_the_look
+from search.reporting.decision_sentences import about_the_champion, about_the_look, about_the_shift
 from search.reporting.model_words import member_words, series
 from search.reporting.pointing_sentences import about_pointing
 from search.reporting.study_results import LookResult, StudyResults
@@ -26,11 +26,17 @@ def opening(results: StudyResults) -> list[str]:
     return [
         *caveats(results),
         *(look_sentences(results.holdout) if results.holdout else [not_evaluated(results)]),
+        *(_abroad(look) for look in results.looks if look.stored.look.level == "external"),
         *about_the_champion(results),
         *about_pointing(results),
         _cross_validated(results),
         *about_the_search(results),
     ]
+
+
+def _abroad(result: LookResult) -> str:
+    """An external cohort's own section has the rest."""
+    return " ".join([*headline_sentences(result), *about_the_shift(result.stored.details["shift"], "they")])
 
 
 def caveats(results: StudyResults) -> list[str]:
@@ -66,7 +72,9 @@ def about_the_search(results: StudyResults) -> list[str]:
     summary, scout, sentences = results.champion.summary, results.study.plan.scout, []
     if scout and not any(scale.skilled for scale in scout):
         sentences.append(NO_SCALE)
-    if summary.gain is not None and summary.complete_trials > 1:
+    if summary.complete_trials > 1 and summary.trial == summary.first_trial:
+        sentences.append(f"The search gained nothing over trial {summary.trial}, which stayed the best.")
+    elif summary.complete_trials > 1 and summary.gain is not None:
         sentences.append(gain_sentence(summary.gain, summary.first_trial))
     return sentences + _pointer_to_auto(results)
 
@@ -141,9 +149,10 @@ def about_the_test(result: LookResult) -> list[str]:
     return sentences
 
 
-def against_the_baselines(result: LookResult) -> list[str]:
+def against_the_baselines(result: LookResult, most_figures: float = math.inf) -> list[str]:
+    """Beside more baselines than ``most_figures``, only the verdicts are given."""
     gaps = {result.words[name].phrase: own[result.objective.key] for name, own in result.differences.items()}
-    sentences = comparison_sentences(gaps, result.p_value, result.objective.name)
+    sentences = comparison_sentences(gaps, result.p_value, result.objective.name, len(gaps) <= most_figures)
     if trained := sum(result.stored.look.trained_before):
         sentences.append(f"An earlier study trained on {trained} of these patients.")
     return sentences
@@ -160,13 +169,15 @@ def skill_sentence(p_value: float) -> str:
     return f"No skill is shown: guessing could do as well ({test})."
 
 
-def comparison_sentences(differences: Mapping[str, Estimate], p_value: float, figure: str = F1.name) -> list[str]:
+def comparison_sentences(
+    differences: Mapping[str, Estimate], p_value: float, figure: str = F1.name, with_gaps: bool = True
+) -> list[str]:
     """``differences`` are by each baseline's phrase. A win or a loss needs a paired interval that excludes zero."""
     verdicts: dict[str, list[str]] = {"beat": [], "was worse than": [], "cannot be told apart from": []}
     hollow = []
     for name, gap in differences.items():
         verdict = "beat" if gap.low > 0 else "was worse than" if gap.high < 0 else "cannot be told apart from"
-        rival = f"{name} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})"
+        rival = f"{name} ({gap.value:+.2f}, interval {gap.low:+.2f} to {gap.high:+.2f})" if with_gaps else name
         if verdict == "beat" and name == _CHANCE and p_value >= SIGNIFICANCE:
             hollow.append(f"Its lead over {rival} says nothing, since random guessing has one too.")
         else:

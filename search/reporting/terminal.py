@@ -32,7 +32,7 @@ def _study(results: StudyResults) -> list[str]:
     rows = {
         "Best trial": f"{champion.summary.trial}{f' ({values})' if values else ''}",
         f"CV {plan.maximises.name}, raw": f"{raw:.3f} (standard deviation over folds {spread:.3f})",
-        f"CV {plan.maximises.name} corrected": f"{interval(corrected)}, for the best {sentences.choices_made(results)}",
+        f"CV {plan.maximises.name} corrected": f"{interval(corrected)}, allowing for having picked the best",
         "Registered model": f"{model_uri(plan.name)} (version {champion.version})",
     }
     return [
@@ -53,7 +53,7 @@ def _look(result: LookResult) -> list[str]:
         *(f"  {name:<25}{interval(value)}" for name, value in (figures | named_estimates(result.assessment)).items()),
         *(["The operating point was chosen after the hold-out had been opened."] if late else []),
         *sentences.about_the_test(result),
-        *sentences.against_the_baselines(result),
+        *sentences.against_the_baselines(result, most_figures=3),
         *about_the_patients(result),
     ]
 
@@ -64,7 +64,8 @@ def _next_step(results: StudyResults, *, external: bool) -> list[str]:
         return [f"To run its remaining trials, repeat the {command('run')} command."]
     if not (results.evaluated or external):
         again = any(results.record.scored(hashes) for hashes in study.plan.holdout_hashes)
-        return ["To evaluate it:", "  " + command("evaluate", {"study": name, "again": again})]
+        report = [f"Its report: {study.report_file}"] if study.report_file else []
+        return [*report, "To evaluate it:", "  " + command("evaluate", {"study": name, "again": again})]
     if study.report_file:
         return [f"Open the report, or see it and the trials with {command('ui')}:", f"  {study.report_file}"]
     return ["For links to the report and the trials:", "  " + command("ui", {"study": name})]

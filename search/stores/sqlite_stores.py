@@ -1,6 +1,8 @@
-"""Creating the embedded stores safely, and following them when their folder has moved."""
+"""Creating the embedded stores safely, and following them when their folder has moved or MLflow has changed."""
 
 import sqlite3
+import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -53,6 +55,35 @@ def create_mlflow_store(database: Path) -> None:
             connection.execute("UPDATE experiments SET artifact_location = ?", [default])
 
     create_once(database, copy)
+
+
+def upgrade_tables(database: Path) -> None:
+    """Bring a store to the installed MLflow's tables. A copy is migrated, so a failure or a kill changes nothing."""
+    draft, backup = (
+        database.parent / ".raamil" / f"{database.name}.draft",
+        Path(f"{database}.before-{mlflow.__version__}"),
+    )
+    with file_lock(database.parent, "create"):
+        _copy(database, draft)
+        words = [sys.executable, "-P", "-m", "mlflow", "db", "upgrade", sqlite_uri(draft)]
+        if subprocess.run(words, capture_output=True, check=False).returncode != 0:
+            draft.unlink()
+            raise InputError(
+                f"MLflow {mlflow.__version__} cannot read {database}, which a later MLflow has probably written. "
+                "It is unchanged. Run: pip install --upgrade mlflow"
+            )
+        if not backup.exists():
+            _copy(database, backup)
+        _copy(draft, database)
+        draft.unlink()
+    say(f"Upgraded {database} for MLflow {mlflow.__version__}. {backup.name} is how it was, and may be deleted.")
+
+
+def _copy(source: Path, target: Path) -> None:
+    """In one transaction."""
+    target.touch(PRIVATE_FILE)
+    with closing(sqlite3.connect(source, timeout=60)) as old, closing(sqlite3.connect(target, timeout=60)) as new:
+        old.backup(new)
 
 
 def follow_move(database: Path) -> None:

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlparse
@@ -23,7 +24,7 @@ from raamil.files import close_to_others, make_folder
 from search import stopping
 from search.stores.locations import Location
 from search.stores.locks import database_lock
-from search.stores.sqlite_stores import OWN_EXPERIMENT, create_mlflow_store, follow_move
+from search.stores.sqlite_stores import OWN_EXPERIMENT, create_mlflow_store, follow_move, upgrade_tables
 
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
@@ -31,6 +32,8 @@ _SHARE_THE_FOLDER = (
     "With a database as MLFLOW_TRACKING_URI, files stay in the working folder that began them. "
     "Mount that folder here under the same path, or restore it from a backup."
 )
+_OTHER_TABLES = "out-of-date database schema"
+"""What MLflow says of a store that an earlier or a later release of it wrote."""
 
 
 class DamagedArtifact(MachineError):
@@ -60,9 +63,19 @@ class Tracker:
         if self.database is not None:
             create_mlflow_store(self.database)
         with database_lock(location.server):  # Two first users would both create the tables.
-            self._client = MlflowClient(self.uri, location.registry_uri or self.uri)
+            self._client = self._connected()
         if self.database is not None:
             follow_move(self.database)
+
+    def _connected(self) -> MlflowClient:
+        connect = partial(MlflowClient, self.uri, self.location.registry_uri or self.uri)
+        try:
+            return connect()
+        except MlflowException as error:
+            if self.database is None or _OTHER_TABLES not in error.message:
+                raise
+        upgrade_tables(self.database)
+        return connect()
 
     @property
     def client(self) -> MlflowClient:

@@ -28,10 +28,9 @@ def model_out_of_fold(study: StoredStudy, trial: Trial, without: str = "") -> tu
     if not study.plan.learnt:
         return table, Blend.of_shares(trial.settings, study.plan.members)
     folds = np.array(table.extras["fold"])
-    by_member = {
-        name: in_patients_order([fold.impartial for fold in validations], folds)
-        for name, validations in ({SEARCHED: trial.validations()} | learnt_partners(study)).items()
-        if name != without
-    }
-    probabilities = cross_fitted(list(by_member.values()), table.truth, folds)
-    return replace(table, probabilities=probabilities), Blend.learnt(by_member, table.truth)
+    by_member = {SEARCHED: trial.validations()} | learnt_partners(study)
+    by_member.pop(without, None)
+    kept = [in_patients_order([fold.kept for fold in own], folds) for own in by_member.values()]
+    teachers = {name: in_patients_order([fold.impartial for fold in own], folds) for name, own in by_member.items()}
+    probabilities = cross_fitted(kept, table.truth, folds, list(teachers.values()))
+    return replace(table, probabilities=probabilities), Blend.learnt(teachers, table.truth)

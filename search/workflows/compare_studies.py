@@ -31,8 +31,9 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
     studies = [open_study(location, name) for name in names]
     members = [[member for fold in range(FOLDS) for member in study.plan.validation(fold)] for study in studies]
     people = connected(member.hashes for own in members for member in own)
-    number_of = {key: number for number, hashes in enumerate(sorted(people, key=min)) for key in hashes}
-    numbered = [[number_of[member.hashes[0]] for member in own] for own in members]
+    person_of, numbers = {key: min(hashes) for hashes in people for key in hashes}, dict[str, int]()
+    # In the first study's order, so that studies with its split get the resamples, and the figures, of their reports.
+    numbered = [[numbers.setdefault(person_of[member.hashes[0]], len(numbers)) for member in own] for own in members]
     _require_common_patients(names, members, numbered)
 
     figure = studies[0].plan.maximises if len({study.plan.objective for study in studies}) == 1 else F1

@@ -96,7 +96,7 @@ def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: M
     plan, development = study.plan, study.plan.development_of(cohort)
     for own in tokenisers_for(tokeniser, [members()[name] for name in plan.members]):
         if own is not tokeniser:
-            console.say(f"One member takes tokens of its own: {describe_view(own.view.changes())}.")
+            console.say(f"One of the models needs a second encoding: {describe_view(own.view.changes())}.")
         encode(own, backlog_of(own, development), machine, kernel_sizes(plan.space) if own is tokeniser else ())
 
 
@@ -105,6 +105,8 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, mac
     with closing(_executor(machine, jobs.workers_worth_starting(study.request.trials))) as executor:
         queue = FoldQueue(executor)
         jobs.partners = train_partners(study, jobs, queue)
+        if study.plan.learnt:
+            console.say("A trial's score is that of the attention network alone. The other models join it at the end.")
         Driver(study, trials, jobs, queue).search(machine.timeout)
         ranking = intact_trials(study, jobs, queue)
         wanted = baselines_of(study.plan, ranking[0].number, ranking[0].settings)

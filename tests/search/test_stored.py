@@ -6,14 +6,18 @@ study of stain-normalised tiles, with an operating point, a class order, subgrou
 format 3 has a learnt blend, marks, a covariate and the AUC as its objective.
 """
 
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
+import alembic.command
 import pytest
+from mlflow.store.db.utils import _get_alembic_config
 
 from tests.cohorts import read_table
 from tests.processes import run
-from tests.stores import unpack
+from tests.stores import contents, unpack
 
 MODEL = "models:/raamil-cohort/1"
 LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict(m.input_example).iloc[0].patient_id)"
@@ -51,3 +55,24 @@ def test_stored_choices_and_amendments_are_still_reported(tmp_path):
     page = (tmp_path / "report.html").read_text()
     for stored in ("Amendment 1", "80% sensitivity", "kappa", "By site"):
         assert stored in page
+
+
+def test_a_store_of_an_earlier_mlflow_is_upgraded_and_one_of_a_later_is_left_alone(tmp_path):
+    def revision(database):
+        with closing(sqlite3.connect(database)) as connection:
+            return connection.execute("SELECT version_num FROM alembic_version").fetchone()
+
+    unpack("format-3", tmp_path)
+    expected, database = run(tmp_path, "list").out, tmp_path / "mlflow.db"
+    today = revision(database)
+    alembic.command.downgrade(_get_alembic_config(f"sqlite:///{database}"), "-1")
+    earlier = revision(database)
+    assert run(tmp_path, "list").out == expected
+    (backup,) = tmp_path.glob("mlflow.db.before-*")
+    assert (revision(database), revision(backup), backup.stat().st_mode & 0o007) == (today, earlier, 0)
+
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = 'of the future'")
+    before = contents(tmp_path)
+    assert "pip install --upgrade mlflow" in run(tmp_path, "list", code=2).err
+    assert contents(tmp_path) == before

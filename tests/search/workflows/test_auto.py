@@ -121,6 +121,8 @@ def test_flags_override_the_preset_and_studies_are_compared(auto, deep, tmp_path
     gap = compared.differences.loc[("cohort", "fixed")]
     assert gap.value == pytest.approx(compared.studies.value.diff().abs().iloc[1])
     assert gap.low > 0
+    reported = Workspace(folder).studies().set_index("study").corrected_cv_weighted_f1
+    assert compared.studies.value.to_dict() == pytest.approx(reported.to_dict(), abs=1e-6)
     assert run(folder, "compare", "fixed", "cohort").out.strip() == compared.summary.strip()
     assert (Store(folder).looks(), fixed.looks()) == (["1"], [])
     with pytest.raises(InputError, match="two or more"):
