@@ -31,8 +31,9 @@ def write_cohort(folder: Path, seed: int) -> None:
 
 
 def holdout_aucs(folder: Path, column: str, trials: int) -> dict[str, float]:
-    options = {"covariates": [column], "trials": trials, "workers": 1, "study": column}
-    Workspace(folder).run(features=folder / "cohort", no_holdout=True, **options).evaluate(again=True)
+    Workspace(folder).run(
+        features=folder / "cohort", study=column, covariates=[column], trials=trials, workers=1, no_holdout=True
+    ).evaluate(again=True)
     look = gather(open_study(Location.of(folder), column)).holdout
     assert look is not None
     figures = {"both": look.figures, "images": look.baselines["images"], "column": look.baselines["clinical"]}

@@ -152,9 +152,8 @@ class Encoder(EncoderCalls):
             intermediates_only=early,  # Some of timm's models stop early only so.
             output_fmt="NCHW",
         )
-        output, maps = (None, given) if early else given
-        found = dict(zip(numbered, maps, strict=True))
-        return [self._as_grids(output) if layer is None else found[layer].permute(0, 2, 3, 1) for layer in layers]
+        found = dict(zip(numbered, given if early else given[1], strict=True))
+        return [self._as_grids(given[0]) if layer is None else found[layer].permute(0, 2, 3, 1) for layer in layers]
 
     def rounded(self, grids: Tensor) -> Tensor:
         """(images, rows, columns, D) -> (images, tokens, D) in float16, on the CPU."""
