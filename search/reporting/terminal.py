@@ -29,10 +29,11 @@ def _study(results: StudyResults) -> list[str]:
     counts = ", ".join(f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed"))
     chosen = results.winner.values if results.winner else {}
     values = ", ".join(f"{name} {brief(value)}" for name, value in chosen.items())
+    choices = sentences.choices_made(results)
     rows = {
         "Best trial": f"{champion.summary.trial}{f' ({values})' if values else ''}",
         f"CV {plan.maximises.name}, raw": f"{raw:.3f} (standard deviation over folds {spread:.3f})",
-        f"CV {plan.maximises.name} corrected": f"{interval(corrected)}, allowing for having picked the best",
+        f"CV {plan.maximises.name} corrected": f"{interval(corrected)}, for picking the best {choices}",
         "Registered model": f"{model_uri(plan.name)} (version {champion.version})",
     }
     return [
