@@ -1,4 +1,7 @@
-"""Run studies on shuffled labels, where there is nothing to learn. The corrected figure should show that."""
+"""Run studies on shuffled labels, where there is nothing to learn. The corrected figure should show that.
+
+A small cohort's shuffle can hold a pattern by luck. Logistic regression, in which nothing is chosen, shows how much.
+"""
 
 import argparse
 from pathlib import Path
@@ -13,7 +16,7 @@ from search.models.registry import require_champion
 from search.stores.locations import Location
 from search.study.stored import open_study
 
-LINE = "F1 {:.3f} raw and {:.3f} corrected, AUC {:.3f} raw and {:.3f} corrected"
+LINE = "F1 {:.3f} raw and {:.3f} corrected, AUC {:.3f} raw and {:.3f} corrected; the regression {:.3f}, {:.3f}"
 
 
 def main() -> None:
@@ -36,8 +39,10 @@ def main() -> None:
             options = cohort_options(arguments.cohort) | {"trials": arguments.trials, "workers": arguments.workers}
             options["labels"] = rewritten_table(arguments.cohort, Path(scratch) / "labels.csv", "label", shuffled)
             study = workspace.run(**options, preset=arguments.preset, objective=arguments.objective, no_holdout=True)
-            best = require_champion(open_study(Location.of(Path(scratch)), study.name)).summary.rows[0]
-            figures.append((best.weighted_f1, best.corrected.value, best.roc_auc, best.corrected_auc.value))
+            best, *rest = require_champion(open_study(Location.of(Path(scratch)), study.name)).summary.rows
+            plain = next(row for row in rest if row.model == "logistic")
+            own = (best.weighted_f1, best.corrected.value, best.roc_auc, best.corrected_auc.value)
+            figures.append((*own, plain.weighted_f1, plain.roc_auc))
         print(f"shuffle {seed}: {LINE.format(*figures[-1])}", flush=True)
     chance = (labels.value_counts(normalize=True) ** 2).sum()
     print(f"mean: {LINE.format(*np.mean(figures, axis=0))}. Chance is an F1 of {chance:.3f}.")
