@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,8 +11,11 @@ from tempfile import TemporaryDirectory
 import distributed
 import psutil
 
-from benchmarks.slides import TILE, show, write_slide
+from benchmarks.slides import TILE, show, slide_tokeniser, write_slide
 from benchmarks.timing import Watched
+from raamil.cohort.audit import audit
+from raamil.cohort.patients import Reading
+from raamil.features.cache_filling import Backlog
 from raamil.parallel import usable_cores
 
 SLIDES, SIDE = 20, 6
@@ -44,9 +48,12 @@ def measure(cohort: Path, folder: Path, workers: int) -> tuple[float, float]:
     with ExitStack() as stack:
         if workers:
             cluster = distributed.LocalCluster(n_workers=workers, threads_per_worker=1, dashboard_address=None)
-            stack.enter_context(stack.enter_context(cluster).get_client()).run(take_one_core)
+            (client := stack.enter_context(stack.enter_context(cluster).get_client())).run(take_one_core)
             words += ["--cluster", cluster.scheduler_address, "--encode-on-cluster"]
         run = Watched(words, folder)
+        if workers:
+            held = client.run(lambda: psutil.Process().memory_info().rss)
+            show("a worker's memory", f"{max(held.values()) / 1e9:.1f} GB")
     before, after = run.line("tiles to encode"), run.line("Encoded")
     tiles, seconds = int(before.text.split()[2].replace(",", "")), after.time - before.time
     where = f"on {workers} one-core worker(s)" if workers else f"in the driver, on {usable_cores()} cores"
@@ -55,9 +62,25 @@ def measure(cohort: Path, folder: Path, workers: int) -> tuple[float, float]:
     return seconds, run.lines[-1].cpu
 
 
+def measure_large_slide(folder: Path) -> None:
+    """What the driver does once for each slide, and a worker once for each slide of which it gets a part."""
+    tokeniser, patient = slide_tokeniser(), write_slide(folder, (180 * TILE,) * 2, (141, 142), (1, 4, 16, 64))
+    os.environ["RAAMIL_CACHE"] = str(folder / "cache")
+    started = time.process_time()
+    audit(Reading(folder))
+    checked = time.process_time()
+    backlog = Backlog(tokeniser, [patient])
+    show(f"a slide of {backlog.tiles:,} tiles checked", f"{checked - started:.1f} CPU s")
+    show(
+        "its tissue found", f"{time.process_time() - checked:.1f} CPU s; its tokens take {backlog.nbytes / 1e6:.0f} MB"
+    )
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     with TemporaryDirectory(prefix="raamil-benchmark-") as name:
+        os.environ["RAAMIL_CACHE"] = f"{name}/cache"
+        measure_large_slide(Path(name) / "large")
         write_cohort(cohort := Path(name) / "slides")
         (_, alone), (one, _), (two, helped) = (measure(cohort, Path(name) / str(n), n) for n in range(3))
     show("two workers' speed / one's", f"{one / two:.2f}")
