@@ -1,6 +1,8 @@
 """Tuning for the processes that are raamil's own: a command, a worker, and the trial of a new model."""
 
+import ctypes
 import gc
+import platform
 
 RARELY = 50_000
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
@@ -10,6 +12,14 @@ ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 def collect_rarely() -> None:
     """At Python's default, a third of the time to import torch and MLflow goes on collecting garbage."""
     gc.set_threshold(RARELY)
+
+
+def reuse_freed_memory() -> None:
+    """Dask has its workers return each freed block to the system, which makes encoding take 1.4 times as long."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
 
 
 def skip_last_collection() -> None:

@@ -121,7 +121,9 @@ class DaskCluster:
         held.update(map(job.cache.path, unchecked))
 
     def collect(self) -> list[tuple[Task, Outcome | Lost]]:
-        time.sleep(0.05 if self._running else 0.2)
+        futures, patience = [future for _, future in self._running.values()], time.monotonic() + 0.5
+        while time.monotonic() < patience and not any(isinstance(each, Lost) or each.done() for each in futures):
+            time.sleep(0.02)  # A future knows that by itself, whereas a survey costs the scheduler time.
         try:
             if self._client.status != "running":
                 raise ConnectionError(self._client.status)

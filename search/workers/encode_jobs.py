@@ -15,6 +15,7 @@ from raamil.nn.bag import Bag
 from raamil.parallel import Progress
 from raamil.sources.source import Source
 from raamil.sources.tiles import Piece
+from search.own_process import reuse_freed_memory
 from search.workers.fold_queue import FoldQueue, Lost
 
 TILES_A_JOB, FEWEST_JOBS = 128, 16
@@ -79,6 +80,7 @@ def _portable(work: Work) -> Work:
 
 
 def take_encoder(encoder: AnyEncoder, fingerprint: str) -> None:
+    reuse_freed_memory()
     _encoders.clear()
     _pieces.cache_clear()
     _encoders[fingerprint] = encoder
