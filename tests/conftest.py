@@ -33,6 +33,7 @@ SLOW_TESTS = (
 
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: "test_manual" not in item.nodeid)  # The longest, which must not be left for last.
     for item in items:
         if SLOW_FIXTURES & set(item.fixturenames) or any(part in item.nodeid for part in SLOW_TESTS):
             item.add_marker(pytest.mark.slow)

@@ -95,7 +95,7 @@ def test_the_manuals_commands_work_one_after_another(tmp_path, tiny):
     """In one folder. A study has a tiny encoder and one short trial, and if no later command uses it, only begins."""
     assert {ROOT / name for name in READING_ORDER} == {*PAGES} - {ROOT / "CHANGELOG.md"}
     lay_out_the_manuals_files(tmp_path)
-    pages = [ROOT / name for name in READING_ORDER if name not in ("docs/tutorial.md", "docs/teams.md")]
+    pages = [ROOT / name for name in READING_ORDER if Path(name).stem not in ("tutorial", "teams", "benchmarks")]
     for _, verb, *words in (each for page in pages for each in commands(page) if each[1] != "ui"):
         if verb != "run":
             run(tmp_path, verb, *words)

@@ -166,22 +166,13 @@ def examples(patients: Sequence[Mapping[str, Any]], thumbnails: Mapping[str, byt
             plain, heat = Image.open(io.BytesIO(thumbnails[image["thumbnail"]])), np.array(image["heat"])
             panels[2 * index].imshow(plain)
             panels[2 * index + 1].imshow(heatmaps.overlay(plain, heat, patient["top"]))
-            if index == 0:  # One telling cell is too small to see at this size.
+            if index == 0 and np.ptp(np.nan_to_num(heat, nan=1)):  # One telling cell is too small to see at this size.
                 row, column = (np.unravel_index(np.nanargmax(heat), heat.shape) + np.array(0.5)) / heat.shape
                 for panel, ring in zip(panels, ("k", "w"), strict=False):
-                    panel.plot(
-                        column * plain.width,
-                        row * plain.height,
-                        "o",
-                        ms=8,
-                        mfc="none",
-                        mec=ring,
-                        mew=0.7,
-                        scalex=False,
-                        scaley=False,
-                    )
+                    panel.autoscale(False)
+                    panel.plot(column * plain.width, row * plain.height, "o", ms=8, mfc="none", mec=ring, mew=0.7)
         scale = ScalarMappable(Normalize(0, patient["top"]), heatmaps.COLOURS)
         bar = part.colorbar(scale, ax=panels, fraction=0.04, pad=0.01, aspect=12, shrink=0.8)
-        bar.set_label("Evidence", fontsize=7, labelpad=1)
-        bar.ax.tick_params(labelsize=7, length=2, pad=1)
+        bar.set_label("Evidence", fontsize=8, labelpad=1)
+        bar.ax.tick_params(labelsize=8, length=2, pad=1)
     return svg(figure, synthetic)

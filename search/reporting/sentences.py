@@ -26,7 +26,7 @@ def opening(results: StudyResults) -> list[str]:
     return [
         *caveats(results),
         *(look_sentences(results.holdout) if results.holdout else [not_evaluated(results)]),
-        *(_abroad(look) for look in results.looks if look.stored.look.level == "external"),
+        *(_external_result(look) for look in results.looks if look.stored.look.level == "external"),
         *about_the_champion(results),
         *about_pointing(results),
         _cross_validated(results),
@@ -34,7 +34,7 @@ def opening(results: StudyResults) -> list[str]:
     ]
 
 
-def _abroad(result: LookResult) -> str:
+def _external_result(result: LookResult) -> str:
     """An external cohort's own section has the rest."""
     return " ".join([*headline_sentences(result), *about_the_shift(result.stored.details["shift"], "they")])
 

@@ -59,20 +59,19 @@ def create_mlflow_store(database: Path) -> None:
 
 def upgrade_tables(database: Path) -> None:
     """Bring a store to the installed MLflow's tables. A copy is migrated, so a failure or a kill changes nothing."""
-    draft, backup = (
-        database.parent / ".raamil" / f"{database.name}.draft",
-        Path(f"{database}.before-{mlflow.__version__}"),
-    )
+    draft = database.parent / ".raamil" / f"{database.name}.draft"
+    backup = Path(f"{database}.before-{mlflow.__version__}")
     with file_lock(database.parent, "create"):
         _copy(database, draft)
         words = [sys.executable, "-P", "-m", "mlflow", "db", "upgrade", sqlite_uri(draft)]
-        if subprocess.run(words, capture_output=True, check=False).returncode != 0:
+        if (done := subprocess.run(words, capture_output=True, text=True, check=False)).returncode != 0:
             draft.unlink()
+            cause = done.stderr.strip().rpartition("\n")[2]
             raise InputError(
-                f"MLflow {mlflow.__version__} cannot read {database}, which a later MLflow has probably written. "
-                "It is unchanged. Run: pip install --upgrade mlflow"
+                f"{database} cannot be upgraded for MLflow {mlflow.__version__}, and is unchanged ({cause}). "
+                "If a later MLflow wrote it, run: pip install --upgrade mlflow"
             )
-        if not backup.exists():
+        if not (backup.exists() and backup.stat().st_size):
             _copy(database, backup)
         _copy(draft, database)
         draft.unlink()
