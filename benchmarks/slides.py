@@ -149,7 +149,7 @@ def _peak_after(work: Callable[..., None], *arguments: object) -> str:
     started = time.perf_counter()
     work(*arguments)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return f"{peak / 1e9:.2f} GB at most, {time.perf_counter() - started:.0f} s"
+    return f"{peak / 1e9:.2f} GB at most, {time.perf_counter() - started:.1f} s"
 
 
 def in_own_process(work: Callable[..., None], *arguments: object) -> str:
