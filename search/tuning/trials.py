@@ -78,4 +78,4 @@ def out_of_fold(plan: Plan, trial: Trial) -> PredictionTable:
     folds = np.array([member.fold for member in members])
     probabilities = in_patients_order([trial.folds[fold].kept_probabilities() for fold in range(FOLDS)], folds)
     ids, labels = [member.id for member in members], [member.label for member in members]
-    return PredictionTable(plan.classes, ids, labels, probabilities.astype(float), {"fold": folds.tolist()})
+    return PredictionTable(plan.classes, ids, labels, probabilities, {"fold": folds.tolist()})

@@ -93,7 +93,7 @@ def test_the_best_auc_of_many_useless_trials_is_corrected_to_chance():
     for seed in range(12):
         rng = np.random.default_rng(seed)
         trials = [[Validation.without_epochs(truth, rng.dirichlet([1, 1], 10)) for _ in range(5)] for _ in range(10)]
-        best = max(np.mean([AUC.of(truth, fold.probabilities[0]) for fold in folds]) for folds in trials)
+        best = max(np.mean([AUC.of(truth, fold.kept) for fold in folds]) for folds in trials)
         figures.append((best, corrected_figures(Search(trials, objective=AUC))["auc"].value))
     raw, corrected = np.mean(figures, axis=0)
     assert raw > 0.6

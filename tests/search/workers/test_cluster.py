@@ -163,7 +163,7 @@ def test_tokens_travel_in_messages_of_bounded_size(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_many_large_bags_train_on_a_dask_worker_2_gb(scheduler, tmp_path, capsys):
+def test_many_large_bags_train_on_a_worker_of_2_gb(scheduler, tmp_path, capsys):
     cache, tokens = TokenCache(tmp_path / "cache", "e", None, 1024), torch.randn(3000, 1024).half()
     for number in range(128):
         cache.store(f"bag{number}", tokens, all_cells((50, 60)))

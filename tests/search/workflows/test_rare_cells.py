@@ -58,7 +58,7 @@ def test_three_tiles_in_a_thousand_are_found_with_no_marks(tmp_path):
     weights = ensemble_json(tmp_path)["ensemble.json"]["blend"]["weights"]
     assert weights.keys() == {"attention", "paper", "detector", "linear", "logistic"}
     assert weights["logistic"] < weights["detector"] / 2
-    assert "with these weights" in study.report().read_text()
+    assert '<th scope="col">Weight</th>' in study.report().read_text()
 
     study.predict(features=tmp_path / "cohort", heatmaps=tmp_path / "maps")
     for patient in ("P001", "P003", "P005"):
