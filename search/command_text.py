@@ -26,5 +26,9 @@ def command(verb: str, options: Mapping[str, object] | None = None) -> str:
             words.append(flag(name))
         elif value is not None and value is not False and value != ():
             values = value if isinstance(value, tuple) else (value,)
-            words += [flag(name), *(redacted(str(each)) for each in values)]
+            texts = [redacted(str(each)) for each in values]
+            if any(text.startswith("-") for text in texts):  # A class such as "-ve" would pass for a flag.
+                words += [f"{flag(name)}={text}" for text in texts]
+            else:
+                words += [flag(name), *texts]
     return f"{_prefix}{verb} {shlex.join(words)}".strip()

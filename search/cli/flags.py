@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from raamil.errors import InputError
 from search.command_text import command, flag, spell_as_modules
 from search.redaction import redacted
 from search.study.declaration import REQUIRED, Option, Options
@@ -19,7 +20,8 @@ class Parser(argparse.ArgumentParser):
         # No abbreviations: a script that used one would break when a similar flag was added.
         super().__init__(prog=command(verb), description=description, allow_abbrev=False)
         self._words = words
-        rest = dict(options.declared())
+        self._declared = options.declared()
+        rest = dict(self._declared)
         for title, names in options.GROUPS:
             group = self.add_argument_group(title)
             for name in names.split():
@@ -33,10 +35,21 @@ class Parser(argparse.ArgumentParser):
 
     def keywords(self) -> dict[str, Any]:
         """What was typed, as keywords. ``Options`` checks the values."""
-        return vars(self.parse_intermixed_args(self._words))
+        typed = vars(self.parse_intermixed_args(self._words))
+        for name, option in self._declared.items():
+            if isinstance(typed[name], list) and not option.several:
+                typed[name] = _only_value(option, typed[name])
+        return typed
 
     def error(self, message: str) -> NoReturn:
         super().error(redacted(message))
+
+
+def _only_value(option: Option, values: list[Any]) -> Any:
+    if len({option.checked(value) for value in values}) > 1:
+        given = " and ".join(f'"{value}"' for value in values)
+        raise InputError(f"{option.title} takes one value, and was given {given}. Leave only the one that you mean.")
+    return values[0]
 
 
 def _reads_cohort(option: Option) -> bool:
@@ -55,4 +68,5 @@ def _add(group: Any, option: Option) -> None:
     if option.positional:
         group.add_argument(option.name, **shape | ({} if option.default is REQUIRED else {"nargs": "?"}))
     else:
+        shape.setdefault("action", "extend" if option.several else "append")
         group.add_argument(flag(option.name), required=option.default is REQUIRED, **shape)

@@ -73,7 +73,10 @@ def _cohort(results: StudyResults) -> list[str]:
     patients = "synthetic patients" if plan.synthetic else "patients"
     labels = [patient.label for patient in plan.patients]
     classes = series([f"{labels.count(name)} {name}" for name in results.classes])
-    if plan.split_by:
+    if plan.holdout_where:  # Its values can be record numbers.
+        columns = dict.fromkeys(term.partition("=")[0].strip() for term in plan.holdout_where if "=" in term)
+        split = f"The investigators stated the split beforehand, by the patients' {series(list(columns))}"
+    elif plan.split_by:
         split = f"The investigators stated the split beforehand, by {plan.split_by}"
     else:
         split = f"The software drew the split at random within each class (seed {plan.split_seed}), before any training"

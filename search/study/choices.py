@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from raamil import formats
 from raamil.cohort.columns import column_values
@@ -36,6 +37,14 @@ class DecisionOptions:
         stored = formats.loads("decision options", text, f'The study "{study.plan.name}"')
         subgroups = json.loads(study.tracker.get(study.run, stored["subgroups"])) if stored["subgroups"] else {}
         return cls(stored["target"] and Target(**stored["target"]), tuple(stored["class_order"]), subgroups)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that ask for these."""
+        target = (
+            {"positive": tuple(self.target.positive), "sensitivity": self.target.sensitivity} if self.target else {}
+        )
+        return target | {"class_order": self.class_order, "subgroups": tuple(self.subgroups)}
 
     def remember(self, study: StoredStudy) -> None:
         """If they are new, the study is unfinished until a run has acted on them."""

@@ -6,6 +6,7 @@ from raamil.cohort.covariates import covariate_values
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort
 from raamil.errors import InputError, listed
 from search.command_text import command
+from search.study.choices import DecisionOptions
 from search.study.inheritance import changed_settings, own_options
 from search.study.options import DEFAULT_TRIALS, RunOptions, options_of
 from search.study.plan import Plan
@@ -72,6 +73,7 @@ def refuse(study: StoredStudy, differences: list[str], request: LatestRequest, o
     stored = {
         **(options_of(request.reading) if request.reading else {}),
         **own_options(plan, request),
+        **DecisionOptions.of(study).options,
         **({} if options.config else fixed),
         "encoder": isinstance(request.encoder, str) and request.encoder,
         "trials": request.trials != DEFAULT_TRIALS and request.trials,

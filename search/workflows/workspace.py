@@ -19,6 +19,7 @@ from search.study.options import (
     ReportOptions,
     RunOptions,
 )
+from search.workflows.failures import machine_errors
 from search.workflows.results import Audit, Comparison, Evaluation, IncompletePrediction
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Workspace:
     def folder(self) -> Path:
         return self._location.folder
 
+    @machine_errors()
     def run(self, data: AnyPath | None = None, **options: Any) -> "Study":
         """Search, register the best trial's ensemble, and evaluate it once. The same call again resumes."""
         checked = RunOptions.from_keywords({"data": data, **options})
@@ -59,6 +61,7 @@ class Workspace:
 
             return Study(self, name, run_study(self._location, name, checked))
 
+    @machine_errors()
     def check(self, data: AnyPath | None = None, **options: Any) -> Audit:
         """Audit a cohort. Its problems are in the result, and are not raised."""
         checked = CheckOptions.from_keywords({"data": data, **options})
@@ -66,6 +69,7 @@ class Workspace:
 
         return check_cohort(self._location, checked)
 
+    @machine_errors()
     def predict(self, model: AnyPath, data: AnyPath | None = None, **options: Any) -> "DataFrame":
         """A row for each patient, from a model's URI or an exported folder. May raise ``IncompletePrediction``."""
         checked = PredictOptions.from_keywords({"model": model, "data": data, **options})
@@ -77,17 +81,20 @@ class Workspace:
             raise IncompletePrediction(errors, predictions_frame(table))
         return predictions_frame(table)
 
+    @machine_errors()
     def study(self, name: str) -> "Study":
         study = Study(self, name)
         study._stored()  # A wrong name is refused here, and not at its first use.
         return study
 
+    @machine_errors()
     def studies(self) -> "DataFrame":
         """A row for each study: its state, trials, champion, looks, date, cohort, preset, result and report."""
         from search.workflows.list_studies import studies_table
 
         return studies_table(self._location)
 
+    @machine_errors()
     def compare(self, *studies: "str | Study") -> Comparison:
         """Compare studies on their common development patients. It takes no look."""
         checked = CompareOptions(studies=tuple(each.name if isinstance(each, Study) else each for each in studies))
@@ -109,6 +116,7 @@ class Study:
         return f"{self.workspace!r}.study({self.name!r})"
 
     @property
+    @machine_errors()
     def trials(self) -> "DataFrame":
         """A row for each trial: its state, its searched settings, and if it is complete, ``cv_weighted_f1``."""
         from search.workflows.frames import trials_table
@@ -116,6 +124,7 @@ class Study:
         return trials_table(self._stored())
 
     @property
+    @machine_errors()
     def version(self) -> int:
         """The champion's model version."""
         from search.models.registry import require_champion
@@ -123,22 +132,26 @@ class Study:
         return require_champion(self._stored()).version
 
     @property
+    @machine_errors()
     def summary(self) -> str:
-        """What ``raamil run`` prints at its end; or just after ``evaluate``, what that command prints."""
+        """What ``raamil run`` prints at its end; or after ``evaluate``, what that command prints."""
         from search.reporting.study_results import gather
         from search.reporting.terminal import describe_outcome
 
-        # The findings of a call that has just ended are used once: later, the study may have moved on.
-        results, look = self._results or gather(self._stored()), self._look
-        self._results = self._look = None
-        return describe_outcome(results, look)
+        study = self._stored()
+        if self._results is None or self._results.study.run.info.end_time != study.run.info.end_time:
+            self._results = gather(study)  # Another call has worked on the study since.
+            self._look = None
+        return describe_outcome(self._results, self._look)
 
+    @machine_errors()
     def predict(self, data: AnyPath | None = None, **options: Any) -> "DataFrame":
         """``Workspace.predict`` with this study's champion."""
         from search.models.registry import model_uri
 
         return self.workspace.predict(model_uri(self.name, self.version), data, **options)
 
+    @machine_errors()
     def evaluate(self, data: AnyPath | None = None, **options: Any) -> Evaluation:
         """Score the champion on the hold-out, or on the external cohort in ``data``, as one numbered look.
 
@@ -151,6 +164,7 @@ class Study:
         self._results, self._look = evaluate_study(self.workspace._location, checked)
         return evaluation_of(self._look)
 
+    @machine_errors()
     def export(self, out: AnyPath, **options: Any) -> Path:
         """Copy the champion to a new or empty folder, which serves without the tracking store."""
         checked = ExportOptions.from_keywords({"out": out, **options, "study": self.name})
@@ -158,6 +172,7 @@ class Study:
 
         return export_model(self._stored(), checked.out)
 
+    @machine_errors()
     def report(self, out: AnyPath | None = None, **options: Any) -> Path:
         """Write the report as one HTML file, by default in the workspace's folder."""
         checked = ReportOptions.from_keywords({"out": out, **options, "study": self.name})

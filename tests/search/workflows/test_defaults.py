@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
-from search import InputError, Workspace, example
+from search import InputError, MachineError, Workspace, example
 from search.study import options
 from tests.cohorts import picture, read_table, save, tokens, write_features, write_table
 from tests.slides import scan, write_slide
@@ -190,3 +191,46 @@ def output_flags():
     return {
         f"--{name}" for name in paths - {"data", "features", "labels", "weights", "config", "relabel", "annotations"}
     }
+
+
+def test_the_command_offered_for_a_new_study_keeps_the_decision_options(study):
+    cohort = study.workspace.folder / "cohort"
+    choices = {"positive": ["high"], "sensitivity": 0.8, "class_order": ["low", "high"], "subgroups": ["label"]}
+    study.workspace.run(features=cohort, workers=1, **choices)
+    with pytest.raises(InputError, match="--class-order low high --subgroups label") as refusal:
+        study.workspace.run(features=cohort, seed=1)
+    assert "--positive high --sensitivity 0.8" in str(refusal.value)
+
+
+def test_the_summary_is_the_same_when_it_is_read_again(study, tmp_path):
+    study.evaluate(msi_cohort(tmp_path / "batch", range(100, 112), seed=1))
+    first = study.summary
+    assert "12 patients" in first
+    assert study.summary == first
+
+
+def test_the_summary_follows_a_study_that_has_moved_on(study):
+    before = study.summary
+    study.workspace.study(study.name).evaluate()
+    assert "look 1" not in before
+    assert "look 1" in study.summary
+
+
+def test_a_full_disk_is_a_machine_error(study, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))  # It fails writes as a full disk does.
+    try:
+        with pytest.raises(MachineError, match="disk has room"):
+            study.report(tmp_path / "report.html")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_record_numbers_that_name_the_holdout_stay_out_of_the_bundle(tmp_path):
+    cohort = msi_cohort(tmp_path / "cohort", range(20))
+    flags = {"label_column": "msi", "id_pattern": PATTERN, "trials": 1, "max_epochs": 1, "workers": 1}
+    study = Workspace(tmp_path).run(features=cohort, holdout_where=["donor=D0-10", "D0-11"], **flags)
+    study.report(bundle=tmp_path / "bundle")
+    texts = "".join(path.read_text() for path in tmp_path.glob("bundle/*.md"))
+    assert "donor" in texts
+    assert "D0-1" not in texts
