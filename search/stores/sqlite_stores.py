@@ -58,23 +58,25 @@ def create_mlflow_store(database: Path) -> None:
 
 
 def upgrade_tables(database: Path) -> None:
-    """Bring a store to the installed MLflow's tables. A copy is migrated, so a failure or a kill changes nothing."""
+    """Bring a store to the installed MLflow's tables. A copy is migrated, so a failure or a kill changes nothing.
+
+    The caller holds the folder's ``create`` lock.
+    """
     draft = database.parent / ".raamil" / f"{database.name}.draft"
     backup = Path(f"{database}.before-{mlflow.__version__}")
-    with file_lock(database.parent, "create"):
-        _copy(database, draft)
-        words = [sys.executable, "-P", "-m", "mlflow", "db", "upgrade", sqlite_uri(draft)]
-        if (done := subprocess.run(words, capture_output=True, text=True, check=False)).returncode != 0:
-            draft.unlink()
-            cause = done.stderr.strip().rpartition("\n")[2]
-            raise InputError(
-                f"{database} cannot be upgraded for MLflow {mlflow.__version__}, and is unchanged ({cause}). "
-                "If a later MLflow wrote it, run: pip install --upgrade mlflow"
-            )
-        if not (backup.exists() and backup.stat().st_size):
-            _copy(database, backup)
-        _copy(draft, database)
+    _copy(database, draft)
+    words = [sys.executable, "-P", "-m", "mlflow", "db", "upgrade", sqlite_uri(draft)]
+    if (done := subprocess.run(words, capture_output=True, text=True, check=False)).returncode != 0:
         draft.unlink()
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise InputError(
+            f"{database} cannot be upgraded for MLflow {mlflow.__version__}, and is unchanged ({cause}). "
+            "Install the MLflow that wrote it."
+        )
+    if not (backup.exists() and backup.stat().st_size):
+        _copy(database, backup)
+    _copy(draft, database)
+    draft.unlink()
     say(f"Upgraded {database} for MLflow {mlflow.__version__}. {backup.name} is how it was, and may be deleted.")
 
 

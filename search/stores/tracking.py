@@ -4,11 +4,11 @@ import getpass
 import hashlib
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
@@ -18,13 +18,15 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.utils.models import get_model_name_and_version
+from mlflow.store.entities import PagedList
 
 from raamil.errors import MachineError
 from raamil.files import close_to_others, make_folder
 from search import stopping
 from search.stores.locations import Location
 from search.stores.locks import database_lock
-from search.stores.sqlite_stores import OWN_EXPERIMENT, create_mlflow_store, follow_move, upgrade_tables
+from search.stores.schemas import require_installed_schema
+from search.stores.sqlite_stores import OWN_EXPERIMENT, create_mlflow_store, follow_move
 
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
@@ -32,8 +34,7 @@ _SHARE_THE_FOLDER = (
     "With a database as MLFLOW_TRACKING_URI, files stay in the working folder that began them. "
     "Mount that folder here under the same path, or restore it from a backup."
 )
-_OTHER_TABLES = "out-of-date database schema"
-"""What MLflow says of a store that an earlier or a later release of it wrote."""
+_Found = TypeVar("_Found")
 
 
 class DamagedArtifact(MachineError):
@@ -42,6 +43,16 @@ class DamagedArtifact(MachineError):
 
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def every_page(search: Callable[..., PagedList[_Found]], *arguments: Any) -> list[_Found]:
+    """All that one of the client's searches finds. A single call gives only the first page."""
+    page = search(*arguments)
+    found = list(page)
+    while page.token:
+        page = search(*arguments, page_token=page.token)
+        found += page
+    return found
 
 
 def local_folder(run: Run) -> Path | None:
@@ -62,20 +73,13 @@ class Tracker:
         self.database = location.database
         if self.database is not None:
             create_mlflow_store(self.database)
+        registry = location.registry_uri or self.uri
         with database_lock(location.server):  # Two first users would both create the tables.
-            self._client = self._connected()
+            for uri in dict.fromkeys([self.uri, registry]):
+                require_installed_schema(uri)
+            self._client = MlflowClient(self.uri, registry)
         if self.database is not None:
             follow_move(self.database)
-
-    def _connected(self) -> MlflowClient:
-        connect = partial(MlflowClient, self.uri, self.location.registry_uri or self.uri)
-        try:
-            return connect()
-        except MlflowException as error:
-            if self.database is None or _OTHER_TABLES not in error.message:
-                raise
-        upgrade_tables(self.database)
-        return connect()
 
     @property
     def client(self) -> MlflowClient:
@@ -100,12 +104,8 @@ class Tracker:
 
     def runs(self, experiment: str, level: str) -> list[Run]:
         """The runs of one level, oldest first. Deleting a run hides it in the UI, and undoes nothing."""
-        found, token = list[Run](), None
-        while True:
-            page = self.client.search_runs([experiment], f"tags.level = '{level}'", ViewType.ALL, page_token=token)
-            found += page
-            if not (token := page.token):
-                return sorted(found, key=lambda run: (run.info.start_time, run.info.run_id))
+        found = every_page(self.client.search_runs, [experiment], f"tags.level = '{level}'", ViewType.ALL)
+        return sorted(found, key=lambda run: (run.info.start_time, run.info.run_id))
 
     def start(
         self, experiment: str, level: str, name: str, tags: Mapping[str, object], started: float | None = None
@@ -136,7 +136,7 @@ class Tracker:
 
     def stop_running(self, experiment: str) -> None:
         """Mark as KILLED whatever is RUNNING. The caller holds the study's lock, so none of it is."""
-        for run in self.client.search_runs([experiment], "attributes.status = 'RUNNING'", ViewType.ALL):
+        for run in every_page(self.client.search_runs, [experiment], "attributes.status = 'RUNNING'", ViewType.ALL):
             if run.data.tags.get("mlflow.source.name") == "raamil":
                 self.undelete(run)
                 self.finish(run, "KILLED")
@@ -169,8 +169,8 @@ class Tracker:
 
     def put_folder(self, run: Run, folder: Path, under: str | None = None) -> None:
         get_artifact_repository(run.info.artifact_uri, self.uri).log_artifacts(str(folder), under)
-        if own := local_folder(run):
-            for path in (own.parent, own, *own.rglob("*")):
+        if stored := local_folder(run):
+            for path in (stored.parent, stored, *stored.rglob("*")):
                 close_to_others(path)
 
     def get(self, run: Run, name: str, expected: str | None = None) -> bytes:

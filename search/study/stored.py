@@ -18,7 +18,7 @@ from raamil.cohort.patients import Reading
 from raamil.errors import InputError, listed
 from search.stores.locations import RECORD_EXPERIMENT, Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT
-from search.stores.tracking import PARENT, Tracker, checksum, local_folder
+from search.stores.tracking import PARENT, Tracker, checksum, every_page, local_folder
 from search.study.options import RunOptions
 from search.study.plan import Plan
 from search.study.space import describe
@@ -179,16 +179,14 @@ def find_study(tracker: Tracker, name: str) -> StoredStudy | None:
 
 
 def study_with_id(tracker: Tracker, study_id: str) -> StoredStudy | None:
-    for experiment in tracker.client.search_experiments():
+    for experiment in every_page(tracker.client.search_experiments):
         if experiment.tags.get(OWN_EXPERIMENT) == study_id:
             return find_study(tracker, experiment.name)
     return None
 
 
 def study_names(tracker: Tracker) -> list[str]:
-    experiments = list(page := tracker.client.search_experiments())
-    while page.token:
-        experiments += (page := tracker.client.search_experiments(page_token=page.token))
+    experiments = every_page(tracker.client.search_experiments)
     return sorted(each.name for each in experiments if OWN_EXPERIMENT in each.tags and each.name != RECORD_EXPERIMENT)
 
 

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 from mlflow import MlflowClient
@@ -16,6 +17,7 @@ from search.stores import locks
 from search.stores.locations import RECORD_EXPERIMENT, Location, storage_url
 from search.stores.locks import database_lock
 from search.stores.tracking import DamagedArtifact, Tracker
+from search.study.stored import find_study, study_with_id
 from tests.postgres import PASSWORD
 from tests.processes import run, wait_for
 from tests.stores import Store
@@ -104,10 +106,22 @@ def test_a_lock_that_went_with_its_connection_stops_the_work(postgres, monkeypat
     stopping.check()
 
 
-def test_studies_are_listed_past_a_thousand_experiments(copied):
+def test_studies_are_listed_and_found_past_a_thousand_experiments(copied):
     with closing(sqlite3.connect(copied.folder / "mlflow.db")) as connection, connection:
         connection.executemany(
             "INSERT INTO experiments (name, lifecycle_stage, creation_time, last_update_time) VALUES (?, ?, ?, ?)",
             [(f"other {number}", "active", 2**42, 2**42) for number in range(1001)],
         )
     assert Workspace(copied.folder).studies().study.tolist() == ["cohort"]
+    tracker = Tracker(Location.of(copied.folder))
+    assert study_with_id(tracker, find_study(tracker, "cohort").plan.id).plan.name == "cohort"
+
+
+def test_running_runs_are_stopped_past_the_first_page(tmp_path, monkeypatch):
+    tracker = Tracker(Location.of(tmp_path))
+    experiment = tracker.create_experiment("study").experiment_id
+    for number in range(5):
+        tracker.start(experiment, "fold", str(number), {})
+    monkeypatch.setattr(tracker.client, "search_runs", partial(tracker.client.search_runs, max_results=2))
+    tracker.stop_running(experiment)
+    assert [run.info.status for run in tracker.runs(experiment, "fold")] == ["KILLED"] * 5
