@@ -17,7 +17,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raamil.devices import turn_on
+from raamil.devices import is_out_of_memory, turn_on
 from raamil.errors import InputError, MachineError
 from raamil.features.encoder_spec import EncoderSpec
 from raamil.features.products import freeze
@@ -106,7 +106,9 @@ class Encoder(EncoderCalls):
             try:
                 with turn_on(self.device):
                     return self.rounded(torch.cat([_pooled(each, grid) for each in self.grids(batch, layers)], dim=-1))
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if len(batch) == 1:
                     raise MachineError(
                         f"The GPU has too little memory for {self.name}. Free it, or use --device cpu."

@@ -38,6 +38,8 @@ class Machine:
     @property
     def own_device(self) -> str:
         """The driver's. On a cluster ``device`` is the workers', and the driver's machine may have no such device."""
+        if self.encoding_cluster:
+            return "cpu"  # The workers are sent its encoder, and one with no GPU cannot receive CUDA tensors.
         return "auto" if self.cluster and self.device != "cpu" else self.device
 
 

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import torch
 
 from raamil.cohort.patients import Patient
-from raamil.devices import choose_device
+from raamil.devices import choose_device, release_memory
 from raamil.features.cache_filling import Backlog
 from raamil.features.tokeniser import Encoding, Tokeniser, on_this_machine
 from raamil.members.member import Member
@@ -18,8 +18,8 @@ from search.workers.fold_queue import FoldQueue
 
 def tokenisers_for(tokeniser: Tokeniser, members: Iterable[type[Member]]) -> list[Tokeniser]:
     """The study's own, and those of the members whose tokens it does not give."""
-    own = (member.own_tokeniser(tokeniser) for member in members)
-    return [tokeniser, *(each for each in own if not tokeniser.covers(each))]
+    wanted = (member.own_tokeniser(tokeniser) for member in members)
+    return [tokeniser, *(each for each in wanted if not tokeniser.covers(each))]
 
 
 def backlog_of(tokeniser: Tokeniser, patients: Sequence[Patient]) -> Backlog:
@@ -44,7 +44,8 @@ def encode(tokeniser: Tokeniser, backlog: Backlog, machine: Machine, kernel_size
     if backlog.tiles:
         console.say(f"Up to {backlog.tiles:,} images or tiles to encode, for up to {console.size(needed)} of cache.")
     cluster = machine.encoding_cluster if backlog.tiles else None
-    tokeniser.encoder.to(choose_device("cpu" if cluster else machine.own_device))
+    device = choose_device(machine.own_device)
+    tokeniser.encoder.to(device)
     with (
         encoding_on(cluster, machine.device, machine.timeout) as encoding,
         console.progress("Encoding images") as progress,
@@ -52,3 +53,4 @@ def encode(tokeniser: Tokeniser, backlog: Backlog, machine: Machine, kernel_size
         backlog.encode(progress, encoding)
     console.say(f"Encoded {backlog.missing} images; {backlog.cached} were in the cache.")
     tokeniser.encoder.to(torch.device("cpu"))
+    release_memory(device)

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import torch
 
 import raamil
-from raamil.devices import choose_device
+from raamil.devices import choose_device, usable_gpus
 from raamil.errors import InputError, MachineError
 from raamil.training.jobs import Diverged, FoldJob, FoldResult
 from search import console, stopping
@@ -121,7 +121,7 @@ def run_job(job: FoldJob, device: str, worker: int, workers: int = 1) -> Outcome
         chosen = choose_device(device, worker)
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)  # Else every worker also takes memory on the first GPU.
-            return train_fold(job, chosen, sharers=math.ceil(workers / torch.cuda.device_count()))
+            return train_fold(job, chosen, sharers=math.ceil(workers / len(usable_gpus())))
         return train_fold(job, chosen)
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"

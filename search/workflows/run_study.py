@@ -2,10 +2,8 @@
 
 from contextlib import closing
 
-import torch
-
 from raamil.cohort.patients import Cohort
-from raamil.devices import choose_device
+from raamil.devices import choose_device, usable_gpus
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import describe_view
 from raamil.members import members
@@ -94,10 +92,10 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
 
 def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine) -> None:
     plan, development = study.plan, study.plan.development_of(cohort)
-    for own in tokenisers_for(tokeniser, [members()[name] for name in plan.members]):
-        if own is not tokeniser:
-            console.say(f"One of the models needs a second encoding: {describe_view(own.view.changes())}.")
-        encode(own, backlog_of(own, development), machine, kernel_sizes(plan.space) if own is tokeniser else ())
+    for each in tokenisers_for(tokeniser, [members()[name] for name in plan.members]):
+        if each is not tokeniser:
+            console.say(f"One of the models needs a second encoding: {describe_view(each.view.changes())}.")
+        encode(each, backlog_of(each, development), machine, kernel_sizes(plan.space) if each is tokeniser else ())
 
 
 def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, machine: Machine) -> None:
@@ -129,7 +127,7 @@ def _executor(machine: Machine, most: int) -> Executor:
 
         return DaskCluster(machine.cluster, machine.device, machine.timeout)
     device = choose_device(machine.device).type
-    available = {"cpu": usable_cores(), "cuda": torch.cuda.device_count(), "mps": 1}[device]
+    available = len(usable_gpus()) if device == "cuda" else {"cpu": usable_cores(), "mps": 1}[device]
     workers = machine.workers or max(min(available, most, (usable_memory() - DRIVER_BYTES) // WORKER_BYTES), 1)
     console.say(f"Searching on {workers} {device} worker{'s' if workers > 1 else ''}.")
     return LocalPool(workers, device)

@@ -23,11 +23,19 @@ def test_a_control_groups_limit_bounds_the_memory_even_from_further_up(tmp_path,
     assert parallel.usable_memory() == 123456789
 
 
-def test_a_batch_that_does_not_fit_is_halved_and_stays_so(tiny, tmp_path):
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("MPS backend out of memory (MPS allocated: 8.9 GiB, other allocations: 0.1 GiB)"),
+        RuntimeError("Invalid buffer size: 12.00 GiB"),
+    ],
+)
+def test_a_batch_that_does_not_fit_is_halved_and_stays_so(tiny, tmp_path, error):
     def at_most_three(_, inputs):
         sizes.append(len(inputs[0]))
         if sizes[-1] > 3:
-            raise torch.OutOfMemoryError
+            raise error
 
     sizes, tokeniser = [], Tokeniser(load_encoder(tiny), View(tile=32))
     sources = [source_at(save(picture(0, size=(128, 128)), tmp_path / "a.png"))]
@@ -35,3 +43,10 @@ def test_a_batch_that_does_not_fit_is_halved_and_stays_so(tiny, tmp_path):
     tokeniser.encoder.model.patch_embed.register_forward_pre_hook(at_most_three)
     torch.testing.assert_close(tokeniser.bag(sources).tokens, expected, atol=2e-3, rtol=0)
     assert sizes == [8, 4, 2, 2, 4, 2, 2, 2, 2, 2, 2]
+
+
+def test_an_encoders_other_errors_do_not_pass_for_a_lack_of_memory(tiny, tmp_path):
+    tokeniser = Tokeniser(load_encoder(tiny), View())
+    tokeniser.encoder.model.patch_embed.register_forward_pre_hook(lambda _, inputs: inputs[0].view(7, 11))
+    with pytest.raises(RuntimeError, match="shape"):
+        tokeniser.bag([source_at(save(picture(0), tmp_path / "a.png"))])
