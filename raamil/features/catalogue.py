@@ -152,6 +152,13 @@ CATALOGUE = {row.name: row for row in _ROWS}
 
 
 def row_for_repository(name: str) -> EncoderRow | None:
-    """The row whose weights a timm name such as ``hf-hub:MahmoodLab/UNI`` points at."""
-    repository = name.split(":")[-1].lower()
-    return next((row for row in _ROWS if str(row.repository).lower() == repository), None)
+    """The row whose weights a timm name such as ``hf-hub:MahmoodLab/UNI`` points at, in any revision."""
+    place = name.split(":")[-1].partition("@")[0].rstrip("/").lower()
+    return next((row for row in _ROWS if _is_kept_at(row, place)), None)
+
+
+def _is_kept_at(row: EncoderRow, place: str) -> bool:
+    """timm's ``architecture.tag`` names the same weights under any owner or folder, and after a renaming."""
+    repository = str(row.repository).lower()
+    copy, _, tag = repository.partition("/")[2].partition(".")
+    return place == repository or (bool(tag) and place.endswith((f"{copy}.{tag}", f"{row.architecture}.{tag}")))

@@ -15,8 +15,9 @@ from timm.layers import SwiGLUPacked
 
 from raamil import InputError
 from raamil.features import weights
-from raamil.features.catalogue import CATALOGUE, EncoderRow
+from raamil.features.catalogue import CATALOGUE, EncoderRow, row_for_repository
 from raamil.features.encoder import Encoder
+from raamil.features.encoder_spec import EncoderSpec
 from raamil.features.pretrained import describe, load_encoder, require_publishers_normalisation
 from tests.cohorts import picture
 
@@ -118,9 +119,37 @@ def test_own_weights_are_not_passed_off_as_the_publishers(small_weights):
     assert "224 x 224 px, with mean (0.703, 0.536, 0.661) and standard deviation (0.217, 0.261, 0.207)" in describe(
         spec
     )
-    hub_copy = replace(spec, name=f"hf-hub:{CATALOGUE['kaiko-vitl14'].repository}")
+
+
+KAIKO = "kaiko_ai_towards_large_pathology_fms"
+
+
+def with_imagenets_normalisation(name):
+    return EncoderSpec(name, "vit_large_patch14_reg4_dinov2", {}, (224, 224), *IMAGENET, "")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        f"hf-hub:1aurent/vit_large_patch14_reg4_224.{KAIKO}",
+        f"hf-hub:1aurent/vit_large_patch14_reg4_dinov2.{KAIKO}",
+        f"hf_hub:1aurent/vit_large_patch14_reg4_dinov2.{KAIKO}@main",
+        f"hf-hub:a-mirror/vit_large_patch14_reg4_224.{KAIKO}",
+        f"local-dir:vit_large_patch14_reg4_dinov2.{KAIKO}",
+    ],
+)
+def test_known_weights_need_their_publishers_normalisation_under_any_name(name):
+    spec = with_imagenets_normalisation(name)
     with pytest.raises(InputError, match=r"not its publisher's\. Use --encoder kaiko-vitl14"):
-        require_publishers_normalisation(hub_copy)
+        require_publishers_normalisation(spec)
+    require_publishers_normalisation(replace(spec, mean=(0.5,) * 3, std=(0.5,) * 3))
+
+
+@pytest.mark.parametrize(
+    "name", ["vit_large_patch14_reg4_dinov2.lvd142m", "hf-hub:timm/vit_small_patch16_224.dino", "local-dir:midnight"]
+)
+def test_other_weights_of_a_like_name_are_not_taken_for_known_ones(name):
+    assert row_for_repository(name) is None
 
 
 def test_another_patch_size_is_refused_and_not_resampled(small_weights):
