@@ -76,6 +76,11 @@ def write_ome(path, arrange, *images, axes="YXS", options=None, **metadata):
     return path
 
 
+def as_ycbcr(image):
+    """Luma and chroma in the places of red, green and blue, so that an encoder stores them as they are."""
+    return Image.merge("RGB", image.convert("YCbCr").split())
+
+
 def padded(image):
     """With glass on the right and below, up to whole frames."""
     whole = Image.new("RGB", tuple(-(-side // 256) * 256 for side in image.size), GLASS)

@@ -15,6 +15,9 @@ from raamil.images.openslide_scans import CorrectedScan
 from raamil.images.scans import Size, positive
 
 _JPEG = "1.2.840.10008.1.2.4.50"
+_JPEG_2000 = ("1.2.840.10008.1.2.4.90", "1.2.840.10008.1.2.4.91")
+_CODING_STYLE = b"\xff\x52\x00"  # The start of JPEG 2000's COD segment.
+_TRANSFORM_FLAG = 8  # Bytes from there to the one that says whether the colours were transformed.
 _PIXELS_HEADER = 12  # Bytes from the tag of the pixel data to its first item.
 _FRAMES_TRIED = 8
 
@@ -27,6 +30,8 @@ class _Instance:
     spacing: float | None = None
     states_ycbcr: bool = False
     holds_ycbcr: bool = False
+    in_doubt: bool = False
+    """Whether its frames are JPEG 2000 with no colour transform, which OpenSlide gives as they were stored."""
 
 
 def is_dicom(path: Path) -> bool:
@@ -54,7 +59,10 @@ def open_dicom(path: Path) -> CorrectedScan:
         raise FileError(path, cause, "Use the scanner's own file, or convert that to DICOM again.")
     spacings = {size: level.spacing for size, level in levels.items() if level.spacing}
     in_ycbcr = frozenset(size for size, level in levels.items() if level.holds_ycbcr and not level.states_ycbcr)
-    return CorrectedScan(path, spacings, in_ycbcr)
+    scan = CorrectedScan(path, spacings, in_ycbcr)
+    in_doubt = {size: level.states_ycbcr for size, level in levels.items() if level.in_doubt}
+    scan.in_doubt = {number: in_doubt[size] for number, size in enumerate(scan.stored_sizes) if size in in_doubt}
+    return scan
 
 
 def _instance(path: Path) -> _Instance:
@@ -78,24 +86,33 @@ def _read_instance(path: Path, *_state: int) -> _Instance:
         measures = shared[0].get("PixelMeasuresSequence") or [{}]
         spacing = positive((measures[0].get("PixelSpacing") or [None])[-1])
         states_ycbcr = header.PhotometricInterpretation.startswith("YBR")
-        is_jpeg = header.file_meta.TransferSyntaxUID == _JPEG and header.SamplesPerPixel == 3
-        holds_ycbcr = _holds_ycbcr(file, states_ycbcr) if is_jpeg else states_ycbcr
+        syntax = header.file_meta.TransferSyntaxUID if header.SamplesPerPixel == 3 else None
+        holds_ycbcr = _holds_ycbcr(_first_fragments(file), states_ycbcr) if syntax == _JPEG else states_ycbcr
+        in_doubt = syntax in _JPEG_2000 and not _has_colour_transform(_first_fragments(file)[0])
     size = (header.TotalPixelMatrixColumns, header.TotalPixelMatrixRows)
-    return _Instance(series, size, spacing, states_ycbcr, holds_ycbcr)
+    return _Instance(series, size, spacing, states_ycbcr, holds_ycbcr, in_doubt)
 
 
-def _holds_ycbcr(file: BinaryIO, stated: bool) -> bool:
+def _first_fragments(file: BinaryIO) -> list[bytes]:
+    from pydicom.encaps import generate_fragments, parse_basic_offsets
+
+    file.seek(_PIXELS_HEADER, io.SEEK_CUR)
+    parse_basic_offsets(file)
+    return list(islice(generate_fragments(file), _FRAMES_TRIED))
+
+
+def _has_colour_transform(frame: bytes) -> bool:
+    return _CODING_STYLE in frame and frame[frame.index(_CODING_STYLE) + _TRANSFORM_FLAG] != 0
+
+
+def _holds_ycbcr(fragments: list[bytes], stated: bool) -> bool:
     """The header is overruled only where the first frames' own markers and their colours both speak against it.
 
     Glass and tissue are far nearer to grey when read rightly than when read the other way.
     """
     from imagecodecs import jpeg8_decode
-    from pydicom.encaps import generate_fragments, parse_basic_offsets
 
-    file.seek(_PIXELS_HEADER, io.SEEK_CUR)
-    parse_basic_offsets(file)
-    parts = islice(generate_fragments(file), _FRAMES_TRIED)
-    frames = [part for part in parts if part.startswith(b"\xff\xd8")]
+    frames = [part for part in fragments if part.startswith(b"\xff\xd8")]
     samples = [jpeg8_decode(frame, colorspace="RGB", outcolorspace="RGB") for frame in frames]
     marked_ycbcr = not np.array_equal(jpeg8_decode(frames[0]), samples[0])
     if marked_ycbcr == stated:

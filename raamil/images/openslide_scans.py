@@ -6,6 +6,7 @@ from PIL import Image
 
 from raamil.errors import COPY_AGAIN, FileError
 from raamil.images.scans import Level, Size, level_of, positive
+from raamil.images.ycbcr import from_ycbcr
 
 _CONVERT = "Copy it again, or convert it to a pyramidal OME-TIFF, as QuPath or bioformats2raw with raw2ometiff can."
 
@@ -35,6 +36,7 @@ class OpenSlideScan:
         self.levels = list(map(Level, self._handle.level_dimensions, self._downsamples))
         self.mpp = positive(properties.get("openslide.mpp-x"))
         self.power = positive(properties.get("openslide.objective-power"))
+        self.in_doubt: dict[int, bool] = {}
         # MIRAX and Leica scans fill only a part of level 0.
         left, top = (int(properties.get(f"openslide.bounds-{name}", 0)) for name in "xy")
         width = int(properties.get("openslide.bounds-width", self.levels[0].size[0]))
@@ -65,12 +67,10 @@ class CorrectedScan(OpenSlideScan):
         finest = spacings.get(sizes[0])
         stated = {size: spacing / finest for size, spacing in spacings.items()} if finest else {}
         self.levels = [level_of(sizes[0], size, stated.get(size)) for size in sizes]
+        self.stored_sizes = sizes
         self._in_ycbcr = [size in in_ycbcr for size in sizes]
         self.is_corrected = any(self._in_ycbcr) or [level.size for level in self.levels] != sizes
 
     def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
         region = super().region(level, left, top, size)
-        if not self._in_ycbcr[level]:
-            return region
-        *colours, alpha = region.split()
-        return Image.merge("RGBA", [*Image.merge("YCbCr", colours).convert("RGB").split(), alpha])
+        return from_ycbcr(region) if self._in_ycbcr[level] else region

@@ -31,6 +31,8 @@ class Scan(Protocol):
     """The microns a pixel that the file states, however absurd."""
     power: float | None
     """The magnification that it states."""
+    in_doubt: dict[int, bool]
+    """The levels that may come as RGB or as YCbCr, each with whether the file's header says YCbCr."""
 
     def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
         """RGBA pixels, transparent where nothing was scanned. The corner is in the level's own pixels."""

@@ -1,7 +1,8 @@
 """Whether a file is a slide, which reader is right for it, and whether it was only partly copied."""
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from raamil.images import decoding
 from raamil.images.dicom import is_dicom, open_dicom
 from raamil.images.openslide_scans import CorrectedScan, OpenSlideScan
 from raamil.images.scans import Scan
+from raamil.images.ycbcr import RecolouredScan, looks_ycbcr
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
@@ -53,8 +55,20 @@ def is_plausible(mpp: float | None) -> bool:
 
 
 def open_scan(path: Path) -> Scan:
+    """The slide in its true colours."""
+    scan = open_as_decoded(path)
+    if not scan.in_doubt:
+        return scan
+    with ExitStack() as on_error:
+        on_error.callback(scan.close)
+        in_ycbcr = _levels_in_ycbcr(path, path.stat().st_ctime_ns, *scan.levels)
+        on_error.pop_all()
+    return RecolouredScan(scan, in_ycbcr) if in_ycbcr else scan
+
+
+def open_as_decoded(path: Path) -> Scan:
     """OpenSlide reads the scanners' own formats. Of any other TIFF it sees only the first page and marked levels."""
-    from raamil.images.tiff_scans import TiffScan, main_series, open_tiff, size_of, tagged_mpp
+    from raamil.images.tiff_scans import JPEG_2000, TiffScan, main_series, open_tiff, size_of, tagged_mpp
 
     vendor = _vendor(path)
     if vendor == "dicom":
@@ -71,6 +85,7 @@ def open_scan(path: Path) -> Scan:
                 level.keyframe.is_subifd or not level.keyframe.is_reduced for level in series.levels[1:]
             )
             is_unusual = tiff.is_ome or tiff.is_qpi or levels_unseen or series.keyframe.bitspersample != 8
+            is_unusual |= series.keyframe.compression in JPEG_2000
     except Exception:  # No TIFF, or so damaged that OpenSlide will say so.
         return OpenSlideScan(path)
     if is_tiled and (several_planes or (is_unusual and vendor != "aperio")):
@@ -97,6 +112,17 @@ def lacks_directory(path: Path) -> bool:
         return False
     offset = header[8:16] if b"+" in header[2:4] else header[4:8]  # A plus marks a BigTIFF.
     return header[:2] in (b"II", b"MM") and int.from_bytes(offset, "little" if header[:2] == b"II" else "big") >= size
+
+
+@lru_cache(maxsize=4096)
+def _levels_in_ycbcr(path: Path, *_state: object) -> list[int]:
+    """Where the colours do not tell, a header is believed if it says RGB. Those that say YCbCr are too often wrong."""
+    with closing(open_as_decoded(path)) as scan:
+        looks = {level: looks_ycbcr(scan, level) for level in scan.in_doubt}
+    if any(looks[level] is None and states_ycbcr for level, states_ycbcr in scan.in_doubt.items()):
+        cause = "says that its JPEG 2000 colours are YCbCr, and shows too little glass to tell whether they are"
+        raise FileError(path, cause, "Use the scanner's own file, or convert that again with its colours as RGB.")
+    return [level for level, is_ycbcr in looks.items() if is_ycbcr]
 
 
 def _vendor(path: Path) -> str | None:

@@ -17,6 +17,7 @@ from raamil.images import tissue
 from raamil.images.positions import Box
 from raamil.images.scans import Scan
 from raamil.images.slide_files import check_complete, is_plausible, open_scan
+from raamil.images.ycbcr import RecolouredScan
 
 THUMBNAIL = 512
 MPP_AT_1X = 10
@@ -47,6 +48,7 @@ class SlideFacts:
     colour: tuple[float, ...]
     """Mean red, green and blue."""
     thumbnail: Image.Image
+    recoloured: bool
 
 
 class Slide:
@@ -171,7 +173,8 @@ def inspect_slide(path: Path, mpp: float | None = None, opener: Opener = open_sc
             raise NoTissue(path, "shows no tissue, only empty glass", "Scan it again, or remove it.")
         colour = np.asarray(thumbnail).mean(axis=(0, 1))
         power, states_mpp = slide._scan.power, is_plausible(slide._scan.mpp)
-        return SlideFacts(key, slide.size, slide.mpp, power, states_mpp, tuple(colour.tolist()), thumbnail)
+        recoloured = isinstance(slide._scan, RecolouredScan)
+        return SlideFacts(key, slide.size, slide.mpp, power, states_mpp, tuple(colour.tolist()), thumbnail, recoloured)
 
 
 def _fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:

@@ -17,6 +17,9 @@ from raamil.images.pixels import Refusal, eight_bit
 from raamil.images.scans import Size, level_of, positive
 from raamil.images.tiffs import stated_bits
 
+JPEG_2000 = {33003, 33004, 33005, 34712}
+"""TIFF's compression codes for it."""
+
 _CACHED_BYTES = 32 * 2**20
 _MOST_TILE_PIXELS = 2**26
 _TILES_JUDGED = 8
@@ -50,6 +53,11 @@ class TiffScan:
         self.levels = [level_of(full, size, finest and own and own / finest) for size, own in spacings.items()]
         self.bounds = (0, 0, *full)
         self.mpp, self.power = stated_scale(series)
+        self.in_doubt = {
+            level: _states_ycbcr(page)
+            for level, (page, *_) in enumerate(self._pages)
+            if page.compression in JPEG_2000 and page.samplesperpixel >= 3
+        }
         self._bits = stated_bits(first)
         self._tile = lru_cache(max(_CACHED_BYTES // (4 * first.tilewidth * first.tilelength), 4))(self._read_tile)
 
@@ -214,12 +222,18 @@ def _refuse_other_scenes(tiff: TiffFile, main: TiffPageSeries) -> None:
 
 
 def _refuse_other_colours(page: TiffPage) -> None:
-    from_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    from_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression in (COMPRESSION.JPEG, *JPEG_2000)
     is_plain = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
-    if not (from_jpeg or is_plain) or page.compression == COMPRESSION.APERIO_JP2000_YCBC or page.bitspersample < 8:
+    if not (from_jpeg or is_plain) or page.bitspersample < 8:
         raise Refusal("is in a colour space that raamil does not read in this form of TIFF", _EXPORT)
     if page.tilewidth * page.tilelength > _MOST_TILE_PIXELS:
         raise Refusal(f"has tiles of over {_MOST_TILE_PIXELS:,} pixels", _EXPORT)
+
+
+def _states_ycbcr(page: TiffPage) -> bool:
+    """Compression 33003 means YCbCr in Aperio's files, and only lossless JPEG 2000 in those of Bio-Formats."""
+    by_aperio = page.compression == COMPRESSION.APERIO_JP2000_YCBC and page.parent.pages.first.is_svs
+    return by_aperio or page.photometric == PHOTOMETRIC.YCBCR
 
 
 def _decoded(page: TiffPage, index: int) -> Any:

@@ -2,6 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
+from collections.abc import Container
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,7 +53,7 @@ class Source(ABC):
     likeness: str = ""
     """What a near-copy shares. It is empty where there is too little detail."""
     former_key: str = ""
-    """The ``key`` that raamil 0.1 gave it, where that is another."""
+    """The ``key`` that an earlier release gave it, where that is another."""
     content: bytes | None = field(default=None, repr=False)
 
     @property
@@ -91,6 +92,10 @@ class Source(ABC):
     @abstractmethod
     def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
         """What it shows in ``box``, at ``size``."""
+
+    def as_stored(self, keys: Container[str]) -> "Source":
+        """The file with the pixels that it has in a study of these ``keys``."""
+        return self
 
     def extent(self) -> Box | None:
         """Where a mark can lie. ``None`` if it has no coordinates."""

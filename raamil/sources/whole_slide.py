@@ -1,7 +1,7 @@
 """A scanned slide, which is read tile by tile at the view's scale."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +16,7 @@ from raamil.images import decoding, foreign_formats, slides
 from raamil.images.likeness import likeness_of
 from raamil.images.positions import Box, Frame
 from raamil.images.scans import Scan
-from raamil.images.slide_files import is_slide, open_scan
+from raamil.images.slide_files import is_slide, open_as_decoded, open_scan
 from raamil.images.slides import Slide
 from raamil.release_0_2 import former_slide_key
 from raamil.sources.source import Source
@@ -36,6 +36,8 @@ class WholeSlide(Source):
     power: float | None = None
     """The magnification that it states."""
     states_mpp: bool = False
+    recoloured: bool = False
+    """Whether its JPEG 2000 holds YCbCr, which raamil 0.3 took for RGB."""
 
     @classmethod
     def claims(cls, path: Path) -> bool:
@@ -53,8 +55,14 @@ class WholeSlide(Source):
             states_mpp=slide.states_mpp,
             geometry=f"{slide.mpp:.6g}",
             likeness=likeness_of(slide.thumbnail),
-            former_key=former_slide_key(self.path, slide.key),
+            recoloured=slide.recoloured,
+            former_key=_key_as_decoded(self.path) if slide.recoloured else former_slide_key(self.path, slide.key),
         )
+
+    def as_stored(self, keys: Container[str]) -> Source:
+        if self.recoloured and self.former_key in keys:
+            return replace(_SlideAsDecoded(**vars(self)), key=self.former_key)
+        return self
 
     def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
         with self._opened() as slide:
@@ -121,6 +129,16 @@ class WholeSlide(Source):
                 "Give their microns a pixel with --mpp, so that the slide is read at the same scale."
             )
         return cut.tile * cut.mpp
+
+
+class _SlideAsDecoded(WholeSlide):
+    def _scan(self, path: Path) -> Scan:
+        return open_as_decoded(path)
+
+
+def _key_as_decoded(path: Path) -> str:
+    with Slide(path, 1.0, open_as_decoded) as slide:
+        return slide.key_and_thumbnail()[0]
 
 
 def _tile(slide: Slide, tile: float, cell: np.ndarray, cut: Cut) -> Image.Image:

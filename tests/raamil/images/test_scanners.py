@@ -7,10 +7,11 @@ from PIL import Image, ImageFilter
 
 from raamil import InputError
 from raamil.images.openslide_scans import OpenSlideScan
+from raamil.images.slide_files import open_as_decoded
 from raamil.images.slides import Slide, inspect_slide
 from raamil.sources.kinds import inspect_file
 from raamil.sources.picture import Picture
-from tests.slides import padded, scan, write_dicom, write_ome, write_slide, write_svs
+from tests.slides import as_ycbcr, padded, scan, write_dicom, write_ome, write_slide, write_svs
 
 SECTION = scan(650, 0.5, [(120, 120, 215, 215), (460, 460, 550, 550)])
 TILES = [[1, 1], [4, 4]]
@@ -29,8 +30,8 @@ def pages(path, levels, **options):
     with tifffile.TiffWriter(path) as tiff:
         for number, (values, mpp) in enumerate(levels):
             scale = {"resolution": (1e4 / mpp,) * 2, "resolutionunit": "CENTIMETER"}
-            own = {"subfiletype": int(number > 0), "metadata": None} | scale | options
-            tiff.write(np.asarray(values), tile=(256, 256), compression="zlib", **own)
+            own = {"subfiletype": int(number > 0), "metadata": None, "compression": "zlib"} | scale | options
+            tiff.write(np.asarray(values), tile=(256, 256), **own)
     return path
 
 
@@ -70,6 +71,25 @@ def dicom(name="a.dcm", **keywords):
     return lambda folder: write_dicom(folder / name, SECTION, **keywords)
 
 
+def jpeg_2000(code, **options):
+    return {"compression": code, "compressionargs": {"reversible": True, "mct": False}} | options
+
+
+def dicom_2000(image, colours, **saving):
+    return lambda folder: write_dicom(folder / "a.dcm", image, 0.5, colours, "JPEG2000", no_jp2=True, **saving)
+
+
+def dicom_of_unlike_levels(folder):
+    write_dicom(folder / "4.dcm", padded(SECTION.reduce(4)), 2, "YBR_ICT", "JPEG2000", no_jp2=True, mct=1)
+    return dicom_2000(as_ycbcr(padded(SECTION)), "YBR_ICT")(folder)
+
+
+def aperio_stack_in_ycbcr(folder):
+    levels = [(as_ycbcr(plane), 0.5) for plane in (blurred(SECTION), SECTION)]
+    description = "Aperio Image Library v11\n1300x1300 J2K/YUV16|MPP = 0.5"
+    return pages(folder / "a.svs", levels, subfiletype=0, description=description, **jpeg_2000(33003))
+
+
 FORMS = {
     "OME": ome(),
     "OME in JPEG": ome(options={"compression": "jpeg"}),
@@ -97,6 +117,24 @@ FORMS = {
     "DICOM in JPEG 2000 with a transform": dicom(
         colours="YBR_ICT", kind="JPEG2000", no_jp2=True, mct=1, irreversible=True
     ),
+    "DICOM in JPEG 2000 with a transform, that says RGB": dicom_2000(SECTION, "RGB", mct=1),
+    "DICOM in JPEG 2000 with a lossless transform": dicom_2000(SECTION, "YBR_RCT", mct=1),
+    "DICOM in JPEG 2000 that only says YBR_ICT": dicom_2000(SECTION, "YBR_ICT"),
+    "DICOM in JPEG 2000 of YCbCr, that says YBR_ICT": dicom_2000(as_ycbcr(SECTION), "YBR_ICT", irreversible=True),
+    "DICOM in JPEG 2000 of YCbCr, that says YBR_RCT": dicom_2000(as_ycbcr(SECTION), "YBR_RCT"),
+    "DICOM in JPEG 2000 of YCbCr, that says RGB": dicom_2000(as_ycbcr(SECTION), "RGB"),
+    "DICOM in JPEG 2000 of YCbCr at one level": dicom_of_unlike_levels,
+    **{f"OME in JPEG 2000, code {code}": ome(options=jpeg_2000(code)) for code in (33003, 33004, 33005, 34712)},
+    "OME in JPEG 2000 with a transform": ome(options={"compression": 33003}),
+    "OME in JPEG 2000 of three channels": ome(channels, axes="CYX", options=jpeg_2000(33003)),
+    "OME in JPEG 2000 of YCbCr": ome(lambda image: np.asarray(as_ycbcr(image)), options=jpeg_2000(33004)),
+    "OME in JPEG 2000 of YCbCr, that says so": ome(
+        lambda image: np.asarray(as_ycbcr(image)), options=jpeg_2000(33003, photometric="ycbcr", subsampling=(1, 1))
+    ),
+    "TIFF in JPEG 2000": lambda folder: pages(
+        folder / "a.tif", [(SECTION, 0.5), (SECTION.reduce(4), 2)], **jpeg_2000(33003)
+    ),
+    "SVS stack in JPEG 2000 of YCbCr": aperio_stack_in_ycbcr,
 }
 
 
@@ -112,7 +150,35 @@ def test_each_form_gives_the_true_scale_tiles_and_pixels(tmp_path, form):
         assert slide.read((2400, 0, 2500, 100), (9, 9)).getpixel((4, 4)) == (255, 255, 255)
 
 
+NO_GLASS = Image.new("RGB", (512, 512), (170, 110, 150))
+"""Its values are a stain's both as RGB and as YCbCr."""
+
+
+@pytest.mark.parametrize(("colours", "transform"), [("RGB", 0), ("YBR_RCT", 1)])
+def test_jpeg_2000_with_no_glass_is_read_as_its_header_and_frames_agree(tmp_path, colours, transform):
+    with Slide(dicom_2000(NO_GLASS, colours, mct=transform)(tmp_path)) as slide:
+        assert slide.overview(8).getpixel((4, 4)) == NO_GLASS.getpixel((0, 0))
+
+
+def test_an_ome_tiff_in_lossless_jpeg_2000_has_the_hash_of_its_pixels(tmp_path):
+    in_jpeg_2000 = FORMS["OME in JPEG 2000, code 33003"](tmp_path / "2000")
+    assert inspect_file(in_jpeg_2000).key == inspect_file(FORMS["OME"](tmp_path)).key
+
+
+@pytest.mark.parametrize("form", ["DICOM in JPEG 2000 of YCbCr at one level", "OME in JPEG 2000 of YCbCr"])
+def test_only_a_study_that_was_made_of_false_colours_keeps_them(tmp_path, form):
+    source = inspect_file(FORMS[form](tmp_path))
+    with Slide(source.path, None, open_as_decoded) as then:
+        stored_key = then.key_and_thumbnail()[0]
+        false_colours = then.read(TILE, (224, 224))
+    stored = source.as_stored({stored_key})
+    assert stored.key == stored_key != source.key
+    assert stored.region(TILE, (224, 224)) == false_colours != source.region(TILE, (224, 224))
+    assert source.as_stored({source.key}) is source
+
+
 REFUSED = {
+    "too little glass to tell": dicom_2000(NO_GLASS, "YBR_ICT"),
     "holds them as RGB": dicom(keep_rgb=True),
     "has 4 channels": ome(lambda image: channels(image.convert("RGBA")), axes="CYX"),
     "several images": ome(lambda image: np.stack([image, image]), axes="TYXS"),
