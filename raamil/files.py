@@ -43,11 +43,7 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
 
 
-def draft_beside(path: Path) -> Path:
-    return path.with_name(f".{uuid.uuid4().hex}.draft")
-
-
-def take_over_mode(draft: Path, old: Path) -> None:
+def _take_over_mode(draft: Path, old: Path) -> None:
     """Give a draft the mode and the group of what it is to replace, if that exists."""
     with suppress(FileNotFoundError):
         before = old.stat()
@@ -57,13 +53,13 @@ def take_over_mode(draft: Path, old: Path) -> None:
         draft.chmod(stat.S_IMODE(before.st_mode))
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, draft: Path | None = None) -> None:
     """Write beside ``path`` and rename, so that readers see all of the content or none."""
     make_folder(path.parent)
-    draft = draft_beside(path)
+    draft = draft or path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with open(draft, "xb", opener=partial(os.open, mode=PRIVATE_FILE)) as file:
-            take_over_mode(draft, path)
+            _take_over_mode(draft, path)
             file.write(content)
         draft.replace(path)
     except OSError as error:

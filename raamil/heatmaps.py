@@ -92,7 +92,7 @@ def _map(source: Source, heat: Evidence, top: float) -> Image.Image:
 
 
 def signed_png(image: Image.Image) -> bytes:
-    """The signature keeps it out of bags, and lets raamil replace it."""
+    """The signature keeps it out of bags."""
     signature, content = PngInfo(), io.BytesIO()
     signature.add_text("Software", "raamil")
     image.save(content, "PNG", compress_level=3, pnginfo=signature)

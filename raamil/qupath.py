@@ -1,42 +1,22 @@
 """A patient's regions as GeoJSON that QuPath imports. ``cohort/annotation_files.py`` reads the answers back."""
 
 import json
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from raamil.cohort.annotation_files import EVIDENCE, MOST_BYTES
+from raamil.cohort.annotation_files import EVIDENCE
 from raamil.cohort.annotations import geojson_names
 from raamil.cohort.patients import Patient
 from raamil.ensemble import Prediction
-from raamil.files import fingerprint
 from raamil.images.positions import Box
-from raamil.outputs import Kind
 
 _UNREVIEWED = {"name": "Unreviewed", "color": [255, 200, 0]}
 """QuPath refuses a class that has no colour."""
 
 
-@dataclass(frozen=True)
-class _Untouched(Kind):
-    """Any change to a file may be a reader's answer, and makes the file theirs."""
-
-    def wrote(self, path: Path) -> bool:
-        if not super().wrote(path) or path.stat().st_size > MOST_BYTES:
-            return False
-        try:
-            stored = json.loads(path.read_bytes())
-            return bool(stored["raamil"] == fingerprint(stored["features"]))
-        except (ValueError, KeyError):
-            return False
-
-
-UNANSWERED = _Untouched("unanswered regions", rb'\{"type": "FeatureCollection", "raamil": ')
-
-
 def qupath_files(patient: Patient, prediction: Prediction, count: int) -> dict[str, bytes]:
     """A file for each source that has a region with a place."""
-    names, features = geojson_names(patient), dict[str, list[Any]]()
+    names = geojson_names(patient)
+    features: dict[str, list[Any]] = {}
     for rank, region in enumerate(prediction.regions(count), 1):
         source = patient.sources[region.source]
         if region.box is not None:
@@ -50,8 +30,8 @@ def qupath_files(patient: Patient, prediction: Prediction, count: int) -> dict[s
             feature = {"type": "Feature", "geometry": geometry, "properties": properties}
             features.setdefault(f"{names[source]}.geojson", []).append(feature)
     return {
-        name: json.dumps({"type": "FeatureCollection", "raamil": fingerprint(own), "features": own}).encode()
-        for name, own in features.items()
+        name: json.dumps({"type": "FeatureCollection", "features": regions}).encode()
+        for name, regions in features.items()
     }
 
 

@@ -14,7 +14,6 @@ from raamil.cohort.spellings import means_missing
 from raamil.cohort.table_search import tables_in
 from raamil.cohort.words import side_named, words_in
 from raamil.errors import InputError, listed
-from raamil.outputs import PREDICTIONS
 from raamil.tables.categories import class_key
 from raamil.tables.spreadsheets import SUFFIXES, read_sheets
 
@@ -22,6 +21,8 @@ _ROWS_SEARCHED = 5000
 _MOST_CLASSES = 12
 _BYTES_SEARCHED = 2**20
 _ABOUT_LABELS = {"label", "labels", "diagnosis", "diagnoses", "clinical", "metadata"}
+_IN_ALL_PREDICTIONS = {"patient_id", "label", "prediction", "agreement", "images", "trained_on"}
+_IN_SOME_PREDICTIONS = {"status", "coverage", "covariate_notes", "risk", "refer"}
 _PLACES = {"site", "centre", "center", "hospital", "clinic", "institution", "lab", "laboratory", "source", "folder"}
 _COVARIATES = _PLACES | {
     "age", "sex", "gender", "race", "ethnicity", "smoker", "smoking", "scanner", "microscope", "camera", "stain",
@@ -47,12 +48,18 @@ def unexplained_tables(reading: Reading, root: Folder, by_folders: Cohort) -> It
             yield Finding("unexplained table", f"{error} {doubt}", otherwise)
             continue
         rivals = [header for rows in sheets for header in _rival_columns(rows, by_folders)]
-        if rivals and not PREDICTIONS.wrote(path):
+        if rivals and not _is_predictions(sheets[0]):
             cause = (
                 f"{path} names the patients, and groups them otherwise than the folders by {listed(rivals)}. {doubt}"
             )
             fix = f"To use it, give --labels, --id-column and --label-column. {otherwise}"
             yield Finding("unexplained table", cause, fix)
+
+
+def _is_predictions(rows: list[list[str]]) -> bool:
+    """Whether it is a table that ``predict`` wrote. One to which someone has added a column is theirs."""
+    headers = {header for cells in rows[:1] for header in cells if not header.startswith(("p_", "calibrated_"))}
+    return _IN_ALL_PREDICTIONS <= headers <= _IN_ALL_PREDICTIONS | _IN_SOME_PREDICTIONS
 
 
 def _may_name(path: Path, cohort: Cohort) -> bool:

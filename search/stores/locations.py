@@ -77,7 +77,8 @@ class Location:
         names = ("mlflow.db", "optuna.db", "mlruns", ".raamil")
         stores = [folder / name for folder in (self.folder, self.home) for name in names]
         stores += [*cache_root().glob("*-v[0-9]"), *filter(None, [self.database])]
-        return Writer(stores, filter(None, inputs))
+        workspace = self.home if self.database and self.has_store else None
+        return Writer(stores, filter(None, inputs), workspace)
 
 
 def storage_url(url: str | None) -> str | None:

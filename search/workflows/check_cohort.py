@@ -15,7 +15,7 @@ from raamil.cohort.stated_split import with_stated_split
 from raamil.errors import InputError, listed
 from raamil.features.view import DEFAULT_MPP, USUAL_TILE, View, shrinking_warnings
 from raamil.files import file_name
-from raamil.outputs import PICTURE, Writer
+from raamil.outputs import Writer
 from raamil.parallel import in_threads
 from raamil.sources.tiles import Cut
 from raamil.sources.whole_slide import WholeSlide
@@ -110,7 +110,7 @@ def _write_overviews(writer: Writer, folder: Path, cohort: Cohort, view: View) -
             picture, tiles = slide.overview(cut, quota)
         except InputError as error:
             return Finding.of_error(error)
-        writer.file("--overviews", out, PICTURE, signed_png(picture))
+        writer.file("--overviews", out, signed_png(picture))
         return tiles
 
     jobs = []
@@ -122,7 +122,7 @@ def _write_overviews(writer: Writer, folder: Path, cohort: Cohort, view: View) -
     if not jobs:
         return ["--overviews draws whole slides, and no readable one was found."], []
     for out, _, _ in jobs:
-        writer.check_file("--overviews", out, PICTURE)
+        writer.check_file("--overviews", out)
     with console.progress("Drawing slides") as progress:
         results = in_threads(write, jobs, progress)
     counts = [result for result in results if isinstance(result, int)]

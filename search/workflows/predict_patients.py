@@ -22,8 +22,8 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.files import file_name
 from raamil.heatmaps import heatmap_files
 from raamil.members.case import Case
-from raamil.outputs import PICTURE, PREDICTIONS, REGIONS_TABLE, REVIEW, Kind, Writer
-from raamil.qupath import UNANSWERED, qupath_files
+from raamil.outputs import Writer
+from raamil.qupath import qupath_files
 from raamil.tables.predictions import PredictionTable
 from search import console
 from search.command_text import command
@@ -102,17 +102,17 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
                 entries[patient.id] = Entry(patient, no_verdict(str(error)))
             progress(number, len(patients))
 
-    for name, (flag, folder, kinds) in product(entries.keys() - {p.id for p, _ in done}, _folders(options)):
+    for name, (flag, folder) in product(entries.keys() - {p.id for p, _ in done}, _folders(options)):
         if (folder / file_name(name)).exists():  # An earlier batch's files must not pass for this patient's.
-            writer.files(flag, folder / file_name(name), {}, kinds)
+            writer.files(flag, folder / file_name(name), {}, replace=True)
     table = _table(ensemble, done, trained_on).in_order(metadata.get("class_order") or ensemble.classes)
     if options.out is not None and (done or not errors):
-        writer.file("--out", options.out, PREDICTIONS, table.to_csv())
+        writer.file("--out", options.out, table.to_csv())
         console.say(f"Wrote {len(done)} patients to {options.out}.")
     shift = about_the_shift(ensemble.shift([result for _, result in done]))
     if options.review:
         about = About(options.review.name, metadata, [*model.measured, *shift], grouped(cohort.faults), typical)
-        writer.file("--review", options.review, REVIEW, review_page(list(entries.values()), ensemble, about))
+        writer.file("--review", options.review, review_page(list(entries.values()), ensemble, about))
         console.say(f"Wrote the review page to {options.review}.")
     console.say(" ".join([*model.measured, *shift]))
     if noted := [f"{p.id} ({result.covariate_notes})" for p, result in done if result.covariate_notes]:
@@ -146,10 +146,10 @@ def _entry(model: _Model, patient: Patient, result: Prediction, options: Predict
     return Entry(patient, verdict, calibrated or {}, gallery_of(patient, result, options.regions, mpp), trained_on)
 
 
-def _folders(options: PredictOptions) -> list[tuple[str, Path, Sequence[Kind]]]:
-    """The outputs that have a folder for each patient, and what such a folder may hold."""
-    both = [("--heatmaps", options.heatmaps, (PICTURE, REGIONS_TABLE)), ("--qupath", options.qupath, (UNANSWERED,))]
-    return [(flag, folder, kinds) for flag, folder, kinds in both if folder]
+def _folders(options: PredictOptions) -> list[tuple[str, Path]]:
+    """The outputs that have a folder for each patient."""
+    both = [("--heatmaps", options.heatmaps), ("--qupath", options.qupath)]
+    return [(flag, folder) for flag, folder in both if folder]
 
 
 def _write_folders(writer: Writer, options: PredictOptions, patient: Patient, result: Prediction) -> None:
@@ -158,8 +158,8 @@ def _write_folders(writer: Writer, options: PredictOptions, patient: Patient, re
         "--heatmaps": lambda: heatmap_files(patient.sources, result, options.regions, note),
         "--qupath": lambda: qupath_files(patient, result, options.regions),
     }
-    for flag, folder, kinds in _folders(options):
-        writer.files(flag, folder / file_name(patient.id), contents[flag](), kinds)
+    for flag, folder in _folders(options):
+        writer.files(flag, folder / file_name(patient.id), contents[flag](), replace=True)
 
 
 def _read(reading: Reading, classes: Sequence[str], one_patient: bool) -> Cohort:
@@ -194,15 +194,15 @@ def _check_outputs(writer: Writer, data: Path, options: PredictOptions, patients
         raise InputError(f"{data} does not exist. Give a patient's folder, a folder of patients, or a cohort.")
     places = []
     if options.out:
-        places.append(writer.check_file("--out", options.out, PREDICTIONS))
+        places.append(writer.check_file("--out", options.out))
     if options.review:
-        places.append(writer.check_file("--review", options.review, REVIEW))
+        places.append(writer.check_file("--review", options.review))
     if options.heatmaps and options.heatmaps.resolve().is_relative_to(data.resolve()):
         raise InputError(f"--heatmaps is inside {data}, where maps would pass for images. Give another folder.")
-    for flag, folder, kinds in _folders(options):
+    for flag, folder in _folders(options):
         places.append(writer.check_place(flag, folder))
         for patient in patients:
-            writer.check_folder(flag, folder / file_name(patient.id), kinds)
+            writer.check_folder(flag, folder / file_name(patient.id), replace=True)
     if len(set(places)) < len(places):
         raise InputError("Two of --out, --review, --heatmaps and --qupath have one name. Give each a name of its own.")
 

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from raamil.errors import InputError
 from raamil.files import file_name
-from raamil.outputs import REPORT
 from search import console
 from search.reporting.bundle import bundle_files
 from search.reporting.page import build_report, store_report
@@ -17,7 +16,7 @@ def write_report(study: StoredStudy, out: Path | None, bundle: Path | None) -> P
     location = study.tracker.location
     out = out or location.folder / f"report-{file_name(study.plan.name)}.html"
     writer = location.writer()
-    place = writer.check_file("--out", out, REPORT)
+    place = writer.check_file("--out", out)
     if bundle and writer.check_folder("--bundle", bundle) == place:
         raise InputError(f"--out and --bundle are both {out}. Give each a name of its own.")
     if study.plan.former_rules:
@@ -28,6 +27,6 @@ def write_report(study: StoredStudy, out: Path | None, bundle: Path | None) -> P
     if bundle:
         writer.files("--bundle", bundle, bundle_files(results, report.exhibits))
         console.say(f"Wrote the figures, the tables and the methods to {bundle}.")
-    writer.file("--out", out, REPORT, report.page)
+    writer.file("--out", out, report.page)
     store_report(results, report)
     return out

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from os.path import commonpath
 from pathlib import Path
 
+from raamil.cohort.disk.strangers import first_bytes
 from raamil.cohort.words import words_in
 from raamil.images import feature_files
 from raamil.images.decoding import SUFFIXES
 from raamil.images.likeness import near_copies
-from raamil.outputs import PICTURE, REGIONS_TABLE
 from raamil.sources.source import Source
 
+_SIGNATURE = b"tEXtSoftware\0raamil"
+_REGIONS_HEADER = b"region,image,left,top,right,bottom,attention"
 _MAP = re.compile(r"\d{3,}-(.*)\.png", re.DOTALL)
 _MAP_EXTRAS = re.compile(r"scale\.png|region-\d+\.png")
 _PLAIN_WORDS = {"mask", "groundtruth", "overlay", "heatmap", "thumb", "thumbnail", "preview"}
@@ -28,9 +30,9 @@ def own_output(files: Sequence[Path]) -> set[Path]:
     Its PNGs name it as their software. Those of raamil 0.1 do not, and are known by their names in a folder of
     heatmaps: the map of ``field.jpg`` is ``001-field.png``.
     """
-    own = {file for file in files if file.suffix == ".png" and PICTURE.wrote(file)}
+    own = {file for file in files if file.suffix == ".png" and _SIGNATURE in first_bytes(file, 4096)}
     by_name = {file.name: file for file in files}
-    has_table = "regions.csv" in by_name and REGIONS_TABLE.wrote(by_name["regions.csv"])
+    has_table = "regions.csv" in by_name and first_bytes(by_name["regions.csv"]).startswith(_REGIONS_HEADER)
     if not has_table and not by_name.keys() >= {"scale.png", "region-1.png"}:
         return own
     all_stamped = by_name.get("scale.png") in own

@@ -32,12 +32,12 @@ def is_stranger(file: Path, *, among_features: bool) -> bool:
     return start.translate(None, _CONTROL_BYTES) != start and not start.startswith(_BYTE_ORDER_MARKS)
 
 
-def first_bytes(file: Path) -> bytes:
+def first_bytes(file: Path, count: int = 512) -> bytes:
     try:
         if not file.is_file():  # Reading a pipe would wait for ever.
             return b""
         with file.open("rb") as opened:
-            return opened.read(512)
+            return opened.read(count)
     except OSError:
         return b"\0"
 

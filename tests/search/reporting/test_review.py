@@ -180,9 +180,11 @@ def test_a_browser_that_keeps_nothing_is_named_at_the_start_and_can_still_save(p
     assert [row[0] for row in rows_of(saved(page, tmp_path)[1])] == ["one"]
 
 
-def test_regions_go_to_qupath_and_answers_come_back_and_are_never_replaced(pages, copied, tmp_path):
-    folder, cohort = shutil.copytree(pages / "qupath", tmp_path / "qupath"), copied.folder / "cohort"
-    study = Workspace(copied.folder).study("cohort")
+def test_regions_go_to_qupath_and_answers_come_back_and_are_never_replaced(pages, tmp_path):
+    folder = shutil.copytree(pages / "qupath", tmp_path / "qupath")
+    work = shutil.copytree(pages / "study", tmp_path / "study")
+    cohort = work / "cohort"
+    study = Workspace(work).study("cohort")
     study.predict(cohort, qupath=folder, heatmaps=tmp_path / "maps", regions=2)
     top = read_table(tmp_path / "maps/pat003/regions.csv")[0]
     path = folder / "pat003" / top["image"].rpartition("/")[2].replace(".png", ".geojson")
