@@ -37,7 +37,8 @@ def one_split(cohort: Cohort, tokeniser: Tokeniser, target: Target, seed: int) -
         out_of_fold[folds == fold] = result.probabilities[result.best_epoch]
         checkpoints.append(result.weights)
     mean_tokens = np.array([tokeniser.cache.bag(bag.keys).mean_token() for bag in bags])
-    decisions = DecisionRules.fit(classes, truth, out_of_fold, mean_tokens, folds, target)
+    token_counts = np.array([sum(tokeniser.cache.counts(bag.keys)) for bag in bags])
+    decisions = DecisionRules.fit(classes, truth, out_of_fold, mean_tokens, token_counts, folds, target)
     ensemble = Ensemble(tokeniser, SETTINGS, classes, checkpoints, decisions)
 
     held_out = [patient for patient, fold in folds_of if fold is None]

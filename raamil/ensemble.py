@@ -18,7 +18,7 @@ from raamil.features.view import View
 from raamil.images.evidence import Evidence, Region, stacked, top_regions
 from raamil.members import SEARCHED, members
 from raamil.members.blend import Blend
-from raamil.members.case import Case, mean_token
+from raamil.members.case import Case, mean_token, token_count
 from raamil.members.member import Opinion, Setup
 from raamil.nn.bag import Bag
 from raamil.nn.settings import TrainingSettings
@@ -50,6 +50,8 @@ class Prediction:
     mean_token: np.ndarray | None = None
     covariate_notes: str | None = None
     """Which clinical values were missing or could not be used. ``None`` from a model that takes none."""
+    out_of_range: Sequence[str] = ()
+    """The inputs that are far outside the development patients', in words."""
 
     @cached_property
     def attention(self) -> np.ndarray:
@@ -77,7 +79,7 @@ class Prediction:
 
     @property
     def status(self) -> str | None:
-        """``ok``; ``partial`` if some went unread; ``blank`` for empty glass; ``unfamiliar`` if unlike its patients."""
+        """``ok``, or why the patient needs a person: ``partial``, ``blank``, ``out_of_range`` or ``unfamiliar``."""
         return self.decision.status if self.decision else None
 
     @property
@@ -186,13 +188,14 @@ class Ensemble(EnsembleCalls):
         """By all the folds' models, or by the one that did not train on a development patient."""
         models, coverage = self._folds if fold is None else [self._folds[fold]], case.derived(_coverage)
         with repeatable_inference():
+            far = self._out_of_range(case)
             opinions = {name: [model[name].opinion(case) for model in models] for name in self.blend.weights}
             by_member = {name: np.array([each.probabilities for each in own]) for name, own in opinions.items()}
             folds = self.blend.mix(by_member)
             mean, decision = folds.mean(axis=0), None
             if self.decisions:
                 decision = self.decisions.decide(
-                    mean, case.derived(mean_token), blank=case.bag().blank, partial=coverage < 1
+                    mean, case.derived(mean_token), blank=case.bag().blank, partial=coverage < 1, out_of_range=bool(far)
                 )
         return Prediction(
             label=self.classes[mean.argmax()],
@@ -207,6 +210,7 @@ class Ensemble(EnsembleCalls):
             members=by_member,
             mean_token=case.derived(mean_token),
             covariate_notes=case.clinical.notes,
+            out_of_range=far,
         )
 
     def shift(self, predictions: Sequence[Prediction]) -> float | None:
@@ -220,6 +224,12 @@ class Ensemble(EnsembleCalls):
             return None
         tokens, calibrated = map(np.array, zip(*known, strict=True))
         return self.decisions.group_shift.p_value(tokens, self.decisions.familiarity.spread, calibrated.mean(axis=0))
+
+    def _out_of_range(self, case: Case) -> list[str]:
+        sizes = self.decisions and self.decisions.token_counts
+        if sizes and not sizes.holds(case.derived(token_count)):
+            return [*case.clinical.out_of_range, "the amount of specimen"]
+        return list(case.clinical.out_of_range)
 
     def _source(self, image: str | Path | BinaryIO, number: int) -> Source:
         if isinstance(image, str | Path):

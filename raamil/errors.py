@@ -20,6 +20,10 @@ class FileError(InputError):
         return f"{self.name} {self.cause}. {self.fix}"
 
 
+class BagTooLarge(InputError):
+    """A patient can be read only under ``--max-tiles``."""
+
+
 class MachineError(RuntimeError):
     """The machine, a store or a worker failed. Nothing is wrong with the input."""
 

@@ -56,6 +56,10 @@ def _study_3(study: Document) -> Document:
     }
 
 
+def _study_4(study: Document) -> Document:
+    return study | {"covariates": {"columns": [{"usual": None} | each for each in study["covariates"]["columns"]]}}
+
+
 def _request_2(request: Document) -> Document:
     return _renamed(request, source="reading") | {"from_smoke_test": request["trials"] < 10}
 
@@ -106,8 +110,20 @@ def _ensemble_3(ensemble: Document) -> Document:
     return ensemble | {"view": view | ({"edge_strips": True} if view.get("mpp") else {})}
 
 
+def _ensemble_4(ensemble: Document) -> Document:
+    return ensemble | {"covariates": [{"usual": None} | column for column in ensemble["covariates"]]}
+
+
+def _version_rules_2(rules: Document) -> Document:
+    return {"read_whole": ""} | rules
+
+
+def _decision_rules_2(rules: Document) -> Document:
+    return {"token_counts": None} | rules
+
+
 STEPS: Mapping[str, tuple[Step, ...]] = {
-    "study": (_study_2, _study_3),
+    "study": (_study_2, _study_3, _study_4),
     "request": (_request_2,),
     "departures": (),
     "decision options": (),
@@ -115,9 +131,9 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
     "look": (_look_2,),
     "amendment": (),
     "summary": (_summary_2, _summary_3),
-    "version rules": (),
-    "ensemble": (_ensemble_2, _ensemble_3),
-    "decision rules": (),
+    "version rules": (_version_rules_2,),
+    "ensemble": (_ensemble_2, _ensemble_3, _ensemble_4),
+    "decision rules": (_decision_rules_2,),
     "measured": (),
 }
 """For each kind of document, the steps from version 1 to today's."""

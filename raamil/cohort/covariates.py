@@ -38,6 +38,22 @@ def checked_covariates(values: Values, development: Sequence[Patient]) -> Covari
     return Covariates(columns)
 
 
+def require_usable(covariates: Covariates, values: Values, development: Sequence[Mapping[str, str]]) -> None:
+    """Refuse a column that most of these patients cannot be scored on. It may be blank as often as in development."""
+    for column in covariates.columns:
+        texts = {patient: row[column.name] for patient, row in values.items()}
+        notes = {patient: note for patient, text in texts.items() if (note := column.encoded(text)[1])}
+        misread = [patient for patient in notes if texts[patient]]
+        usable_in_development = np.mean([not column.encoded(row[column.name])[1] for row in development])
+        if len(misread) > len(texts) / 2 or 1 - len(notes) / len(texts) < usable_in_development / 2:
+            example = (misread or list(notes))[0]
+            raise InputError(
+                f'The label table\'s column "{column.name}" cannot be used for {len(notes)} of the {len(texts)} '
+                f"patients, so nobody was scored. For {example}, {notes[example]}. Fill the column in as it was for "
+                "the development patients, in the same unit or with the same categories."
+            )
+
+
 def _fault(column: Covariate, values: Sequence[str], labels: Sequence[str]) -> str | None:
     given = [value for value in values if value]
     if column.name in _RESERVED:

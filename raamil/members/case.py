@@ -86,3 +86,7 @@ class Case:
 
 def mean_token(case: Case) -> np.ndarray:
     return case.tokeniser.layer_of(case.bag()).mean_token()
+
+
+def token_count(case: Case) -> int:
+    return len(case.bag().tokens)

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from raamil.errors import InputError
+from raamil.errors import BagTooLarge
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.members.case import Case
@@ -60,7 +60,7 @@ class NetworkMember(Member):
     @classmethod
     def require_room(cls, settings: TrainingSettings, tokens: Tensor) -> None:
         if not cls.pools_by_softmax(settings) and tokens.numel() > MOST_VALUES:
-            raise InputError(
+            raise BagTooLarge(
                 f"A bag has {tokens.numel():,} values, and this model takes at most {MOST_VALUES:,} at "
                 "once. Bound it with --max-tiles."
             )

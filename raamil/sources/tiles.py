@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from raamil.errors import InputError
+from raamil.errors import BagTooLarge
 from raamil.images.positions import Frame, Grid
 from raamil.images.stain import StainReference, normaliser
 from raamil.images.tissue import covering
@@ -83,7 +83,7 @@ class Cut:
             return np.zeros((1, 2), int)  # One tile of the glass, so that a blank picture still gets an answer.
         cells = tissue[choose(tissue, quota, clustered=self.tile_grid == (1, 1) or bool(self.unlike))]
         if (tokens := len(cells) * self.tokens_a_tile) > MAX_TOKENS:
-            raise InputError(
+            raise BagTooLarge(
                 f"{name} would give {tokens:,} tokens, over the limit of {MAX_TOKENS:,}. "
                 "Bound its tiles with --max-tiles."
             )

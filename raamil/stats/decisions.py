@@ -15,10 +15,13 @@ from raamil.stats.calibration import Calibration
 from raamil.stats.familiarity import Familiarity, Spread
 from raamil.stats.group_shift import GroupShift
 from raamil.stats.operating_point import OperatingPoint, Target
+from raamil.tables.ranges import Range
 
 _RULES, _SPREAD, _SHIFT = "decisions.json", "familiarity.npz", "group-shift.npz"
+_LEAST_SIZE_FACTOR = 3
+"""Three images in place of one are not far, even where every development patient had one."""
 
-Status = Literal["ok", "partial", "blank", "unfamiliar"]
+Status = Literal["ok", "partial", "blank", "out_of_range", "unfamiliar"]
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,23 @@ class DecisionRules:
     familiarity: Familiarity
     operating_point: OperatingPoint | None = None
     group_shift: GroupShift | None = None
-    """A model of an earlier release has none."""
+    """A model of an earlier release may have none, and no ``token_counts``."""
+    token_counts: Range | None = None
 
     def decide(
-        self, probabilities: np.ndarray, mean_token: np.ndarray, *, blank: bool, partial: bool = False
+        self,
+        probabilities: np.ndarray,
+        mean_token: np.ndarray,
+        *,
+        blank: bool,
+        partial: bool = False,
+        out_of_range: bool = False,
     ) -> Decision:
         status: Status = "ok"
         if partial or blank:
             status = "partial" if partial else "blank"
+        elif out_of_range:
+            status = "out_of_range"
         elif not self.familiarity.knows(mean_token):
             status = "unfamiliar"
         calibrated = self.calibration.apply(probabilities)
@@ -78,6 +90,7 @@ class DecisionRules:
         truth: np.ndarray,
         out_of_fold: np.ndarray,
         mean_tokens: np.ndarray,
+        token_counts: np.ndarray,
         folds: np.ndarray,
         target: Target | None = None,
     ) -> "DecisionRules":
@@ -88,7 +101,8 @@ class DecisionRules:
             positive = target.is_positive(classes)[truth]
             point = OperatingPoint.fit(target, risks[positive], risks[~positive])
         shift = GroupShift.fit(mean_tokens, truth, folds)
-        return cls(tuple(classes), calibration, Familiarity.fit(mean_tokens, folds), point, shift)
+        sizes = Range.fit(token_counts, _LEAST_SIZE_FACTOR)
+        return cls(tuple(classes), calibration, Familiarity.fit(mean_tokens, folds), point, shift, sizes)
 
     def save(self, folder: Path) -> None:
         stored = {
@@ -96,6 +110,7 @@ class DecisionRules:
             "calibration": asdict(self.calibration),
             "familiarity_limit": self.familiarity.limit,
             "operating_point": self.operating_point and asdict(self.operating_point),
+            "token_counts": self.token_counts and asdict(self.token_counts),
         }
         (folder / _RULES).write_text(formats.dumps("decision rules", stored, indent=1))
         np.savez(folder / _SPREAD, **asdict(self.familiarity.spread))
@@ -115,4 +130,6 @@ class DecisionRules:
         if (folder / _SHIFT).exists():
             with np.load(folder / _SHIFT) as arrays:
                 shift = GroupShift(**arrays)
-        return cls(tuple(stored["classes"]), Calibration.from_dict(stored["calibration"]), familiarity, point, shift)
+        calibration = Calibration.from_dict(stored["calibration"])
+        sizes = stored["token_counts"] and Range(**stored["token_counts"])
+        return cls(tuple(stored["classes"]), calibration, familiarity, point, shift, sizes)

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from raamil.tables.categories import class_key
+from raamil.tables.ranges import Range
 
 FEWEST_PATIENTS = 3
 """A category with fewer is not stored: its name would be some patient's own value."""
@@ -24,6 +25,8 @@ class ClinicalValues:
     numbers: np.ndarray
     notes: str | None
     """Which values could not be used. ``None`` where there are no columns."""
+    out_of_range: Sequence[str] = ()
+    """The columns whose values are far outside the development patients'."""
 
 
 NO_VALUES = ClinicalValues(np.empty(0), None)
@@ -37,6 +40,8 @@ class Covariate:
     unit: str = ""
     """What may follow a number."""
     decimal_comma: bool = False
+    usual: Range | None = None
+    """A model's column of numbers has it. A study's has none, so training takes every value."""
 
     @classmethod
     def of(cls, name: str, values: Sequence[str]) -> "Covariate":
@@ -60,9 +65,22 @@ class Covariate:
             return None
         return float(found[1].replace(",", ".").replace("−", "-"))
 
+    def with_range(self, values: Sequence[str]) -> "Covariate":
+        """``values`` are the development patients'."""
+        if self.categories is not None:
+            return self
+        numbers = [number for number in map(self.number, values) if number is not None]
+        return replace(self, usual=Range.fit(np.array(numbers)))
+
+    def is_far(self, text: str) -> bool:
+        number = self.number(text)
+        return self.usual is not None and number is not None and not self.usual.holds(number)
+
     def encoded(self, text: str) -> tuple[list[float], str]:
         """Its numbers, which are NaN where it is not known; and why that is."""
-        if self.categories is None:
+        if self.is_far(text):
+            values, cause = [np.nan], "is far outside the development patients' values"
+        elif self.categories is None:
             number = self.number(text)
             values, cause = [np.nan if number is None else number], "is not clearly a number"
         else:
@@ -82,7 +100,7 @@ class Covariates:
 
     @classmethod
     def from_list(cls, stored: Sequence[Mapping[str, Any]]) -> "Covariates":
-        return cls([Covariate(**column) for column in stored])
+        return cls([replace(Covariate(**each), usual=each["usual"] and Range(**each["usual"])) for each in stored])
 
     @classmethod
     def named(cls, names: Sequence[str]) -> "Covariates":
@@ -93,8 +111,13 @@ class Covariates:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    def with_ranges(self, development: Sequence[Mapping[str, str]]) -> "Covariates":
+        """From each development patient's values, by column."""
+        return Covariates([each.with_range([values[each.name] for values in development]) for each in self.columns])
+
     def read(self, values: Mapping[str, str]) -> ClinicalValues:
         """One patient's, by column."""
         encoded = [each.encoded(values[each.name]) for each in self.columns]
-        numbers = np.array([number for own, _ in encoded for number in own])
-        return ClinicalValues(numbers, "; ".join(note for _, note in encoded if note) if self.columns else None)
+        numbers = np.array([number for of_column, _ in encoded for number in of_column])
+        notes = "; ".join(note for _, note in encoded if note) if self.columns else None
+        return ClinicalValues(numbers, notes, [each.name for each in self.columns if each.is_far(values[each.name])])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from raamil.cohort.covariates import covariate_values
+from raamil.cohort.covariates import covariate_values, require_usable
 from raamil.cohort.patients import Patient
 from raamil.devices import choose_device
 from raamil.ensemble import Ensemble
@@ -54,6 +54,7 @@ def take_look(
         each.name: baseline_model(study, each, tokeniser) for each in fixed if each.name not in ensemble.blend.weights
     }
     covariates = covariate_values(patients, ensemble.covariates)
+    require_usable(ensemble.covariates, covariates, [one.covariates for one in plan.development])
     marks = {one.id: one.marks for one in plan.holdout} if level == "holdout" else {}
     look = look or claim_look(tracker, plan, level, patients, version=version, trial=trial, again=again)
 

@@ -13,16 +13,21 @@ from raamil.files import fingerprint
 from raamil.stats.decisions import DecisionRules
 from search import console
 from search.models.cv_summary import Summary
+from search.models.development_readings import development_readings
 from search.models.packaging import prove_model, write_model
 from search.models.registry import ALIAS, OWNER, RULES, SUMMARY, model_name, rules_of, versions_of
 from search.models.rules import VersionRules
 from search.models.summarising import Winner
+from search.stores.tracking import checksum
 from search.study.choices import DecisionOptions
+from search.study.options import Machine
 from search.study.stored import StoredStudy
 from search.tuning.jobs import Jobs
 
 
-def promote(study: StoredStudy, winner: Winner, jobs: Jobs, summary: Summary, *, holdout_opened: bool) -> None:
+def promote(
+    study: StoredStudy, winner: Winner, jobs: Jobs, summary: Summary, machine: Machine, *, holdout_opened: bool
+) -> None:
     """Register the winner's own checkpoints with the study's choices, unless that was done before."""
     client, name, choices = study.tracker.client, model_name(study.plan.name), DecisionOptions.of(study)
     of_winner = [version for version in versions_of(study) if version.tags["trial"] == str(winner.trial.number)]
@@ -30,18 +35,31 @@ def promote(study: StoredStudy, winner: Winner, jobs: Jobs, summary: Summary, *,
     # A version that differs from an earlier one only in its class order chooses nothing anew.
     alike = [rules for rules in map(rules_of, of_winner) if rules.calibration and rules.target == choices.target]
     afterwards = holdout_opened and all(rules.chosen_afterwards for rules in alike)
-    version = version or _register(study, winner, jobs, choices, afterwards)
+    version = version or _register(study, winner, jobs, machine, choices, afterwards)
     client.set_model_version_tag(name, version.version, SUMMARY, summary.to_json())
     client.set_registered_model_alias(name, ALIAS, version.version)  # Last: it is the champion from here on.
 
 
 def _register(
-    study: StoredStudy, winner: Winner, jobs: Jobs, choices: DecisionOptions, afterwards: bool
+    study: StoredStudy, winner: Winner, jobs: Jobs, machine: Machine, choices: DecisionOptions, afterwards: bool
 ) -> ModelVersion:
     console.say(f"Registering trial {winner.trial.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
-    probabilities = winner.out_of_fold.probabilities
-    decisions = DecisionRules.fit(plan.classes, jobs.truth, probabilities, jobs.mean_tokens, jobs.folds, choices.target)
+    readings = development_readings(winner, jobs, machine)
+    decisions = DecisionRules.fit(
+        plan.classes,
+        jobs.truth,
+        readings.out_of_fold.probabilities,
+        readings.mean_tokens,
+        readings.token_counts,
+        jobs.folds,
+        choices.target,
+    )
+    read_whole = ""
+    if jobs.tokeniser.view.max_tiles:
+        content = readings.out_of_fold.to_csv()
+        read_whole = f"read_whole/{checksum(content)[:8]}.csv"
+        tracker.put(winner.trial.run, {read_whole: content})
     ensemble = Ensemble(
         jobs.tokeniser,
         winner.trial.settings,
@@ -49,7 +67,7 @@ def _register(
         winner.checkpoints,
         decisions,
         winner.blend,
-        plan.covariates,
+        plan.covariates.with_ranges([patient.covariates for patient in plan.development]),
     )
     metadata = {
         "study": plan.name,
@@ -73,7 +91,7 @@ def _register(
         prove_model(stored, ensemble)
     with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
         tracker.client.create_registered_model(name)
-    rules = VersionRules(decisions.calibration, decisions.operating_point, choices.class_order, afterwards)
+    rules = VersionRules(decisions.calibration, decisions.operating_point, choices.class_order, afterwards, read_whole)
     tags = {OWNER: plan.id, "trial": str(winner.trial.number), RULES: rules.to_json()}
     tags |= {"chosen_afterwards": "true"} if afterwards else {}
     return tracker.client.create_model_version(name, source, winner.trial.run.info.run_id, tags)

@@ -17,6 +17,8 @@ class VersionRules:
     class_order: tuple[str, ...] = ()
     chosen_afterwards: bool = False
     """Whether the hold-out had been opened when the version was registered."""
+    read_whole: str = ""
+    """Under ``--max-tiles``, the trial's artifact with the out-of-fold predictions that the rules were fitted on."""
 
     @property
     def target(self) -> Target | None:
@@ -33,4 +35,4 @@ class VersionRules:
         stored = formats.loads("version rules", text, "The model version's rules")
         point = stored["operating_point"] and OperatingPoint.from_dict(stored["operating_point"])
         calibration = Calibration.from_dict(stored["calibration"])
-        return cls(calibration, point, tuple(stored["class_order"]), stored["chosen_afterwards"])
+        return cls(calibration, point, tuple(stored["class_order"]), stored["chosen_afterwards"], stored["read_whole"])

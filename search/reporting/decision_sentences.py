@@ -71,6 +71,11 @@ def about_the_champion(results: StudyResults) -> list[str]:
             "That operating point is not evaluated on the hold-out."
         )
     sentences += _cost_of_the_threshold(results.development)
+    if point and results.study.plan.view.get("max_tiles") and not champion.rules.read_whole:
+        sentences.append(
+            "That threshold was fitted on samples of the patients' tiles. New patients are read whole, so its "
+            "specificity on them may be far lower. A new study fits it on whole patients."
+        )
     if champion.rules.chosen_afterwards and not (results.evaluated and point):
         sentences.append(
             f"Version {champion.version} was chosen afterwards: the hold-out had been opened before, so it is no "

@@ -20,7 +20,8 @@ _USE = (
 )
 _STATUS = (
     "Probabilities are calibrated on the development patients. A patient whose `status` is `blank` (empty glass), "
-    "`partial` (not read whole) or `unfamiliar` (unlike those patients) needs a person, whatever the prediction. The "
+    "`partial` (not read whole), `out_of_range` (a clinical value or an amount of specimen far outside those "
+    "patients') or `unfamiliar` (unlike those patients) needs a person, whatever the prediction. The "
     "same tissue from another laboratory can pass as `ok`."
 )
 _SHORTCUT = "The label can be guessed from {} alone, and the model may have learnt that."

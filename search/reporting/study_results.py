@@ -109,11 +109,14 @@ class StudyResults:
 
     @cached_property
     def development(self) -> Assessment | None:
-        """Of the winner's out-of-fold predictions, if they can still be read."""
+        """Of the out-of-fold predictions that the champion's rules were fitted on, if they can still be read."""
         rules = self.champion.rules
         with suppress(DamagedArtifact):
             if self.winner:
-                table, _ = model_out_of_fold(self.study, self.winner)
+                if rules.read_whole:
+                    table = PredictionTable.from_csv(self.study.tracker.get(self.winner.run, rules.read_whole))
+                else:
+                    table, _ = model_out_of_fold(self.study, self.winner)
                 table = with_decisions(table, rules.calibration, rules.operating_point) if rules.calibration else table
                 return Assessment(table.in_order(self.classes), rules.operating_point, graded=bool(rules.class_order))
         return None

@@ -10,7 +10,7 @@ from raamil.cohort.patients import FOLDS, Cohort
 from raamil.features.tokeniser import Tokeniser
 from raamil.members import SEARCHED, members
 from raamil.members.blend import Blend
-from raamil.members.case import Case, mean_token
+from raamil.members.case import Case
 from raamil.members.member import Setup
 from raamil.members.networks import NetworkMember
 from raamil.nn.settings import TrainingSettings
@@ -35,10 +35,6 @@ class Jobs:
         self.folds = np.array([patient.fold for patient in plan.development])
         self.partners: Mapping[str, Sequence[Partner]] = {}
         """By member and fold. They are trained before the search."""
-
-    @property
-    def mean_tokens(self) -> np.ndarray:
-        return np.array([case.derived(mean_token) for case in self.cases])
 
     def workers_worth_starting(self, trials: int) -> int:
         """A worker takes seconds to start, which a small study never gains back."""

@@ -112,7 +112,7 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, mac
     winner = Winner.of(study, ranking[0], jobs)
     summary = summarise(study, winner, ranking, baselines, jobs)
     record = Record.read(study.tracker)
-    promote(study, winner, jobs, summary, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
+    promote(study, winner, jobs, summary, machine, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
     for flag, objective in OBJECTIVES.items():
         (raw, _, corrected), name = summary.rows[0].figures(flag), f"corrected_cv_{objective.key}"
         if corrected.defined:

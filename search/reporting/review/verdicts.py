@@ -48,6 +48,11 @@ def verdict_of(prediction: Prediction, point: OperatingPoint | None, grades: Seq
                 "Partly read",
                 f"Only {percent(prediction.coverage)} of the specimen was read, so nothing is ruled out.",
             ),
+            "out_of_range": (
+                "Out of range",
+                f"In {' and '.join(prediction.out_of_range)}, this patient is far outside those that the model learnt "
+                "from, so its figures cannot be trusted.",
+            ),
             "unfamiliar": (
                 "Unfamiliar",
                 "This patient is unlike those that the model learnt from, so its figures cannot be trusted.",

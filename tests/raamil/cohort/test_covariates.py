@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raamil.cohort.covariates import checked_covariates, covariate_values
+from raamil.cohort.covariates import checked_covariates, covariate_values, require_usable
 from raamil.cohort.patients import Patient
 from raamil.errors import InputError
 from raamil.tables.covariates import Covariates
@@ -37,6 +37,33 @@ def test_a_minus_stays_a_result_in_a_batch_that_has_no_plus():
     covariates, _ = read("HPV", ["+", "+", "-", "-"] * 10)
     (values,) = covariate_values([Patient("new", columns={"hpv": "-"})], covariates).values()
     assert covariates.read(values).numbers.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("typed", ["999", "-9", "21900", "0.061"])
+def test_a_far_number_counts_as_missing_and_is_named(typed):
+    covariates, values = read("age", AGES)
+    far = covariates.with_ranges(values).read({"age": typed})
+    assert (np.isnan(far.numbers).all(), far.out_of_range) == (True, ["age"])
+    assert far.notes.startswith(f'age "{typed}" is far outside')
+
+
+def look_at(development, new):
+    covariates, values = read("age", development)
+    require_usable(covariates.with_ranges(values), {f"N{n}": {"age": age} for n, age in enumerate(new)}, values)
+
+
+@pytest.mark.parametrize("unusable", ["old", "21900", ""])
+def test_a_look_is_refused_only_if_a_column_is_unusable_for_most(unusable):
+    look_at(AGES, [unusable] * 5 + ["60"] * 5)
+    with pytest.raises(InputError, match='"age" cannot be used for 6 of the 10'):
+        look_at(AGES, [unusable] * 6 + ["60"] * 4)
+
+
+def test_a_column_that_was_mostly_blank_in_development_may_be_so_at_a_look():
+    sparse = [*AGES[:16], *[""] * 24]
+    look_at(sparse, [""] * 7 + ["60"] * 3)
+    with pytest.raises(InputError, match="age is missing"):
+        look_at(sparse, [""] * 10)
 
 
 @pytest.mark.parametrize(

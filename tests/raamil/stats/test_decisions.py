@@ -30,7 +30,7 @@ def tissue(patients, seed, width=96):
 
 def fitted(target=None):
     truth, _, probabilities = bent(120)
-    return DecisionRules.fit("ABC", truth, probabilities, tissue(120, 0), np.arange(120) % 5, target)
+    return DecisionRules.fit("ABC", truth, probabilities, tissue(120, 0), np.full(120, 80), np.arange(120) % 5, target)
 
 
 def test_calibration_finds_the_true_probabilities_again():
@@ -138,6 +138,15 @@ def test_a_patient_who_is_not_ok_is_referred_whatever_their_risk():
     assert made[1].risk == pytest.approx(1 - made[1].calibrated["A"])
     assert list(made[0].columns) == ["status", "calibrated_A", "calibrated_B", "calibrated_C", "risk", "refer"]
     assert list(fitted().column_types.values()) == [str, float, float, float]
+
+
+def test_out_of_range_is_referred_and_yields_only_to_partial_and_blank():
+    decisions, healthy = fitted(Target(["B", "C"], 0.9)), np.array([0.9, 0.05, 0.05])
+    made = [
+        decisions.decide(healthy, tissue(1, 3)[0] + 5, blank=blank, partial=partial, out_of_range=True)
+        for blank, partial in ((False, False), (True, False), (False, True))
+    ]
+    assert [(d.status, d.refer) for d in made] == [("out_of_range", True), ("blank", True), ("partial", True)]
 
 
 def test_saved_decisions_decide_the_same_with_numpy_alone(tmp_path):

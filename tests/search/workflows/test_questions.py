@@ -94,12 +94,30 @@ def test_images_and_columns_together_beat_each_alone_and_agree_everywhere(clinic
         assert (answer["p_ill"], answer["covariate_notes"]) == (pytest.approx(risks[0][0], abs=1e-6), "")
         (answer,) = served(url, path, age=None, sex="X").json()["predictions"]
         assert answer["covariate_notes"].startswith('age is missing; sex "X" was not seen')
+        (blank,), (far,) = (served(url, path, age=age, sex="F").json()["predictions"] for age in (None, 999))
+        assert (far["status"], far["p_ill"]) == ("out_of_range", blank["p_ill"])
+        assert far["covariate_notes"].startswith('age "999" is far outside')
         assert (refusal := served(url, path, age=50)).status_code == 400
         assert "sex" in refusal.text
     (tmp_path / "new").mkdir()
     shutil.copy(path, tmp_path / "new")
     with pytest.raises(InputError, match='no column "age"'):
         study.predict(features=tmp_path / "new")
+
+
+def test_ages_in_days_are_out_of_range_on_the_review_page_and_spend_no_look(tmp_path):
+    study, new = run_halves(tmp_path), tmp_path / "new"
+    rows = [("N0", "well", 21900, "F"), ("N1", "ill", 25550, "M"), ("N2", "well", 18250, "F"), ("N3", "ill", 38, "M")]
+    for number in range(4):
+        write_features(new / f"N{number}.h5", np.random.default_rng([1, number]).normal(size=(4, 8)))
+    write_table(new / "labels.csv", ["patient_id", "label", "age", "sex"], rows)
+    predicted = study.predict(features=new, review=tmp_path / "review.html")
+    assert (predicted.status == "out_of_range").tolist() == [True, True, True, False]
+    assert "In age, this patient is far outside" in (tmp_path / "review.html").read_text()
+
+    with pytest.raises(InputError, match='"age" cannot be used for 3 of the 4'):
+        study.evaluate(features=new)
+    assert Store(tmp_path).runs("external") == []
 
 
 def test_the_holdouts_covariates_change_nothing_that_is_fitted(clinical, tmp_path):

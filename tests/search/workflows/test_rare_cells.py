@@ -1,6 +1,7 @@
 """Screening: a few telling tiles among a thousand, a reader's marks, and patients who are only partly read."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -130,3 +131,36 @@ def test_a_model_trained_on_samples_reads_patients_whole_and_says_when_it_is_tol
     assert (set(sampled.coverage), set(sampled.status), sampled.refer.all()) == ({0.25}, {"partial"}, True)
     served = Ensemble.load(study.export(tmp_path / "model")).predict([tmp_path / "new/P000.h5"])
     assert (served.coverage, len(served.evidence["attention"][0].values)) == (1, 256)
+
+
+def smears(folder, patients, tiles, seed):
+    """One tile in 1,000 has a look-alike of the abnormal cell, and an ill patient has that cell in 3% of theirs."""
+    rng, rows = np.random.default_rng(seed), []
+    for number in range(patients):
+        values = rng.normal(size=(tiles, 16)) + 0.3 * rng.normal(size=16)
+        values[rng.random(tiles) < 0.001 + 0.03 * (number % 2), 3] += 6
+        write_features(folder / f"S{seed}x{number:02}.h5", values)
+        rows.append((f"S{seed}x{number:02}", ("well", "ill")[number % 2]))
+    write_table(folder / "labels.csv", ["patient_id", "label"], rows)
+    return folder
+
+
+def test_the_rules_of_a_sampled_study_suit_whole_patients_and_not_far_larger_ones(tmp_path):
+    options = {"preset": "auto", "max_tiles": 100, "positive": ["ill"], "sensitivity": 0.9, **QUICK}
+    study = Workspace(tmp_path).run(features=smears(tmp_path / "cohort", 60, 2000, seed=2), **options)
+    stated = float(re.search(r"specificity of ([\d.]+)", study.summary)[1])
+    new = study.predict(features=smears(tmp_path / "new", 60, 2000, seed=3))
+    referred = new.refer.astype(bool).groupby(new.label).mean()
+    assert 1 - referred["well"] == pytest.approx(stated, abs=0.25)
+    assert (stated > 0.5, referred["ill"] >= 0.7, "out_of_range" in set(new.status)) == (True, True, False)
+
+    large = study.predict(features=smears(tmp_path / "large", 2, 20_000, seed=4))
+    assert (set(large.status), large.refer.all()) == ({"out_of_range"}, True)
+
+
+def test_patients_too_large_to_read_whole_do_not_stop_a_sampled_study(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("raamil.members.networks.NetworkMember.pools_by_softmax", staticmethod(lambda _: False))
+    monkeypatch.setattr("raamil.members.networks.MOST_VALUES", 100 * 16)
+    study = Workspace(tmp_path).run(features=smears(tmp_path / "cohort", 30, 200, seed=1), max_tiles=50, **QUICK)
+    assert study.version == 1
+    assert "too large to be read whole" in capsys.readouterr().err
