@@ -95,6 +95,16 @@ def run(folder, *words, code=0, **options):
     return Command(folder, *words, **options).finish(code)
 
 
+def overriding(words, **values):
+    """A command's words, with these flags at these values. A flag may not be typed twice."""
+    words = list(words)
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        place = words.index(flag) if flag in words else len(words)
+        words[place : place + 2] = [flag, value]
+    return words
+
+
 def _alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

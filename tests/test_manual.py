@@ -11,7 +11,7 @@ import pytest
 
 from search.study import options
 from tests.cohorts import add_patients, picture, read_table, save, write_table
-from tests.processes import Command, model_server, run
+from tests.processes import Command, model_server, overriding, run
 from tests.slides import scan, write_slide
 
 ROOT = Path(__file__).parents[1]
@@ -54,9 +54,8 @@ def test_the_tutorial_can_be_followed(tmp_path, tiny):
             folder = folder / verb
         elif verb != "ui":
             words = [tiny if word == "dinov2-small" else word for word in words]
-            printed.append(
-                run(folder, verb, *words, *(["--max-epochs", 1, "--trials", 1] if verb == "run" else [])).out
-            )
+            words = overriding(words, max_epochs=1, trials=1) if verb == "run" else words
+            printed.append(run(folder, verb, *words).out)
     (external,) = (text for text in printed if "External cohort" in text)
     assert ("Hold-out" in external, "CV weighted F1" in external) == (False, False)
     assert len(read_table(folder / "predictions.csv")) == 6
@@ -103,7 +102,7 @@ def test_the_manuals_commands_work_one_after_another(tmp_path, tiny):
                 file.write_text(file.read_text().replace("Unreviewed", "Abnormal"))
             continue
         study = words[words.index("--study" if "--study" in words else "--data") + 1]
-        command = Command(tmp_path, verb, *words, "--encoder", tiny, "--trials", 1, "--max-epochs", 1)
+        command = Command(tmp_path, verb, *overriding(words, encoder=tiny, trials=1, max_epochs=1))
         if study.startswith("my-cohort"):
             command.finish()
         else:

@@ -12,6 +12,7 @@ from raamil.files import fingerprint
 from search.command_text import command
 from search.models.cv_summary import Summary
 from search.models.rules import VersionRules
+from search.stores.tracking import every_page
 from search.study.stored import StoredStudy
 
 ALIAS = "champion"
@@ -37,7 +38,7 @@ def model_uri(study: str, version: int | None = None) -> str:
 
 
 def versions_of(study: StoredStudy) -> list[ModelVersion]:
-    found = study.tracker.client.search_model_versions(f"name = '{model_name(study.plan.name)}'")
+    found = every_page(study.tracker.client.search_model_versions, f"name = '{model_name(study.plan.name)}'")
     return [version for version in found if version.tags.get(OWNER) == study.plan.id]
 
 

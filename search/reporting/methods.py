@@ -189,6 +189,8 @@ def _decisions(results: StudyResults) -> list[str]:
             f"The threshold for referral, a risk of {point.threshold:.3g}, was fixed on the same predictions, of which "
             f"{point.positives} were of positive patients, for {point.target}."
         )
+    if rules.read_whole:
+        sentences.append("For this each patient was read whole, although the models were trained on samples of tiles.")
     if rules.chosen_afterwards:
         sentences.append("This version of the model was chosen after the hold-out had been opened.")
     return sentences

@@ -12,7 +12,7 @@ from sklearn import metrics
 
 from raamil.tables.spreadsheets import unescape
 from tests.cohorts import AWKWARD, picture, read_table, save
-from tests.processes import run
+from tests.processes import overriding, run
 from tests.search.conftest import TRIALS
 from tests.stores import Store, contents
 
@@ -146,14 +146,14 @@ def test_other_settings_data_or_encoder_are_refused_with_a_free_name(copied, fla
     assert all(text in err for text in ("seed is 3, and was 0", "max_epochs is 4, and was 3", "pruning is False"))
     assert shlex.split(err.splitlines()[-1])[3:9] == ["--seed", "3", "--max-epochs", "4", "--no-prune", "--data"]
     assert err.endswith("--trials 10 --study cohort-2\n")
-    assert "other weights" in run(copied.folder, "run", *flags, "--encoder", "resnet18.a1_in1k", code=2).err
+    assert "other weights" in run(copied.folder, "run", *overriding(flags, encoder="resnet18.a1_in1k"), code=2).err
     save(picture(999), copied.folder / "cohort/images/pat004/2.png")
     assert "other images: pat004" in run(copied.folder, "run", *flags, code=2).err
     copied.assert_finished(TRIALS)
 
 
 def test_wrong_input_is_refused_before_anything_is_stored(empty, flags):
-    assert "no_such_model" in run(empty, "run", *flags, "--encoder", "no_such_model", code=2).err
+    assert "no_such_model" in run(empty, "run", *overriding(flags, encoder="no_such_model"), code=2).err
     assert "There is no" in run(empty, "report", "--study", "cohort", code=2).err
     shutil.rmtree(empty / "cohort/images/pat001")
     (empty / "cohort/images/pat002/0.png").write_text("not an image")
