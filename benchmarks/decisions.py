@@ -11,7 +11,8 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.inputs import encoded_cohort
-from raamil.cohort.patients import FOLDS, Cohort
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import FOLDS
 from raamil.cohort.split import draw_split
 from raamil.ensemble import Ensemble
 from raamil.features.tokeniser import Tokeniser

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from raamil.cohort.audit import audit
-from raamil.cohort.patients import Cohort, Reading
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import Reading
 from raamil.cohort.split import draw_split
 from raamil.features.cache_filling import Backlog
 from raamil.features.encoder import Encoder

@@ -12,7 +12,8 @@ import torch
 from optuna.trial import FrozenTrial, create_trial
 
 from benchmarks.inputs import encoded_cohort
-from raamil.cohort.patients import FOLDS, Cohort
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
 from raamil.features.tokeniser import Tokeniser
 from raamil.stats.optimism import Search, Validation, corrected_figures

@@ -12,9 +12,9 @@ from benchmarks import inference, steps, studies
 from benchmarks.inputs import first_job
 from benchmarks.timing import Row
 from raamil.cohort.audit import audit
-from raamil.cohort.demo import demo_cohort
 from raamil.cohort.patients import Reading
 from raamil.features.pretrained import load_encoder
+from raamil.synthetic.demo import demo_cohort
 from search.models.registry import model_uri
 
 

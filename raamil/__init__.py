@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from raamil.ensemble import Ensemble, Prediction
     from raamil.errors import InputError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Ensemble", "InputError", "Prediction"]
 
 _HOMES = {

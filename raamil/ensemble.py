@@ -11,7 +11,6 @@ import safetensors.torch
 import torch
 
 from raamil import formats
-from raamil.cohort.spellings import means_missing
 from raamil.errors import InputError, listed
 from raamil.features.tokeniser import Tokeniser, repeatable_inference, saved_encoder
 from raamil.features.view import View
@@ -26,6 +25,7 @@ from raamil.release_0_1 import EnsembleCalls
 from raamil.sources.source import Source
 from raamil.stats.decisions import Decision, DecisionRules
 from raamil.tables.covariates import Covariates
+from raamil.tables.values import missing_values
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ class Ensemble(EnsembleCalls):
         values = {}
         for column in self.covariates.columns:
             text = "" if (value := (covariates or {})[column.name]) is None else str(value).strip()
-            values[column.name] = "" if means_missing(text, column.categories or ()) else text
+            values[column.name] = "" if text in missing_values([text, *(column.categories or ())]) else text
         sources = [self._source(image, number) for number, image in enumerate(images)]
         return self.judge(Case.of_sources(self.tokeniser, sources, self.covariates.read(values)))
 

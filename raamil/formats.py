@@ -44,7 +44,6 @@ def _study_3(study: Document) -> Document:
         "holdout_where": [],
         "ignore_split": False,
         "split_by": "",
-        "former_rules": True,
         "learnt": [],
         "objective": "f1",
         "own_model": None,
@@ -56,12 +55,24 @@ def _study_3(study: Document) -> Document:
     }
 
 
+def _covariate_4(column: Document) -> Document:
+    numbers = {"unit": column["unit"], "decimal_mark": "," if column["decimal_comma"] else "."}
+    return {"name": column["name"], "categories": column["categories"], "numbers": numbers, "levels": [], "usual": None}
+
+
 def _study_4(study: Document) -> Document:
-    return study | {"covariates": {"columns": [{"usual": None} | each for each in study["covariates"]["columns"]]}}
+    study = {name: value for name, value in study.items() if name != "former_rules"}
+    covariates = {"columns": list(map(_covariate_4, study["covariates"]["columns"]))}
+    return study | {"covariates": covariates, "cohort_stamp": "", "cohort_folders": []}
 
 
 def _request_2(request: Document) -> Document:
     return _renamed(request, source="reading") | {"from_smoke_test": request["trials"] < 10}
+
+
+def _request_3(request: Document) -> Document:
+    added: Document = {"missing_labels": None, "manifest": None, "further_folders": []}
+    return request | {"reading": request["reading"] and added | request["reading"]}
 
 
 def _record_2(entry: Document) -> Document:
@@ -111,7 +122,7 @@ def _ensemble_3(ensemble: Document) -> Document:
 
 
 def _ensemble_4(ensemble: Document) -> Document:
-    return ensemble | {"covariates": [{"usual": None} | column for column in ensemble["covariates"]]}
+    return ensemble | {"covariates": list(map(_covariate_4, ensemble["covariates"]))}
 
 
 def _version_rules_2(rules: Document) -> Document:
@@ -124,7 +135,7 @@ def _decision_rules_2(rules: Document) -> Document:
 
 STEPS: Mapping[str, tuple[Step, ...]] = {
     "study": (_study_2, _study_3, _study_4),
-    "request": (_request_2,),
+    "request": (_request_2, _request_3),
     "departures": (),
     "decision options": (),
     "record entry": (_record_2, _record_3),

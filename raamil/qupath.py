@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from raamil.cohort.annotation_files import EVIDENCE
-from raamil.cohort.annotations import geojson_names
 from raamil.cohort.patients import Patient
 from raamil.ensemble import Prediction
 from raamil.images.positions import Box
+from raamil.marks.annotation_files import EVIDENCE
+from raamil.marks.annotations import geojson_names
 
 _UNREVIEWED = {"name": "Unreviewed", "color": [255, 200, 0]}
 """QuPath refuses a class that has no colour."""

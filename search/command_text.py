@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 
 from search.redaction import redacted
 
@@ -29,6 +30,8 @@ def command(verb: str, options: Mapping[str, object] | None = None) -> str:
             texts = [redacted(str(each)) for each in values]
             if any(text.startswith("-") for text in texts):  # A class such as "-ve" would pass for a flag.
                 words += [f"{flag(name)}={text}" for text in texts]
+            elif isinstance(values[0], Path):
+                words += [word for text in texts for word in (flag(name), text)]
             else:
                 words += [flag(name), *texts]
     return f"{_prefix}{verb} {shlex.join(words)}".strip()

@@ -11,7 +11,7 @@ __all__: list[str] = []
 def main(words: list[str] | None = None) -> None:
     options = ExampleOptions(**Parser("example", __doc__, ExampleOptions, words).keywords())
 
-    from raamil.cohort.example import COHORTS, example_files
+    from raamil.synthetic.example import COHORTS, example_files
 
     writer = Location.of_this_process().writer()
     writer.check_folder("DIR", options.folder)

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from raamil.cohort import layouts, stated_split
 from raamil.nn.neighbours import grid_index, neighbour_distances
 
 # Names that break a careless metric name, formula, page or font.
@@ -113,6 +114,19 @@ def tiny_encoder(folder, depth=1):
     (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": preprocessing}))
     save_file(model.state_dict(), folder / "model.safetensors")
     return f"local-dir:{folder}"
+
+
+def list_cohort(reading):
+    """The patients by their layout alone: no file is opened."""
+    return layouts.list_cohort(reading).cohort()
+
+
+def list_patients(reading, classes, **options):
+    return layouts.list_cohort(reading, classes, **options).cohort()
+
+
+def with_stated_split(cohort, folder, *options):
+    return stated_split.with_stated_split(cohort.manifest, [folder], *options).cohort()
 
 
 def on_grid(tokens, grid, kernel_size=3):

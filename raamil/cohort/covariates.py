@@ -1,15 +1,13 @@
 """Taking clinical columns from a cohort's table, and refusing those that would cheat."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from raamil.cohort.columns import column_values
-from raamil.cohort.patients import Patient
-from raamil.cohort.words import words_in
+from raamil.cohort.patients import SEVERAL, Patient, column_values
 from raamil.errors import InputError, listed
 from raamil.tables.covariates import Covariate, Covariates
+from raamil.tables.values import words_in
 
 Values = Mapping[str, Mapping[str, str]]
 """By patient, and then by column."""
@@ -18,24 +16,43 @@ FEWEST_VALUES = 10
 _ID_WORDS = {"id", "mrn", "accession", "barcode", "serial", "index", "row", "nr", "no"}
 _RESERVED = ("patient_id", "images")
 """The fields of a request to the server."""
-_MISSING_CODE = re.compile(r"-9+|99+")
 
 
-def covariate_values(patients: Sequence[Patient], covariates: Covariates) -> Values:
-    columns = {c.name: column_values(patients, c.name, "--covariates", c.categories or ()) for c in covariates.columns}
-    return {patient.id: {name: own[patient.id] for name, own in columns.items()} for patient in patients}
+def covariate_values(patients: Sequence[Patient], covariates: Covariates, flag: str = "--covariates") -> Values:
+    """``flag`` says in an error what asks for the columns."""
+    columns = {
+        each.name: column_values(patients, each.name, flag, each.categories or ()) for each in covariates.columns
+    }
+    for name, values in columns.items():
+        if several := [patient for patient, text in values.items() if text == SEVERAL]:
+            raise InputError(
+                f'{flag}: in the column "{name}", the rows of these patients have different values: {listed(several)}. '
+                "Keep one value for each patient, such as that at diagnosis."
+            )
+    return {patient.id: {name: values[patient.id] for name, values in columns.items()} for patient in patients}
 
 
 def checked_covariates(values: Values, development: Sequence[Patient]) -> Covariates:
     """Only development patients decide what the columns are. Everyone's values must be readable."""
     columns = []
     for name in values[development[0].id]:
-        own = [values[patient.id][name] for patient in development]
-        column = Covariate.of(name, own)
-        if fault := _fault(column, own, [p.label for p in development]) or _unreadable(column, values):
+        texts = [values[patient.id][name] for patient in development]
+        column = Covariate.of(name, texts)
+        if fault := _fault(column, texts, [p.label for p in development]) or _unreadable(column, values):
             raise InputError(f'--covariates: the column "{name}" {fault}')
         columns.append(column)
     return Covariates(columns)
+
+
+def describe_covariate(column: Covariate, texts: Sequence[str]) -> str:
+    """``texts`` are the development patients'."""
+    numbers = [column.encoded(text)[0][0] for text in texts]
+    if column.categories is not None:
+        kind = f"the categories {listed(column.categories, 12)}"
+    else:
+        kind = f"numbers from {np.nanmin(numbers):g} to {np.nanmax(numbers):g} {column.numbers.unit}".rstrip()
+        kind += ", each also as a category" if column.levels else ""
+    return f'Covariate "{column.name}": {kind}; missing in {np.isnan(numbers).sum()} development patients.'
 
 
 def require_usable(covariates: Covariates, values: Values, development: Sequence[Mapping[str, str]]) -> None:
@@ -101,18 +118,16 @@ def _class_given_away(numbers: np.ndarray, labels: np.ndarray) -> str | None:
 def _unreadable(column: Covariate, values: Values) -> str | None:
     if column.categories is not None:
         return None
-    texts = {patient: own[column.name] for patient, own in values.items() if own[column.name]}
-    numbers = {patient: number for patient, text in texts.items() if (number := column.number(text)) is not None}
+    texts = {patient: row[column.name] for patient, row in values.items() if row[column.name]}
+    numbers = {patient: number for patient, text in texts.items() if (number := column.numbers.read(text)) is not None}
     if odd := [f'"{text}" ({patient})' for patient, text in texts.items() if patient not in numbers]:
         return (
             f"holds numbers, but also {listed(odd)}. Write one plain number for each patient, in one unit and with no "
             "comma between thousands, or leave the cell empty."
         )
-    usual = [number for patient, number in numbers.items() if not _MISSING_CODE.fullmatch(texts[patient])] or [0]
-    low, high = min(usual), max(usual)
-    codes = {texts[p] for p, n in numbers.items() if n > 2 * high - low or n < min(low, 0) - (high - low) * (low < 0)}
-    return (
-        f"has {listed(sorted(codes))}, which looks like a code for a missing value. Empty those cells."
-        if codes
-        else None
-    )
+    if codes := column.numbers.codes_among(texts.values()):
+        return (
+            f"has {listed(sorted(codes))}, which looks like a code for a missing value. If it is one, empty those "
+            "cells. If it is a true value, write it as a bound, such as 99+."
+        )
+    return None

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raamil.cohort.columns import column_values
-from raamil.cohort.findings import Finding
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, JOINER, Patient
+from raamil.cohort.findings import Finding, Kind
+from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, SEVERAL, Patient, all_values
+from raamil.cohort.people import connected
 from raamil.errors import InputError, listed
 
 _HELD = FOLDS
@@ -25,19 +25,6 @@ class _Lot:
     allowed: Sequence[int]
 
 
-def connected(links: Iterable[Iterable[str]]) -> list[set[str]]:
-    """The sets that result from merging all links with a name in common."""
-    homes: dict[str, set[str]] = {}
-    for link in links:
-        parts = [homes.setdefault(name, {name}) for name in link]
-        largest = max(parts, key=len)
-        for part in parts:
-            if part is not largest and not part <= largest:
-                largest |= part
-                homes |= dict.fromkeys(part, largest)
-    return list({id(home): home for home in homes.values()}.values())
-
-
 def deal_groups(
     patients: Sequence[Patient],
     column: str,
@@ -51,9 +38,12 @@ def deal_groups(
     The other ``folds``, from an earlier study, are kept if they too keep each group together.
     """
     flag = f"--folds-by {column}"
-    values = column_values(patients, column, "--folds-by")
-    if blank := sorted(name for name, value in values.items() if not value):
-        raise InputError(f"{flag}: the patients {listed(blank)} have no {column}. Fill it in, or remove their rows.")
+    values = all_values(patients, column, "--folds-by")
+    if blank := sorted(name for name, value in values.items() if not value or SEVERAL in value):
+        raise InputError(
+            f"{flag}: the patients {listed(blank)} have no {column}, or one that differs between their rows. "
+            "Give each one, or remove their rows."
+        )
     groups = _groups(patients, values, linked)
     development = [[p for p in group if sides.get(p.id) != HOLDOUT] for group in groups]
     if any(len({folds[p.id] for p in group if p.id in folds}) > 1 for group in development):
@@ -61,7 +51,7 @@ def deal_groups(
 
     lots, straddling = [], []
     for group, free in zip(groups, development, strict=True):
-        name = values[group[0].id]
+        name = values[group[0].id][0]
         held = [patient for patient in group if sides.get(patient.id) == HOLDOUT]
         fixed = sorted({folds[patient.id] for patient in free if patient.id in folds})
         if len(fixed) > 1:
@@ -75,8 +65,8 @@ def deal_groups(
             straddling.append(name)
     if len(lots) <= FOLDS or sum(min(lot.allowed) < _HELD for lot in lots) < FOLDS:
         raise InputError(
-            f"{flag}: {len(groups)} groups ({listed(sorted(set(values.values())))}) cannot fill five folds and a "
-            "hold-out. Use a finer column, or see these groups' figures with --subgroups."
+            f"{flag}: {len(groups)} groups ({listed(sorted(set().union(*values.values())))}) cannot fill five folds "
+            "and a hold-out. Use a finer column, or see these groups' figures with --subgroups."
         )
 
     chosen = _balanced(lots, seed)
@@ -84,7 +74,7 @@ def deal_groups(
         p.id: None if place == _HELD else place for lot, place in zip(lots, chosen, strict=True) for p in lot.patients
     }
     caveat = Finding(
-        "groups on both sides",
+        Kind.GROUPS_ON_BOTH_SIDES,
         f"{flag}: {listed(sorted(straddling))} each have patients on both sides of the split that was stated",
         "The folds keep each group together, and the hold-out is no test of unseen groups.",
     )
@@ -92,13 +82,13 @@ def deal_groups(
 
 
 def _groups(
-    patients: Sequence[Patient], values: Mapping[str, str], linked: Iterable[Iterable[str]]
+    patients: Sequence[Patient], values: Mapping[str, Sequence[str]], linked: Iterable[Iterable[str]]
 ) -> list[list[Patient]]:
-    """In the patients' order. A patient whose rows have two values joins those two groups into one."""
+    """In the patients' order. A patient whose files have two values joins those two groups into one."""
     sharing = defaultdict(list)
-    for name, value in values.items():
-        for part in value.split(JOINER):
-            sharing[part.casefold()].append(name)
+    for name, texts in values.items():
+        for text in texts:
+            sharing[text].append(name)
     numbers = {name: n for n, names in enumerate(connected([*sharing.values(), *linked])) for name in names}
     groups = defaultdict(list)
     for patient in patients:

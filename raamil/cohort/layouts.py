@@ -1,175 +1,231 @@
-"""Telling which layout a folder is in, and listing its patients. No image is decoded here."""
+"""From a cohort's folders to its manifest. Each layout's reader is tried in turn, and they are not scored."""
 
-from collections import Counter
-from collections.abc import Sequence
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from raamil.cohort.class_folders import PART_OF_A_PATIENT, from_class_folders, named_after
-from raamil.cohort.disk.companions import companions_by_name
-from raamil.cohort.disk.names import Groups, IdPattern, by_folder
-from raamil.cohort.disk.strangers import stranger_finding, with_strangers
-from raamil.cohort.disk.tree import Folder, Scanner, image_root, name_of, stands_alone
-from raamil.cohort.findings import Finding
-from raamil.cohort.normal_tissue import without_normal_tissue
-from raamil.cohort.patients import Cohort, Patient, Reading
-from raamil.cohort.spellings import tidied
-from raamil.cohort.table_join import join
-from raamil.cohort.table_search import Found, find_table
-from raamil.cohort.unexplained_tables import unexplained_tables
+from raamil.cohort.findings import Finding, Kind
+from raamil.cohort.folder_readers import Ids, from_class_folders, named_after, unlabelled
+from raamil.cohort.ids import IdPattern, name_of, stem_of
+from raamil.cohort.labels import with_labels
+from raamil.cohort.listing import File, Listing, image_root
+from raamil.cohort.manifest import Manifest, Row, Why
+from raamil.cohort.manifest_file import read_manifest
+from raamil.cohort.patients import Reading
+from raamil.cohort.table_readers import from_table
+from raamil.cohort.table_search import find_table, tables_in, unused_tables
 from raamil.errors import InputError, listed
-from raamil.images.dicom import is_dicom
+
+FOLDER = "folder"
+"""The column that says which of several folders a file is from."""
+_ARCHIVES = {".zip", ".gz", ".tgz", ".tar", ".7z", ".rar", ".bz2", ".xz", ".zst"}
 
 
-def list_cohort(reading: Reading) -> Cohort:
-    """Labelled patients, from a table or from ``<label>/<patient>`` folders."""
-    found = find_table(reading, need_labels=True)
-    scanner, root = _scan(reading)
-    reading = _without_idle_pattern(reading, root, has_table=found.table is not None)
-    table = found.table
-    if table is not None and (found.named or table.names_patients):
-        return _finished(join(reading, table, scanner, root, need_labels=True), reading, scanner, need_labels=True)
-
-    cohort = from_class_folders(reading, _unwrapped(root, flat=bool(reading.id_pattern)))
-    if table is not None and not cohort.patients:  # A list of images comes second to patients' folders.
-        cohort = join(reading, table, scanner, root, need_labels=True)
-    elif not cohort.patients:
-        cohort = Cohort((), (*cohort.faults, _no_layout(reading, root)))
+def list_cohort(reading: Reading, classes: Sequence[str] | None = None, *, one_patient: bool = False) -> Manifest:
+    """``classes`` are those of a model that is to predict for these patients, who then need no diagnosis."""
+    if reading.manifest:
+        manifest = read_manifest(reading.manifest, reading.encoding)
     else:
-        cohort = cohort.noting(faults=[*_unmet_columns(reading), *unexplained_tables(reading, root, cohort)])
-    notes = [Finding("table passed over", f"This was not used as the label table: {why}") for why in found.unread]
-    return _finished(cohort.noting(*notes), reading, scanner, need_labels=True)
+        parts = [_of_folder(replace(reading, data=folder), classes, one_patient) for folder in reading.folders]
+        manifest = _pooled(reading, parts) if reading.further_folders else parts[0]
+    return with_labels(manifest, reading.keeping(classes or ()), need_labels=classes is None)
 
 
-def list_patients(reading: Reading, classes: Sequence[str], *, one_patient: bool = False) -> Cohort:
-    """Patients to predict for, labelled or not: one file, one patient, a folder of them, or a cohort."""
-    if reading.data.is_file():
-        return Cohort((Patient(reading.data.stem, paths=(reading.data,)),))
-    scanner, root = _scan(reading)
-    reading = reading.keeping(classes)
-    found = Found(None) if one_patient else find_table(reading, need_labels=False)
-    reading = _without_idle_pattern(reading, root, has_table=found.table is not None)
-    cohort = None if one_patient else _labelled(reading, found, scanner, root, classes)
-    if cohort is None:
-        cohort = _unlabelled(reading, scanner, root, one_patient)
-    return _finished(cohort, reading, scanner, need_labels=False)
+def list_files(reading: Reading) -> Listing:
+    return Listing.of(reading.data if reading.features else image_root(reading.data), reading.features)
 
 
-def _scan(reading: Reading) -> tuple[Scanner, Folder]:
-    scanner = Scanner(reading.features)
-    root = scanner.scan(reading.data if reading.features else image_root(reading.data))
-    if scanner.saw_other_kind and not root.all_files:
+def _of_folder(reading: Reading, classes: Sequence[str] | None, one_patient: bool) -> Manifest:
+    if classes is not None and reading.data.is_file():
+        return Manifest([Row(reading.data, reading.data.stem)])
+    listing = list_files(reading)
+    if not listing.files and listing.saw_features and not reading.features:
         raise InputError(f"{reading.data} holds feature files and no images. Give it as --features.")
-    if scanner.strangers and not root.all_files:
-        cause = f"{reading.data} holds only files in a format that raamil does not know"
-        raise InputError(str(stranger_finding(cause, scanner.strangers, among_features=reading.features)))
-    return scanner, root
+    try:
+        manifest = _read(reading, listing, classes, one_patient)
+    except InputError as error:
+        manifest = Manifest(errors=[Finding(Kind.LAYOUT, str(error))])
+    return _with_every_file(manifest, listing, as_patients=classes is not None)
 
 
-def _without_idle_pattern(reading: Reading, root: Folder, *, has_table: bool) -> Reading:
-    """A study's pattern is not needed where it fits no file, and a table or folders tell the patients apart."""
+def _read(reading: Reading, listing: Listing, classes: Sequence[str] | None, one_patient: bool) -> Manifest:
+    name = name_of(reading.data.resolve())
+    if not listing.files and (strangers := _aside(listing, Why.UNKNOWN_FORMAT)):
+        raise InputError(
+            str(_unknown_format(f"{reading.data} holds only files of unknown formats", strangers, listing))
+        )
+    if one_patient:
+        return unlabelled(listing, {}, name, one_patient)
+    table = find_table(reading, need_labels=classes is None)
+    ids, unmatched = _by_pattern(reading, listing, has_table=table is not None)
+    by_folders = Manifest()
+    if not (table and table.names_patients) and (classes is None or named_after(listing, classes)):
+        by_folders = from_class_folders(listing, ids).noting(errors=unmatched)
+    if by_folders.rows:
+        return by_folders.noting(*_numbered_classes(by_folders, classes), errors=_doubts(reading, by_folders, classes))
+    if table:
+        files = [File(file.path, (ids[file.path],)) for file in listing.files if ids.get(file.path)] or listing.files
+        by_table = from_table(reading, table, listing, files, need_labels=classes is None)
+        if by_table.rows or classes is None or reading.labels or table.path.stem.lower() == "labels":
+            by_pattern = files is not listing.files and not any(row.named for row in by_table.rows)
+            return by_table.noting(errors=unmatched if by_pattern else ())
+    if classes is not None:
+        return unlabelled(listing, ids, name, one_patient).noting(errors=unmatched)
+    raise InputError(_no_layout(reading, listing, unmatched))
+
+
+def _by_pattern(reading: Reading, listing: Listing, has_table: bool) -> tuple[Ids, list[Finding]]:
+    """The id in each file's name, or else in a folder's above it; and the error, if some have none."""
     pattern = IdPattern.of(reading)
-    if pattern is None or "id_pattern" not in reading.inherited or (len(root.files) > 1 and not has_table):
-        return reading
-    return reading if pattern.groups(root)[0] else replace(reading, id_pattern=None)
+    if pattern is None:
+        return {}, []
+    ids: Ids = {}
+    for file in listing.files:
+        folders = [name_of(Path(part)) for part in file.path.parent.relative_to(listing.root).parts]
+        name = name_of(file.path)
+        ids[file.path] = pattern.id_in(name, Path(name).stem, *folders, "/".join([*folders, name]))
+    is_inherited = "id_pattern" in reading.inherited
+    if is_inherited and not any(ids.values()) and (has_table or sum(not file.folders for file in listing.files) < 2):
+        return {}, []  # A study's pattern is not needed where a table or folders tell the patients apart.
+    fix = (
+        "Give a pattern that fits them, or --id-pattern '' for none."
+        if is_inherited
+        else "Change it, or move them away."
+    )
+    unmatched = [file.path.name for file in listing.files if not ids[file.path]]
+    error = Finding(
+        Kind.LAYOUT, f"{listing.root}: {pattern.flag} finds no patient in these files", fix, paths=unmatched
+    )
+    return ids, [error] if unmatched else []
 
 
-def _unwrapped(root: Folder, *, flat: bool) -> Folder:
-    """Archives often unpack into one more folder. A cohort never has just one class. ``flat`` ones hold files."""
-    while len(root.folders) == 1 and not root.files:
-        inner = root.folders[0].content
-        if not any(folder.all_files if flat else by_folder(folder.content) for folder in inner.folders):
-            break
-        root = inner
-    return root
+def _numbered_classes(manifest: Manifest, classes: Sequence[str] | None) -> Iterator[Finding]:
+    labels = sorted({row.label for row in manifest.rows})
+    if classes is not None and any(map(str.isdigit, labels)):
+        fix = "If they are patients, list them in a table with the column patient_id, and give it as --labels."
+        yield Finding(Kind.NOTE, f"The folders {listed(labels)} were read as classes", fix)
 
 
-def _unmet_columns(reading: Reading) -> list[Finding]:
-    """Whoever names a table's column does not mean the folders."""
-    if not reading.label_column or "label_column" in reading.inherited:
-        return []
-    cause = f'{reading.data} has no table with the patients and the column "{reading.label_column}"'
-    return [Finding("unexplained table", cause, "Give it with --labels, or leave --label-column out.")]
+def _doubts(reading: Reading, by_folders: Manifest, classes: Sequence[str] | None) -> Iterator[Finding]:
+    if classes is None:
+        yield from unused_tables(reading, by_folders)
+    if reading.label_column and "label_column" not in reading.inherited:
+        cause = f'{reading.data} has no table with the patients and the column "{reading.label_column}"'
+        yield Finding(Kind.LAYOUT, cause, "Give it with --labels, or leave --label-column out.")
 
 
-def _no_layout(reading: Reading, root: Folder) -> Finding:
-    fix = "Add labels.csv with the columns patient_id and label, or give --labels, --id-column and --label-column."
-    if sum(bool(folder.files) for folder in root.folders) > 1:
-        fix = f"If the folders are classes, give --id-pattern to find the patient in each file's name. {fix}"
-    return Finding("no layout", f"{reading.data} has no label table and no <label>/<patient>/ folders", fix)
+def _no_layout(reading: Reading, listing: Listing, unmatched: Sequence[Finding]) -> str:
+    lines = [f"{reading.data} has no label table and no <label>/<patient>/ folders."]
+    lines += [error.statement for error in unmatched]
+    for path in tables_in(reading.data)[:3]:
+        try:
+            find_table(replace(reading, labels=path), need_labels=True)
+        except InputError as error:
+            lines += [] if path.suffix.lower() == ".txt" else [str(error)]  # That one is likely a README.
+    if len({file.folders for file in listing.files if len(file.folders) == 1}) > 1:
+        lines.append("If the folders are classes, give --id-pattern to find the patient in each file's name.")
+    return " ".join([*lines, "Add labels.csv with the columns patient_id and label, or give --labels."])
 
 
-def _labelled(reading: Reading, found: Found, scanner: Scanner, root: Folder, classes: Sequence[str]) -> Cohort | None:
-    if found.table is not None and (found.named or found.table.names_patients):
-        cohort = join(reading, found.table, scanner, root, need_labels=False)
-        if found.named or any(patient.rows and patient.paths for patient in cohort.patients):  # Else it is a sidecar.
-            return cohort
-    if named_after(root, classes):
-        cohort = from_class_folders(reading, root)
-        if cohort.patients and any(label.isdigit() for label in cohort.classes):
-            cause = f"{root.path}: the folders {listed(cohort.classes)} were read as classes"
-            fix = "If they are patients, list them in a table with the column patient_id, and give it as --labels."
-            return cohort.noting(Finding("numbered classes", cause, fix))
-        if cohort.patients:
-            return cohort
-    return None
-
-
-def _unlabelled(reading: Reading, scanner: Scanner, root: Folder, one_patient: bool) -> Cohort:
-    """Each folder, slide and feature file is a patient. Pictures that lie loose, with nothing else, are one."""
-    groups: Groups = by_folder(root)
-    fields = [path for path in root.files if not stands_alone(path)]
-    loose = sorted(set(fields).difference(companions_by_name(root.files)))
-    one_dicom_slide = len(root.all_files) == 1 and is_dicom(root.all_files[0])
-    cohort = Cohort(())
-    if (pattern := IdPattern.of(reading)) and not one_patient:
-        groups, faults = pattern.groups(root)
-        cohort = cohort.noting(faults=faults)
-    elif one_patient or one_dicom_slide or len(loose) >= len(groups):
-        whole = root if root.path == reading.data else scanner.scan(reading.data)
-        others = set(whole.all_files).difference(fields, companions_by_name(whole.all_files))
-        if others and loose and not one_patient:
-            raise InputError(
-                f"{reading.data} holds loose pictures ({listed(path.name for path in loose)}) beside folders or "
-                "slides, so it could be one patient or several. Move the loose pictures away, or give --one-patient."
-            )
-        groups = {name_of(reading.data.resolve()): whole.all_files}
+def _with_every_file(manifest: Manifest, listing: Listing, as_patients: bool) -> Manifest:
+    """With rows for the files that the reader gave none. ``as_patients``: a folder that a table lacks is a patient."""
+    known = {os.path.abspath(row.path) for row in manifest.rows}  # noqa: PTH100
+    spare = [file for file in listing.files if os.path.abspath(file.path) not in known]  # noqa: PTH100
+    rows = list(manifest.rows)
+    if not rows:  # The layout is not understood, so the user has only the ids and the labels to fill in.
+        rows = [Row(file.path) for file in spare]
     else:
-        _refuse_folders_of_patients(root)
-        if fields:
-            cohort = cohort.noting(Finding("left out", "Left out, since they lie in no patient's folder", paths=fields))
-    patients = []
-    for name, paths in groups.items():
-        cause = f'{root.path}: patient "{name}" has no {"feature files" if reading.features else "images"}'
-        empty = Finding("no files", cause, "Add them, or remove the folder.")
-        patients.append(Patient(name, paths=tuple(paths), problems=() if paths else (empty,)))
-    return replace(cohort, patients=tuple(patients))
-
-
-def _refuse_folders_of_patients(root: Folder) -> None:
-    """A folder whose own folders are named like ids may be a hospital's or a day's, and would pass for one patient."""
-    uses = Counter(inner.name for folder in root.folders for inner in folder.content.folders)
-    for folder in root.folders:
-        names = [inner.name for inner in folder.content.folders if inner.all_files and uses[inner.name] == 1]
-        like_ids = [
-            name
-            for name in names
-            if any(map(str.isdigit, name)) and folder.name not in name and not PART_OF_A_PATIENT.fullmatch(name)
-        ]
-        if len(like_ids) > 1:
-            raise InputError(
-                f"{folder.path} holds the folders {listed(like_ids)}, which could be patients or one patient's slides. "
-                f"If they are patients, give {folder.path} itself. If they are slides, give --id-pattern '^([^/]+)/'."
-            )
-
-
-def _finished(cohort: Cohort, reading: Reading, scanner: Scanner, *, need_labels: bool) -> Cohort:
-    """Take what is no specimen out of the bags, and say so."""
-    named = [path for patient in cohort.patients for path in companions_by_name(patient.paths)]
-    if aside := [path for path in named if path not in cohort.listed_files]:
-        cause = "Left out, since their names call them masks, thumbnails, labels or the like"
-        cohort = cohort.without(aside).noting(Finding("no specimen", cause, "Rename any specimens.", paths=aside))
-    if own := list(dict.fromkeys(scanner.own_output)):
+        units = _unnamed_units(manifest, listing, spare) if manifest.table else {}
+        for file in spare:
+            is_patient = as_patients and file in units
+            rows.append(Row(file.path, units[file]) if is_patient else Row(file.path, why=Why.NO_PATIENT))
+        if units and not as_patients:
+            cause = f"{listing.root}: left out, since no row of the table names them"
+            manifest = manifest.noting(Finding(Kind.NO_ROW, cause, patients=sorted(set(units.values()))))
+        if loose := [file.path for file in spare if file not in units]:
+            manifest = manifest.noting(Finding(Kind.NO_PATIENT, "Left out, since they are no patient's", paths=loose))
+    rows += [Row(path, why=why) for path, why in listing.aside.items() if os.path.abspath(path) not in known]  # noqa: PTH100
+    if outputs := _aside(listing, Why.OUTPUT):
         cause = "Left out, since they are raamil's own heatmaps or figures"
-        cohort = cohort.without(own).noting(Finding("no specimen", cause, paths=own))
-    cohort = with_strangers(cohort, list(dict.fromkeys(scanner.strangers)), among_features=reading.features)
-    return tidied(without_normal_tissue(cohort), reading, need_labels=need_labels)
+        manifest = manifest.noting(Finding(Kind.NO_SPECIMEN, cause, paths=outputs))
+    return _with_strangers(replace(manifest, rows=rows), listing)
+
+
+def _unnamed_units(manifest: Manifest, listing: Listing, spare: Sequence[File]) -> dict[File, str]:
+    """For each spare file that has one, the topmost folder that holds no patient's file, or the slide's own name."""
+    used = {row.path for row in manifest.rows}
+    taken = {file.folders[:end] for file in listing.files if file.path in used for end in range(len(file.folders) + 1)}
+    depth = max(
+        (file.folders.index(name) for file in listing.files for name in file.folders if name in manifest.bags),
+        default=0,
+    )
+    units = {}
+    for file in spare:
+        free = [name for end, name in enumerate(file.folders, 1) if file.folders[:end] not in taken and end > depth]
+        if manifest.bags.keys().isdisjoint(file.folders) and (free or file.stands_alone):
+            units[file] = free[0] if free else stem_of(file.path)
+    return {file: unit for file, unit in units.items() if unit not in manifest.bags}
+
+
+def _with_strangers(manifest: Manifest, listing: Listing) -> Manifest:
+    """A file of an unknown format in a patient's folder, or named after them, is an error: it may be their slide."""
+    strangers = _aside(listing, Why.UNKNOWN_FORMAT)
+    owners = defaultdict(set)
+    for row in manifest.rows if strangers else ():
+        for folder in row.path.parents if row.patient_id else ():
+            owners[folder].add(row.patient_id)
+    errors, others = [], []
+    for file in strangers:
+        starts = {file.name[: mark.start()] for mark in re.finditer(r"[-_. ]", file.name)}
+        patients = starts & manifest.bags.keys() or next(
+            (owners[each] for each in file.parents if each in owners), set()
+        )
+        # An archive is mostly what the folder was unpacked from, and a table that lists files leaves none to doubt.
+        if len(patients) == 1 and file.suffix.lower() not in _ARCHIVES and not any(row.named for row in manifest.rows):
+            cause = (
+                f'Patient "{min(patients)}" has a file that may be a specimen, in a format that raamil does not know'
+            )
+            errors.append(replace(_unknown_format(cause, [file], listing), kind=Kind.LAYOUT, owner=min(patients)))
+        else:
+            others.append(file)
+    note = _unknown_format("Not read, since raamil does not know their format", others, listing)
+    return manifest.noting(*([note] if others and listing.files else []), errors=errors)
+
+
+def _aside(listing: Listing, why: Why) -> list[Path]:
+    return sorted(path for path in listing.aside if listing.aside[path] is why)
+
+
+def _unknown_format(cause: str, files: Sequence[Path], listing: Listing) -> Finding:
+    wanted = (
+        "Save features as .h5, .pt, .npy or .npz" if listing.features else "Convert a slide to OME-TIFF with QuPath"
+    )
+    fix = f"{wanted}, unpack an archive, and move anything else out of the cohort's folder."
+    return Finding(Kind.NOTE, cause, fix, paths=files)
+
+
+def _pooled(reading: Reading, parts: Sequence[Manifest]) -> Manifest:
+    """Several folders as one cohort. Under ``--labels``, a row may have its files in any of them."""
+    names = [name_of(Path(os.path.abspath(folder))) for folder in reading.folders]  # noqa: PTH100
+    if len(set(names)) < len(names):
+        names = [str(folder) for folder in reading.folders]
+    rows, homes = [], defaultdict(list)
+    for name, part in zip(names, parts, strict=True):
+        rows += [replace(row, columns={**row.columns, FOLDER: name}) for row in part.rows]
+        for patient in part.bags:
+            homes[patient].append(name)
+    errors = [
+        error
+        for part in parts
+        for error in part.errors
+        if not (reading.labels and error.owner in homes and error.owner not in part.bags)
+    ]
+    if shared := [patient for patient, folders in homes.items() if len(folders) > 1]:
+        cause = f"The folders {listed(homes[shared[0]])} have patients with the same id"
+        fix = "If they are different people, give them different ids. If they are the same, put their files together."
+        errors.append(Finding(Kind.LAYOUT, cause, fix, shared))
+    warnings = [warning for part in parts for warning in part.warnings]
+    return replace(parts[0], rows=rows, errors=errors, warnings=warnings)

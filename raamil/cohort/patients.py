@@ -1,42 +1,50 @@
-"""Patients, their images and their diagnoses."""
+"""How to read a cohort, and the patients that come of it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from raamil.cohort.findings import Finding, grouped
-from raamil.errors import listed
+from raamil.cohort.findings import Finding
+from raamil.errors import InputError, listed
 from raamil.sources.source import Source
+from raamil.tables.values import commonest_spellings, missing_values, plain
 
 FOLDS = 5
 HOLDOUT_SHARE = 0.2
-DEVELOPMENT, HOLDOUT = "development", "holdout"
-JOINER = " + "
-"""Stands between a column's values where one patient's rows differ."""
-HABITS = ("label_column", "id_column", "id_pattern", "keep_labels")
+DEVELOPMENT = "development"
+HOLDOUT = "holdout"
+SEVERAL = "(several values)"
+"""Stands for a column's value where the rows of one file, or of one patient, differ."""
+HABITS = ("label_column", "id_column", "id_pattern", "keep_labels", "missing_labels")
 """The fields of ``Reading`` that say what a study asks, and so hold for its later cohorts too."""
+SITE_HEADERS = ("site", "siteid", "centre", "center", "hospital", "institution")
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Where a cohort is, and how to read it."""
+    """Where a cohort is, and how to read it. The fields are the commands' options."""
 
     data: Path
+    """The cohort's folder, or the first of several, or the manifest's."""
     labels: Path | None = None
     id_column: str | None = None
     label_column: str | None = None
     id_pattern: str | None = None
     features: bool = False
-    """Whether ``data`` holds other tools' feature files, in place of pictures."""
+    """Whether the files are other tools' features, in place of pictures."""
     slide_mpp: float | None = None
-    """Microns a pixel, for the slides that state no size or an absurd one."""
     encoding: str | None = None
-    """The label table's, where it is not Unicode."""
     keep_labels: tuple[str, ...] | None = None
-    """Labels that are classes, although they look like codes for a missing value."""
+    missing_labels: tuple[str, ...] | None = None
+    manifest: Path | None = None
+    further_folders: tuple[Path, ...] = ()
     inherited: tuple[str, ...] = ()
     """The ``HABITS`` that come from a study, and that nobody has stated for this cohort."""
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        return (self.data, *self.further_folders)
 
     @property
     def habits(self) -> dict[str, Any]:
@@ -60,18 +68,16 @@ class Patient:
     """Empty where it is not known."""
     site: str = ""
     side: str | None = None
-    """The user's own choice of ``DEVELOPMENT`` or ``HOLDOUT``."""
+    """The user's choice of ``DEVELOPMENT`` or ``HOLDOUT``."""
     fold: int | None = None
-    """The user's own choice of fold."""
+    """The user's choice of fold."""
     paths: tuple[Path, ...] = ()
     sources: tuple[Source, ...] = ()
     """The files among ``paths`` that could be read."""
     problems: tuple[Finding, ...] = ()
     """Why this patient cannot be used."""
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """The table's other columns, by header."""
-    rows: tuple[int, ...] = ()
-    """The numbers of the patient's rows in the table."""
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By header, the different values that the patient's files have in the table's other columns."""
     aliases: tuple[str, ...] = ()
     """Other names of the person, such as a donor's id or the start of a slide's barcode."""
     recorded_hashes: tuple[str, ...] = ()
@@ -92,71 +98,46 @@ class Patient:
         return tuple(source.token_key for source in self.sources_by_key)
 
     @property
-    def telling_sources(self) -> tuple[Source, ...]:
+    def identifying_sources(self) -> tuple[Source, ...]:
         """The images by which the patient is recognised. Anyone may have an empty field."""
         return tuple(image for image in self.sources if not image.blank) or self.sources
 
     @property
-    def own_hashes(self) -> tuple[str, ...]:
-        return tuple(sorted({image.key for image in self.telling_sources}))
+    def file_hashes(self) -> tuple[str, ...]:
+        return tuple(sorted({image.key for image in self.identifying_sources}))
 
     @property
     def hashes(self) -> tuple[str, ...]:
         """The hashes by which the patient is recognised."""
-        return self.recorded_hashes or self.own_hashes
+        return self.recorded_hashes or self.file_hashes
 
 
-@dataclass(frozen=True)
-class Cohort:
-    patients: tuple[Patient, ...]
-    """Sorted by id."""
-    faults: tuple[Finding, ...] = ()
-    """Errors that are no one patient's."""
-    caveats: tuple[Finding, ...] = ()
-    """What the user should know, although the cohort can be used."""
-    set_aside: tuple[Path, ...] = ()
-    """Files in no bag, since they are no specimens."""
-    undiagnosed: tuple[Patient, ...] = ()
-    """Those left out of a study, since their label means that there is none."""
-    split_by: str = ""
-    """What states the patients' sides, in words. It is empty if nothing does."""
-    patients_by: str = ""
-    """What tells the patients apart, in words."""
-    labels_by: str = ""
-    """What gives their diagnoses, likewise."""
-    table: Path | None = None
-    listed_files: frozenset[Path] = frozenset()
-    """The files that the table names one by one. They are specimens, whatever they are called or look like."""
-    linked: tuple[tuple[str, ...], ...] = ()
-    """The ids of patients who may be one person."""
+def header_for(patients: Sequence[Patient], name: str, flag: str) -> str:
+    """The column that ``flag`` names. It may be typed in any case and spacing, and ``site`` may be ``hospital``."""
+    headers = list(dict.fromkeys(header for patient in patients for header in patient.columns))
+    if name in headers:
+        return name
+    for spelling in SITE_HEADERS if plain(name) == "site" else [plain(name)]:
+        for header in headers:
+            if plain(header) == spelling:
+                return header
+    known = f"Its other columns are {listed(headers, 20)}." if headers else "Add that column to a label table."
+    raise InputError(f'{flag}: the label table has no column "{name}" beside the patient and the label. {known}')
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return tuple(sorted({patient.label for patient in self.patients if patient.label}))
 
-    @property
-    def errors(self) -> list[str]:
-        """One message for each kind of error."""
-        return grouped([*self.faults, *(problem for patient in self.patients for problem in patient.problems)])
+def all_values(patients: Sequence[Patient], name: str, flag: str, known: Iterable[str] = ()) -> dict[str, list[str]]:
+    """Each patient's values in a column, in one spelling. ``known`` are those that it had in another table."""
+    header = header_for(patients, name, flag)
+    written = {patient.id: patient.columns.get(header, ()) for patient in patients}
+    spellings = commonest_spellings(text for texts in written.values() for text in texts)
+    missing = missing_values([*spellings, *known])
+    return {
+        patient: sorted({spellings[text] for text in texts if text not in missing})
+        for patient, texts in written.items()
+    }
 
-    @property
-    def warnings(self) -> list[str]:
-        return [str(caveat) for caveat in self.caveats]
 
-    def noting(self, *caveats: Finding, faults: Iterable[Finding] = ()) -> "Cohort":
-        return replace(self, caveats=(*self.caveats, *caveats), faults=(*self.faults, *faults))
-
-    def without(self, paths: Collection[Path]) -> "Cohort":
-        """The cohort with these files out of its bags."""
-        aside = set(paths)
-
-        def cleared(patient: Patient) -> Patient:
-            kept = tuple(path for path in patient.paths if path not in aside)
-            return replace(patient, paths=kept, sources=tuple(s for s in patient.sources if s.path not in aside))
-
-        patients = tuple(p if aside.isdisjoint(p.paths) else cleared(p) for p in self.patients)
-        return replace(self, patients=patients, set_aside=(*self.set_aside, *paths))
-
-    def rows_of(self, patient: Patient) -> str:
-        """Where a patient is in the table, as a message begins."""
-        return f"{self.table}, {'row' if len(patient.rows) == 1 else 'rows'} {listed(patient.rows)}"
+def column_values(patients: Sequence[Patient], name: str, flag: str, known: Iterable[str] = ()) -> dict[str, str]:
+    """Each patient's one value in a column. It is empty where it is missing, and ``SEVERAL`` where rows differ."""
+    values = all_values(patients, name, flag, known)
+    return {patient: SEVERAL if len(texts) > 1 else "".join(texts) for patient, texts in values.items()}

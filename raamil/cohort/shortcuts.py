@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from raamil.cohort.columns import column_values
-from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Patient
+from raamil.cohort.findings import Finding, Kind
+from raamil.cohort.patients import Patient, column_values
 from raamil.errors import listed
-from raamil.tables.categories import class_key
+from raamil.tables.values import Numbers
 
 _SHUFFLES = 199
 _CATEGORIES = 50
@@ -31,55 +30,58 @@ def shortcuts(patients: Sequence[Patient]) -> list[Finding]:
     if not 2 <= len(classes) <= _CLASSES:
         return []
     chance, warnings = 1 / len(classes), []
-    for name, features in _clues(patients).items():
-        if score := _telling_accuracy(features, truth):
+    for (kind, name), features in _clues(patients).items():
+        if score := _accuracy_above_chance(features, truth):
             cause = f"The label can be guessed from {name} alone (balanced accuracy {score:.2f}, chance {chance:.2f})"
             fix = "A model may learn that and not the cells, so test it on another cohort."
-            warnings.append(Finding(f"shortcut by {name}", cause, fix))
+            warnings.append(Finding(kind, cause, fix))
     return warnings + _column_warnings(patients, truth, chance)
 
 
-def _clues(patients: Sequence[Patient]) -> dict[str, np.ndarray]:
+def _clues(patients: Sequence[Patient]) -> dict[tuple[Kind, str], np.ndarray]:
     bag_sizes = [sum(image.count for image in patient.sources) for patient in patients]
-    clues = {"site": _one_hot([patient.site for patient in patients]), "bag size": np.log(bag_sizes)[:, None]}
+    clues = {
+        (Kind.SHORTCUT_BY_SITE, "site"): _one_hot([patient.site for patient in patients]),
+        (Kind.SHORTCUT_BY_SIZE, "bag size"): np.log(bag_sizes)[:, None],
+    }
     if all(image.colour for patient in patients for image in patient.sources):
         colours = [np.mean([image.colour for image in patient.sources], axis=0) for patient in patients]
-        clues["mean colour"] = np.array(colours)
+        clues[Kind.SHORTCUT_BY_COLOUR, "mean colour"] = np.array(colours)
     return clues
 
 
 def _column_warnings(patients: Sequence[Patient], truth: np.ndarray, chance: float) -> list[Finding]:
     headers = dict.fromkeys(header for patient in patients for header in patient.columns)
-    telling, finer = [], []
+    revealing, finer = [], []
     for header in list(headers)[:_COLUMNS]:
-        if all(class_key(p.columns.get(header, "")) == class_key(p.site) for p in patients):
-            continue
         values = list(column_values(patients, header, "").values())
+        if values == [patient.site for patient in patients]:
+            continue
         features = _as_features(header, values)
-        score = None if features is None else _telling_accuracy(features, truth)
+        score = None if features is None else _accuracy_above_chance(features, truth)
         if score is None:
             continue
         distinct = set(values)
         within_classes = len(set(zip(values, truth.tolist(), strict=True))) == len(distinct) <= len(values) / 2
         if not within_classes:
-            telling.append(f'"{header}" (balanced accuracy {score:.2f})')
+            revealing.append(f'"{header}" (balanced accuracy {score:.2f})')
         elif not _NAMES_A_DIAGNOSIS.search(header):
             finer.append(f'"{header}"')
     warnings = []
-    if telling:
-        cause = f"The label can be guessed from the column {listed(telling)} alone, where chance is {chance:.2f}"
+    if revealing:
+        cause = f"The label can be guessed from the column {listed(revealing)} alone, where chance is {chance:.2f}"
         fix = (
             "From the images alone, the model may learn whatever of that shows in them, such as a scanner or "
             "a batch of stain. --folds-by and --subgroups show whether it does."
         )
-        warnings.append(Finding("shortcut by a column", cause, fix))
+        warnings.append(Finding(Kind.SHORTCUT_BY_COLUMN, cause, fix))
     if finer:
         fix = (
             "If it is the diagnosis in finer or other words, that is harmless. If it is a site, scanner or batch, no "
             "study of this cohort can tell it from the disease."
         )
         cause = f"Each value of the column {listed(finer)} occurs in one class only"
-        warnings.append(Finding("column within classes", cause, fix))
+        warnings.append(Finding(Kind.COLUMN_WITHIN_CLASSES, cause, fix))
     return warnings
 
 
@@ -88,14 +90,15 @@ def _as_features(header: str, values: list[str]) -> np.ndarray | None:
     filled = [value for value in values if value]
     distinct = set(filled)
     mostly_unique = len(distinct) > len(values) / 2
-    if not all(re.fullmatch(r"-?\d{1,15}([.,]\d{1,20})?", value) for value in distinct):
+    style = Numbers.of(filled)
+    numbers = {value: number for value in distinct if style and (number := style.read(value)) is not None}
+    if len(numbers) < len(distinct):
         return None if mostly_unique else _one_hot(values)
     is_serial = len(distinct) == len(values) and all(value.isdigit() for value in distinct)
     if is_serial or (mostly_unique and _NAMES_A_THING.search(header)):
         return None
     if len(distinct) <= min(len(values) / 8, 12) or _NAMES_A_THING.search(header):  # Codes, not amounts.
         return _one_hot(values)
-    numbers = {value: float(value.replace(",", ".")) for value in distinct}
     middle = np.median([numbers[value] for value in filled] or [0])
     return np.array([[numbers.get(value, middle)] for value in values])
 
@@ -105,7 +108,7 @@ def _one_hot(values: Sequence[str]) -> np.ndarray:
     return np.array([[value == category for category in commonest] for value in values], float)
 
 
-def _telling_accuracy(features: np.ndarray, truth: np.ndarray) -> float | None:
+def _accuracy_above_chance(features: np.ndarray, truth: np.ndarray) -> float | None:
     """The rule's accuracy, if it is a quarter of the way from chance to perfect and no shuffle but one is as good."""
     if np.ptp(features, axis=0).max() == 0:
         return None

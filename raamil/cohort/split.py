@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from raamil.cohort.findings import Finding
+from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.group_split import deal_groups
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, Cohort, Patient
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, Patient
 from raamil.errors import InputError
 from raamil.files import fingerprint
 
@@ -55,7 +56,7 @@ def draw_split(cohort: Cohort, seed: int, earlier: Earlier | None = None, folds_
     unsplit = {patient.id: 0 for patient in cohort.patients}
     if len(cohort.classes) > min(max(20, len(cohort.patients) / FOLDS), MAX_CLASSES):
         cause = f"{len(cohort.classes)} classes are too many for {len(cohort.patients)} patients"
-        return Split(unsplit, faults=(Finding("too many classes", cause, "Check --label-column."),))
+        return Split(unsplit, faults=(Finding(Kind.UNUSABLE, cause, "Check --label-column."),))
     patients = sorted((p for p in cohort.patients if p.label), key=lambda p: fingerprint([seed, p.id]))
     ids = {patient.id for patient in patients}
     people = [group for names in cohort.linked if len(group := sorted(ids.intersection(names))) > 1]
@@ -85,7 +86,7 @@ def _own(patients: Sequence[Patient]) -> tuple[_Given, list[Finding]]:
         note = f"With no split column, the {len(patients) - len(folds)} patients in no fold are the hold-out"
     elif folds:
         note = "With no split column and everyone in a fold, a fifth leave their folds for the hold-out"
-    return _Given(sides, folds), [Finding("split filled in", note)] if note else []
+    return _Given(sides, folds), [Finding(Kind.NOTE, note)] if note else []
 
 
 def _against_earlier(own: _Given, earlier: Earlier, ids: set[str]) -> list[Finding]:
@@ -93,10 +94,10 @@ def _against_earlier(own: _Given, earlier: Earlier, ids: set[str]) -> list[Findi
     caveats = []
     if moved := sum(before.get(name, side) != side for name, side in own.sides.items()):
         cause = f"The stated split moves {moved} patients from the side that they had in an earlier study"
-        caveats.append(Finding("moved", cause))
+        caveats.append(Finding(Kind.MOVED, cause))
     if kept := sum(fold is None for name, fold in earlier.stated.items() if name in ids and name not in own.sides):
         cause = f"{kept} patients are held out because an earlier study was told that they are for testing"
-        caveats.append(Finding("stated earlier", cause, "--ignore-split pools them with the others."))
+        caveats.append(Finding(Kind.NOTE, cause, "--ignore-split pools them with the others."))
     return caveats
 
 
@@ -110,7 +111,7 @@ def _parted(people: Sequence[Sequence[str]], own: _Given) -> list[Finding]:
         "are different people, remove each copied file, and tell them apart in a column person_id."
     )
     return [
-        Finding("person parted", "These patients may be one person, and the stated split parts them", fix, names)
+        Finding(Kind.LAYOUT, "These patients may be one person, and the stated split parts them", fix, names)
         for names in people
         if any(len({given[name] for name in names if name in given}) > 1 for given in (own.sides, own.folds))
     ]
@@ -197,7 +198,7 @@ def _check(
     faults, caveats = [], []
     if len(cohort.classes) < 2:
         cause = f'Every patient is "{cohort.classes[0]}"'
-        faults.append(Finding("one class", cause, "A cohort needs two classes; check --label-column."))
+        faults.append(Finding(Kind.UNUSABLE, cause, "A cohort needs two classes; check --label-column."))
     person = {name: names[0] for names in people for name in names}
     sizes = Counter(label for label, _ in {(p.label, person.get(p.id, p.id)) for p in cohort.patients})
     counts = ", ".join(f"{name}: {sizes[name]}" for name in cohort.classes[:12])
@@ -211,15 +212,17 @@ def _check(
         if sizes[label] <= FOLDS:
             cause = f"{start} has {sizes[label]} {unit}, and five folds and a hold-out need {FOLDS + 1} ({counts})"
             fix = "Add patients, merge it with a related class, or remove its rows."
-            faults.append(Finding("small class", cause, fix))
+            faults.append(Finding(Kind.UNUSABLE, cause, fix))
         elif in_folds < 2:
             cause = f"{start} is in {in_folds} folds, so some fold would train without it"
-            faults.append(Finding("narrow class", cause, spread))
+            faults.append(Finding(Kind.UNUSABLE, cause, spread))
         elif in_folds < FOLDS or None not in own:
             part = "some folds" if None in own else "the hold-out"
-            caveats.append(Finding("class missing", f"{start} is missing from {part}, where its figures are undefined"))
+            caveats.append(
+                Finding(Kind.CLASS_MISSING, f"{start} is missing from {part}, where its figures are undefined")
+            )
     empty = ["the hold-out" if p is None else f"fold {p}" for p in (None, *range(FOLDS)) if p not in folds.values()]
     if empty and not faults:
         fix = "Fill it in the split and fold columns, give --ignore-split, or use another --split-seed."
-        faults.append(Finding("empty fold", f"No patient is in {' or '.join(empty)}", fix))
+        faults.append(Finding(Kind.UNUSABLE, f"No patient is in {' or '.join(empty)}", fix))
     return faults, caveats

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from raamil.cohort.findings import Finding
+from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.patients import Patient
 from raamil.files import fingerprint
 from raamil.images.stain import StainReference
@@ -13,7 +13,6 @@ DEFAULT_MPP = 0.5
 USUAL_TILE = 224
 """Most encoders' side."""
 MOST_SHRINKING = 3
-SHRUNK = "shrunk"
 """The kind of the warning."""
 
 
@@ -92,7 +91,7 @@ def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_si
         f"{height} px to {encoder_side}, which loses nuclear detail"
     )
     fix = f"--tile {2 * encoder_side} or --tile {encoder_side} keeps more, and --preset auto chooses a tile size."
-    return [Finding(SHRUNK, cause, fix)]
+    return [Finding(Kind.SHRUNK, cause, fix)]
 
 
 def entry_key(source_key: str, quota: int | None) -> str:

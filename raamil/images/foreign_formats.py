@@ -12,7 +12,7 @@ _IMAGE_MAGICK = "Convert it to PNG or TIFF, as ImageMagick can."
 SLIDES = {
     ".vsi": ("an Olympus VSI slide", _BIO_FORMATS),
     ".afi": ("an Aperio fluorescence slide", _BIO_FORMATS),
-    ".zarr": ("an OME-Zarr slide", "Convert it to a pyramidal OME-TIFF with raw2ometiff or QuPath."),
+    ".zarr": ("a Zarr store", "Convert a slide to OME-TIFF with raw2ometiff or QuPath, or save features as .h5."),
     ".isyntax": ("a Philips iSyntax slide", "Convert it to a pyramidal OME-TIFF with isyntax2raw and raw2ometiff."),
     ".i2syntax": ("a Philips iSyntax slide", _VIEWER),
     ".kfb": ("a KFBio slide", "Convert it to SVS with KFBio's converter."),
@@ -35,8 +35,14 @@ PICTURES = {
 }
 
 
+def is_zarr(folder: Path) -> bool:
+    return folder.suffix.lower() == ".zarr" or any(
+        (folder / name).exists() for name in (".zgroup", ".zarray", "zarr.json")
+    )
+
+
 def foreign_format(path: Path) -> FileError | None:
     """The error for a file whose suffix is one of these."""
-    suffix = path.suffix.lower()
+    suffix = ".zarr" if path.is_dir() and is_zarr(path) else path.suffix.lower()
     known = SLIDES.get(suffix) or PICTURES.get(suffix)
     return None if known is None else FileError(path, f"is {known[0]}, which raamil cannot read", known[1])

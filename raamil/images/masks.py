@@ -17,9 +17,13 @@ def is_mask(image: Image.Image, counts: np.ndarray) -> bool:
 
 
 def _is_black_and_white(counts: np.ndarray) -> bool:
-    """Colourless, and of what is not at one end of the range, most is at the other."""
+    """Colourless, and of what is not at one end of the range, most is at the other.
+
+    A sparse field through an eyepiece is dark and bright too, but its glass has noise, and is not pure white.
+    """
     low, high, between = counts[0, :_NEAR].sum(), counts[0, -_NEAR:].sum(), counts[0, _NEAR:-_NEAR].sum()
-    return bool((counts == counts[0]).all() and min(low, high) > 2 * between)
+    is_white = counts[0, -_NEAR // 8 :].sum() > high / 2
+    return bool((counts == counts[0]).all() and min(low, high) > 2 * between and is_white)
 
 
 def _has_flat_areas(image: Image.Image, counts: np.ndarray) -> bool:

@@ -39,8 +39,6 @@ class FeatureFile(Source):
     """Whether its tiles have coordinates."""
     centre: tuple[float, ...] = ()
     """The means of its first features."""
-    spread: float = 0.0
-    """How far its tiles lie from those, on average."""
 
     def described(self) -> Self:
         bag = self._read()
@@ -58,7 +56,6 @@ class FeatureFile(Source):
             position_columns=_position_columns(bag.values),
             placed=bag.places is not None,
             centre=tuple(first.mean(axis=0).tolist()),
-            spread=float(first.std(axis=0).mean()),
         )
 
     def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:

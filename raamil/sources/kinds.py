@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict, fields
+from functools import cache
 from pathlib import Path
 
 from raamil.errors import COPY_AGAIN, FileError
@@ -21,6 +22,7 @@ _BY_NAME = {kind.__name__: kind for kind in KINDS}
 _FIELDS = fingerprint({name: [each.name for each in fields(kind)] for name, kind in _BY_NAME.items()})
 
 
+@cache
 def suffixes(*, pixels: bool) -> set[str]:
     return {suffix for kind in KINDS if kind.has_pixels == pixels for suffix in kind.suffixes}
 

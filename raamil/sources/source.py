@@ -2,7 +2,6 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Container
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -92,10 +91,6 @@ class Source(ABC):
     @abstractmethod
     def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
         """What it shows in ``box``, at ``size``."""
-
-    def as_stored(self, keys: Container[str]) -> "Source":
-        """The file with the pixels that it has in a study of these ``keys``."""
-        return self
 
     def extent(self) -> Box | None:
         """Where a mark can lie. ``None`` if it has no coordinates."""

@@ -1,7 +1,7 @@
 """A scanned slide, which is read tile by tile at the view's scale."""
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -58,11 +58,6 @@ class WholeSlide(Source):
             recoloured=slide.recoloured,
             former_key=_key_as_decoded(self.path) if slide.recoloured else former_slide_key(self.path, slide.key),
         )
-
-    def as_stored(self, keys: Container[str]) -> Source:
-        if self.recoloured and self.former_key in keys:
-            return replace(_SlideAsDecoded(**vars(self)), key=self.former_key)
-        return self
 
     def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
         with self._opened() as slide:
@@ -129,11 +124,6 @@ class WholeSlide(Source):
                 "Give their microns a pixel with --mpp, so that the slide is read at the same scale."
             )
         return cut.tile * cut.mpp
-
-
-class _SlideAsDecoded(WholeSlide):
-    def _scan(self, path: Path) -> Scan:
-        return open_as_decoded(path)
 
 
 def _key_as_decoded(path: Path) -> str:

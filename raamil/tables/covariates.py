@@ -1,23 +1,20 @@
 """Clinical columns, such as age and sex, from the text that people type to numbers."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from raamil.tables.categories import class_key
 from raamil.tables.ranges import Range
+from raamil.tables.values import Numbers, class_key
 
 FEWEST_PATIENTS = 3
 """A category with fewer is not stored: its name would be some patient's own value."""
-_MOSTLY = 0.8
-_AMOUNT = re.compile(
-    r"[<>≤≥~]?=?\s*([-−+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d{1,2})?)\s*\+?\s*(%|[^\W\d][^\d]*)?", re.I
-)
-_MAYBE_THOUSANDS = re.compile(r"\D*[1-9]\d{0,2},\d{3}(?!\d)")
+_MOST_LEVELS = 8
+_HIGHEST_LEVEL = 20
 
 
 @dataclass(frozen=True)
@@ -37,9 +34,9 @@ class Covariate:
     name: str
     categories: Sequence[str] | None = None
     """``None`` for a column of numbers."""
-    unit: str = ""
-    """What may follow a number."""
-    decimal_comma: bool = False
+    numbers: Numbers = field(default_factory=Numbers)
+    levels: Sequence[float] = ()
+    """A few small whole numbers may be codes, so each is a category as well as a number."""
     usual: Range | None = None
     """A model's column of numbers has it. A study's has none, so training takes every value."""
 
@@ -47,42 +44,35 @@ class Covariate:
     def of(cls, name: str, values: Sequence[str]) -> "Covariate":
         """``values`` are the development patients'. A missing one is empty."""
         given = [value for value in values if value]
-        amounts = [found for found in map(_AMOUNT.fullmatch, given) if found]
-        units = Counter(class_key(found[2] or "") for found in amounts)
-        like_stages = len(units.keys() - {""}) > 1 and len({found[1] for found in amounts}) < 10  # 1a, 2b
-        if len(amounts) < _MOSTLY * len(given) or like_stages:
+        numbers = Numbers.of(given)
+        if numbers is None:
             counts = Counter(map(class_key, given))
             return cls(name, sorted(key for key, count in counts.items() if count >= FEWEST_PATIENTS))
-        comma = any("," in found[1] and not _MAYBE_THOUSANDS.match(found[1]) for found in amounts)
-        return cls(name, None, max(units, key=lambda unit: (bool(unit), units[unit]), default=""), comma)
-
-    def number(self, text: str) -> float | None:
-        """A bound, such as 90+ or <5, stands for itself. ``None`` if the text is not clearly a number in our unit."""
-        found = _AMOUNT.fullmatch(text)
-        if not found or class_key(found[2] or "") not in ("", self.unit):
-            return None
-        if _MAYBE_THOUSANDS.match(found[1]) and not self.decimal_comma:
-            return None
-        return float(found[1].replace(",", ".").replace("−", "-"))
+        amounts = Counter(number for number in map(numbers.read, given) if number is not None)
+        are_small = all(number in range(_HIGHEST_LEVEL + 1) for number in amounts)
+        may_be_codes = are_small and 2 < len(amounts) <= _MOST_LEVELS
+        levels = sorted(number for number, count in amounts.items() if may_be_codes and count >= FEWEST_PATIENTS)
+        return cls(name, None, numbers, levels)
 
     def with_range(self, values: Sequence[str]) -> "Covariate":
         """``values`` are the development patients'."""
         if self.categories is not None:
             return self
-        numbers = [number for number in map(self.number, values) if number is not None]
+        numbers = [number for number in map(self.numbers.read, values) if number is not None]
         return replace(self, usual=Range.fit(np.array(numbers)))
 
     def is_far(self, text: str) -> bool:
-        number = self.number(text)
+        number = self.numbers.read(text)
         return self.usual is not None and number is not None and not self.usual.holds(number)
 
     def encoded(self, text: str) -> tuple[list[float], str]:
         """Its numbers, which are NaN where it is not known; and why that is."""
         if self.is_far(text):
-            values, cause = [np.nan], "is far outside the development patients' values"
+            values, cause = [np.nan] * (1 + len(self.levels)), "is far outside the development patients' values"
         elif self.categories is None:
-            number = self.number(text)
-            values, cause = [np.nan if number is None else number], "is not clearly a number"
+            number, cause = self.numbers.read(text), "is not clearly a number"
+            is_level = [np.nan if number is None else float(number == level) for level in self.levels]
+            values = [np.nan if number is None else number, *is_level]
         else:
             key, cause = class_key(text), "was not seen in training"
             values = [float(key == each) if key in self.categories else np.nan for each in self.categories]
@@ -100,7 +90,7 @@ class Covariates:
 
     @classmethod
     def from_list(cls, stored: Sequence[Mapping[str, Any]]) -> "Covariates":
-        return cls([replace(Covariate(**each), usual=each["usual"] and Range(**each["usual"])) for each in stored])
+        return cls(TypeAdapter(list[Covariate]).validate_python(stored))
 
     @classmethod
     def named(cls, names: Sequence[str]) -> "Covariates":

@@ -62,11 +62,14 @@ def _add(group: Any, option: Option) -> None:
         shape["action"] = "store_true"
     else:
         shape["type"] = option.kind if option.kind in (int, float) else str
-        shape["nargs"] = "+" if option.several else None
+        takes_one = option.name == "features"  # So that predict's model may follow it.
+        shape["nargs"] = "+" if option.several and not takes_one else None
         shape["metavar"] = option.metavar
         shape["choices"] = option.choices
     if option.positional:
-        group.add_argument(option.name, **shape | ({} if option.default is REQUIRED else {"nargs": "?"}))
+        group.add_argument(
+            option.name, **shape | ({} if option.default is REQUIRED else {"nargs": "*" if option.several else "?"})
+        )
     else:
-        shape.setdefault("action", "extend" if option.several else "append")
+        shape.setdefault("action", "extend" if shape.get("nargs") else "append")
         group.add_argument(flag(option.name), required=option.default is REQUIRED, **shape)

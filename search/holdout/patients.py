@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from raamil.cohort.disk.names import loosely
-from raamil.cohort.patients import Cohort, Patient, Reading
+from raamil.cohort.ids import loosely
+from raamil.cohort.manifest import Cohort, Why
+from raamil.cohort.patients import Patient, Reading
 from raamil.errors import InputError, listed, refuse_errors
-from raamil.tables.categories import class_key
+from raamil.tables.values import class_key
 from search import console
 from search.command_text import command
 from search.holdout.record import Record
@@ -15,17 +16,17 @@ from search.study.plan import Enrolled, Plan
 def holdout_patients(plan: Plan, cohort: Cohort) -> list[Patient]:
     """The study's hold-out, with its images found by their pixels wherever they now are in the cohort."""
     files = {image.key: (image, patient) for patient in cohort.patients for image in patient.sources}
-    undiagnosed = {patient.id for patient in cohort.undiagnosed} - {patient.id for patient in cohort.patients}
+    undiagnosed = {row.patient_id for row in cohort.manifest.rows if row.why is Why.NO_DIAGNOSIS}
     if withdrawn := [member.id for member in plan.holdout if member.id in undiagnosed]:
         raise InputError(
-            f"{cohort.table or 'The cohort'} no longer has a diagnosis for the hold-out patients {listed(withdrawn)}, "
-            "so they cannot be scored. Fill it in, or start a new study without them."
+            f"{cohort.manifest.table or 'The cohort'} no longer has a diagnosis for the hold-out patients "
+            f"{listed(withdrawn)}, so they cannot be scored. Fill it in, or start a new study without them."
         )
     if lost := [member.id for member in plan.holdout if not files.keys() >= set(member.keys)]:
         raise InputError(
             f"The images of the hold-out patients {listed(lost)} have changed, or are no longer where the study "
             f'"{plan.name}" read them. Put them back, or give {command("run")} their new place with --data. '
-            + " ".join(map(str, cohort.faults[:1]))
+            + " ".join(map(str, cohort.manifest.errors[:1]))
         )
     patients, relabelled = [], []
     for member in plan.holdout:

@@ -11,8 +11,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 
-from raamil.cohort.patients import Cohort, Patient
-from raamil.cohort.same_person import telling_likenesses
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import Patient
+from raamil.cohort.people import identifying_likenesses
 from raamil.cohort.split import Earlier
 from raamil.errors import InputError, listed
 from raamil.images.likeness import near_copies
@@ -85,7 +86,7 @@ class Record:
         known = self._scored.union(*(split.folds for split in self.splits))
         if not known:
             return cohort
-        asked = telling_likenesses(cohort.patients)
+        asked = identifying_likenesses(cohort.patients)
         asked_keys, recorded_keys = list(asked), list(self._likenesses)
         copies_of = defaultdict(set)
         for one, other in near_copies(list(asked.values()), list(self._likenesses.values())):
@@ -93,8 +94,8 @@ class Record:
 
         patients = []
         for patient in cohort.patients:
-            hashes = set(patient.own_hashes)
-            for image in patient.telling_sources:
+            hashes = set(patient.file_hashes)
+            for image in patient.identifying_sources:
                 hashes |= copies_of[image.key] | (known & {image.former_key})
             patients.append(replace(patient, recorded_hashes=tuple(sorted(hashes))))
         return replace(cohort, patients=tuple(patients))
@@ -176,7 +177,7 @@ def record_split(
     ``draw`` gives the plan, and the ids of the patients whose side a user gave.
     """
     drawn = []
-    likenesses = telling_likenesses(patients)
+    likenesses = identifying_likenesses(patients)
 
     def decide(entries: list[Entry]) -> Entry:
         record = Record(entries)
@@ -209,7 +210,7 @@ def claim_look(
     claims = []
     patients = [patient.hashes for patient in scored]
     # A hold-out's likenesses came with its split, where the whole cohort showed which pictures are common.
-    likenesses = telling_likenesses(scored) if level == "external" else {}
+    likenesses = identifying_likenesses(scored) if level == "external" else {}
 
     def decide(entries: list[Entry]) -> Entry:
         record = Record(entries)

@@ -37,7 +37,7 @@ def take_look(
 ) -> Look:
     """Score for these patients' interrupted look, or else for a new one. The caller gives it to ``finish_look``."""
     plan, tracker = study.plan, study.tracker
-    patients = sorted(patients, key=lambda patient: patient.own_hashes)  # The order of the record's lists.
+    patients = sorted(patients, key=lambda patient: patient.file_hashes)  # The order of the record's lists.
     hashes = [patient.hashes for patient in patients]
     look = Record.read(tracker).unfinished(plan, level, hashes)
     champion = require_champion(study, look.version if look else None)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from raamil.tables.categories import class_key
 from raamil.tables.covariates import Covariate
+from raamil.tables.values import class_key
 from search.reporting.study_results import StudyResults
 
 MOST_VALUES = 12
@@ -34,7 +34,7 @@ def _column(name: str, sides: Sequence[Sequence[str]]) -> Iterator[tuple[str, ..
     everyone = [value for side in sides for value in side if value]
     column = Covariate.of(name, everyone)
     if column.categories is None and name != "site" and len(set(map(class_key, everyone))) > 8:
-        numbers = ([number for number in map(column.number, side) if number is not None] for side in sides)
+        numbers = ([number for number in map(column.numbers.read, side) if number is not None] for side in sides)
         yield name, *map(_median, numbers)
     else:
         common = [value for value, _ in Counter(everyone).most_common(MOST_VALUES)]

@@ -58,7 +58,8 @@ def about_the_shift(p_value: float | None, who: str = "these patients") -> list[
         return [f"As a group, {who} are not shown to differ from the development patients, {test}.{needed}"]
     return [
         f"As a group, {who} differ from the development patients, {test}. Another stain, scanner or preparation does "
-        "that, and the model may do worse on them, even where each one's status is ok."
+        "that, and the model may do worse on them, even where each one's status is ok. Next, test it on those whose "
+        "diagnoses are known (raamil evaluate --data), and then train again on both cohorts (raamil run --data twice)."
     ]
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from raamil.cohort.findings import Kind
 from raamil.features.view import describe_view
 from search.models.cv_summary import ONE_FOLDS_MODEL, interval
 from search.reporting.decision_sentences import named_estimates, weak_classes
@@ -26,27 +27,27 @@ _STATUS = (
 )
 _SHORTCUT = "The label can be guessed from {} alone, and the model may have learnt that."
 _WARNINGS = {
-    "shortcut by site": _SHORTCUT.format("the site"),
-    "shortcut by bag size": _SHORTCUT.format("the number of a patient's images or tiles"),
-    "shortcut by mean colour": _SHORTCUT.format("mean colour"),
-    "shortcut by a column": _SHORTCUT.format("another column of the table"),
-    "column within classes": "Each value of another column of the table occurs in one class only.",
-    "near-copies": "Some patients share a near-copy of a file, and were kept on one side and in one fold.",
-    "one person": "Some patients may be one person, and were kept on one side and in one fold.",
-    "common picture": "Many patients have nearly the same picture.",
-    "no patient column": "Each slide or image counts as a patient, so one person may be on both sides of the split.",
-    "groups on both sides": "Some sites or other groups have patients on both sides of the split.",
-    "moved": "Some patients were on the other side of the split in an earlier study.",
-    "class missing": "A class is missing from the hold-out or from some folds.",
-    "no diagnosis": "{count} patients had no diagnosis, and were left out.",
-    "no row": "{count} folders or slides had no row in the table, and were left out.",
-    "left out": "{count} files belonged to no patient, and were left out.",
-    "no specimen": "{count} masks and other files that are no specimens were left out.",
-    "blank": "{count} blank images were used as they are.",
-    "flat": "{count} images have only flat colours, as masks have.",
-    "repeated": "{count} patients have the same image twice.",
-    "shrunk": "Images were shrunk more than three times, which loses nuclear detail.",
-    "no coordinates": "The features have no coordinates, so the model has no region-affinity attention.",
+    Kind.SHORTCUT_BY_SITE: _SHORTCUT.format("the site"),
+    Kind.SHORTCUT_BY_SIZE: _SHORTCUT.format("the number of a patient's images or tiles"),
+    Kind.SHORTCUT_BY_COLOUR: _SHORTCUT.format("mean colour"),
+    Kind.SHORTCUT_BY_COLUMN: _SHORTCUT.format("another column of the table"),
+    Kind.COLUMN_WITHIN_CLASSES: "Each value of another column of the table occurs in one class only.",
+    Kind.NEAR_COPIES: "Some patients share a near-copy of a file, and were kept on one side and in one fold.",
+    Kind.ONE_PERSON: "Some patients may be one person, and were kept on one side and in one fold.",
+    Kind.COMMON_PICTURE: "Many patients have nearly the same picture.",
+    Kind.NO_PATIENT_COLUMN: "Each slide or image counts as a patient, so one person may be on both sides of the split.",
+    Kind.GROUPS_ON_BOTH_SIDES: "Some sites or other groups have patients on both sides of the split.",
+    Kind.MOVED: "Some patients were on the other side of the split in an earlier study.",
+    Kind.CLASS_MISSING: "A class is missing from the hold-out or from some folds.",
+    Kind.NO_DIAGNOSIS: "{count} patients had no diagnosis, and were left out.",
+    Kind.NO_ROW: "{count} folders or slides had no row in the table, and were left out.",
+    Kind.NO_PATIENT: "{count} files belonged to no patient, and were left out.",
+    Kind.NO_SPECIMEN: "{count} masks and other files that are no specimens were left out.",
+    Kind.BLANK: "{count} blank images were used as they are.",
+    Kind.FLAT: "{count} images have only flat colours, as masks have.",
+    Kind.REPEATED: "{count} patients have the same image twice.",
+    Kind.SHRUNK: "Images were shrunk more than three times, which loses nuclear detail.",
+    Kind.NO_COORDINATES: "The features have no coordinates, so the model has no region-affinity attention.",
 }
 """What the card says of each kind of finding. It only counts those of any other kind."""
 
@@ -132,7 +133,7 @@ def _baselines(results: StudyResults) -> str:
 
 
 def _warnings(results: StudyResults) -> str:
-    counts, others = Counter[str](), len(results.study.departures)
+    counts, others = Counter[Kind](), len(results.study.departures)
     for finding in results.study.plan.warnings:
         if finding.kind in _WARNINGS:
             counts[finding.kind] += len(finding.paths or finding.patients)

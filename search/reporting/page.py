@@ -99,7 +99,7 @@ def _look(results: StudyResults, result: LookResult) -> dict[str, Any]:
         "models": {summary.rows[0].model: result.figures, **result.baselines},
         "model_names": [results.title, *(results.words[name].title for name in result.baselines)],
         "subgroups": results.by_subgroup(result.assessment, external),
-        "sites": result.assessment.by_group(grouped(sites, [])) if any(sites.values()) else {},
+        "sites": result.assessment.by_group(grouped(sites)) if any(sites.values()) else {},
         "confusion": result_figures.confusion(result.figures.confusion, table.classes, synthetic),
         "curves": result_figures.curves(table, synthetic),
         "reliability": result_figures.reliability(table, result.assessment.calibrated, synthetic),

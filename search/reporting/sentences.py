@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from raamil.features.view import SHRUNK
+from raamil.cohort.findings import Kind
 from raamil.members.regressions import Majority
 from raamil.nn.settings import TrainingSettings
 from raamil.stats.intervals import Estimate
@@ -47,6 +47,8 @@ def caveats(results: StudyResults) -> list[str]:
         )
     if results.study.departures:
         sentences.append("An earlier release made this study, and today's rules would have made it otherwise.")
+    elif not results.study.plan.cohort_stamp:
+        sentences.append("An earlier release made this study. Today's may read its cohort, or split it, otherwise.")
     return sentences
 
 
@@ -110,7 +112,7 @@ def _pointer_to_auto(results: StudyResults) -> list[str]:
     if plan.preset != PAPER:
         return []
     reasons = []
-    if any(warning.kind == SHRUNK for warning in plan.warnings):
+    if any(warning.kind is Kind.SHRUNK for warning in plan.warnings):
         reasons.append("its images were shrunk")
     if any(row.corrected.value >= best.corrected.value for row in baselines):
         reasons.append("a baseline did as well")

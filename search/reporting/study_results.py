@@ -10,7 +10,7 @@ from raamil.members.member import Words
 from raamil.stats.assessment import Assessment, with_decisions
 from raamil.stats.intervals import Estimate, Figures, evaluate, paired_differences, permutation_p
 from raamil.stats.objectives import Objective
-from raamil.stats.subgroups import grouped, thirds
+from raamil.stats.subgroups import Thirds, grouped
 from raamil.tables.predictions import PredictionTable
 from search.holdout.amendments import Amendment, latest_amendment
 from search.holdout.look_runs import StoredLook, read_look
@@ -127,7 +127,7 @@ class StudyResults:
         for name, own in self.choices.subgroups.items():
             values = [own.get(member.id, "") for member in plan.development]
             codes = name.casefold() == (plan.folds_by or "").casefold() or values == [m.site for m in plan.development]
-            cuts = [] if codes else thirds(values)
+            cuts = Thirds() if codes else Thirds.of(values)
             found[name] = assessment.by_group(grouped(own if external is None else external.get(name, {}), cuts))
         return found
 

@@ -106,9 +106,9 @@ def _with_driver(url: str, setting: str) -> str:
     return parsed.render_as_string(hide_password=False)
 
 
-def study_name(given: str | None, data: Path | None) -> str:
-    """``--study``, else the name of the cohort's folder as it was typed, else ``demo``."""
-    name = given if given is not None else "demo" if data is None else Path(os.path.normpath(data.absolute())).name
+def study_name(given: str | None, cohort: str | None) -> str:
+    """``--study``, else the cohort's name, else ``demo``."""
+    name = given if given is not None else "demo" if cohort is None else cohort
     if not (name.strip() and name.isprintable() and len(name) <= 200) or name == RECORD_EXPERIMENT:
         raise InputError(f"{name!r} cannot be a study's name. Give --study one of 1 to 200 printable characters.")
     return name

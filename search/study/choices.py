@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from raamil import formats
-from raamil.cohort.columns import column_values
-from raamil.cohort.patients import Cohort
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import column_values
 from raamil.errors import InputError, listed
 from raamil.files import fingerprint
 from raamil.stats.operating_point import Target
-from raamil.stats.subgroups import grouped, thirds
-from raamil.tables.categories import class_key
+from raamil.stats.subgroups import Thirds, grouped
+from raamil.tables.values import Numbers, class_key
 from search.study.options import RunOptions
 from search.study.stored import StoredStudy
 
@@ -106,7 +106,13 @@ def _known(flag: str, names: Sequence[str], classes: Sequence[str]) -> tuple[str
 def _subgroups(names: Sequence[str], cohort: Cohort) -> Columns:
     found = {name: column_values(cohort.patients, name, "--subgroups") for name in names}
     for name, values in found.items():
-        if (count := len(grouped(values, thirds(values.values())))) > MOST_GROUPS:
+        numbers = Numbers.of(values.values())
+        if numbers and (doubtful := sorted(set(filter(numbers.are_in_doubt, values.values())))):
+            raise InputError(
+                f'--subgroups: the column "{name}" has {listed(doubtful, 3)}, which may have thousands or decimals. '
+                "Write its numbers with no mark between thousands, and with a point before decimals."
+            )
+        if (count := len(grouped(values, Thirds.of(values.values())))) > MOST_GROUPS:
             raise InputError(
                 f'--subgroups: the column "{name}" makes {count} groups, and at most {MOST_GROUPS} are reported. '
                 "Add a column that pools them."

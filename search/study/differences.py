@@ -3,7 +3,8 @@
 import itertools
 
 from raamil.cohort.covariates import covariate_values
-from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import DEVELOPMENT, HOLDOUT
 from raamil.errors import InputError, listed
 from search.command_text import command
 from search.study.choices import DecisionOptions
@@ -80,6 +81,8 @@ def refuse(study: StoredStudy, differences: list[str], request: LatestRequest, o
         "no_holdout": request.no_holdout,
     }
     given = {name: value for name, value in options.given().items() if name != "study"}
+    if options.folders:  # It may have been typed as --data for a study of --features.
+        given = {name: value for name, value in given.items() if name not in ("data", "features")}
     relied_on = {name: value for name, value in stored.items() if value and name not in given}
     new_study = command("run", given | relied_on | {"study": free})
     config = ", adding its --config" if changed.keys() - fixed.keys() and not options.config else ""

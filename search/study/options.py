@@ -3,7 +3,9 @@
 ``--help`` imports this module, so it imports nothing heavy.
 """
 
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 DEFAULT_TRIALS = 50
 MOST_TRIALS = 100_000
 MOST_WORKERS = 256
+_ABOUT_LAYOUTS = ("labels", "id_column", "label_column", "id_pattern")
 _ABOUT_PIXELS = ("encoder", "weights", "tile", "mpp", "slide_mpp", "layer", "stain")
 
 
@@ -80,10 +83,11 @@ def _share(value: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class CohortOptions(Options):
-    """How to read a cohort. But for ``features``, each of these is the field of that name in ``Reading``."""
+    """How to read a cohort. But for the folders, each of these is the field of that name in ``Reading``."""
 
-    data: Path | None = option("the cohort's folder", "DIR")
-    features: Path | None = option("in place of --data: a folder of CLAM, TRIDENT or STAMP features", "DIR")
+    data: tuple[Path, ...] | None = option("the cohort's folder; several are pooled", "DIR")
+    features: tuple[Path, ...] | None = option("in place of --data: CLAM's, TRIDENT's or STAMP's features", "DIR")
+    manifest: Path | None = option("in place of --data: a table of every file, as check --out writes it", "FILE")
     slide_mpp: float | None = _microns("the microns a pixel of slides that do not state theirs")
     labels: Path | None = option("the CSV, TSV, Excel or ODS table (default: labels.* in the folder)", "FILE")
     encoding: str | None = option("the table's text encoding, such as cp1250 (default: Unicode, or a guess)", "NAME")
@@ -91,37 +95,65 @@ class CohortOptions(Options):
     label_column: str | None = option("the table's diagnosis column, likewise", "NAME")
     id_pattern: str | None = option("take the patient from each file's name: the regex's first group", "REGEX")
     keep_labels: tuple[str, ...] | None = option("labels such as 99 that are classes, and no missing values", "LABEL")
+    missing_labels: tuple[str, ...] | None = option("labels such as 99 that mean no diagnosis", "LABEL")
 
     @property
-    def folder(self) -> Path | None:
-        return self.features or self.data
+    def folders(self) -> tuple[Path, ...]:
+        return self.features or self.data or ()
+
+    @property
+    def cohort_name(self) -> str | None:
+        return cohort_name(self.folders, self.manifest)
 
     def given_for_cohort(self) -> dict[str, Any]:
         """As fields of ``Reading``."""
         given = {name: value for name, value in self.given().items() if name in CohortOptions.declared()}
-        if self.features and self.data:
-            raise InputError("--features takes the place of the cohort's folder. Give only one of the two.")
-        return given | ({"data": self.features, "features": True} if self.features else {})
+        if len(places := [flag(name) for name in ("data", "features", "manifest") if name in given]) > 1:
+            raise InputError(
+                f"{places[1]} takes the place of the cohort's folder. Give only one of {' and '.join(places)}."
+            )
+        if self.manifest:
+            from raamil.cohort.manifest_file import lists_features
+
+            if needless := [name for name in _ABOUT_LAYOUTS if name in given]:
+                raise InputError(
+                    f"--manifest is read as it is, so {flag(needless[0])} has nothing to do. Leave it out."
+                )
+            features = lists_features(self.manifest, self.encoding)
+            return given | {"data": self.manifest.parent, "further_folders": (), "features": features}
+        if self.folders:
+            given |= {"data": self.folders[0], "further_folders": self.folders[1:], "manifest": None}
+        return given | ({"features": True} if self.features else {})
 
     def reading(self) -> "Reading | None":
         """``None`` if no cohort is named."""
         from raamil.cohort.patients import Reading
 
         given = self.given_for_cohort()
-        if given and self.folder is None:
+        if given and "data" not in given:
             raise InputError(f"{flag(next(iter(given)))} says how to read a cohort. Give --data too.")
         return Reading(**given) if given else None
 
     def required_reading(self) -> "Reading":
         if reading := self.reading():
             return reading
-        raise InputError("The cohort's folder is needed: give it with --data, or with --features.")
+        raise InputError("The cohort's folder is needed: give it with --data, --features or --manifest.")
 
 
 def options_of(reading: "Reading") -> dict[str, Any]:
-    """The options that name this source."""
-    folder = {"features": reading.data, "data": None} if reading.features else {}
-    return {name: value for name, value in vars(reading).items() if name != "inherited"} | folder
+    """The options that name this cohort."""
+    options = {name: value for name, value in vars(reading).items() if name in CohortOptions.declared()}
+    if reading.manifest:
+        return options | dict.fromkeys(("data", "features", *_ABOUT_LAYOUTS))
+    return options | {"data": None, "features": None} | {"features" if reading.features else "data": reading.folders}
+
+
+def cohort_name(folders: Sequence[Path], manifest: Path | None) -> str | None:
+    """The folders' names as they were typed. A manifest has its own, or if that is just "manifest", its folder's."""
+    if manifest:
+        folders = [manifest.parent if manifest.stem == "manifest" else manifest.with_suffix("")]
+    names = (Path(os.path.normpath(folder.absolute())).name for folder in folders)
+    return "-and-".join(names) if folders else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +185,21 @@ class SplitOptions(TileOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(SplitOptions):
+class InputOptions(SplitOptions):
+    """What a study learns from, beside its files and diagnoses."""
+
+    annotations: Path | None = option("marked cells: a table, or a folder of QuPath's GeoJSON files", "FILE|DIR")
+    normal_cells: tuple[str, ...] | None = option("the classes of marked cells that are normal", "CLASS")
+    covariates: tuple[str, ...] | None = option("clinical columns of the table, to use beside the images", "COLUMN")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.normal_cells and not self.annotations:
+            raise InputError("--normal-cells names classes of marked cells. Give --annotations too.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(InputOptions):
     """What is left out is taken from the stored study, and for a new one from the default in its help."""
 
     GROUPS = (
@@ -181,9 +227,6 @@ class RunOptions(SplitOptions):
     class_order: tuple[str, ...] | None = option("the classes as grades, from the mildest to the worst", "CLASS")
     positive: tuple[str, ...] | None = option("the classes that must be referred", "CLASS")
     sensitivity: float | None = option("the share of those to refer, such as 0.9", "SHARE", rule=_share)
-    annotations: Path | None = option("marked cells: a table, or a folder of QuPath's GeoJSON files", "FILE|DIR")
-    normal_cells: tuple[str, ...] | None = option("the classes of marked cells that are normal", "CLASS")
-    covariates: tuple[str, ...] | None = option("clinical columns of the table, to use beside the images", "COLUMN")
     objective: str | None = option("what the search maximises (default: f1, weighted)", choices=("f1", "auc"))
     model: str | None = option("raa (default), vanilla, or a torch module of your own", "FILE.py:CLASS", rule=_model)
     max_epochs: int | None = _setting("max_epochs")
@@ -202,12 +245,10 @@ class RunOptions(SplitOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         needless = [name for name in _ABOUT_PIXELS if name in self.given()]
-        if self.features and needless:
+        if needless and self.given_for_cohort().get("features"):
             raise InputError(f"{flag(needless[0])} is for pixels, and --features are encoded already. Leave it out.")
         if self.encode_on_cluster and not self.cluster:
             raise InputError("--encode-on-cluster needs the scheduler's address. Give --cluster too.")
-        if self.normal_cells and not self.annotations:
-            raise InputError("--normal-cells names classes of marked cells. Give --annotations too.")
 
     def machine(self) -> Machine:
         return Machine(
@@ -224,7 +265,10 @@ class RunOptions(SplitOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions(SplitOptions):
+class CheckOptions(InputOptions):
+    out: Path | None = option(
+        "write the manifest here: a row for each file, to correct and give as --manifest", "FILE.csv"
+    )
     overviews: Path | None = option("draw each slide here, with the tiles that a study would use", "DIR")
 
 
@@ -233,7 +277,9 @@ class PredictOptions(CohortOptions):
     model: str = option(
         "such as models:/raamil-demo@champion, or an exported folder", "MODEL_URI", default=REQUIRED, positional=True
     )
-    data: Path | None = option("one patient's folder, a folder of patients, or a cohort", "PATH", positional=True)
+    data: tuple[Path, ...] | None = option(
+        "one patient's folder, a folder of patients, or a cohort", "PATH", positional=True
+    )
     out: Path | None = option("default: standard output", "FILE.csv")
     heatmaps: Path | None = option("write maps of the evidence, and the regions, here", "DIR")
     qupath: Path | None = option("write the regions here, as GeoJSON for QuPath", "DIR")
@@ -255,7 +301,7 @@ class PredictOptions(CohortOptions):
 @dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(CohortOptions):
     study: str = _study()
-    data: Path | None = option("an external cohort, in place of the hold-out", "DIR")
+    data: tuple[Path, ...] | None = option("an external cohort, in place of the hold-out", "DIR")
     relabel: Path | None = option("a table of corrected labels, to score a look's stored predictions against", "FILE")
     again: bool = switch("score patients who were scored before")
     different_people: bool = switch("the external cohort's ids only happen to be those of the study's patients")

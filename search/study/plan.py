@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from raamil import formats
-from raamil.cohort.findings import Finding
-from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Patient
+from raamil.cohort.findings import Finding, Kind
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Patient
 from raamil.files import fingerprint
 from raamil.images.marks import Mark
 from raamil.nn.settings import OwnModel, TrainingSettings
@@ -108,8 +109,10 @@ class Plan:
     ignore_split: bool = False
     split_by: str = ""
     """What stated the split, in words. It is empty if raamil drew it."""
-    former_rules: bool = False
-    """Whether an earlier release read the cohort and drew the split."""
+    cohort_stamp: str = ""
+    """A hash of its tables and its files' names. It is empty in an earlier release's study, which has no manifest."""
+    cohort_folders: Sequence[str] = ()
+    """Where the cohort was when its manifest was stored."""
 
     @property
     def maximises(self) -> Objective:
@@ -172,7 +175,7 @@ class Plan:
     def from_json(cls, content: bytes) -> "Plan":
         stored = formats.loads("study", content, "The study")
         stored["patients"] = list(map(Enrolled.from_dict, stored["patients"]))
-        stored["warnings"] = [Finding(**warning) for warning in stored["warnings"]]
+        stored["warnings"] = [Finding(**warning | {"kind": Kind(warning["kind"])}) for warning in stored["warnings"]]
         stored["scout"] = tuple(ScoutedScale(**row) for row in stored["scout"])
         stored |= {name: tuple(stored[name]) for name in ("holdout_where", "normal_cells")}
         stored["own_model"] = stored["own_model"] and OwnModel(**stored["own_model"])

@@ -19,7 +19,6 @@ from raamil.errors import InputError, listed
 from search.stores.locations import RECORD_EXPERIMENT, Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT
 from search.stores.tracking import PARENT, Tracker, checksum, every_page, local_folder
-from search.study.options import RunOptions
 from search.study.plan import Plan
 from search.study.space import describe
 
@@ -59,10 +58,13 @@ class LatestRequest:
 
 
 def _restored(stored: Mapping[str, Any], home: Path) -> dict[str, Any]:
-    """JSON holds both paths and tuples as lists. The option of that name tells which it was."""
-    paths = {name for name, option in RunOptions.declared().items() if option.kind is Path}
-    lists = {name: value for name, value in stored.items() if isinstance(value, list)}
-    return {**stored, **{name: _found(home, value) if name in paths else tuple(value) for name, value in lists.items()}}
+    """JSON holds both paths and tuples as lists."""
+    restored = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    for name in restored.keys() & {"data", "labels", "manifest", "weights"}:
+        restored[name] = stored[name] and _found(home, stored[name])
+    if "further_folders" in stored:
+        restored["further_folders"] = tuple(_found(home, folder) for folder in stored["further_folders"])
+    return restored
 
 
 def _portable(home: Path, path: Path) -> list[str]:
@@ -116,18 +118,9 @@ class StoredStudy:
 
     @property
     def departures(self) -> list[str]:
-        """Where today's rules would have made a study of an earlier release otherwise, when that was last checked."""
+        """Where its rules would have made an earlier study otherwise, as raamil 0.3 noted it."""
         name = self.tag(_DEPARTURES)
         return formats.loads("departures", self.tracker.get(self.run, name), "The study")["notes"] if name else []
-
-    def note_departures(self, departures: list[str]) -> bool:
-        """Whether they are news."""
-        if is_news := departures != self.departures:
-            content = formats.dumps("departures", {"notes": departures}).encode()
-            name = f"departures/{checksum(content)[:8]}.json"
-            self.tracker.put(self.run, {name: content})
-            self.set_tags({_DEPARTURES: name if departures else ""})
-        return is_news
 
     def set_tags(self, tags: Mapping[str, object]) -> None:
         self.tracker.undelete(self.run)

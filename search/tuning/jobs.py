@@ -6,7 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from raamil.cohort.patients import FOLDS, Cohort
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import FOLDS
 from raamil.features.tokeniser import Tokeniser
 from raamil.members import SEARCHED, members
 from raamil.members.blend import Blend

@@ -1,28 +1,35 @@
 """Auditing a cohort, and telling the user how it stands with the hold-out record."""
 
+import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from raamil.cohort.audit import audit
+from raamil.cohort.covariates import checked_covariates, covariate_values, describe_covariate
 from raamil.cohort.findings import Finding, grouped
-from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Cohort, Reading
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.manifest_file import manifest_csv
+from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Reading
 from raamil.cohort.split import MAX_CLASSES, Assignment, draw_split
 from raamil.cohort.stated_split import with_stated_split
 from raamil.errors import InputError, listed
 from raamil.features.view import DEFAULT_MPP, USUAL_TILE, View, shrinking_warnings
 from raamil.files import file_name
+from raamil.marks.annotations import Marks, read_marks
 from raamil.outputs import Writer
 from raamil.parallel import in_threads
 from raamil.sources.tiles import Cut
 from raamil.sources.whole_slide import WholeSlide
+from raamil.stats.operating_point import Target
+from raamil.tables.covariates import Covariates
 from search import console
 from search.command_text import command
 from search.stores.locations import Location
-from search.study.options import CheckOptions, SplitOptions, options_of
+from search.study.options import CheckOptions, InputOptions, SplitOptions, options_of
 from search.workflows.results import Audit
 
 if TYPE_CHECKING:
@@ -58,20 +65,33 @@ class SplitCohort:
             for label in (*self.cohort.classes[:MAX_CLASSES], None)
         ]
         table = console.table(["class", "development patients", "images", "hold-out patients", "images"], rows)
-        return f"{table}\nThe split follows {self.cohort.split_by}." if self.cohort.split_by else table
+        split_by = self.cohort.manifest.split_by
+        return f"{table}\nThe split follows {split_by}." if split_by else table
 
 
 def check_cohort(location: Location, options: CheckOptions) -> Audit:
     reading = options.required_reading()
+    writer = location.writer(reading.labels, reading.manifest)
+    if options.out:
+        writer.check_file("--out", options.out)
     record = _record(location)
     split = with_split(read_cohort(reading), reading, options, record)
     cohort = split.cohort
     errors = cohort.errors
     shrinking = shrinking_warnings(cohort.patients, options.tile)
     warnings = [*cohort.warnings, *map(str, shrinking), *fresh_test_hint(cohort, reading, record)]
-    drawn: list[str] = []
+    drawn = []
+    if options.out:
+        home = Path(os.path.abspath(options.out.parent))  # noqa: PTH100
+        writer.file("--out", options.out, manifest_csv(cohort.manifest, home))
+        drawn.append(f"Wrote the manifest to {options.out}. Correct it in a spreadsheet, and give it as --manifest.")
+    try:
+        drawn += [] if errors else _further_inputs(split, options, warnings)
+    except InputError as error:
+        errors.append(str(error))
     if options.overviews:
-        drawn, failures = _write_overviews(location.writer(), options.overviews, cohort, options.view())
+        overviews, failures = _write_overviews(writer, options.overviews, cohort, options.view())
+        drawn += overviews
         errors += grouped(failures)
     lines = [
         *_how_it_was_read(cohort, reading),
@@ -91,11 +111,36 @@ def _how_it_was_read(cohort: Cohort, reading: Reading) -> list[str]:
     kinds = Counter(source.plural for patient in cohort.patients for source in patient.sources)
     files = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none that can be read"
     return [
-        f"Files: {files}, in {reading.data}.",
-        f"Patients: {len(cohort.patients):,}, told apart by {cohort.patients_by}.",
-        f"Diagnoses: {listed(cohort.classes) or 'none'}, from {cohort.labels_by}.",
+        f"Files: {files}, in {reading.manifest or listed(reading.folders)}.",
+        f"Patients: {len(cohort.patients):,}, told apart by {cohort.manifest.patients_by}.",
+        f"Diagnoses: {listed(cohort.classes) or 'none'}, from {cohort.manifest.labels_by}.",
         "",
     ]
+
+
+def _further_inputs(split: SplitCohort, options: InputOptions, warnings: list[str]) -> list[str]:
+    """How the marks and the covariates were read, as lines of the summary. Their warnings are added to the others."""
+    cohort, lines = split.cohort, []
+    if options.annotations:
+        marks = read_marks(options.annotations, cohort, options.normal_cells or (), (), options.encoding)
+        warnings += map(str, marks.caveats)
+        lines.append(marks.description)
+    values = covariate_values(cohort.patients, Covariates.named(options.covariates or ()))
+    development = [patient for patient in cohort.patients if split.folds[patient.id] is not None]
+    for column in checked_covariates(values, development).columns:
+        lines.append(describe_covariate(column, [values[patient.id][column.name] for patient in development]))
+    return lines
+
+
+def marks_of(cohort: Cohort, options: InputOptions, target: Target | None) -> Marks:
+    if options.annotations is None:
+        return Marks({})
+    positive = target.positive if target else ()
+    marks = read_marks(options.annotations, cohort, options.normal_cells or (), positive, options.encoding)
+    for finding in marks.caveats:
+        console.warn(str(finding))
+    console.say(marks.description)
+    return marks
 
 
 def _write_overviews(writer: Writer, folder: Path, cohort: Cohort, view: View) -> tuple[list[str], list[Finding]]:
@@ -147,13 +192,16 @@ def read_cohort(reading: Reading) -> Cohort:
 
 
 def with_split(cohort: Cohort, reading: Reading, options: SplitOptions, record: "Record | None") -> SplitCohort:
-    cohort = with_stated_split(cohort, reading.data, options.holdout_where or (), options.ignore_split)
+    cohort = with_stated_split(
+        cohort.manifest, reading.folders, options.holdout_where or (), options.ignore_split
+    ).cohort()
     seed, earlier = options.split_seed or 0, None
     if record:
         cohort = record.recognised(cohort)
         earlier = record.earlier(cohort.patients, seed, ignore_stated=options.ignore_split)
     split = draw_split(cohort, seed, earlier, options.folds_by)
-    return SplitCohort(cohort.noting(*split.caveats, faults=split.faults), split.folds, split.stated)
+    manifest = cohort.manifest.noting(*split.caveats, errors=split.faults)
+    return SplitCohort(replace(cohort, manifest=manifest), split.folds, split.stated)
 
 
 def fresh_test_hint(cohort: Cohort, reading: Reading, record: "Record | None") -> list[str]:

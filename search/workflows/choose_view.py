@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Cohort, Patient
-from raamil.cohort.unlike_features import feature_files
+from raamil.cohort.findings import Finding, Kind
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import Patient
 from raamil.errors import InputError, refuse_errors
 from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import AnyEncoder, Tokeniser
@@ -14,6 +14,7 @@ from raamil.features.view import DEFAULT_MPP, View, shrinking_warnings
 from raamil.features.view_fitting import fit_view, unusable_files
 from raamil.members import CLINICAL, SEARCHED, members
 from raamil.nn.settings import OWN, model_for
+from raamil.sources.feature_file import FeatureFile
 from search import console
 from search.study.presets import PRESETS
 from search.study.space import Space, corners, extremes, may_use_raa
@@ -22,7 +23,7 @@ from search.tuning.baselines import with_a_share
 
 def foreign_encoder(cohort: Cohort) -> ForeignEncoder:
     """What made a cohort's feature files. The audit has found them all alike."""
-    files = [file for patient in cohort.patients for file in feature_files(patient)]
+    files = [file for patient in cohort.patients for file in patient.sources if isinstance(file, FeatureFile)]
     extractor = max(file.extractor for file in files)
     return ForeignEncoder(extractor, files[0].width, placed=all(file.placed for file in files))
 
@@ -121,5 +122,5 @@ def view_warnings(tokeniser: Tokeniser, cohort: Cohort, *, scouted: bool) -> lis
             "Not all of the feature files have coordinates, so region-affinity attention is off: the model is "
             "vanilla MIL, and kernel_size is not searched"
         )
-        return [Finding("no coordinates", cause)]
+        return [Finding(Kind.NO_COORDINATES, cause)]
     return [] if scouted else shrinking_warnings(cohort.patients, tokeniser.view.tile, tokeniser.encoder.input_size[1])

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from raamil.cohort.group_split import connected
 from raamil.cohort.patients import FOLDS
+from raamil.cohort.people import connected
 from raamil.errors import InputError, listed
 from raamil.stats import comparison
 from raamil.stats.objectives import F1
 from raamil.stats.optimism import Search
-from raamil.tables.categories import class_key
+from raamil.tables.values import class_key
 from search import console
 from search.command_text import command
 from search.models.cv_summary import ONE_FOLDS_MODEL, interval

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from sqlalchemy.exc import OperationalError
 
-from raamil.cohort.columns import column_values
-from raamil.cohort.patients import Patient, Reading
+from raamil.cohort.patients import Patient, Reading, column_values
 from raamil.errors import InputError
 from search import console
 from search.command_text import command
@@ -21,7 +20,7 @@ from search.reporting.study_results import LookResult, StudyResults
 from search.stores.locations import Location, storage_url
 from search.stores.locks import database_lock, study_lock
 from search.study.choices import Columns, DecisionOptions
-from search.study.options import EvaluateOptions
+from search.study.options import EvaluateOptions, cohort_name
 from search.study.plan import Hashes
 from search.study.stored import StoredStudy, open_study
 from search.tuning.optuna_store import remembered_storage
@@ -99,9 +98,8 @@ _Scoring = tuple[list[Patient], dict[str, object], dict[str, str]]
 
 
 def _holdout(study: StoredStudy) -> _Scoring:
-    cohort, departures = cohort_of(study.plan, study.request)
+    cohort = cohort_of(study, study.request)
     patients = holdout_patients(study.plan, cohort)
-    study.note_departures(departures)
     return patients, {}, corrected_labels(study.plan, cohort)
 
 
@@ -115,7 +113,7 @@ def _external(study: StoredStudy, reading: Reading, record: Record, different_pe
         console.warn(warning)
     patients, left_out = external_patients(study.plan, cohort, reading, record, different_people=different_people)
     notes: dict[str, object] = {
-        "cohort": reading.data.resolve().name,
+        "cohort": cohort_name(reading.folders, reading.manifest),
         "left_out": left_out,
         "warnings": [*cohort.warnings, *([_DIFFERENT_PEOPLE] if different_people else [])],
         "habits": reading.habits,

@@ -8,6 +8,7 @@ from search.holdout.record import Record
 from search.models.registry import find_champion
 from search.stores.locations import Location
 from search.stores.tracking import Tracker
+from search.study.options import cohort_name
 from search.study.stored import StoredStudy, find_study, study_names
 
 _STUDY_COLUMNS = {
@@ -47,7 +48,7 @@ def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
         "trials_planned": study.request.trials,
         "looks": sum(look.study_id == study.plan.id for look in record.looks),
         "date": date.fromtimestamp(study.run.info.start_time / 1000).isoformat(),
-        "cohort": reading.data.resolve().name if (reading := study.request.reading) else "the demo",
+        "cohort": cohort_name(reading.folders, reading.manifest) if (reading := study.request.reading) else "the demo",
         "preset": study.plan.preset,
         "report": study.report_file and str(study.report_file),
     }

@@ -1,16 +1,18 @@
 """Making a study: its options are resolved into a plan, which is all that later steps and commands go by."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from raamil.cohort import demo
 from raamil.cohort.covariates import checked_covariates, covariate_values
-from raamil.cohort.patients import FOLDS, Cohort
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import FOLDS
 from raamil.errors import InputError, refuse_errors
 from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.stats.objectives import AUC, F1
+from raamil.synthetic import demo
 from raamil.tables.covariates import Covariates
 from search import console
 from search.command_text import command
@@ -26,8 +28,9 @@ from search.study.plan import Enrolled, Plan
 from search.study.presets import PAPER, PRESETS
 from search.study.space import build_space, extremes, settings_for
 from search.study.stored import LatestRequest, create_study, find_experiment
+from search.study.stored_cohort import MANIFEST, manifest_to_store, stamp_of
 from search.tuning.scout import Scouting, scales, scout
-from search.workflows.check_cohort import fresh_test_hint, read_cohort, with_split
+from search.workflows.check_cohort import fresh_test_hint, marks_of, read_cohort, with_split
 from search.workflows.choose_view import (
     asked_view,
     fitted_view,
@@ -38,7 +41,7 @@ from search.workflows.choose_view import (
     view_warnings,
 )
 from search.workflows.opened_study import OpenedStudy, named_encoder, requested_encoder
-from search.workflows.study_cohort import marks_of, reading_of
+from search.workflows.study_cohort import reading_of
 
 
 def new_study(location: Location, name: str, options: RunOptions, config: Config, machine: Machine) -> OpenedStudy:
@@ -50,6 +53,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     for warning in (*split.cohort.warnings, *fresh_test_hint(split.cohort, reading, record)):
         console.warn(warning)
     refuse_errors(split.cohort.errors)
+    stamp = stamp_of(reading)
     labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
     decision_options = DecisionOptions().updated(options, cohort, labels)
     marks = marks_of(cohort, options, decision_options.target)
@@ -86,7 +90,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
                 Enrolled.of(p, final.folds[p.id], marks.by_patient.get(p.id, ()), covariates[p.id])
                 for p in final.cohort.patients
             ],
-            warnings=(*final.cohort.caveats, *marks.caveats),
+            warnings=(*final.cohort.manifest.warnings, *marks.caveats),
             encoder=encoder.name,
             encoder_hash=encoder.fingerprint,
             encoder_licence=encoder.licence,
@@ -109,7 +113,9 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             folds_by=options.folds_by,
             holdout_where=options.holdout_where or (),
             ignore_split=options.ignore_split,
-            split_by=final.cohort.split_by,
+            split_by=final.cohort.manifest.split_by,
+            cohort_stamp=stamp,
+            cohort_folders=[os.path.abspath(folder) for folder in reading.folders],  # noqa: PTH100
         )
         return plan, final.stated
 
@@ -125,7 +131,9 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
         scout=scouting.table,
         scout_optimism=scouting.optimism,
     )
-    study = create_study(tracker, experiment, plan, request, command("run", options.given()), scouting.files())
+    in_use = [*decision_options.subgroups, *columns.names, *filter(None, [options.folds_by])]
+    files = {MANIFEST: manifest_to_store(plan, cohort, in_use), **scouting.files()}
+    study = create_study(tracker, experiment, plan, request, command("run", options.given()), files)
     return OpenedStudy(study, request, decision_options, split.cohort, scouting.chosen)
 
 
@@ -148,7 +156,7 @@ def _request(options: RunOptions, config: Config) -> LatestRequest:
         trials=trials,
         no_holdout=options.no_holdout,
         reading=reading,
-        encoder="" if options.features else named or usual.name,
+        encoder="" if reading and reading.features else named or usual.name,
         weights=options.weights or config.weights,
         from_smoke_test=trials < SMOKE_TEST_TRIALS,
     )

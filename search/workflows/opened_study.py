@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from raamil.cohort.patients import Cohort
+from raamil.cohort.manifest import Cohort
 from raamil.errors import InputError
 from raamil.features.catalogue import EncoderRow
 from raamil.features.encoder import Encoder

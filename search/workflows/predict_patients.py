@@ -11,13 +11,14 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from raamil.cohort.audit import inspected
-from raamil.cohort.covariates import Values, covariate_values
+from raamil.cohort.covariates import covariate_values
 from raamil.cohort.findings import grouped
-from raamil.cohort.layouts import list_patients
-from raamil.cohort.patients import Cohort, Patient, Reading
+from raamil.cohort.layouts import list_cohort
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import Patient, Reading
 from raamil.devices import choose_device
 from raamil.ensemble import Ensemble, Prediction
-from raamil.errors import InputError, listed
+from raamil.errors import InputError, listed, refuse_errors
 from raamil.features.tokeniser import Tokeniser
 from raamil.files import file_name
 from raamil.heatmaps import heatmap_files
@@ -58,7 +59,7 @@ class _Model:
 def predict_patients(location: Location, options: PredictOptions) -> tuple[PredictionTable, list[str]]:
     """A row for each patient who can be predicted, and why the others cannot."""
     reading = options.required_reading()
-    _check_outputs(location.writer(reading.labels), reading.data, options)
+    _check_outputs(location.writer(reading.labels, reading.manifest), reading, options)
     record = Record.read(Tracker(location)) if location.has_store else Record()
     model = _load(location, options.model, "cpu" if options.cluster else options.device)
     ensemble, metadata = model.ensemble, model.metadata
@@ -77,9 +78,10 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     reading = replace(reading, features=not tokeniser.encoder.takes_pixels).inheriting(model.habits)
     cohort = record.recognised(_read(reading, ensemble.classes, options.one_patient))
     patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
-    covariates = _covariates(patients, ensemble)
-    writer = location.writer(cohort.table)
-    _check_outputs(writer, reading.data, options, cohort.patients)
+    asker = f"This model also takes {listed(ensemble.covariates.names)} from a table"
+    covariates = covariate_values(patients, ensemble.covariates, asker) if patients else {}
+    writer = location.writer(cohort.manifest.table)
+    _check_outputs(writer, reading, options, cohort.patients)
 
     typical = typical_cells(model.study, metadata["trial"], ensemble) if options.typical_cells else {}
     errors, done = cohort.errors, list[tuple[Patient, Prediction]]()
@@ -111,7 +113,8 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
         console.say(f"Wrote {len(done)} patients to {options.out}.")
     shift = about_the_shift(ensemble.shift([result for _, result in done]))
     if options.review:
-        about = About(options.review.name, metadata, [*model.measured, *shift], grouped(cohort.faults), typical)
+        general = [error for error in cohort.manifest.errors if not error.owner]
+        about = About(options.review.name, metadata, [*model.measured, *shift], grouped(general), typical)
         writer.file("--review", options.review, review_page(list(entries.values()), ensemble, about))
         console.say(f"Wrote the review page to {options.review}.")
     console.say(" ".join([*model.measured, *shift]))
@@ -124,16 +127,6 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     if flagged := [f"{p.id} ({result.status})" for p, result in done if result.status not in (None, "ok")]:
         console.warn(f"These patients need a person, whatever their prediction (see status): {listed(flagged)}.")
     return table, errors
-
-
-def _covariates(patients: Sequence[Patient], ensemble: Ensemble) -> Values:
-    try:
-        return covariate_values(patients, ensemble.covariates) if patients else {}
-    except InputError as error:
-        cause = str(error).removeprefix("--covariates: ")
-        raise InputError(
-            f"This model also takes {listed(ensemble.covariates.names)} from a table, and {cause}"
-        ) from None
 
 
 def _entry(model: _Model, patient: Patient, result: Prediction, options: PredictOptions, trained_on: bool) -> Entry:
@@ -163,12 +156,15 @@ def _write_folders(writer: Writer, options: PredictOptions, patient: Patient, re
 
 
 def _read(reading: Reading, classes: Sequence[str], one_patient: bool) -> Cohort:
-    listing = list_patients(reading, classes, one_patient=one_patient)
+    manifest = list_cohort(reading, classes, one_patient=one_patient)
+    if not manifest.patients:
+        refuse_errors(grouped(manifest.errors))
     with console.progress("Checking images") as progress:
-        cohort = inspected(listing, progress, reading.slide_mpp)
+        cohort = inspected(manifest, progress, reading.slide_mpp).cohort()
     for warning in cohort.warnings:
         console.warn(warning)
-    console.say(f"Patients found in {reading.data}: {len(cohort.patients)} ({listed(p.id for p in cohort.patients)}).")
+    names = [patient.id for patient in cohort.patients]
+    console.say(f"Patients found in {listed(reading.folders)}: {len(names)} ({listed(names)}).")
     console.say("If that is not how they are grouped, see --one-patient, --id-pattern and --labels.")
     return cohort
 
@@ -189,16 +185,17 @@ def _table(
     )
 
 
-def _check_outputs(writer: Writer, data: Path, options: PredictOptions, patients: Sequence[Patient] = ()) -> None:
-    if not data.exists():
-        raise InputError(f"{data} does not exist. Give a patient's folder, a folder of patients, or a cohort.")
+def _check_outputs(writer: Writer, reading: Reading, options: PredictOptions, patients: Sequence[Patient] = ()) -> None:
+    for data in reading.folders:
+        if not data.exists():
+            raise InputError(f"{data} does not exist. Give a patient's folder, a folder of patients, or a cohort.")
+        if options.heatmaps and not reading.manifest and options.heatmaps.resolve().is_relative_to(data.resolve()):
+            raise InputError(f"--heatmaps is inside {data}, where maps would pass for images. Give another folder.")
     places = []
     if options.out:
         places.append(writer.check_file("--out", options.out))
     if options.review:
         places.append(writer.check_file("--review", options.review))
-    if options.heatmaps and options.heatmaps.resolve().is_relative_to(data.resolve()):
-        raise InputError(f"--heatmaps is inside {data}, where maps would pass for images. Give another folder.")
     for flag, folder in _folders(options):
         places.append(writer.check_place(flag, folder))
         for patient in patients:

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from raamil.cohort.disk.names import IdPattern, NameMatcher
-from raamil.cohort.findings import Finding, grouped
-from raamil.cohort.label_table import Row, read_label_table
-from raamil.cohort.patients import Cohort, Reading
+from raamil.cohort.findings import Finding, Kind, grouped
+from raamil.cohort.ids import IdPattern, NameMatcher
+from raamil.cohort.label_table import Line, read_label_table
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import Reading
 from raamil.errors import InputError, listed, refuse_errors
-from raamil.tables.categories import class_key
+from raamil.tables.values import class_key
 from search import console
 from search.command_text import command
 from search.holdout.amendments import amend
@@ -48,14 +49,14 @@ def relabel(study: StoredStudy, path: Path, options: EvaluateOptions) -> tuple[S
 
 def _reading(study: StoredStudy, path: Path, options: EvaluateOptions, look: StoredLook) -> Reading:
     """The table is read as the look's own was, unless the options say otherwise."""
-    own = study.request.reading
-    is_the_studys = own is not None and (path.resolve().parent == own.data.resolve() or path == own.labels)
+    studys = study.request.reading
+    is_the_studys = studys is not None and (path.resolve().parent == studys.data.resolve() or path == studys.labels)
     reading = Reading(
         path.parent,
         id_column=options.id_column,
         label_column=options.label_column,
         id_pattern=options.id_pattern,
-        encoding=options.encoding or (own.encoding if own and is_the_studys else None),
+        encoding=options.encoding or (studys.encoding if studys and is_the_studys else None),
     )
     return reading.inheriting(study.request.habits if look.look.level == "holdout" else look.details["habits"])
 
@@ -66,8 +67,8 @@ def _labels(path: Path, reading: Reading, plan: Plan, look: StoredLook) -> dict[
     scored = set(look.table.ids)
     known = NameMatcher(scored | {member.id for member in plan.patients})
     spellings = {class_key(name): name for name in plan.classes}
-    first_rows, strangers, faults = dict[str, Row](), [], list(table.faults)
-    for row in (row for row in table.rows if row.patient and row.label):
+    first_rows, strangers, faults = dict[str, Line](), [], list(table.errors)
+    for row in (row for row in table.lines if row.patient and row.label):
         fitting = known.fits(row.patient) or known.fits((pattern and pattern.id_in(row.patient)) or "")
         if len(fitting) != 1:
             strangers.append(row.patient)
@@ -75,10 +76,10 @@ def _labels(path: Path, reading: Reading, plan: Plan, look: StoredLook) -> dict[
         first = first_rows.setdefault(fitting[0], row)
         if class_key(row.label) != class_key(first.label):
             cause = f'{table.at(first, row)}: patient "{row.patient}" is both {first.label} and {row.label}'
-            faults.append(Finding("two labels", cause, "Keep one diagnosis for each patient."))
+            faults.append(Finding(Kind.UNUSABLE, cause, "Keep one diagnosis for each patient."))
         elif fitting[0] in scored and class_key(row.label) not in spellings:
             cause = f'{table.at(row)}: the model has no class "{row.label}"'
-            faults.append(Finding("unknown class", cause, f"Use {listed(plan.classes, 30)}."))
+            faults.append(Finding(Kind.UNUSABLE, cause, f"Use {listed(plan.classes, 30)}."))
     refuse_errors(grouped(faults))
     if strangers:
         console.warn(f"{path} has patients whom the study does not know, and they are ignored: {listed(strangers)}.")
@@ -100,7 +101,7 @@ def amend_from_table(study: StoredStudy, look: Look, corrected: dict[str, str]) 
 
 def _look_to_amend(results: StudyResults, options: EvaluateOptions) -> LookResult:
     name = results.study.plan.name
-    if options.folder is None:
+    if options.cohort_name is None:
         if results.holdout is None:
             again = any(map(results.record.scored, results.study.plan.holdout_hashes))
             raise InputError(
@@ -108,7 +109,7 @@ def _look_to_amend(results: StudyResults, options: EvaluateOptions) -> LookResul
                 f"take one, which shows both results: {command('evaluate', {'study': name, 'again': again})}"
             )
         return results.holdout
-    cohort = options.folder.resolve().name
+    cohort = options.cohort_name
     for result in reversed(results.externals):
         if result.stored.details["cohort"] == cohort:
             return result

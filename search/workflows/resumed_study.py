@@ -17,16 +17,16 @@ from search.study.inheritance import in_words, inherited, shapes_the_model
 from search.study.options import RunOptions
 from search.study.plan import Plan
 from search.study.stored import LatestRequest, StoredStudy
-from search.workflows.check_cohort import fresh_test_hint
+from search.workflows.check_cohort import fresh_test_hint, marks_of
 from search.workflows.choose_view import foreign_encoder
 from search.workflows.opened_study import OpenedStudy, named_encoder, requested_encoder
-from search.workflows.study_cohort import cohort_of, marks_of, reading_of
+from search.workflows.study_cohort import cohort_of, reading_of
 
 
 def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> OpenedStudy:
     plan, request = study.plan, _request(study, options, config)
     reading, changes = reading_of(request), config.space | options.given_settings()
-    cohort, departures = cohort_of(plan, request)
+    cohort = cohort_of(study, request, options.subgroups or ())
     record = Record.read(study.tracker)
     for warning in (*cohort.warnings, *fresh_test_hint(record.recognised(cohort), reading, record)):
         console.warn(warning)
@@ -54,8 +54,6 @@ def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> Op
         console.say(f"Inherited from the stored study: {in_words(taken)}.")
     if request.trials >= SMOKE_TEST_TRIALS and not shapes_the_model(taken):
         request = replace(request, from_smoke_test=False)
-    if study.note_departures(departures):
-        study.mark_unfinished()  # Its report is out of date.
     return OpenedStudy(study, request, decision_options, cohort, Tokeniser(encoder, View.from_changes(plan.view)))
 
 
@@ -79,8 +77,8 @@ def _request(study: StoredStudy, options: RunOptions, config: Config) -> LatestR
 def _reading(options: RunOptions, stored: Reading) -> Reading:
     """The cohort is read as before, except where the options say otherwise."""
     given = options.given_for_cohort()
-    if options.folder and stored.labels and stored.labels.is_relative_to(stored.data):
-        given.setdefault("labels", options.folder / stored.labels.relative_to(stored.data))
+    if options.folders and stored.labels and stored.labels.is_relative_to(stored.data):
+        given.setdefault("labels", options.folders[0] / stored.labels.relative_to(stored.data))
     return replace(stored, **given)
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from raamil.cohort.patients import Cohort
+from raamil.cohort.manifest import Cohort
 from raamil.devices import choose_device, usable_gpus
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import describe_view

@@ -19,7 +19,7 @@ def typical_cells(study: StoredStudy | None, trial: int, ensemble: Ensemble) -> 
     if not ensemble.encoder.takes_pixels:
         raise InputError("This model takes features, which have no pictures. Leave --typical-cells out.")
     winner = study and next((each for each in stored_trials(study) if each.number == trial), None)
-    patients = {p.id: p for p in cohort_of(study.plan, study.request)[0].patients} if study else {}
+    patients = {p.id: p for p in cohort_of(study, study.request).patients} if study else {}
     if not (
         study
         and winner

@@ -4,6 +4,7 @@ Each method imports its workflow when it is called: torch and MLflow take second
 the refusal of a second driver should wait for them.
 """
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from search.study.stored import StoredStudy
 
 AnyPath = str | PathLike[str]
+Folders = AnyPath | Sequence[AnyPath]
 
 
 class Workspace:
@@ -52,17 +54,17 @@ class Workspace:
         return self._location.folder
 
     @machine_errors()
-    def run(self, data: AnyPath | None = None, **options: Any) -> "Study":
+    def run(self, data: Folders | None = None, **options: Any) -> "Study":
         """Search, register the best trial's ensemble, and evaluate it once. The same call again resumes."""
         checked = RunOptions.from_keywords({"data": data, **options})
-        name = study_name(checked.study, checked.folder)
+        name = study_name(checked.study, checked.cohort_name)
         with study_lock(self._location, name), database_lock(storage_url(checked.storage), name):
             from search.workflows.run_study import run_study
 
             return Study(self, name, run_study(self._location, name, checked))
 
     @machine_errors()
-    def check(self, data: AnyPath | None = None, **options: Any) -> Audit:
+    def check(self, data: Folders | None = None, **options: Any) -> Audit:
         """Audit a cohort. Its problems are in the result, and are not raised."""
         checked = CheckOptions.from_keywords({"data": data, **options})
         from search.workflows.check_cohort import check_cohort
@@ -70,7 +72,7 @@ class Workspace:
         return check_cohort(self._location, checked)
 
     @machine_errors()
-    def predict(self, model: AnyPath, data: AnyPath | None = None, **options: Any) -> "DataFrame":
+    def predict(self, model: AnyPath, data: Folders | None = None, **options: Any) -> "DataFrame":
         """A row for each patient, from a model's URI or an exported folder. May raise ``IncompletePrediction``."""
         checked = PredictOptions.from_keywords({"model": model, "data": data, **options})
         from search.workflows.frames import predictions_frame
@@ -145,14 +147,14 @@ class Study:
         return describe_outcome(self._results, self._look)
 
     @machine_errors()
-    def predict(self, data: AnyPath | None = None, **options: Any) -> "DataFrame":
+    def predict(self, data: Folders | None = None, **options: Any) -> "DataFrame":
         """``Workspace.predict`` with this study's champion."""
         from search.models.registry import model_uri
 
         return self.workspace.predict(model_uri(self.name, self.version), data, **options)
 
     @machine_errors()
-    def evaluate(self, data: AnyPath | None = None, **options: Any) -> Evaluation:
+    def evaluate(self, data: Folders | None = None, **options: Any) -> Evaluation:
         """Score the champion on the hold-out, or on the external cohort in ``data``, as one numbered look.
 
         With ``relabel``, a look's stored predictions are scored against corrected labels, and none is taken.

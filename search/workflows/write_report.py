@@ -9,7 +9,6 @@ from search.reporting.bundle import bundle_files
 from search.reporting.page import build_report, store_report
 from search.reporting.study_results import gather
 from search.study.stored import StoredStudy
-from search.workflows.study_cohort import cohort_of
 
 
 def write_report(study: StoredStudy, out: Path | None, bundle: Path | None) -> Path:
@@ -19,9 +18,6 @@ def write_report(study: StoredStudy, out: Path | None, bundle: Path | None) -> P
     place = writer.check_file("--out", out)
     if bundle and writer.check_folder("--bundle", bundle) == place:
         raise InputError(f"--out and --bundle are both {out}. Give each a name of its own.")
-    if study.plan.former_rules:
-        cohort, departures = cohort_of(study.plan, study.request)
-        study.note_departures(departures if cohort.patients else study.departures or departures)
     results = gather(study)
     report = build_report(results)
     if bundle:

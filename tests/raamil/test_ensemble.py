@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 
 from raamil import Ensemble, InputError
-from raamil.cohort import demo
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
 from raamil.cohort.split import draw_split
@@ -24,6 +23,7 @@ from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
 from raamil.outputs import Writer
 from raamil.sources.kinds import source_at
+from raamil.synthetic import demo
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from raamil.training.trainer import train_fold
 from tests.cohorts import on_grid, picture, read_table, save

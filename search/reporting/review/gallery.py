@@ -10,11 +10,11 @@ from matplotlib import colormaps
 from PIL import Image
 
 from raamil import heatmaps
-from raamil.cohort.annotations import short_paths
 from raamil.cohort.patients import Patient
 from raamil.ensemble import Prediction
 from raamil.images.evidence import Evidence, Region, relative, scale_top
 from raamil.images.positions import Box
+from raamil.marks.annotations import short_paths
 from raamil.sources.source import Source
 
 OVERVIEW_SIDE, HEAT_SIDE = 900, 200

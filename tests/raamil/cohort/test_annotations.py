@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from raamil.cohort.annotations import read_marks
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
 from raamil.errors import InputError
+from raamil.marks.annotations import read_marks
 from tests.cohorts import add_patients
 
 HEADER = "patient_id,image,x,y,cell_label\n"
@@ -67,7 +67,7 @@ def test_a_table_as_people_save_it(tmp_path, cohort, text, encoding):
     ("text", "cause"),
     [
         (HEADER + "pat000,0.png,64,20,HSIL", "row 2.*lies outside.*scale or origin"),
-        (HEADER + "pat000,0.png,nan,20,HSIL", "lies outside"),
+        (HEADER + "pat000,0.png,nan,20,HSIL", "not clearly a number"),
         (HEADER + "pat000,0.png,,20,HSIL", "not clearly a number"),
         (HEADER + 'pat000,0.png,"1,024",20,HSIL', "not clearly a number"),
         (HEADER + "pat000,0.png,10,5,20,HSIL", "more cells than the header"),

@@ -1,13 +1,11 @@
 """Whatever a table or a folder holds, the answer is a cohort or an ``InputError``."""
 
-from contextlib import suppress
-
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from raamil import InputError
 from raamil.cohort.label_table import read_label_table
-from raamil.cohort.layouts import list_cohort, list_patients
+from raamil.cohort.layouts import list_cohort, list_files
 from raamil.cohort.patients import Reading
 from raamil.cohort.split import draw_split
 
@@ -45,7 +43,7 @@ def test_any_bytes_give_a_table_or_an_error_that_names_the_file(tmp_path_factory
     except InputError as error:
         assert str(path) in str(error)
     else:
-        assert table.rows or table.faults
+        assert table.lines or table.errors
 
 
 @settings(max_examples=200)
@@ -66,12 +64,13 @@ def test_any_folder_gives_patients_or_an_error(tmp_path_factory, files, table, p
         (root / "labels.csv").write_bytes(table)
     reading = Reading(root, id_pattern=pattern, features=features)
 
-    with suppress(InputError):
-        cohort = list_cohort(reading)
-        assert cohort.patients or cohort.errors
-        assert len({patient.id for patient in cohort.patients}) == len(cohort.patients)
-        assert cohort.errors or all(patient.label and patient.paths for patient in cohort.patients)
+    for classes in (None, ["A", "B", "0"]):
+        try:
+            cohort = list_cohort(reading, classes).cohort()
+        except InputError as error:
+            assert "--features" in str(error)  # Only the kind of file is refused before there is a manifest.
+            continue
+        assert cohort.patients or cohort.errors or classes
+        assert cohort.errors or all((patient.label or classes) and patient.paths for patient in cohort.patients)
+        assert len(cohort.manifest.rows) >= len(list_files(reading).files)
         draw_split(cohort, 0)
-    with suppress(InputError):
-        cohort = list_patients(reading, ["A", "B", "0"])
-        assert cohort.errors or all(patient.paths for patient in cohort.patients)

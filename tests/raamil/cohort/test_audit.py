@@ -35,11 +35,10 @@ def test_every_problem_is_listed_at_once(tmp_path):
         "pat003/0.png cannot be read",
         "a.gif is a picture in the GIF format, which raamil cannot read",
     ]
-    for error, text in zip(cohort.errors, expected, strict=True):
-        assert text in error
+    assert [sum(text in error for error in cohort.errors) for text in expected] == [1] * len(cohort.errors)
     assert "stranger" in cohort.warnings[0]
     assert "pat007/empty.png" in cohort.warnings[1]
-    assert '"A" has 5 patients, and five folds and a hold-out need 6 (A: 5, B: 5, C: 6)' in str(
+    assert '"A" has 5 patients, and five folds and a hold-out need 6 (A: 5, B: 5, C: 5)' in str(
         draw_split(cohort, 0).faults[0]
     )
 

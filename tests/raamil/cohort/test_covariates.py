@@ -10,7 +10,7 @@ AGES = np.random.default_rng(0).integers(30, 85, 40).tolist()
 
 
 def read(name, values):
-    patients = [Patient(f"P{n}", "AB"[n % 2], columns={name: str(value)}) for n, value in enumerate(values)]
+    patients = [Patient(f"P{n}", "AB"[n % 2], columns={name: (str(value),)}) for n, value in enumerate(values)]
     found = covariate_values(patients, Covariates.named([name]))
     return checked_covariates(found, patients), list(found.values())
 
@@ -35,7 +35,7 @@ def test_categories_have_one_spelling_and_a_rare_one_is_not_stored():
 
 def test_a_minus_stays_a_result_in_a_batch_that_has_no_plus():
     covariates, _ = read("HPV", ["+", "+", "-", "-"] * 10)
-    (values,) = covariate_values([Patient("new", columns={"hpv": "-"})], covariates).values()
+    (values,) = covariate_values([Patient("new", columns={"hpv": ("-",)})], covariates).values()
     assert covariates.read(values).numbers.tolist() == [0, 1]
 
 
@@ -78,6 +78,8 @@ def test_a_column_that_was_mostly_blank_in_development_may_be_so_at_a_look():
         ("age", ["fifty", *AGES], r'also "fifty" \(P0\)'),
         ("age", ["999", *AGES], "code for a missing value"),
         ("age", ["-9", *AGES], "code for a missing value"),
+        ("size", ["998", *AGES], "code for a missing value"),
+        ("count", ["1.200", *(age * 10 for age in AGES)], "between thousands"),
         ("count", ["1,200", *AGES], "comma between thousands"),
         ("weight", ["150 lb", *(f"{age} kg" for age in AGES)], "in one unit"),
     ],
@@ -85,3 +87,18 @@ def test_a_column_that_was_mostly_blank_in_development_may_be_so_at_a_look():
 def test_a_column_that_would_cheat_or_be_misread_is_refused_by_name(name, values, cause):
     with pytest.raises(InputError, match=f'"{name}".*{cause}'):
         read(name, values)
+
+
+def test_two_bounds_are_two_groups():
+    assert read("age", ["<=65", "<=65", ">65", ">65"] * 10)[0].columns[0].categories == ["<=65", ">65"]
+
+
+def test_a_few_small_whole_numbers_are_categories_too():
+    covariates, _ = read("region", [1, 1, 2, 2, 3, 3] * 7)
+    assert covariates.read({"region": "2"}).numbers.tolist() == [2, 0, 1, 0]
+
+
+def test_a_patients_differing_rows_are_refused_and_never_joined():
+    patients = [Patient("P1", columns={"treated": ("No", "Yes")}), Patient("P2", columns={"treated": ("No", "NA")})]
+    with pytest.raises(InputError, match=r"different values: P1\."):
+        covariate_values(patients, Covariates.named(["treated"]))

@@ -7,25 +7,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raamil import InputError
-from raamil.cohort.columns import column_values
-from raamil.cohort.layouts import list_cohort
-from raamil.cohort.patients import Cohort, Patient, Reading
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import SEVERAL, Patient, Reading, column_values
 from raamil.cohort.shortcuts import shortcuts
 from raamil.cohort.split import Earlier, draw_split
 from raamil.sources.picture import Picture
-from tests.cohorts import picture, save, write_table
+from tests.cohorts import list_cohort, picture, save, write_table
 
 
 def cohort_of(sizes):
     blocks = [block for block, size in enumerate(sizes) for _ in range(size)]
-    patients = [Patient(f"P{n:03d}", "AAB"[n % 3], columns={"Block": f"b{b}"}) for n, b in enumerate(blocks)]
+    patients = [Patient(f"P{n:03d}", "AAB"[n % 3], columns={"Block": (f"b{b}",)}) for n, b in enumerate(blocks)]
     return Cohort(tuple(patients))
 
 
 def places_by_block(cohort, places):
     found = defaultdict(set)
     for patient in cohort.patients:
-        found[patient.columns["Block"]].add(places[patient.id])
+        found[" + ".join(patient.columns["Block"])].add(places[patient.id])
     return found
 
 
@@ -66,7 +65,7 @@ def test_a_stated_hold_out_stays_and_the_folds_are_dealt_again():
 
 def test_a_patient_of_two_groups_joins_them():
     cohort = cohort_of([6] * 12)
-    cohort = Cohort((*cohort.patients, Patient("X", "A", columns={"Block": "b0 + b7"})))
+    cohort = Cohort((*cohort.patients, Patient("X", "A", columns={"Block": ("b0", "b7")})))
     found = places_by_block(cohort, draw_split(cohort, 0, folds_by="Block").folds)
     assert found["b0"] == found["b7"] == found["b0 + b7"]
 
@@ -78,7 +77,7 @@ def test_what_cannot_be_dealt_by_group_is_an_error():
     assert "5 groups (b0, b1, b2, b3, b4) cannot fill" in error(cohort_of([9] * 5))
     cohort = cohort_of([9] * 8)
     assert 'no column "site"' in error(cohort, "site")
-    assert "X have no Block" in error(Cohort((*cohort.patients, Patient("X", "A", columns={"Block": "N/A"}))))
+    assert "X have no Block" in error(Cohort((*cohort.patients, Patient("X", "A", columns={"Block": ("N/A",)}))))
     own = [replace(patient, side="development", fold=n % 5) for n, patient in enumerate(cohort.patients)]
     assert "Remove its fold column" in error(Cohort(tuple(own)))
 
@@ -89,8 +88,8 @@ def test_the_tables_other_columns_reach_the_patients(tmp_path):
     rows = [("a", "A", "north", "XT"), ("a", "A", "north", "GT"), ("b", "B", "south", "")]
     write_table(tmp_path / "labels.csv", ["id", "label", "Hospital", "Scanner model"], rows)
     patients = list_cohort(Reading(tmp_path)).patients
-    assert patients[0].columns == {"Hospital": "north", "Scanner model": "GT + XT"}
-    assert column_values(patients, "scanner_model", "--subgroups") == {"a": "GT + XT", "b": ""}
+    assert patients[0].columns == {"Hospital": ("north",), "Scanner model": (SEVERAL,)}
+    assert column_values(patients, "scanner_model", "--subgroups") == {"a": SEVERAL, "b": ""}
     assert column_values(patients, "site", "--subgroups") == {"a": "north", "b": "south"}
     with pytest.raises(InputError, match=r"--subgroups.*Hospital, Scanner model"):
         column_values(patients, "age", "--subgroups")
@@ -109,7 +108,8 @@ def test_columns_that_give_the_label_away_are_named_and_ids_are_not():
             "serial": str(number),
             "slide_id": f"{sick}-{number}",
         }
-        patients.append(Patient(str(number), str(sick), sources=(Picture(None, "", (), False),), columns=columns))
+        cells = {header: (text,) for header, text in columns.items()}
+        patients.append(Patient(str(number), str(sick), sources=(Picture(None, "", (), False),), columns=cells))
     telling, finer = map(str, shortcuts(patients))
     assert [name for name in columns if f'"{name}"' in telling] == ["scanner", "age"]
     assert [name for name in columns if f'"{name}"' in finer] == ["batch"]

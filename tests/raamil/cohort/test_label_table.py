@@ -25,8 +25,8 @@ def read(folder, content, **options):
 
 
 def pairs(table):
-    assert table.faults == []
-    return [(row.patient, row.label) for row in table.rows]
+    assert table.errors == []
+    return [(row.patient, row.label) for row in table.lines]
 
 
 FORMS = {
@@ -58,7 +58,7 @@ def test_tables_as_people_save_them(tmp_path, form):
 def test_other_windows_encodings_are_read_with_a_warning(tmp_path, encoding, labels):
     table = read(tmp_path, ("id,label\n" + "".join(f"P{n},{labels[n % 2]}\n" for n in range(20))).encode(encoding))
     assert [label for _, label in pairs(table)[:2]] == labels
-    assert encoding in str(table.caveats[0])
+    assert encoding in str(table.warnings[0])
 
 
 def test_a_workbook_with_notes_numbers_and_merged_cells(tmp_path):
@@ -132,13 +132,13 @@ def test_unusual_headers_need_their_flags(tmp_path):
     ],
 )
 def test_an_ambiguous_table_is_an_error(tmp_path, content, message):
-    assert message in str(read(tmp_path, content).faults[0])
+    assert message in str(read(tmp_path, content).errors[0])
 
 
 def test_a_choice_between_two_label_columns_is_announced(tmp_path):
     table = read(tmp_path, "id,diagnosis,label\nP1,A,B\n")
     assert pairs(table) == [("P1", "B")]
-    assert "--label-column" in str(table.caveats[0])
+    assert "--label-column" in str(table.warnings[0])
 
 
 @pytest.mark.parametrize("content", [b"", b"\xd0\xcf\x11\xe0junk", b"PK\x03\x04junk", bytes(range(256))])

@@ -1,5 +1,6 @@
 """Cohorts as laboratories and public archives keep them."""
 
+import re
 import zipfile
 
 import numpy as np
@@ -8,18 +9,25 @@ import tifffile
 from openpyxl import Workbook
 from PIL import Image
 
-from raamil import InputError
 from raamil.cohort.audit import audit
-from raamil.cohort.layouts import list_cohort, list_patients
 from raamil.cohort.patients import Reading
-from raamil.cohort.stated_split import with_stated_split
 from raamil.ensemble import Prediction
 from raamil.files import write_atomically
 from raamil.heatmaps import heatmap_files
 from raamil.images.evidence import Evidence
 from raamil.images.positions import Frame
 from raamil.sources.kinds import source_at
-from tests.cohorts import feature_cohort, picture, save, tokens, write_features, write_table
+from tests.cohorts import (
+    feature_cohort,
+    list_cohort,
+    list_patients,
+    picture,
+    save,
+    tokens,
+    with_stated_split,
+    write_features,
+    write_table,
+)
 
 HEADER = ("patient_id", "label")
 LABELS = [(f"P{number}", "AB"[number % 2]) for number in range(4)]
@@ -73,13 +81,29 @@ def test_an_image_id_column_stands_in_for_patients_with_a_warning(tmp_path):
     assert "no patient column" in cohort.warnings[0]
 
 
-@pytest.mark.parametrize("name", ["0_mask.png", "thumbnail.jpg", "SlideLabel.jpg", "masks/0.png"])
-def test_masks_thumbnails_and_label_photographs_are_left_out_by_name(tmp_path, name):
+@pytest.mark.parametrize("name", ["0_mask.png", "thumbnail.jpg", "SlideLabel.jpg", "masks/0.png", "0_seg.png"])
+def test_a_photograph_that_is_only_named_like_a_mask_or_a_label_is_asked_about(tmp_path, name):
     reading = with_table(tmp_path)
     save(picture(99), tmp_path / "images/P1" / name)
-    cohort = list_cohort(reading)
+    (error,) = audit(reading).errors
+    assert name in error and "--manifest" in error
+
+
+@pytest.mark.parametrize("name", ["thumbnail.jpg", "SlideLabel.jpg", "macro.jpg"])
+def test_a_picture_of_the_slide_is_left_out_where_its_size_bears_out_its_name(tmp_path, name):
+    reading = with_table(tmp_path)
+    save(picture(99, size=(96, 40)), tmp_path / "images/P1" / name)
+    cohort = audit(reading)
     assert bags(cohort) == BAGS
     assert name in cohort.warnings[0]
+
+
+def test_a_sparse_grey_field_through_an_eyepiece_is_no_mask(tmp_path):
+    reading = with_table(tmp_path)
+    inside = np.hypot(*(np.indices((128, 128)) - 64)) < 64
+    glass = np.random.default_rng(0).normal(235, 3, inside.shape)
+    save(Image.fromarray((inside * glass).astype(np.uint8)), tmp_path / "images/P1/2.png")
+    assert bags(audit(reading))[1] == ("P1", "B", 3)
 
 
 @pytest.mark.parametrize("place", ["images/P1", "images/P1/maps", "images/maps/P1"])
@@ -176,7 +200,7 @@ def test_many_bad_rows_give_one_short_error(tmp_path):
 
 
 def test_the_search_for_missing_paths_ends_at_its_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("raamil.cohort.table_join.MAX_MISSING_PATHS", 5)
+    monkeypatch.setattr("raamil.cohort.table_readers.MAX_MISSING_PATHS", 5)
     reading = lay_out(tmp_path)
     write_table(tmp_path / "labels.csv", [*HEADER, "path"], [("P0", "A", f"gone/{n}.jpg") for n in range(6)])
     (error,) = audit(reading).errors
@@ -187,7 +211,9 @@ def test_normal_adjacent_tissue_is_a_class(tmp_path):
     assert list_cohort(with_table(tmp_path, labels=[*LABELS, ("P9", "NAT")])).classes == ("A", "B", "NAT")
 
 
-@pytest.mark.parametrize("name", ["seg_7.png", "seg_neutrophil/0.png", "gt-7.png", "macro_7.png", "label2/7.png"])
+@pytest.mark.parametrize(
+    "name", ["seg_7.png", "skin_thumb.png", "seg_neutrophil/0.png", "gt-7.png", "macro_7.png", "label2/7.png"]
+)
 def test_a_photograph_with_a_doubtful_name_stays_in_its_bag(tmp_path, name):
     reading = with_table(tmp_path)
     save(picture(99), tmp_path / "images/P1" / name)
@@ -204,7 +230,6 @@ def masks_of(image):
         "classes/0.png": Image.fromarray((cells % 3).astype(np.uint8)),
         "0.cells.png": Image.fromarray(instances.astype(np.uint8)),
         "empty.png": Image.new("L", (32, 32)),
-        "0_seg.png": picture(98),
         "segmentation/a.jpg": image,
         "seg_soft.png": picture(97).convert("L"),
     }
@@ -234,7 +259,7 @@ def test_too_few_bits_in_a_file_that_does_not_say_so_are_refused(tmp_path, bits)
         values = np.asarray(Image.open(path)).astype("u2") << (bits - 8)
         tifffile.imwrite(path.with_suffix(".tif"), values, photometric="rgb")
         path.unlink()
-    assert any("is nearly black" in error and "P3/1.tif" in error for error in audit(reading).errors[-1:])
+    assert any("is nearly black" in error and "P3/1.tif" in error for error in audit(reading).errors)
 
 
 @pytest.mark.parametrize("strays", [2, 5])
@@ -242,15 +267,15 @@ def test_stray_pictures_never_make_one_patient_of_several(tmp_path, strays):
     reading = lay_out(tmp_path, "{name}", LABELS[:2])
     for number in range(strays):
         save(picture(number), tmp_path / f"logo{number}.png")
-    with pytest.raises(InputError, match=r"logo0\.png.*--one-patient"):
-        list_patients(reading, "AB")
+    refused = list_patients(reading, "AB")
+    assert refused.patients == ()
+    assert re.search(r"logo0\.png.*--one-patient", refused.errors[0])
     assert bags(list_patients(reading, "AB", one_patient=True)) == [(tmp_path.name, "", 4 + strays)]
 
 
 def test_a_hospitals_folder_is_not_taken_for_one_patient(tmp_path):
     reading = lay_out(tmp_path, "hospital {label}/{name}")
-    with pytest.raises(InputError, match="P0, P2, which could be patients"):
-        list_patients(reading, ["ill", "well"])
+    assert "P0, P2, which could be patients" in list_patients(reading, ["ill", "well"]).errors[0]
     assert len(list_patients(Reading(tmp_path, id_pattern="^([^/]+)/"), ["ill", "well"]).patients) == 2
 
 
@@ -262,6 +287,7 @@ def test_a_hospitals_folder_is_not_taken_for_one_patient(tmp_path):
         (("monday", "tuesday"), True, True),
         (("monday", "tuesday"), False, False),
         (("features_batch1", "features_batch2"), False, False),
+        (("features_Lund", "features_Umea"), False, False),
     ],
 )
 def test_two_encoders_folders_are_refused_by_name_or_by_content(tmp_path, folders, other_encoder, refused):

@@ -1,11 +1,9 @@
 import pytest
 
 from raamil.cohort.audit import audit
-from raamil.cohort.layouts import list_patients
 from raamil.cohort.patients import Reading
 from raamil.cohort.split import draw_split
-from raamil.cohort.stated_split import with_stated_split
-from tests.cohorts import add_patients, picture, save, write_table
+from tests.cohorts import add_patients, list_patients, picture, save, with_stated_split, write_table
 
 PATIENTS = [(f"pat{number:03d}", "AB"[number % 2], number) for number in range(14)]
 LABELS = [(name, label) for name, label, _ in PATIENTS]

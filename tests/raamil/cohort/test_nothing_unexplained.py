@@ -9,11 +9,9 @@ import pandas as pd
 import pytest
 
 from raamil.cohort.audit import audit
-from raamil.cohort.columns import column_values
-from raamil.cohort.layouts import list_cohort, list_patients
-from raamil.cohort.patients import Reading
-from raamil.cohort.spellings import missing_labels
-from tests.cohorts import feature_cohort, picture, save, tokens, write_features, write_table
+from raamil.cohort.patients import Reading, column_values
+from raamil.tables.values import possible_codes, says_missing
+from tests.cohorts import feature_cohort, list_cohort, list_patients, picture, save, tokens, write_features, write_table
 from tests.slides import scan, write_dicom, write_slide, write_svs
 
 HEADER = ("patient_id", "label")
@@ -115,29 +113,34 @@ def test_a_file_of_a_patient_is_read_under_any_name_or_else_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("labels", "missing"),
+    ("labels", "missing", "doubtful"),
     [
-        ("0 1 .a .b", ".a .b"),
-        ("1 2 NASK NI", "NASK NI"),
-        ("1 2 98 99.0 -9", "98 99.0 -9"),
-        ("0 1 9", "9"),
-        ("0 1 -1", "-1"),
-        ("benign malignant 999", "999"),
-        ("-1 1", ""),
-        ("6 7 8 9", ""),
-        ("DCIS INV", ""),
-        ("25 50 75 99", ""),
+        ("0 1 .a .b", ".a .b", ""),
+        ("1 2 NASK NI", "NASK", "NI"),
+        ("1 2 98 99.0 -9", "", "98 99.0 -9"),
+        ("0 1 9", "", "9"),
+        ("1 2 -1", "", "-1"),
+        ("0 99", "", "99"),
+        ("benign malignant 999", "", "999"),
+        ("benign malignant ND -", "", "ND -"),
+        *(
+            (labels, "", "")
+            for labels in ("0 1 -1", "-1 1", "6 7 8 9", "DCIS INV", "25 50 75 99", "16 18 66", "- 1+ 2+")
+        ),
     ],
 )
-def test_which_labels_are_codes_for_a_missing_value(labels, missing):
-    assert missing_labels(labels.split()) == set(missing.split())
+def test_which_labels_are_left_out_and_which_are_asked_about(labels, missing, doubtful):
+    assert set(filter(says_missing, labels.split())) == set(missing.split())
+    assert possible_codes(labels.split()) == set(doubtful.split())
 
 
 def test_a_code_is_a_class_when_asked_and_for_a_model_that_has_it(tmp_path):
     labels = [(name, ("1", "2", "99", "unknown")[number % 4]) for number, (name, _) in enumerate(LABELS)]
     reading = lay_out(tmp_path, labels=labels)
     write_table(tmp_path / "labels.csv", HEADER, labels)
-    assert list_cohort(reading).classes == ("1", "2") and "--keep-labels" in list_cohort(reading).warnings[0]
+    (question,) = list_cohort(reading).errors
+    assert "--keep-labels 99" in question and "--missing-labels 99" in question
+    assert list_cohort(reading.inheriting({"missing_labels": ["99"]})).classes == ("1", "2")
     assert list_cohort(reading.inheriting({"keep_labels": ["99"]})).classes == ("1", "2", "99")
     assert list_patients(reading, ["1", "2", "99"]).classes == ("1", "2", "99")
 
@@ -200,9 +203,9 @@ def test_a_covariate_as_it_is_typed(tmp_path, typed):
 
 
 def test_round_ids_as_r_writes_them(tmp_path):
-    reading = lay_out(tmp_path, labels=[("100000", "A"), ("1200000", "B")])
-    write_table(tmp_path / "labels.csv", HEADER, [("1e+05", "A"), ("1.2e+06", "B")])
-    assert bags(list_cohort(reading)) == [("100000", "A", 2), ("1200000", "B", 2)]
+    reading = lay_out(tmp_path, labels=[("100000", "A"), ("1200000", "B"), ("3000", "A")])
+    write_table(tmp_path / "labels.csv", HEADER, [("1e+05", "A"), ("1.2e+06", "B"), ("3e3", "A")])
+    assert bags(list_cohort(reading)) == [("100000", "A", 2), ("1200000", "B", 2), ("3000", "A", 2)]
 
 
 @pytest.mark.parametrize("ending", ["", "/{index}.png"])
@@ -238,10 +241,10 @@ def test_normal_tissue_does_not_take_its_patients_diagnosis(tmp_path):
     for number, sample in enumerate(samples):
         write_features(tmp_path / f"{sample.replace('/', '/TCGA-AB-')}-00-DX1.h5", tokens(number))
     reading = Reading(tmp_path, features=True, id_pattern=r"TCGA-\w\w-\w{4}")
-    cohort = list_cohort(reading)
+    cohort = audit(reading)
     assert [count for _, _, count in bags(cohort)] == [1] * 4 and "0001-11A" in cohort.warnings[0]
     write_features(tmp_path / "LUAD/TCGA-AB-0005-11A-00-DX1.h5", tokens(9))
-    assert "only normal tissue" in list_cohort(reading).errors[0]
+    assert "only normal tissue" in audit(reading).errors[0]
 
 
 def test_each_magnification_has_its_own_scale_and_one_pixel_size_is_not_spread_over_two(tmp_path):
@@ -293,6 +296,7 @@ def test_a_scripts_other_arrays_stay_out_and_its_npz_is_read(tmp_path):
     np.savez_compressed(folder / "slide.npz", features=tokens(0), coords=np.stack(np.divmod(np.arange(16), 4), 1))
     np.save(folder / "tissue_mask.npy", np.ones((9, 9), bool))
     np.save(folder / "coords.npy", np.ones((16, 2)))
+    np.save(folder / "0.position.npy", np.arange(32.0).reshape(16, 2))
     write_features(tmp_path / "B/P1/slide.h5", tokens(1))
     cohort = audit(Reading(tmp_path, features=True))
     assert bags(cohort) == [("P0", "A", 1), ("P1", "B", 1)] and cohort.patients[0].sources[0].placed
@@ -301,3 +305,23 @@ def test_a_scripts_other_arrays_stay_out_and_its_npz_is_read(tmp_path):
 def test_features_in_an_unknown_format_are_named(tmp_path):
     (tmp_path / "P0.pkl").write_bytes(b"\x80\4\0")
     assert "P0.pkl. Save features as .h5" in audit(Reading(tmp_path, features=True)).errors[0]
+
+
+@pytest.mark.parametrize("name", ["P0.zarr", "P0"])
+def test_zarr_stores_are_named(tmp_path, name):
+    (tmp_path / name / "features").mkdir(parents=True)
+    (tmp_path / name / ".zgroup").write_text("{}")
+    write_table(tmp_path / "labels.csv", HEADER, LABELS[:1])
+    assert "is a Zarr store" in audit(Reading(tmp_path, features=True)).errors[0]
+
+
+def test_a_path_that_leads_nowhere_does_not_take_anothers_file_of_that_name(tmp_path):
+    feature_cohort(tmp_path, ["a", "b"])
+    write_table(tmp_path / "labels.csv", [*HEADER, "path"], [("P0", "A", "a.h5"), ("P1", "B", "/unmounted/b.h5")])
+    assert "/unmounted/b.h5" in list_cohort(Reading(tmp_path, features=True)).errors[0]
+
+
+def test_patients_folders_with_hashed_names_are_patients(tmp_path):
+    for number, name in enumerate(["A/case-3fa2b1ca/HE", "A/case-3fa2b1ca/PAS", "B/case-77e0d1fb/HE"]):
+        write_features(tmp_path / f"{name}.h5", tokens(number))
+    assert bags(list_cohort(Reading(tmp_path, features=True))) == [("case-3fa2b1ca", "A", 2), ("case-77e0d1fb", "B", 1)]

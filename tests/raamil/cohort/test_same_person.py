@@ -6,11 +6,11 @@ import pytest
 from PIL import Image, ImageOps
 
 from raamil.cohort.audit import audit
-from raamil.cohort.demo import demo_cohort
 from raamil.cohort.patients import Reading
 from raamil.cohort.split import Earlier, draw_split
 from raamil.images.likeness import likeness_of_features, near_copies
-from tests.cohorts import add_patients, feature_cohort, picture, save, tokens, write_features
+from raamil.synthetic.demo import demo_cohort
+from tests.cohorts import add_patients, feature_cohort, picture, save, tokens, write_features, write_table
 
 FIELD = picture(1000).resize((160, 120), Image.Resampling.BICUBIC)
 
@@ -118,7 +118,9 @@ def test_ids_that_may_be_one_persons_share_a_place(tmp_path, forms):
     assert all(len(places) == 1 for places in places_by_person(tmp_path, ids))
 
 
-@pytest.mark.parametrize("column", ["donor_id", "Subject", "patientBarcode", "MRN", "case_submitter_id"])
+@pytest.mark.parametrize(
+    "column", ["donor_id", "Subject", "patientBarcode", "MRN", "case_submitter_id", "patient_hash"]
+)
 def test_a_column_of_people_keeps_their_samples_together_whatever_their_labels(tmp_path, column):
     columns = {column: [f"M{number // 2}" for number in range(40)], "label": list("AB") * 20}
     ids = [f"S{number * 7919 % 10007}" for number in range(40)]
@@ -146,3 +148,24 @@ def test_one_persons_features_under_two_ids_share_a_place(tmp_path):
     feature_cohort(tmp_path, [f"P{number}" for number in range(14)])
     write_features(tmp_path / "P9.h5", tokens(3, 1) + 0.002)
     assert audit(Reading(tmp_path, features=True)).linked == (("P3", "P9"),)
+
+
+def test_a_column_of_accession_numbers_does_not_part_one_persons_slides(tmp_path):
+    ids = [f"P{number:02d}_slide{slide}" for number in range(20) for slide in (1, 2)]
+    places = places_by_person(tmp_path, ids, case_number=[f"S24-{number}" for number in range(40)])
+    assert all(len(each) == 1 for each in places)
+
+
+def test_ids_of_a_site_and_a_number_are_different_people(tmp_path):
+    ids = [f"{site:02d}-{number:02d}" for site in range(1, 15) for number in (1, 2, 3)]
+    assert audit(Reading(feature_cohort(tmp_path, ids, site=[name[:2] for name in ids]), features=True)).linked == ()
+
+
+def test_ids_that_are_files_of_single_cells_are_asked_about(tmp_path):
+    rows = [(f"UID_{n // 3}_{7 * n}_1_x.bmp", "AB"[n // 3 % 2]) for n in range(36)]
+    for number, (name, _) in enumerate(rows):
+        save(picture(number), tmp_path / name)
+    write_table(tmp_path / "labels.csv", ["patient_id", "label"], rows)
+    (question,) = audit(Reading(tmp_path)).errors
+    answered = audit(Reading(tmp_path, id_pattern=re.search("--id-pattern '(.+?)'", question)[1]))
+    assert ([len(patient.paths) for patient in answered.patients], answered.errors) == ([3] * 12, [])

@@ -3,9 +3,8 @@ import numpy as np
 import pytest
 
 from raamil.cohort.audit import audit
-from raamil.cohort.layouts import list_cohort, list_patients
 from raamil.cohort.patients import Reading
-from tests.cohorts import write_table
+from tests.cohorts import list_cohort, list_patients, write_table
 from tests.slides import scan, write_slide
 
 SLIDES = [(f"P{n // 2}", f"TCGA-{n}-DX1.0A{n}", "AB"[n // 2 % 2]) for n in range(8)]
@@ -57,12 +56,19 @@ def test_without_a_table_each_slide_is_a_patient_unless_a_folder_or_pattern_join
     assert list(bags(list_cohort(Reading(tmp_path / "named", id_pattern=r"P\d")))) == list(BAGS)
 
 
-def test_a_slides_parts_and_its_thumbnail_are_not_in_its_bag(tmp_path):
-    for name in ("{slide}.mrxs", "{slide}/Slidedat.ini", "{slide}/preview.jpg", "{slide}.png"):
+def test_a_slides_parts_are_not_in_its_bag(tmp_path):
+    for name in ("{slide}.mrxs", "{slide}/Slidedat.ini", "{slide}/preview.jpg"):
         touch(tmp_path, "{label}/{patient}/" + name)
     cohort = list_cohort(Reading(tmp_path))
     assert bags(cohort) == BAGS
     assert {path.suffix for patient in cohort.patients for path in patient.paths} == {".mrxs"}
+
+
+def test_a_picture_with_its_slides_name_is_not_in_its_bag(tmp_path):
+    section = scan(256, 0.5, [(10, 10, 120, 180)])
+    slide = write_slide(tmp_path / "A/P0/s1.tif", section, 0.5)
+    section.reduce(4).save(slide.with_suffix(".png"))
+    assert audit(Reading(tmp_path)).patients[0].paths == (slide,)
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
@@ -129,8 +135,10 @@ def test_faulty_feature_files_are_named_once_for_each_kind(tmp_path):
     write_features(tmp_path / "B/flat.h5", fill=0)
     cohort = audit(Reading(tmp_path, features=True))
     expected = {"alien": '"conch"', "nan": "NaN", "no": 'no "features"', "wide": "width 9, and most files have 8"}
-    constant, *errors = cohort.errors
-    for error, (fault, words) in zip(errors, expected.items(), strict=True):
+    *errors, constant = cohort.errors
+    assert len(errors) == len(expected)
+    for fault, words in expected.items():
+        (error,) = (error for error in errors if f"/{fault}0.h5" in error)
         assert all(text in error for text in (f"{fault}0.h5", f"{fault}1.h5", words))
     good = next(patient.sources[0] for patient in cohort.patients if patient.id == "good0")
     assert (good.has_pixels, good.count, good.width, good.extractor, good.placed) == (False, 4, 8, "uni", True)

@@ -5,7 +5,8 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raamil.cohort.patients import Cohort, Patient
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import Patient
 from raamil.cohort.split import Earlier, draw_split
 
 sizes = st.lists(st.integers(6, 60), min_size=2, max_size=6)

@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raamil.cohort.layouts import list_cohort
-from raamil.cohort.patients import Cohort, Patient, Reading
-from raamil.cohort.same_person import with_shared_people
-from raamil.cohort.stated_split import with_stated_split
-from raamil.sources.picture import Picture
+from raamil.cohort.manifest import Manifest, Row
+from raamil.cohort.patients import Reading
+from raamil.cohort.people import with_people
+from raamil.sources.feature_file import FeatureFile
 from search.holdout.record import Record, RecordedSplit
 from search.study.options import SplitOptions
 from search.workflows.check_cohort import with_split
-from tests.cohorts import feature_cohort
+from tests.cohorts import feature_cohort, list_cohort, with_stated_split
 
 IDS = [f"P{number:02d}" for number in range(20)]
 TEST = set(IDS[16:])
@@ -40,7 +39,6 @@ def column(development, test):
         ("Gruppe", "training set", "external validation"),
         ("fold_0", "val", "test"),
         ("fold", "train", "test"),
-        ("notes", "", "TEST"),
         ("is_test", 0, 1),
         ("isTrain", "TRUE", "FALSE"),
         ("held out", "", "x"),
@@ -58,15 +56,19 @@ def test_folders_that_plainly_state_a_split_are_honoured(tmp_path, folders):
     assert stated(tmp_path, place=lambda number: folders[number >= 16]) == (TEST, [])
 
 
-def test_ids_that_state_a_split_are_honoured(tmp_path):
+def test_ids_that_look_like_a_split_are_asked_about(tmp_path):
     ids = [f"{kind}_{number:03d}" for number, kind in enumerate(column("tumor", "test"))]
-    assert stated(tmp_path, ids) == (set(ids[16:]), [])
+    assert "--holdout-where 'patient_id=test*'" in stated(tmp_path, ids)[1][0]
+    assert stated(tmp_path, ids, holdout_where=["patient_id=test*"]) == (set(ids[16:]), [])
 
 
 @pytest.mark.parametrize(
     ("layout", "named", "settled_by"),
     [
         ({"cohort": column("Training", "Validation")}, '"cohort"', "cohort=validation"),
+        ({"notes": column("", "TEST")}, '"notes"', "notes=test"),
+        ({"training": column("yes", "no")}, '"training"', "training=no"),
+        ({"cohort": column("discovery", "prospective")}, '"cohort"', "cohort=prospective"),
         ({"test": column(0, 1)}, '"test"', "test=1"),
         ({"is_valid": column(False, True)}, '"is_valid"', "is_valid=True"),
         ({"set": column("A", "B")}, '"set"', "set=B"),
@@ -93,6 +95,12 @@ def test_a_split_in_a_file_of_its_own_is_not_passed_over(tmp_path):
     [
         {"cohort": column("Boston", "Paris")},
         {"hpv_test": column(0, 1)},
+        {"p16_test": column("no", "yes")},
+        {"CV": column("no", "yes")},
+        {"valid": column("yes", "no")},
+        {"assay": column("Test A", "")},
+        {"referral": column("internal", "external")},
+        {"place": lambda number: ("biopsy", "pap_test")[number >= 16]},
         {"group": column("control", "test")},
         {"fold_change": column(0.5, 2.25)},
         {"set": column("train", "train")},
@@ -130,17 +138,16 @@ studies = st.fixed_dictionaries(
 
 def drawn_cohort(samples, tested, naming, statement, absent):
     """The cohort, and each id's person."""
-    patients, people = [], {}
+    rows, people = [], {}
     for person in sorted(set(range(len(samples))) - absent):
         for sample in range(samples[person]):
             name = SAMPLE_IDS[naming].format(person=person, sample=sample, serial=(person * 3 + sample) * 7919 % 10007)
             columns = {"site": f"H{person // 4}"} | ({"donor": f"D{person}"} if naming == "donor" else {})
             columns |= {statement: STATEMENTS[statement][person in tested]} if statement else {}
             path = Path("/cohort", columns.pop("folder", ""), f"{name}.h5")
-            sources = (Picture(path, name, (), False),)
-            patients.append(Patient(name, "AB"[person % 2], paths=(path,), sources=sources, columns=columns))
+            rows.append(Row(path, name, "AB"[person % 2], columns=columns, source=FeatureFile(path, name)))
             people[name] = person
-    return with_shared_people(Cohort(tuple(patients))), people
+    return with_people(Manifest(rows)).cohort(), people
 
 
 @given(

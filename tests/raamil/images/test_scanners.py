@@ -9,6 +9,7 @@ from raamil import InputError
 from raamil.images.openslide_scans import OpenSlideScan
 from raamil.images.slide_files import open_as_decoded
 from raamil.images.slides import Slide, inspect_slide
+from raamil.sources.former import former_sources
 from raamil.sources.kinds import inspect_file
 from raamil.sources.picture import Picture
 from tests.slides import as_ycbcr, padded, scan, write_dicom, write_ome, write_slide, write_svs
@@ -171,10 +172,9 @@ def test_only_a_study_that_was_made_of_false_colours_keeps_them(tmp_path, form):
     with Slide(source.path, None, open_as_decoded) as then:
         stored_key = then.key_and_thumbnail()[0]
         false_colours = then.read(TILE, (224, 224))
-    stored = source.as_stored({stored_key})
+    stored = next(each for each in former_sources(source.path, None) if each.key == source.former_key)
     assert stored.key == stored_key != source.key
     assert stored.region(TILE, (224, 224)) == false_colours != source.region(TILE, (224, 224))
-    assert source.as_stored({source.key}) is source
 
 
 REFUSED = {

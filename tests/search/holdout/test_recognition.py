@@ -4,7 +4,7 @@ from PIL import ImageOps
 
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
-from raamil.cohort.same_person import telling_likenesses
+from raamil.cohort.people import identifying_likenesses
 from raamil.images.pixels import pixel_key
 from search.holdout.record import Record
 from tests.cohorts import add_patients, picture, save
@@ -24,7 +24,7 @@ def test_a_near_copy_is_known_by_an_entry_with_likenesses_and_not_by_one_without
     entry = split_entry(dict.fromkeys(patient.hashes))
     now = add_patients(tmp_path / "now", [1, 2])
     save(ImageOps.mirror(picture([0, 1])), now / "images/pat002/copy.jpg", quality=90)
-    assert places(entry | {"likenesses": telling_likenesses([patient])}, now) == {"pat002": None}
+    assert places(entry | {"likenesses": identifying_likenesses([patient])}, now) == {"pat002": None}
     assert places(entry, now) == {}
     assert places(entry, tmp_path / "then") == {"pat000": None}
 
@@ -43,4 +43,4 @@ def test_a_picture_that_everyone_had_makes_no_stranger_known(tmp_path):
         save(picture(1000), folder / "calibration.jpg", quality=85 + number)
     patients = audit(Reading(then)).patients
     entry = split_entry({key: 0 for patient in patients for key in patient.hashes})
-    assert places(entry | {"likenesses": telling_likenesses(patients)}, now) == {}
+    assert places(entry | {"likenesses": identifying_likenesses(patients)}, now) == {}

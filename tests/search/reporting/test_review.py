@@ -9,10 +9,10 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from raamil import InputError
-from raamil.cohort.annotations import read_marks
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
 from raamil.ensemble import Prediction
+from raamil.marks.annotations import read_marks
 from raamil.stats.decisions import Decision
 from raamil.stats.operating_point import OperatingPoint, Target
 from search import IncompletePrediction, Workspace

@@ -1,7 +1,7 @@
 import numpy as np
 
 from raamil.stats.assessment import Assessment
-from raamil.stats.subgroups import grouped, thirds
+from raamil.stats.subgroups import Thirds, grouped
 from raamil.tables.predictions import PredictionTable
 
 
@@ -14,7 +14,7 @@ def test_weak_classes_and_the_surest_disagreements_are_found():
 
 def test_a_measurement_is_cut_into_thirds_and_codes_are_not():
     ages = {f"p{age}": str(age) for age in range(40, 70)} | {"old": "90+", "unknown": ""}
-    groups = grouped(ages, thirds(ages.values()))
+    groups = grouped(ages, Thirds.of(ages.values()))
     sizes = {name: len(patients) for name, patients in groups.items()}
     assert sizes == {"under 50": 10, "50 to under 60": 10, "60 and over": 10, "90+": 1, "(not given)": 1}
-    assert thirds(["1", "2", "3"] * 10) == thirds(f"{code:02}" for code in range(12)) == []
+    assert Thirds.of(["1", "2", "3"] * 10).cuts == Thirds.of(f"{code:02}" for code in range(12)).cuts == ()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from raamil import InputError
-from raamil.cohort.example import COHORTS
+from raamil.synthetic.example import COHORTS
 from search import Workspace, example
 from tests.cohorts import picture, save
 from tests.processes import _FORKS

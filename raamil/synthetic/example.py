@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from raamil.cohort.demo import SIDE, Field
+from raamil.synthetic.demo import SIDE, Field
 from raamil.tables.spreadsheets import csv_bytes
 
 COHORTS = {"smears": ("S", 60), "new-patients": ("N", 6), "other-laboratory": ("L", 20)}

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from raamil.cohort.annotation_files import Annotation, read_geojson, read_table, stem_of
-from raamil.cohort.disk.names import NameMatcher
-from raamil.cohort.findings import Finding
-from raamil.cohort.patients import Cohort, Patient
-from raamil.cohort.spellings import missing_labels
+from raamil.cohort.findings import Finding, Kind
+from raamil.cohort.ids import NameMatcher
+from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import Patient
 from raamil.errors import InputError, listed
 from raamil.files import file_name
 from raamil.images.marks import Mark
 from raamil.images.positions import Box
+from raamil.marks.annotation_files import Annotation, read_geojson, read_table, stem_of
 from raamil.sources.source import Source
-from raamil.tables.categories import class_key
+from raamil.tables.values import class_key, possible_codes, says_missing
 
 NORMAL, UNREVIEWED = "normal", "unreviewed"
 
@@ -25,6 +25,8 @@ NORMAL, UNREVIEWED = "normal", "unreviewed"
 class Marks:
     by_patient: Mapping[str, Sequence[Mark]]
     caveats: Sequence[Finding] = ()
+    description: str = ""
+    """How they were read, in words."""
 
 
 def read_marks(
@@ -64,11 +66,17 @@ def read_marks(
     caveats = []
     if strangers:
         cause = f"Marks on patients who are not in the cohort are left out: {listed(strangers)}"
-        caveats.append(Finding("marks of strangers", cause))
+        caveats.append(Finding(Kind.NOTE, cause))
     if misplaced:
         cause = f"Abnormal cells in patients outside --positive are left out: {listed(sorted(misplaced))}"
-        caveats.append(Finding("marks in negatives", cause, "Check those patients' diagnoses."))
-    return Marks({name: sorted(own, key=repr) for name, own in marks.items()}, caveats)
+        caveats.append(Finding(Kind.NOTE, cause, "Check those patients' diagnoses."))
+    kinds = Counter(mark.normal for of_patient in marks.values() for mark in of_patient)
+    abnormal = sorted({each.label for each in known if class_key(each.label) not in normal})
+    description = (
+        f"Marked cells: {kinds[False]} abnormal and {kinds[True]} normal, in {len(marks)} patients. "
+        f"Abnormal classes: {listed(abnormal)}."
+    )
+    return Marks({name: sorted(of_patient, key=repr) for name, of_patient in marks.items()}, caveats, description)
 
 
 def short_paths(patient: Patient) -> dict[Source, str]:
@@ -87,7 +95,8 @@ def geojson_names(patient: Patient) -> dict[Source, str]:
 
 def _refuse_missing_classes(found: Sequence[Annotation], normal_cells: Sequence[str]) -> None:
     """Any class that is not normal counts as abnormal, and so would a code for a missing value."""
-    missing = missing_labels((each.label for each in found), keep=normal_cells)
+    labels = {each.label for each in found if each.label}
+    missing = (set(filter(says_missing, labels)) | possible_codes(labels)).difference(normal_cells)
     if first := next((each for each in found if each.label in missing), None):
         raise InputError(
             f'{first.where}: the class "{first.label}" looks like a code for a missing value. Write the cell\'s class '

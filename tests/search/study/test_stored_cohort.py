@@ -11,10 +11,11 @@ from raamil.cohort.patients import Reading
 from raamil.images.openslide_scans import OpenSlideScan
 from raamil.images.slides import inspect_slide
 from raamil.sources.picture import Picture
+from search import InputError, Workspace
 from search.study.differences import data_differences
-from search.study.former_rules import as_stored
 from search.study.plan import Enrolled, Plan
-from tests.cohorts import add_patients, feature_cohort, picture, read_table, save, write_features, write_table
+from search.study.stored_cohort import found_by_hashes
+from tests.cohorts import add_patients, feature_cohort, picture, read_table, save, tokens, write_features, write_table
 from tests.processes import run
 from tests.slides import scan, write_dicom, write_ome, write_svs
 from tests.stores import unpack
@@ -38,24 +39,25 @@ def test_a_released_study_resumes_and_evaluates_on_the_bags_that_it_had(tmp_path
         as_preview(first)
         second.rename(second.with_name("overlay.png"))
 
-    warning = "4 files now read differently"
-    assert warning in run(tmp_path, "evaluate", "--study", "cohort", "--again").err
+    warning = "An earlier release made this study"
+    assert warning in run(tmp_path, "evaluate", "--study", "cohort", "--again").out
     for then, now in zip(*(store.table(look, "predictions.csv") for look in store.runs("holdout")), strict=True):
         for column in (column for column in then if column.startswith("p_")):
             assert float(now[column]) == pytest.approx(float(then[column]), abs=1e-3)
-    assert warning in run(tmp_path, "run", "--study", "cohort", "--trials", 11, "--workers", 1).err
+    assert warning in run(tmp_path, "run", "--study", "cohort", "--trials", 11, "--workers", 1).out
     assert len(store.runs("trial")) == 11
 
 
 def former_plan(patients, **changes):
     """A study of these patients as an earlier release made it. ``changes`` has other fields for some of them."""
     enrolled = [replace(Enrolled.of(p, 0, (), {}), token_keys=p.keys, **changes.get(p.id, {})) for p in patients]
-    return Plan("a", "a", False, ["A", "B"], enrolled, [], "", "", "", {}, 0, 0, True, former_rules=True)
+    return Plan("a", "a", False, ["A", "B"], enrolled, [], "", "", "", {}, 0, 0, True)
 
 
 def reread(plan, folder, **reading):
-    cohort, departures = as_stored(plan, audit(Reading(folder, **reading)), folder)
-    return cohort.errors + data_differences(plan, cohort), " ".join(departures)
+    reading = Reading(folder, **reading)
+    cohort = found_by_hashes(plan, audit(reading).manifest, reading)
+    return cohort.errors + data_differences(plan, cohort), " ".join(cohort.warnings)
 
 
 def test_undiagnosed_patients_come_back_and_real_changes_still_differ(tmp_path):
@@ -72,7 +74,11 @@ def test_undiagnosed_patients_come_back_and_real_changes_still_differ(tmp_path):
     write_table(tmp_path / "labels.csv", ["patient_id", "label"], (labels | {"pat002": "pending"}).items())
     gone, changed = reread(plan, tmp_path)[0]
     assert gone.endswith("withdrawn: pat002")
-    assert changed == "the data has other images: pat000, pat001"
+    assert changed == "the data has other images: pat001"
+    assert "added.png" in reread(plan, tmp_path)[1]
+    save(picture(79), tmp_path / "images/pat004/0.png")
+    write_table(tmp_path / "labels.csv", ["patient_id", "label"], (labels | {"pat004": "A"}).items())
+    assert reread(plan, tmp_path)[0][0] == "the data has new patients: pat004"
 
 
 def test_photographs_and_a_class_that_were_left_out_stay_out(tmp_path):
@@ -82,17 +88,13 @@ def test_photographs_and_a_class_that_were_left_out_stay_out(tmp_path):
     differences, departures = reread(plan, tmp_path)
     assert differences == []
     assert "seg_7.png" in departures
-    assert "NAT was taken for no diagnosis, and left out: pat004" in departures
 
 
 def test_what_would_be_refused_today_does_not_stop_a_stored_study(tmp_path):
     feature_cohort(tmp_path, ["P0", "P1", "P2", "P3"], set=["A", "A", "B", "B"], donor=["D", "D", "E", "F"])
     write_features(tmp_path / "P3.h5", np.zeros((16, 16)))
     plan = former_plan(audit(Reading(tmp_path, features=True)).patients, P1={"fold": None})
-    differences, departures = reread(plan, tmp_path, features=True)
-    assert differences == []
-    for text in ("P3.h5", 'the column "set"', "may be one person (P0 and P1)"):
-        assert text in departures
+    assert reread(plan, tmp_path, features=True)[0] == []
 
 
 def test_slides_are_read_as_they_were_and_files_that_were_passed_over_stay_out(tmp_path):
@@ -110,8 +112,8 @@ def test_slides_are_read_as_they_were_and_files_that_were_passed_over_stay_out(t
 
     differences, departures = reread(plan, tmp_path)
     assert differences == []
-    assert all(text in departures for text in ("2 files now read differently", "IM0"))
-    slide = as_stored(plan, audit(Reading(tmp_path)), tmp_path)[0].patients[0].sources[0]
+    assert "IM0" in departures
+    slide = found_by_hashes(plan, audit(Reading(tmp_path)).manifest, Reading(tmp_path)).patients[0].sources[0]
     assert np.asarray(slide.picture((0, 0, *slide.size))).mean(axis=(0, 1)) == pytest.approx(then.colour, abs=1)
 
 
@@ -123,28 +125,73 @@ def test_a_missing_code_and_normal_tissue_stay_in_a_study_that_had_them(tmp_path
     normal = tmp_path / f"{ids[0]}-02A.h5"
     plan = former_plan(audit(Reading(tmp_path, keep_labels=("99",), **reading)).patients)
     normal.rename(tmp_path / f"{ids[0]}-11A.h5")
-    differences, departures = reread(replace(plan, classes=["1", "2", "99"]), tmp_path, **reading)
-    assert differences == []
-    assert "-11A.h5" in departures and f"no diagnosis are a class: {ids[2]}" in departures
+    assert reread(replace(plan, classes=["1", "2", "99"]), tmp_path, **reading)[0] == []
 
 
-def test_a_study_that_took_folds_for_classes_is_told_so(tmp_path):
-    for number in range(4):
-        save(picture(number), tmp_path / f"fold_{number // 2}/{'AB'[number % 2]}/P{number}_0.png")
-    plan = former_plan(audit(Reading(tmp_path, id_pattern=r"P\d")).patients)
-    _, departures = reread(replace(plan, classes=["fold_0", "fold_1"]), tmp_path, id_pattern=r"P\d")
-    assert "the folders fold_0, fold_1. Today they would be A, B" in departures
-
-
-def test_a_stored_studys_report_says_that_it_trained_on_stated_test_patients(tmp_path):
+def test_departures_that_a_study_has_stored_are_still_shown(tmp_path):
     store = unpack("format-2", tmp_path)
-    rows = read_table(tmp_path / "cohort/labels.csv")
-    tested = next(name for name, row in store_splits(tmp_path).items() if row["split"] == "development")
-    table = [[*row.values(), int(row["patient_id"] == tested)] for row in rows]
-    write_table(tmp_path / "cohort/labels.csv", [*rows[0], "is_test"], table)
+    (study,) = store.runs("study")
+    run(tmp_path, "list")  # It follows the move of the folder.
+    store.client.log_text(study.info.run_id, '{"format": 1, "notes": ["It trained on pat007."]}', "departures/a.json")
+    store.client.set_tag(study.info.run_id, "raamil.departures", "departures/a.json")
     run(tmp_path, "report", "--study", "cohort", "--out", "report.html")
-    assert f"this study trained on them: {tested}" in (tmp_path / "report.html").read_text()
-    assert tested not in store.champion().description
+    assert "It trained on pat007." in (tmp_path / "report.html").read_text()
+    assert "pat007" not in store.champion().description
+
+
+@pytest.fixture(scope="session")
+def of_two_folders(shared):
+    def build(folder):
+        for seed, name in enumerate(("home", "second")):
+            ids = [f"{name}{number}" for number in range(10)]
+            feature_cohort(folder / name, ids, seed, name=["Xyzzy"] * 10, sex=list("FFMMF") * 2, arm=list("aabbb") * 2)
+        flags = {"subgroups": ["sex"], "trials": 1, "max_epochs": 1, "workers": 1}
+        Workspace(folder).run(features=[folder / "home", folder / "second"], **flags)
+
+    return shared("two folders", build)
+
+
+@pytest.fixture
+def study(of_two_folders, tmp_path):
+    return Workspace(shutil.copytree(of_two_folders, tmp_path / "moved")).study("home-and-second")
+
+
+def stored_manifest(study):
+    return next(study.workspace.folder.glob("mlruns/**/manifest.csv"))
+
+
+def test_the_stored_manifest_has_only_the_columns_that_the_study_uses(study):
+    assert list(read_table(stored_manifest(study))[0])[8:] == ["folder", "sex", "hash"]
+
+
+def test_the_stored_manifest_gives_the_studys_split_again(study, tmp_path):
+    patients = Workspace(tmp_path).check(manifest=stored_manifest(study), split_seed=5).patients
+    splits = store_splits(study.workspace.folder)
+    assert dict(zip(patients.patient_id, patients.split, strict=True)) == {n: row["split"] for n, row in splits.items()}
+
+
+def test_no_reader_runs_while_the_cohort_is_unchanged(study, monkeypatch):
+    monkeypatch.delattr("raamil.cohort.audit.list_cohort")
+    study.workspace.run(study=study.name)
+    assert len(study.evaluate().predictions) == 4
+
+
+def test_a_subgroup_can_be_added_from_a_column_that_was_not_stored(study):
+    assert "By arm" in study.workspace.run(study=study.name, subgroups=["arm"], workers=1).report().read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda home: write_features(home / "home3.h5", tokens(77)), "other images: home3"),
+        (lambda home: (home / "home3.h5").unlink(), "home3"),
+        (lambda home: feature_cohort(home, [f"home{number}" for number in range(11)]), "new patients: home10"),
+    ],
+)
+def test_a_changed_cohort_is_noticed(study, change, cause):
+    change(study.workspace.folder / "home")
+    with pytest.raises(InputError, match=cause):
+        study.workspace.run(study=study.name, trials=2)
 
 
 def store_splits(folder):

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from raamil.cohort.label_table import plain
 from raamil.errors import InputError
 from raamil.tables.spreadsheets import read_sheets
+from raamil.tables.values import Numbers, plain
 
 MOST_BYTES = 256 * 2**20
 """Of one GeoJSON file, unpacked."""
@@ -82,12 +82,8 @@ def _row(where: str, cells: list[str], columns: dict[str, int], width: int) -> A
 
 
 def _pixels(where: str, text: str) -> float:
-    whole, _, fraction = text.partition(",")
-    try:
-        if len(fraction) != 3 or whole == "0" or len(whole) > 3:  # 1,024 may be a thousand, or one.
-            return float(text.replace(",", "."))
-    except ValueError:
-        pass
+    if (number := Numbers().read(text)) is not None:
+        return number
     raise InputError(f'{where}: "{text}" is not clearly a number of pixels. Write x and y as 1024 or 1024.5.')
 
 

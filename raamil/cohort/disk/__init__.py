@@ -1,1 +1,0 @@
-"""What lies in a cohort's folder, and the names under which a table may refer to it."""

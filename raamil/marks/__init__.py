@@ -1,0 +1,1 @@
+"""The cells that a reader has marked, from tables and from QuPath."""

@@ -1,0 +1,1 @@
+"""Drawn cohorts, for the demo and the tutorial."""
