@@ -7,12 +7,17 @@ add a step. A step spells out the old names and defaults, and imports nothing th
 import json
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from raamil.errors import InputError
 
 Document = dict[str, Any]
 Step = Callable[[Document], Document]
+T = TypeVar("T")
 
 _SETTINGS_ADDED_IN_2 = {
     "standardise": False, "token_share": 1.0, "epoch_rule": "f1", "gate_start": 0.0, "gate_learning_rate": 0.0,
@@ -167,3 +172,24 @@ def loads(kind: str, content: str | bytes, name: object) -> Document:
     for step in steps[version - 1 :]:
         document = step(document)
     return document
+
+
+def dump(kind: str, value: Any, **options: Any) -> str:
+    """A dataclass as a stored document. ``options`` are those of ``json.dumps``."""
+    document = _adapter(value.__class__).dump_python(value, warnings=False)
+    return dumps(kind, document, default=_plain, **options)  # pydantic's JSON would turn NaN into null.
+
+
+def load(kind: str, cls: type[T], content: str | bytes, name: object) -> T:
+    """The dataclass that ``dump`` stored, in this release or an earlier one."""
+    return _adapter(cls).validate_python(loads(kind, content, name))
+
+
+@cache
+def _adapter(cls: type) -> TypeAdapter:
+    return TypeAdapter(cls)
+
+
+def _plain(value: Any) -> Any:
+    """What JSON has no form for: NumPy's arrays and numbers, paths, sets and dates."""
+    return value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value)
