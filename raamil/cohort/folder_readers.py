@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.ids import name_of, stem_of
@@ -24,20 +25,23 @@ _PORTION = re.compile(
 _MOST_SIDES = 5
 _IN_A_TABLE = "Give the diagnoses in labels.csv, with the columns patient_id and label."
 
-Ids = dict[object, str]
+Ids = dict[Path, str]
 """By path, the id that ``--id-pattern`` finds. It is empty without one."""
 
 
 def from_class_folders(listing: Listing, ids: Ids) -> Manifest:
     """Each folder, slide or feature file in a class's folder is a patient, unless ``--id-pattern`` finds them."""
-    rows, errors, homes = [], [], defaultdict[str, set[tuple[str, ...]]](set)
-    for label, file in _by_class([*listing.files, *listing.empty], flat=bool(ids)):
-        patient = ids.get(file.path, "") if ids else _unit(file)
-        if file.path.is_dir() and file in listing.empty:
-            errors += [_no_files(file, listing)] if len(file.folders) == 1 and not ids else []
-        elif patient:
+    rows = []
+    homes: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    above = {file.path: file.folders for file in listing.files}
+    class_folders = set()
+    for label, file in _by_class(listing.files, flat=bool(ids)):
+        if patient := ids[file.path] if ids else _unit(file):
             rows.append(Row(file.path, patient, " ".join(label.split())))
             homes[patient].add((label, *file.folders[:1]))
+            class_folders.add(above[file.path][: -len(file.folders) or None])
+    empty = [folder for folder in listing.empty if folder.folders[:-1] in class_folders and not ids]
+    errors = [_no_files(folder, listing) for folder in empty]
     for patient, places in homes.items():
         if len(labels := {class_key(place[0]): place[0] for place in places}) > 1:
             cause = f'{listing.root}: patient "{patient}" is under both {" and ".join(sorted(labels.values()))}'

@@ -31,8 +31,9 @@ _ENDINGS = (
 _FIRST_NUMBER = r"^(\D*\d+)[-_ ]"
 _PERSON = re.compile(
     r"(original|orig|source|src|anon|study|bcr|tcga|hashed)?"
-    r"(?P<who>patient|pat|pt|person|subject|subj|donor|participant|individual|case|animal|mouse|mrn|pid)(submitter)?"
-    r"(?P<id>id|uid|uuid|no|nr|num|number|code|barcode|name|key|ref|identifier|pseudonym|hash)?(hash)?"
+    r"(?P<who>patient|pat|pt|person|subject|subj|donor|participant|individual|case|animal|mouse|mrn|pid|nhs)"
+    r"(submitter|study|trial|anon)?"
+    r"(?P<id>id|uid|uuid|no|nr|num|number|code|barcode|name|key|ref|identifier|pseudonym|hash|md5|sha\d*)?(hash)?"
 )
 _MOST_SLIDES = 8
 

@@ -10,7 +10,8 @@ VALIDATION = "validation"
 """Part of development where there is a test set too. Alone, it is what many clinical papers call their test set."""
 
 _SIDES = {
-    **dict.fromkeys(["development", "dev", "train", "training", "trainval", "discovery", "derivation"], DEVELOPMENT),
+    **dict.fromkeys(["development", "dev", "train", "training", "trainval"], DEVELOPMENT),
+    **dict.fromkeys(["learn", "learning", "discovery", "derivation"], DEVELOPMENT),
     **dict.fromkeys(["holdout", "test", "testing"], HOLDOUT),
     **dict.fromkeys(["val", "valid", "validation", "eval", "evaluation", "tune", "tuning", "replication"], VALIDATION),
 }
@@ -18,6 +19,7 @@ _FILLERS = {
     "set", "sets", "data", "dataset", "cohort", "split", "part", "group", "subset", "images", "image", "img", "imgs",
     "slides", "wsi", "wsis", "features", "feats", "files", "patients", "cases", "samples", "tiles", "patches",
     "internal", "external", "ext", "independent", "final", "official", "public", "private", "is", "in", "for", "flag",
+    "used",
 }  # fmt: skip
 _GLUED = re.compile(r"(is)?(test|train|val|valid|holdout)(set|data|images)?")
 

@@ -21,6 +21,7 @@ _SPLIT_HEADERS = ("split", "datasplit", "splittraintest", "traintest")
 _SET_HEADERS = ("set", "subset", "partition", "cohort", "dataset", "phase", "usage")
 """These are often a split, and as often something else."""
 _FOLD_HEADERS = ("fold", "cvfold", "kfold", "foldid", "foldno", "foldnumber")
+_LATER_COHORTS = {"external", "prospective", "temporal", "independent"}
 _YES = {"1", "true", "t", "yes", "y", "x"}
 _NO = {"0", "false", "f", "no", "n"}
 _SAY_WHICH = (
@@ -121,17 +122,21 @@ def _of_column(header: str, values: Values) -> Iterator[_Statement]:
     origin, name = f'the column "{header}"', plain(header)
     given = set(chain(*values.values()))
     keys, named = set(map(class_key, given)), set(map(side_named, given))
+    is_about_sets = name.rstrip("0123456789") in (*_SPLIT_HEADERS, *_SET_HEADERS)
     doubt = _Statement(f'The column "{header}"', doubt=f"has the values {listed(sorted(given))}")
     if name in _SPLIT_HEADERS and given and (HOLDOUT in named or VALIDATION not in named):
         yield _of_names(origin, values, others="")
-    elif {DEVELOPMENT, HOLDOUT} <= named or {VALIDATION, HOLDOUT} <= named:
-        yield doubt if None in named else _of_names(origin, values, others="")
+    elif HOLDOUT in named and named & {DEVELOPMENT, VALIDATION}:
+        is_plain = None not in named and (DEVELOPMENT in named or is_about_sets or name.startswith("fold"))
+        yield _of_names(origin, values, others="") if is_plain else doubt
     elif keys & _YES and keys <= _YES | _NO:
         yield from _of_switch(header, values)
     elif len(given) + any(not texts for texts in values.values()) > 1 and name not in _FOLD_HEADERS:
-        says_test = keys <= {"test", "testing", "holdout", "hold-out"} or named == {DEVELOPMENT, VALIDATION}
-        like_sets = named != {None} or keys == {"internal", "external"} or (name == "set" and len(keys) <= 3)
-        if says_test or (like_sets and name in (*_SPLIT_HEADERS, *_SET_HEADERS)):
+        only_test = keys <= {"test", "testing", "holdout", "hold-out"}
+        trains_some = DEVELOPMENT in named and (VALIDATION in named or keys & _LATER_COHORTS)
+        has_few_sets = name.startswith(("set", "split")) and len(keys) <= 3
+        like_sets = named != {None} or keys == {"internal", "external"} or has_few_sets
+        if only_test or trains_some or (like_sets and is_about_sets):
             yield doubt
 
 
@@ -141,7 +146,7 @@ def _of_switch(header: str, values: Values) -> Iterator[_Statement]:
     answers = {name: {class_key(text) in _YES for text in texts} or {False} for name, texts in values.items()}
     if side is None or plain(header) == "valid" or set().union(*answers.values()) != {True, False}:
         return
-    is_plain = re.match(r"is|in|for|h[eo]ld", plain(header)) or plain(header).endswith("set")
+    is_plain = re.match(r"is|in|for|used|h[eo]ld", plain(header)) or plain(header).endswith("set")
     if side == VALIDATION or not is_plain or any(len(answer) > 1 for answer in answers.values()):
         yield _Statement(f'The column "{header}"', doubt="says yes or no for each patient")
     else:
@@ -157,8 +162,8 @@ def _of_folders(above: Values) -> Iterator[_Statement]:
         return
     if HOLDOUT in named:
         yield _of_names(f"the folders {listed(names)}", values, others="" if DEVELOPMENT in named else DEVELOPMENT)
-    elif named - {VALIDATION} or (named and "valid" not in map(plain, names)):
-        yield _Statement(f"The folders {listed(names)}", doubt="name no test set")
+    elif set(map(plain, names)) - {"valid"}:
+        yield _Statement(f"The folders {listed(sorted(set(chain(*above.values()))))}", doubt="name no test set")
     elif pairs := _train_and_test_in_names(set(chain(*above.values()))):
         yield _Statement(f"The folders {listed(pairs)}", doubt="may hold a test set")
 

@@ -73,7 +73,9 @@ def with_unlike_features(manifest: Manifest) -> Manifest:
         else:
             continue
         errors.append(Finding(Kind.UNUSABLE, f'Patient "{patient}": {file.path} {cause}', fix, owner=patient))
-    manifest = manifest.noting(errors=errors or list(_unlike_folders(manifest))[:1])
+    if not errors and not manifest.literal:
+        errors = list(_unlike_folders(manifest))[:1]
+    manifest = manifest.noting(errors=errors)
     unplaced = [file.path for _, file in files if not file.placed]
     if 0 < len(unplaced) < len(files):
         return manifest.noting(
@@ -97,7 +99,7 @@ def _commonest(values: Iterable[Value]) -> Value | None:
 
 def _unlike_folders(manifest: Manifest) -> Iterator[Finding]:
     above = folders_above(manifest.patients)
-    for pattern in () if manifest.literal else _FOLDER_NAMES:
+    for pattern in _FOLDER_NAMES:
         matches = (re.search(pattern, name) for names in above.values() for name in names)
         folders = {match[0].lower(): match.string for match in matches if match}
         if len(folders) > 1:
@@ -113,7 +115,7 @@ def _unlike_folders(manifest: Manifest) -> Iterator[Finding]:
     for folder in sorted(centres.keys() - {main}):
         if _of_two_encoders(centres[main], centres[folder]):
             cause = f"The features in the folders {main} and {folder} are as unlike as those of two encoders"
-            yield Finding(Kind.UNUSABLE, cause, f"{_ONE_ENCODER} If they are, move the files into one folder.")
+            yield Finding(Kind.LAYOUT, cause, _ONE_ENCODER)
 
 
 def _of_two_encoders(ours: np.ndarray, theirs: np.ndarray) -> bool:
@@ -121,5 +123,5 @@ def _of_two_encoders(ours: np.ndarray, theirs: np.ndarray) -> bool:
     if min(ours.std(axis=1).min(), theirs.std(axis=1).min()) == 0:
         return False
     within = min(np.median(np.corrcoef(files[:200])[np.triu_indices(len(files[:200]), 1)]) for files in (ours, theirs))
-    between = np.corrcoef(ours.mean(axis=0), theirs.mean(axis=0))[0, 1]
-    return bool(within > 0.8 and between < 0.5)
+    one, other = ours.mean(axis=0), theirs.mean(axis=0)
+    return bool(within > 0.8 and np.var(one - other) > (np.var(one) + np.var(other)) / 2)

@@ -208,3 +208,12 @@ def test_what_predict_takes_for_one_patient_and_for_several(tmp_path):
     assert bags(tmp_path / "pat001", one_patient=True) == [("pat001", 2)]
     assert bags(tmp_path / "pat001/slide0") == [("slide0", 1)]
     assert bags(tmp_path / "pat001/slide0/0.png") == [("0", 1)]
+
+
+def test_only_a_patients_empty_folder_among_class_folders_is_an_error(tmp_path):
+    lay_out(tmp_path, "train/{label}/{name}/{index}.png")
+    for innocent in ("notes", "train/A/pat000/rejected"):
+        (tmp_path / innocent).mkdir()
+    assert audit(Reading(tmp_path)).errors == []
+    (tmp_path / "train/A/pat099").mkdir()
+    assert 'patient "pat099" has no images' in audit(Reading(tmp_path)).errors[0]

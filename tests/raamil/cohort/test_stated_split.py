@@ -69,6 +69,8 @@ def test_ids_that_look_like_a_split_are_asked_about(tmp_path):
         ({"notes": column("", "TEST")}, '"notes"', "notes=test"),
         ({"training": column("yes", "no")}, '"training"', "training=no"),
         ({"cohort": column("discovery", "prospective")}, '"cohort"', "cohort=prospective"),
+        ({"status": column("valid", "test")}, '"status"', "status=test"),
+        ({"group": column("development", "external")}, '"group"', "group=external"),
         ({"test": column(0, 1)}, '"test"', "test=1"),
         ({"is_valid": column(False, True)}, '"is_valid"', "is_valid=True"),
         ({"set": column("A", "B")}, '"set"', "set=B"),
