@@ -27,9 +27,9 @@ SIGNALS_WHILE_ENCODING = 3
 def interrupt(folder, words, longest, rng, sent, wanted):
     """Give the command again and again, with signals until ``wanted`` have been sent, and then to its end."""
     for attempt in itertools.count():
-        command = Command(folder, *words, RAAMIL_CACHE=str(folder / "cache"))
+        command = Command(folder, *words, fresh=True, RAAMIL_CACHE=str(folder / "cache"))
         if attempt < SIGNALS_WHILE_ENCODING:  # That stage is too short here to be hit by chance.
-            wait_for(lambda own=command: ENCODING in own.err or "Encoded" in own.err, pause=0.005)
+            wait_for(lambda started=command: ENCODING in started.err or "Encoded" in started.err, pause=0.005)
             command.process.join(rng.uniform(0, 0.1))
         else:
             command.process.join(rng.uniform(0.2, longest) if sent.total() < wanted else 600)
@@ -53,7 +53,7 @@ def kill_while_a_cluster_encodes(folder, words, client, stack):
     """Kill a worker in the middle of a part, and then the driver. Gives the entries that were stored by then."""
     victim, _ = (stack.enter_context(dask_worker(client, folder, "--name", name)) for name in ("victim", "survivor"))
     address = next(key for key, worker in client.scheduler_info()["workers"].items() if worker["name"] == "victim")
-    command = Command(folder, *words, RAAMIL_CACHE=str(folder / "cache"))
+    command = Command(folder, *words, fresh=True, RAAMIL_CACHE=str(folder / "cache"))
     wait_for(lambda: cached(folder) and client.processing()[address], pause=0.002)
     victim.kill()
     wait_for(lambda: "was lost" in command.err or "Encoded" in command.err, pause=0.002)
@@ -75,7 +75,7 @@ def main(wanted=20, seed=0):
             if kind not in unbroken:
                 (folder := scratch / kind).mkdir()
                 started = time.monotonic()
-                run(folder, *words, RAAMIL_CACHE=str(folder / "cache"))
+                run(folder, *words, fresh=True, RAAMIL_CACHE=str(folder / "cache"))
                 unbroken[kind] = time.monotonic() - started, Store(folder).result()
             length, expected = unbroken[kind]
             (folder := scratch / f"{kind}-{number}").mkdir()

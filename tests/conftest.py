@@ -12,7 +12,7 @@ os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
 gc.set_threshold(50_000)  # As the commands do.
 
 import search  # noqa: E402, F401  (turns telemetry off before anything imports MLflow)
-from tests import cohorts  # noqa: E402
+from tests import cohorts, shortcuts  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -30,6 +30,10 @@ SLOW_TESTS = (
     "_on_32_workers",
 )
 """Parts of the ids of the tests that run whole studies, start fresh processes or build real encoders."""
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What the libraries hold need not be looked through again.
 
 
 def pytest_collection_modifyitems(items):
@@ -58,11 +62,27 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _session_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAAMIL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        cache = tmp_path_factory.mktemp("cache")
+        patch.setenv("RAAMIL_CACHE", str(cache))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        yield
+        yield cache
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shortcuts(_session_cache):
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.take(patch, _session_cache)
+        yield patch
+
+
+@pytest.fixture
+def fresh(_shortcuts, _session_cache):
+    """For this test, workers and the trial of a model have processes of their own."""
+    _shortcuts.undo()
+    yield
+    shortcuts.take(_shortcuts, _session_cache)
 
 
 @pytest.fixture(scope="session")

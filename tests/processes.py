@@ -13,11 +13,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 import requests
+
+from raamil.files import cache_root
 
 # Each command is forked from a server that has done the slow imports, which saves seconds a command.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["search.workflows.run_study", "search.workflows.predict_patients", "tests.processes"])
+_FORKS.set_forkserver_preload(["tests.preloaded"])
 
 
 def environment(**changes):
@@ -26,7 +29,7 @@ def environment(**changes):
     return base | {"PATH": path, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | changes
 
 
-def _enter(words, folder, variables, logs, file_limit):
+def _enter(words, folder, variables, logs, file_limit, shortcuts_cache):
     os.setsid()
     os.chdir(folder)
     os.environ.clear()
@@ -37,19 +40,25 @@ def _enter(words, folder, variables, logs, file_limit):
         import resource
 
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
+    if shortcuts_cache:
+        from tests import shortcuts
+
+        shortcuts.take(pytest.MonkeyPatch(), shortcuts_cache)
     sys.argv = words
     module = importlib.import_module(f"search.{words[0]}")
     module.run_command(module.main)
 
 
 class Command:
-    """``python -m search.<words>``, started in ``folder``."""
+    """``python -m search.<words>``, started in ``folder``. Unless it is ``fresh``, it takes tests/shortcuts.py."""
 
-    def __init__(self, folder, *words, file_limit=None, **variables):
+    def __init__(self, folder, *words, file_limit=None, fresh=False, **variables):
         self._logs = tempfile.TemporaryDirectory()
         for name in ("out", "err"):
             Path(self._logs.name, name).touch()
-        arguments = ([str(word) for word in words], folder, environment(**variables), self._logs.name, file_limit)
+        words = [str(word) for word in words]
+        shortcuts_cache = None if fresh else cache_root()
+        arguments = (words, folder, environment(**variables), self._logs.name, file_limit, shortcuts_cache)
         self.process = _FORKS.Process(target=_enter, args=arguments)
         self.process.start()
 

@@ -89,25 +89,28 @@ def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]
 
 def prove_model(folder: Path, ensemble: Ensemble) -> None:
     """A new process, with no model hub and no raamil, must load the folder and give the ensemble's answer."""
+    patients = _example(ensemble)
+    expected = ensemble.predict([io.BytesIO(ensemble.encoder.example_file())], patients[0]).probabilities
+    (answer,) = _ask_a_fresh_process(folder, patients, on_gpu=ensemble.encoder.device.type == "cuda")
+    answered = {name: answer[f"p_{name}"] for name in expected}
+    if not np.allclose(np.array(list(answered.values()), float), list(expected.values()), rtol=0, atol=1e-3):
+        raise MachineError(f"In a fresh process the new model gave {answered} for {expected}.")
+
+
+def _ask_a_fresh_process(folder: Path, patients: list[dict[str, object]], on_gpu: bool) -> list[dict[str, object]]:
     environment = os.environ | ONE_THREAD | {"HF_HUB_OFFLINE": "1", "MLFLOW_TRACKING_URI": "sqlite:///:memory:"}
-    if ensemble.encoder.device.type != "cuda":
+    if not on_gpu:
         environment["CUDA_VISIBLE_DEVICES"] = "-1"  # A served model takes a GPU if it sees one.
     with TemporaryDirectory(prefix="raamil-") as scratch:
         request, reply, log = (Path(scratch) / name for name in ("request.json", "reply.json", "log"))
-        request.write_text(json.dumps(_example(ensemble)))
+        request.write_text(json.dumps(patients))
         command = [sys.executable, "-P", "-c", _TRY_MODEL, str(folder), str(request), str(reply)]
         with (
             log.open("wb") as output,
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment) as child,
         ):
-            expected = ensemble.predict(
-                [io.BytesIO(ensemble.encoder.example_file())], _example(ensemble)[0]
-            ).probabilities
             code = child.wait()
         if code != 0:
             printed = log.read_text(errors="replace")[-1500:]
             raise MachineError(f"The new model failed in a fresh process, with exit code {code}:\n{printed}")
-        (answer,) = json.loads(reply.read_bytes())
-    answered = {name: answer[f"p_{name}"] for name in expected}
-    if not np.allclose(np.array(list(answered.values()), float), list(expected.values()), rtol=0, atol=1e-3):
-        raise MachineError(f"In a fresh process the new model gave {answered} for {expected}.")
+        return json.loads(reply.read_bytes())

@@ -7,6 +7,8 @@ imported already. The copy is named after its content instead, and its imports a
 import ast
 import re
 import sys
+from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
@@ -60,11 +62,12 @@ def requirements(own_source: str = "") -> list[str]:
     return sorted(f"{name}=={version(name).partition('+')[0]}" for name in names)
 
 
-def _packages(imported: set[str]) -> set[str]:
+def _packages(imported: Iterable[str]) -> set[str]:
     return {name.partition(".")[0] for name in imported} - {"raamil", *sys.stdlib_module_names}
 
 
-def _reached_from(entry: Path) -> set[str]:
+@cache
+def _reached_from(entry: Path) -> frozenset[str]:
     """The dotted names that are imported, wherever in a file, by ``entry`` and by all of raamil that it reaches."""
     reached: set[str] = set()
     unread = [entry, *_PACKAGE.glob("members/*.py")]  # The members are found by their folder.
@@ -74,7 +77,7 @@ def _reached_from(entry: Path) -> set[str]:
             if name.startswith("raamil."):
                 stem = _PACKAGE.joinpath(*name.split(".")[1:])
                 unread += [file for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()]
-    return reached
+    return frozenset(reached)
 
 
 def _imports(source: str) -> set[str]:

@@ -17,11 +17,11 @@ def flags(tiny):
 
 @pytest.fixture(scope="session")
 def reference(shared, flags):
-    """One finished study, for tests to read. Its class names are as awkward as users' can be."""
+    """One finished study, made with no shortcut, for tests to read. Its class names are as awkward as can be."""
 
     def build(folder):
         add_patients(folder / "cohort", range(36), AWKWARD)
-        command = run(folder, "run", *flags, "--trials", TRIALS, RAAMIL_CACHE=str(folder / "cache"))
+        command = run(folder, "run", *flags, "--trials", TRIALS, fresh=True, RAAMIL_CACHE=str(folder / "cache"))
         (folder / "printed.txt").write_text(command.err + command.out)
 
     return Store(shared("reference", build))

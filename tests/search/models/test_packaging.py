@@ -119,7 +119,9 @@ def test_a_model_is_served_from_its_requirements_alone(model, patient, tmp_path)
     assert reply.json()["predictions"][0]["p_A"] == pytest.approx(patient[1], abs=1e-6)
 
 
-def test_proving_hides_the_gpus_bears_windows_line_ends_and_catches_a_wrong_answer(model, tiny, tmp_path, monkeypatch):
+def test_proving_hides_the_gpus_bears_windows_line_ends_and_catches_a_wrong_answer(
+    model, tiny, tmp_path, monkeypatch, fresh
+):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, pathlib, sys\n"
         "sys.stdout.reconfigure(newline='\\r\\n')\n"

@@ -11,7 +11,7 @@ from tests.processes import wait_for
 from tests.search.tuning.simulation import Jobs
 
 
-def test_a_read_only_install_keeps_numbas_cache_beside_the_tokens(tmp_path, monkeypatch, pytestconfig):
+def test_a_read_only_install_keeps_numbas_cache_beside_the_tokens(tmp_path, monkeypatch, pytestconfig, fresh):
     # Permissions do not bind root, so a file stands in the way of each folder that Numba would write to.
     ignored = shutil.ignore_patterns("__pycache__")
     shutil.copytree(pytestconfig.rootpath / "raamil", tmp_path / "site/raamil", ignore=ignored)

@@ -25,7 +25,7 @@ def test_a_study_killed_in_every_phase_ends_as_an_unbroken_one(reference, empty,
     ]
     finished_folds = set()
     for phase, number in phases:
-        command = Command(empty, *words, **cache).until(phase)
+        command = Command(empty, *words, fresh=True, **cache).until(phase)
         time.sleep({"trial": 0.25, "Regis": 2}.get(phase[:5], 0))  # Well inside a fold, and the fresh process.
         assert command.stop(number) == (-9 if number == signal.SIGKILL else 130), command.err
         assert "Traceback" not in command.err
@@ -50,12 +50,12 @@ def test_a_killed_worker_costs_only_its_fold_and_never_a_trial(reference, empty,
                 worker.kill()
         return not command.process.is_alive()
 
-    command = Command(empty, *words)
+    command = Command(empty, *words, fresh=True)
     wait_for(kill_workers)
     assert "lost 3 times" in command.finish(code=1).err
     assert len(killed) == 3
 
-    command = Command(empty, *words).until("trial 0:")
+    command = Command(empty, *words, fresh=True).until("trial 0:")
     command.workers()[0].kill()
     assert command.finish().err.count("was lost") == 1
     assert Store(empty).fold_results() == {k: v for k, v in reference.fold_results().items() if int(k[0]) < 2}

@@ -117,8 +117,8 @@ def test_holdout_pixels_and_the_number_of_workers_change_no_score(reference, emp
             for index in range(2):
                 save(picture([9, number, index]), empty / "cohort/images" / name / f"{index}.png")
     splits = reference.path(reference.runs("study")[0], "splits.csv")
-    changes = ["--labels", splits, "--split-seed", 7, "--trials", 4, "--workers", 2]
-    assert "smoke test" in run(empty, "run", *flags, *changes).err
+    changes = ["--labels", splits, "--split-seed", 7, "--trials", 4]
+    assert "smoke test" in run(empty, "run", *overriding(flags, workers=2), *changes, fresh=True).err
     assert "--split-seed 7 " in run(empty, "run", "--study", "cohort", "--patience", 2, code=2).err
     store = Store(empty)
     assert store.splits() == reference.splits()
@@ -130,8 +130,9 @@ def test_a_trials_logged_params_and_seed_repeat_it(reference, copied, flags):
     fixed = [f"{name} = {trial[name]}" for name in ("kernel_size", "focal_gamma", "label_smoothing", "learning_rate")]
     (copied.folder / "one.toml").write_text("\n".join(["[space]", *fixed]))
     name = "it's 50% /once/"
-    changes = ["--config", "one.toml", "--seed", trial["seed"], "--trials", 1, "--study", name, "--workers", 2]
-    command = run(copied.folder, "run", *flags, *changes, RAAMIL_CACHE=str(copied.folder / "cache"))
+    changes = ["--config", "one.toml", "--seed", trial["seed"], "--trials", 1, "--study", name]
+    words = ["run", *overriding(flags, workers=2), *changes]
+    command = run(copied.folder, *words, RAAMIL_CACHE=str(copied.folder / "cache"))
     assert "Encoded 0 images" in command.err
     repeated = Store(copied.folder, name).fold_results()
     assert [repeated["0", fold][1:] for fold in "01234"] == [
