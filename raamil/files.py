@@ -12,7 +12,8 @@ from urllib.parse import quote
 
 from platformdirs import user_cache_path
 
-PRIVATE_FILE, PRIVATE_FOLDER = 0o660, 0o770
+PRIVATE_FILE = 0o660
+PRIVATE_FOLDER = 0o770
 """The modes of whatever derives from patients. The umask then decides what the group may do."""
 
 

@@ -55,7 +55,9 @@ def overlay(image: Image.Image, heat: np.ndarray, top: float) -> Image.Image:
 
 def heatmap_files(sources: Sequence[Source], prediction: Prediction, regions: int, note: str = "") -> dict[str, bytes]:
     """A map for each source, the scale with a ``note`` above it, and the top regions at full resolution."""
-    files, heats, attention = {}, relative(prediction.shown), relative(prediction.evidence[SEARCHED])
+    files = {}
+    heats = relative(prediction.shown)
+    attention = relative(prediction.evidence[SEARCHED])
     top = scale_top(heats)
     for number, (source, heat) in enumerate(zip(sources, heats, strict=True), 1):
         if heat.frame.box is not None:
@@ -63,8 +65,8 @@ def heatmap_files(sources: Sequence[Source], prediction: Prediction, regions: in
     rows = []
     for rank, region in enumerate(prediction.regions(regions), 1):
         source = sources[region.source]
-        if region.box is not None and source.has_pixels:
-            files[f"region-{rank}.png"] = signed_png(source.picture(region.box))
+        if region.box and (picture := source.close_up(region.box)):
+            files[f"region-{rank}.png"] = signed_png(picture)
         attended = region.heat if prediction.regions_from == SEARCHED else attention[region.source].at(region)
         place = (str(source.path), *(region.box or [""] * 4), attended, region.row, region.column)
         rows.append((rank, *place, prediction.regions_from, prediction.class_of(region), region.heat))
@@ -82,18 +84,19 @@ def heatmap_files(sources: Sequence[Source], prediction: Prediction, regions: in
 
 def _map(source: Source, heat: Evidence, top: float) -> Image.Image:
     """A field's map has the field's own size, so that the two can be laid over each other."""
-    if not source.is_field or heat.frame.size is None:
+    image = source.whole_field(heat.frame)
+    if image is None:
         return overlay(*drawn(source, heat, LONGEST // 2), top)
     grid, box = heat.on_grid(np.maximum)
-    image = source.region((0, 0, *heat.frame.size), heat.frame.size)
     whole = image.convert("L").convert("RGB")
     whole.paste(overlay(image.crop(box), grid, top), box)
     return whole
 
 
 def signed_png(image: Image.Image) -> bytes:
-    """The signature keeps it out of bags."""
-    signature, content = PngInfo(), io.BytesIO()
+    """A PNG marked as raamil's, so that it is never listed among a patient's images."""
+    signature = PngInfo()
+    content = io.BytesIO()
     signature.add_text("Software", "raamil")
     image.save(content, "PNG", compress_level=3, pnginfo=signature)
     return content.getvalue()

@@ -104,9 +104,7 @@ class Writer:
             )
         if real in self._inputs:
             raise InputError(f"{flag} {path} is one of this command's inputs, which would be lost. Give another name.")
-        folder = next(
-            parent for parent in (real, *real.parents) if parent.exists() and (parent != real or real.is_dir())
-        )
+        folder = real if real.is_dir() else next(parent for parent in real.parents if parent.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"{flag} {path} cannot be written. Give a name in a folder of yours.")
         return real

@@ -8,7 +8,8 @@ from typing import TypeVar
 import psutil
 from joblib import cpu_count
 
-_GROUPS, _GROUP_FOLDER = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_GROUPS = Path("/proc/self/cgroup")
+_GROUP_FOLDER = Path("/sys/fs/cgroup")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Progress = Callable[[int, int], None]
@@ -25,8 +26,9 @@ def usable_memory() -> int:
     limits = [psutil.virtual_memory().total]
     for line in _GROUPS.read_text().splitlines() if _GROUPS.exists() else ():
         _, controller, group = line.split(":", 2)
-        own = _GROUP_FOLDER / controller / group.lstrip("/")
-        files = (folder / name for folder in (own, *own.parents) for name in ("memory.max", "memory.limit_in_bytes"))
+        innermost = _GROUP_FOLDER / controller / group.lstrip("/")
+        folders = (innermost, *innermost.parents)
+        files = (folder / name for folder in folders for name in ("memory.max", "memory.limit_in_bytes"))
         texts = (file.read_text().strip() for file in files if file.is_relative_to(_GROUP_FOLDER) and file.exists())
         limits += [int(text) for text in texts if text.isdigit()]
     return int(min(limits))

@@ -1,4 +1,4 @@
-"""A patient's regions as GeoJSON that QuPath imports. ``cohort/annotation_files.py`` reads the answers back."""
+"""A patient's regions as GeoJSON that QuPath imports. ``marks/annotation_files.py`` reads the answers back."""
 
 import json
 from typing import Any

@@ -5,7 +5,7 @@ An entry is raw little-endian arrays followed by their CRC-32:
     KEY.tokens    float16 tokens (N, D), and then their int32 rows and columns (N, 2)
     KEY.k3        for k = 3, float32 distances (N, k * k), and then the neighbours' int32 index (N, k * k)
 
-Where every source is one full grid, the second array goes without saying and is left out. Training reads entries
+Where every source is one full grid, the second array is the same for all and is left out. Training reads entries
 step by step and keeps only a bounded amount, so the cohort need not fit in memory.
 """
 
@@ -45,8 +45,10 @@ class Blocks:
 
     @property
     def inputs(self) -> tuple[Tensor | None, ...]:
-        """A network's."""
-        return self.tokens.float(), *((self.distances, self.index) if self.places is None else (self.places,))
+        """The arguments of a network's forward pass."""
+        if self.places is None:
+            return self.tokens.float(), self.distances, self.index
+        return self.tokens.float(), self.places
 
     @property
     def count(self) -> int:
@@ -88,7 +90,8 @@ class TokenCache:
             entry = memoryview(Path(self.path(key, kernel_size)).read_bytes())
         except FileNotFoundError:
             return False
-        content, checksum = entry[:-_CHECKSUM_BYTES], entry[-_CHECKSUM_BYTES:]
+        content = entry[:-_CHECKSUM_BYTES]
+        checksum = entry[-_CHECKSUM_BYTES:]
         return len(content) > 0 and checksum == _checksum(content)
 
     def store(self, key: str, tokens: Tensor, cells: Tensor | None = None) -> None:

@@ -35,7 +35,8 @@ class Backlog:
 
     def __init__(self, tokeniser: Tokeniser, patients: Iterable[Patient], progress: Progress | None = None) -> None:
         """``progress`` follows the search for tissue, which gives each slide's tiles."""
-        self._tokeniser, self._caches = tokeniser, tokeniser.caches
+        self._tokeniser = tokeniser
+        self._caches = tokeniser.caches
         self._cache = self._caches[0]
         wanted: dict[str, tuple[Source, int | None]] = {}
         for patient in patients:
@@ -48,7 +49,8 @@ class Backlog:
         found = in_threads(lambda key: self._tasks_of(key, *wanted[key]), missing, progress)
         self._sources = dict(zip(missing, found, strict=True))
         self._tasks = [task for tasks in found for task in tasks if not self._held(task.key)]
-        self.missing, self.cached = len(missing), len(wanted) - len(missing)
+        self.missing = len(missing)
+        self.cached = len(wanted) - len(missing)
 
     @property
     def tiles(self) -> int:

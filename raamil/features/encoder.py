@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -19,10 +19,10 @@ from torch.nn import functional
 
 from raamil.devices import is_out_of_memory, turn_on
 from raamil.errors import InputError, MachineError
-from raamil.features.encoder_spec import EncoderSpec
 from raamil.features.products import freeze
 from raamil.images.positions import Grid
 from raamil.release_0_1 import EncoderCalls
+from raamil.sources.feature_file import FeatureFile
 from raamil.sources.kinds import source_at
 from raamil.sources.picture import Picture
 from raamil.sources.source import Source
@@ -33,7 +33,30 @@ PREPROCESSING = 1
 BATCH = {"cpu": 8, "cuda": 64, "mps": 32}
 """Tiles that pass through the encoder at once, by the kind of device."""
 _HAEMATOXYLIN_AND_EOSIN = [(0.65, 0.70, 0.29), (0.07, 0.99, 0.11)]
-"""Optical densities."""
+"""Each stain's optical density in red, green and blue."""
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that it takes, with the weights, to build an encoder again with no model hub."""
+
+    name: str
+    architecture: str
+    arguments: dict[str, Any]
+    size: tuple[int, int]
+    """Height and width of the input."""
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    licence: str
+
+    def build(self) -> nn.Module:
+        """The architecture, with no weights yet."""
+        import timm  # It takes seconds, which a model of features is spared.
+
+        arguments = {**self.arguments, "num_classes": 0}
+        if "mlp_layer" in arguments:  # timm looks up its other layers' names itself.
+            arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])
+        return timm.create_model(self.architecture, pretrained=False, **arguments)
 
 
 class Encoder(EncoderCalls):
@@ -43,7 +66,8 @@ class Encoder(EncoderCalls):
 
     def __init__(self, spec: EncoderSpec, model: nn.Module) -> None:
         freeze(model)
-        self.spec, self.device = spec, torch.device("cpu")
+        self.spec = spec
+        self.device = torch.device("cpu")
         self.model: Any = model
         self._mean, self._std = (torch.tensor(values).view(3, 1, 1) for values in (spec.mean, spec.std))
         _, rows, columns, self.width = self._features(torch.zeros(1, 3, *spec.size)).shape
@@ -85,6 +109,10 @@ class Encoder(EncoderCalls):
             raise InputError(f"The encoder {self.name} gives no tokens at layer {layer}. Leave --layer out.") from None
         return self._shapes.setdefault(layer, ((rows, columns), width))
 
+    def common_grid(self, tile_grid: Grid, tile: int | None) -> Grid | None:
+        """The grid that every source fills. Only whole images have one."""
+        return tile_grid if tile is None else None
+
     def to(self, device: torch.device) -> "Encoder":
         self.model.to(device)
         self.device = device
@@ -95,7 +123,7 @@ class Encoder(EncoderCalls):
         return source_at(path, slide_mpp) if content is None else Picture(path, content=content)
 
     def checked(self, source: Source) -> Source:
-        if not source.has_pixels:
+        if isinstance(source, FeatureFile):
             raise InputError(f"{source.path} holds features, and this model takes images or slides. Give those.")
         return source
 
@@ -120,8 +148,10 @@ class Encoder(EncoderCalls):
 
     def example_file(self) -> bytes:
         """An image from a formula, with two stains for a model that normalises them."""
-        disc, ramp = Image.radial_gradient("L").resize((48, 48)), Image.linear_gradient("L").resize((48, 48))
-        stains, buffer = np.dstack([255 - np.asarray(disc), np.asarray(ramp)]) / 255, io.BytesIO()
+        disc = Image.radial_gradient("L").resize((48, 48))
+        ramp = Image.linear_gradient("L").resize((48, 48))
+        stains = np.dstack([255 - np.asarray(disc), np.asarray(ramp)]) / 255
+        buffer = io.BytesIO()
         Image.fromarray((240 * np.exp(-stains @ _HAEMATOXYLIN_AND_EOSIN)).astype(np.uint8)).save(buffer, "PNG")
         return buffer.getvalue()
 

@@ -21,7 +21,7 @@ FILE = "features.json"
 
 @dataclass
 class ForeignEncoder:
-    """It answers all that ``Encoder`` does, and takes the tokens as they are."""
+    """It has the methods of ``Encoder``, and takes the tokens as they are."""
 
     extractor: str
     """Empty where the files do not say."""
@@ -50,6 +50,9 @@ class ForeignEncoder:
     def shape(self, layer: int | None) -> tuple[Grid, int]:
         return (1, 1), self.width
 
+    def common_grid(self, tile_grid: Grid, tile: int | None) -> None:
+        return None
+
     def source(self, path: Path, content: bytes | None = None, slide_mpp: float | None = None) -> Source:
         return FeatureFile(path, content=content)
 
@@ -70,7 +73,8 @@ class ForeignEncoder:
         return torch.from_numpy(tiles.features)[:, None]
 
     def example_file(self) -> bytes:
-        features, buffer = torch.arange(3 * self.width).view(3, -1).sin(), io.BytesIO()
+        features = torch.arange(3 * self.width).view(3, -1).sin()
+        buffer = io.BytesIO()
         torch.save({"features": features, "coords": torch.tensor([[0, 0], [256, 0], [0, 256]])}, buffer)
         return buffer.getvalue()
 

@@ -13,8 +13,7 @@ from torch import nn
 
 from raamil.errors import InputError
 from raamil.features.catalogue import CATALOGUE, LUNIT_DINO, UNKNOWN_LICENCE, EncoderRow, row_for_repository
-from raamil.features.encoder import Encoder
-from raamil.features.encoder_spec import EncoderSpec
+from raamil.features.encoder import Encoder, EncoderSpec
 from raamil.features.weights import download, fill, for_timm, read_weights
 
 
@@ -65,21 +64,22 @@ def _advice(row: str | EncoderRow) -> str:
         return f"Use --encoder {known.name}, which builds it as its publisher does."
     if isinstance(row, EncoderRow) and row not in CATALOGUE.values():
         return "Check the [encoder] table against the weights' publisher's instructions."
-    own_file = "Lunit's dino_vit_small_patch16_ep200.torch" if row == LUNIT_DINO else "its weights"
+    download_name = "Lunit's dino_vit_small_patch16_ep200.torch" if row == LUNIT_DINO else "its weights"
     return (
-        f"Check the name and the connection to huggingface.co; or download {own_file} elsewhere and give "
+        f"Check the name and the connection to huggingface.co; or download {download_name} elsewhere and give "
         f"--weights FILE; or choose another --encoder: {', '.join(CATALOGUE)}, a timm model or local-dir:FOLDER."
     )
 
 
 def _from_row(row: EncoderRow, weights: Path | None) -> tuple[EncoderSpec, nn.Module]:
-    name, licence = row.name, row.licence
+    name = row.name
+    licence = row.licence
     if weights is None:
         if row.repository is None:
             raise InputError(f'The encoder "{name}" has no weights. Give --weights FILE, or its repository.')
         weights = download(row.repository, row.files)
     elif row.repository is not None:  # Nothing shows that the file holds the publisher's weights.
-        name = _with_own_weights(row.architecture, weights)
+        name = _name_with_weights(row.architecture, weights)
         licence = f"{UNKNOWN_LICENCE}. Those published as {row.name} are under {row.licence}"
     spec = EncoderSpec(name, row.architecture, row.arguments, (row.size, row.size), row.mean, row.std, licence)
     model = spec.build()
@@ -94,12 +94,13 @@ def _from_timm(name: str, weights: Path | None) -> tuple[EncoderSpec, nn.Module]
     elif source is not None:
         arguments = json.loads((Path(place) / "config.json").read_bytes()).get("model_args", {})
     model: Any = timm.create_model(name, pretrained=weights is None)
-    config, data = model.pretrained_cfg, resolve_data_config(model=model)
+    config = model.pretrained_cfg
+    data = resolve_data_config(model=model)
     size = getattr(getattr(model, "patch_embed", None), "img_size", None) or data["input_size"][1:]
     # The spec travels with the model, and a folder's path is no business of its recipients.
     public_name = f"local-dir:{Path(place).name}" if source == "local-dir" else name
     spec = EncoderSpec(
-        name=public_name if weights is None else _with_own_weights(config["architecture"], weights),
+        name=public_name if weights is None else _name_with_weights(config["architecture"], weights),
         architecture=name if source is None else config["architecture"],
         arguments=arguments,
         size=(size[0], size[1]),
@@ -112,5 +113,5 @@ def _from_timm(name: str, weights: Path | None) -> tuple[EncoderSpec, nn.Module]
     return spec, fill(spec.build(), state, weights or name, name)
 
 
-def _with_own_weights(architecture: str, weights: Path) -> str:
+def _name_with_weights(architecture: str, weights: Path) -> str:
     return f"{architecture} with the weights in {weights.name}"

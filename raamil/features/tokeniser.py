@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -51,7 +51,7 @@ class Work:
     quota: int | None
     number: int
     tiles: int
-    """At most."""
+    """An upper bound on the piece's tiles."""
     piece: Piece | None = None
 
 
@@ -67,8 +67,12 @@ def on_this_machine(
     def encode(index: int) -> None:
         keep(index, tokeniser.encode(cast(Piece, work[index].piece)))
 
+    def count_tiles(done: int, _: int) -> None:
+        if progress:
+            progress(tiles_by[done - 1], tiles_by[-1])
+
     with repeatable_inference():
-        in_threads(encode, range(len(work)), progress and (lambda done, _: progress(tiles_by[done - 1], tiles_by[-1])))
+        in_threads(encode, range(len(work)), count_tiles)
 
 
 def saved_encoder(folder: Path) -> AnyEncoder:
@@ -93,7 +97,7 @@ class Tokeniser:
         return (self.view.layer, *(self.view.layers or ()))
 
     def index_of(self, layer: int | None) -> int:
-        """Where a layer is among them. Any that is not an earlier one is the view's own."""
+        """A layer's place in ``layers``. One that is not there stands for the view's layer."""
         return self.layers.index(layer) if layer in self.layers else 0
 
     def layer_of(self, bag: Bag, layer: int | None = None) -> Bag:
@@ -112,15 +116,15 @@ class Tokeniser:
     @property
     def caches(self) -> list[TokenCache]:
         """One for each layer, so that studies share whichever they have in common."""
-        whole_images = self.encoder.takes_pixels and self.view.tile is None
-        grid, width = self.shape
+        tile_grid, width = self.shape
+        grid = self.encoder.common_grid(tile_grid, self.view.tile)
         caches = []
         for layer in self.layers:
             # The most tiles are part of each entry's own key.
             changes = replace(self.view, max_tiles=None, layer=layer, layers=None).changes()
             changes = {"side" if key == "tile_tokens" else key: value for key, value in changes.items()}  # As stored.
             name = fingerprint([self.encoder.fingerprint, changes]) if changes else self.encoder.fingerprint
-            caches.append(TokenCache(cache_root(), name, grid if whole_images else None, width))
+            caches.append(TokenCache(cache_root(), name, grid, width))
         return caches
 
     @property
@@ -133,13 +137,14 @@ class Tokeniser:
         return replace(bags[0], tokens=torch.hstack([bag.tokens for bag in bags]))
 
     def frames(self, sources: Sequence[Source]) -> tuple[Frame, ...]:
-        """Where that bag's tokens lie, which the cache does not keep. ``sources`` are in the order of their keys."""
+        """Where a cached bag's tokens lie, which the cache leaves out. ``sources`` are in the order of their keys."""
         shares = zip(sources, self.quotas(sources), strict=True)
         return tuple(replace(each.frame(self.cut, quota), source=each.key) for each, quota in shares if quota != 0)
 
     @property
     def cut(self) -> Cut:
-        view, encoder = self.view, self.encoder
+        view = self.view
+        encoder = self.encoder
         tiling = (view.tile, view.mpp, view.stain, view.edge_strips)
         return Cut(self.shape[0], encoder.input_size, *tiling, encoder.placed, view.unlike)
 
@@ -152,18 +157,21 @@ class Tokeniser:
         """One patient's tokens, with the sources in the order given."""
         if not sources:
             raise InputError("A patient needs at least one image.")
-        by_source, encoded = list(map(self.work, sources, self.quotas(sources))), dict[int, Bag]()
-        encoding(self, [each for own in by_source for each in own], encoded.__setitem__, None)
+        by_source = list(map(self.work, sources, self.quotas(sources)))
+        encoded: dict[int, Bag] = {}
+        encoding(self, list(chain.from_iterable(by_source)), encoded.__setitem__, None)
         in_order = (encoded[index] for index in range(len(encoded)))
-        bag = Bag.of_sources([self._joined([next(in_order) for _ in own]) for own in by_source])
-        return replace(bag, frames=tuple(replace(f, source=s.key) for f, s in zip(bag.frames, sources, strict=True)))
+        bag = Bag.of_sources([self._joined([next(in_order) for _ in work]) for work in by_source])
+        frames = tuple(replace(frame, source=source.key) for frame, source in zip(bag.frames, sources, strict=True))
+        return replace(bag, frames=frames)
 
     def coverage(self, sources: Sequence[Source]) -> float:
         """The share of a patient's tiles of specimen that their bag holds."""
         if self.view.max_tiles is None:
             return 1.0
         counter = self.given(unlike=1)  # Tiles that are only counted may be past the limit on tokens.
-        return sum(map(self._tiles, sources, self.quotas(sources))) / sum(counter._tiles(s, None) for s in sources)
+        held = sum(map(self._tiles, sources, self.quotas(sources)))
+        return held / sum(counter._tiles(source, None) for source in sources)
 
     def _tiles(self, source: Source, quota: int | None) -> int:
         with ExitStack() as stack:
@@ -171,14 +179,13 @@ class Tokeniser:
             return sum(piece.tiles or len(stack.enter_context(piece.opened()).cells) for piece in pieces)
 
     def pieces(self, source: Source, quota: int | None) -> list[Piece]:
-        """Those of a source that may give ``quota`` tiles."""
+        """A source's pieces, with at most ``quota`` tiles between them."""
         return [] if quota == 0 else self.encoder.checked(source).pieces(self.cut, quota)
 
     def work(self, source: Source, quota: int | None) -> list[Work]:
         most = min(source.most_tiles(self.cut), quota or math.inf)
-        return [
-            Work(source, quota, n, each.tiles or int(most), each) for n, each in enumerate(self.pieces(source, quota))
-        ]
+        pieces = self.pieces(source, quota)
+        return [Work(source, quota, number, piece.tiles or int(most), piece) for number, piece in enumerate(pieces)]
 
     def encode(self, piece: Piece) -> Bag:
         tile_grid = self.shape[0]
@@ -193,7 +200,9 @@ class Tokeniser:
 
     def _unlike(self, tiles: Tiles, inside: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The tokens that are kept, and which those are. Whole grids are held for a few tiles at a time."""
-        images, tokens, kept = iter(tiles.images), [], []
+        images = iter(tiles.images)
+        tokens = []
+        kept = []
         for allowed in inside.split(_TILES_AT_ONCE):
             grids = self.encoder.tokens(replace(tiles, images=islice(images, len(allowed))), self.layers, self.shape[0])
             kept.append(most_unlike(grids, allowed, count))
@@ -207,12 +216,14 @@ class Tokeniser:
             return quotas
         keys = in_threads(lambda source: source.key or source.described().key, sources)
         order = sorted(range(len(sources)), key=keys.__getitem__)
-        return [quota for _, quota in sorted(zip(order, quotas, strict=True))]
+        quota_of = dict(zip(order, quotas, strict=True))
+        return [quota_of[index] for index in range(len(sources))]
 
     def _joined(self, pieces: Sequence[Bag]) -> Bag:
         """One source from its encoded pieces."""
         if not pieces:
             width = self.shape[1] * len(self.layers)
             return Bag.of_full_grid(torch.empty(0, width, dtype=torch.float16), Frame((0, 0)))
-        tokens, places = torch.cat([bag.tokens for bag in pieces]), torch.cat([bag.places for bag in pieces])
+        tokens = torch.cat([bag.tokens for bag in pieces])
+        places = torch.cat([bag.places for bag in pieces])
         return Bag(tokens, places, pieces[0].frames)

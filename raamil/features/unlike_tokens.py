@@ -9,9 +9,11 @@ def most_unlike(tokens: Tensor, allowed: Tensor, count: int) -> Tensor:
 
     The first is the furthest from the tile's mean, and each next one the furthest from the mean and those before it.
     """
-    values, tiles = tokens.float(), torch.arange(len(tokens))
+    values = tokens.float()
+    tiles = torch.arange(len(tokens))
     mean = (values * allowed[..., None]).sum(dim=1) / allowed.sum(dim=1, keepdim=True)
-    distances, kept = (values - mean[:, None]).norm(dim=-1).masked_fill(~allowed, -1), torch.zeros_like(allowed)
+    distances = (values - mean[:, None]).norm(dim=-1).masked_fill(~allowed, -1)
+    kept = torch.zeros_like(allowed)
     for _ in range(count):
         furthest = distances.argmax(dim=1)
         kept[tiles, furthest] = True

@@ -8,12 +8,13 @@ from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.patients import Patient
 from raamil.files import fingerprint
 from raamil.images.stain import StainReference
+from raamil.sources.picture import Picture
 
 DEFAULT_MPP = 0.5
 USUAL_TILE = 224
 """Most encoders' side."""
 MOST_SHRINKING = 3
-"""The kind of the warning."""
+"""Shrinking a whole image more times than this gives a warning."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class View:
     """A tile keeps only this many of its tokens: those least like the rest."""
     stain: StainReference | None = None
     edge_strips: bool | None = None
-    """Whether a strip at the right or bottom that is narrower than a token is read. Studies once left it out."""
+    """Whether a strip at the right or bottom that is narrower than a token is read."""
 
     def changes(self) -> dict[str, Any]:
         """What differs from the paper's view, as JSON holds it."""
@@ -45,7 +46,8 @@ class View:
 
     @classmethod
     def from_changes(cls, changes: dict[str, Any]) -> "View":
-        stain, layers = changes.get("stain"), changes.get("layers")
+        stain = changes.get("stain")
+        layers = changes.get("layers")
         typed: dict[str, Any] = {"stain": stain and StainReference(**stain), "layers": layers and tuple(layers)}
         return cls(**changes | typed)
 
@@ -81,7 +83,7 @@ def describe_view(changes: dict[str, Any]) -> str:
 
 def shrinking_warnings(patients: Sequence[Patient], tile: int | None, encoder_side: int = USUAL_TILE) -> list[Finding]:
     """Warn where the encoder would see whole images at under a third of their size."""
-    sizes = [file.size for patient in patients for file in patient.sources if file.is_field]
+    sizes = [file.size for patient in patients for file in patient.sources if isinstance(file, Picture)]
     shrunk = [size for size in sizes if max(size) > MOST_SHRINKING * encoder_side]
     if tile is not None or not shrunk:
         return []

@@ -1,4 +1,4 @@
-"""From what a user asks for to a whole ``View``. What the data decide, only development patients decide."""
+"""Completing the ``View`` that a user asks for. Its pooling and its stain are fitted on development patients only."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ def pooled(asked: Tokeniser, development: Sequence[Patient]) -> Tokeniser:
 
 
 def most_tiles(tokeniser: Tokeniser, patient: Patient) -> float:
-    """A bound that needs no decoding. A slide has none."""
+    """An upper bound, known without decoding. For a slide it is infinite, unless the view limits the tiles."""
     tiles = sum(source.most_tiles(tokeniser.cut) for source in patient.sources)
     return min(tiles, tokeniser.view.max_tiles or math.inf)
 
@@ -47,8 +47,7 @@ def unusable_files(tokeniser: Tokeniser, patients: Sequence[Patient], progress: 
 
     def failure(source: Source) -> str | None:
         try:
-            if tokeniser.encoder.checked(source).has_pixels:
-                source.frame(cut, None)  # A slide has none under a view that has no scale.
+            tokeniser.encoder.checked(source).require_scale(cut)
             if cut.stain is not None:
                 with source.stain_sample(cut) as sample:
                     if not is_glass(sample):

@@ -102,7 +102,8 @@ def _from_transformers(state: Weights, grid: tuple[int, int]) -> Weights:
     for key in [key for key in renamed if ".query." in key]:
         parts = [renamed.pop(key.replace("query", part)) for part in ("query", "key", "value")]
         renamed[key.replace("query", "qkv")] = torch.cat(parts)
-    first, patches = renamed["pos_embed"][:, :1], renamed["pos_embed"][:, 1:]
+    first = renamed["pos_embed"][:, :1]
+    patches = renamed["pos_embed"][:, 1:]
     square = patches.float().mT.unflatten(2, (round(patches.shape[1] ** 0.5), -1))
     resized = functional.interpolate(square, size=grid, mode="bicubic")  # As transformers does.
     renamed["pos_embed"] = torch.cat([first, resized.flatten(2).mT], dim=1)

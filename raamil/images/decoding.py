@@ -20,7 +20,7 @@ SLIDE_SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".cz
 
 TIFF_SIGNATURES = (b"II", b"MM")
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\xff\xd8\xff", pillow_images.PNG_SIGNATURE)
-"""By which a picture is known under any name."""
+"""The first bytes by which a picture is known, whatever its name."""
 _EXPORT_FIELDS = "Export the fields of interest as PNG or TIFF (QuPath can), and use those in its place."
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels an image"
 _WHOLE_SLIDE = "is a whole-slide file, and a single field is needed here"
@@ -94,11 +94,14 @@ def _read(source: Path | BinaryIO, name: str, held: ExitStack, decode: _Decoder)
     except Refusal as refusal:
         cause, fix = refusal.args
     except Image.DecompressionBombError:
-        cause, fix = f"is {_TOO_LARGE}", _EXPORT_FIELDS
+        cause = f"is {_TOO_LARGE}"
+        fix = _EXPORT_FIELDS
     except UnidentifiedImageError:
-        cause, fix = "is not a readable PNG, JPEG, TIFF, BMP or WebP image", "Convert, replace or remove it."
+        cause = "is not a readable PNG, JPEG, TIFF, BMP or WebP image"
+        fix = "Convert, replace or remove it."
     except Exception as error:  # The decoders raise many kinds of error on damaged data.
-        cause, fix = f"cannot be read ({getattr(error, 'strerror', None) or error})", COPY_AGAIN
+        cause = f"cannot be read ({getattr(error, 'strerror', None) or error})"
+        fix = COPY_AGAIN
     # Raised out here, so that no traceback keeps a half-decoded image once its share is returned.
     raise FileError(name, cause, fix)
 

@@ -44,14 +44,16 @@ class Evidence:
         """The values as (rows, columns), with NaN where there is no token; and what that grid covers."""
         rows, columns = self.frame.grid
         step = max(math.ceil(math.sqrt(rows * columns / most_cells)), 1)
-        shape, (down, across) = (math.ceil(rows / step), math.ceil(columns / step)), (self.cells // step).T
+        shape = (math.ceil(rows / step), math.ceil(columns / step))
+        down, across = (self.cells // step).T
         grid = np.full(shape, np.nan, np.float32)
         grid[down, across] = 0
         merge.at(grid, (down, across), self.values)
         if self.frame.box is None:
             return grid, None
         left, top, right, bottom = self.frame.box
-        width, height = (right - left) * shape[1] * step / columns, (bottom - top) * shape[0] * step / rows
+        width = (right - left) * shape[1] * step / columns
+        height = (bottom - top) * shape[0] * step / rows
         return grid, (left, top, left + round(width), top + round(height))
 
 
@@ -88,15 +90,17 @@ def scale_top(heats: Sequence[Evidence]) -> float:
 
 
 def top_regions(sources: Sequence[Evidence], count: int) -> list[Region]:
-    """The tokens with most evidence, in that order. Each is a cell of its own, as long as there are any such."""
-    heats, regions = relative(sources), list[Region]()
+    """The tokens with most evidence, in that order. No two are on one cell, until the cells run out."""
+    heats = relative(sources)
+    regions = list[Region]()
     usual = float(np.median(np.concatenate([heat.values for heat in heats])))
     # 2 for a token that is free, 1 for one of a cell that is shown already, and 0 within a region's reach.
     standing = [np.full(len(heat.values), 2) for heat in heats]
-    while len(regions) < count and (best := max(own.max(initial=0) for own in standing)):
-        left = [np.where(own == best, heat.values, -1) for own, heat in zip(standing, heats, strict=True)]
+    while len(regions) < count and (best := max(ranks.max(initial=0) for ranks in standing)):
+        left = [np.where(ranks == best, heat.values, -1) for ranks, heat in zip(standing, heats, strict=True)]
         source = int(np.argmax([values.max(initial=-1) for values in left]))
-        token, heat = int(left[source].argmax()), heats[source]
+        token = int(left[source].argmax())
+        heat = heats[source]
         boxes = heat.frame.boxes(heat.cells, REACH)
         box = None if boxes is None else tuple(boxes[token].tolist())
         row, column = heat.cells[token].tolist()

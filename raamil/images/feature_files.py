@@ -114,7 +114,9 @@ def _read_hdf5(file: BinaryIO, name: str) -> _Content:
 
     with h5py.File(file, "r") as root:
         key = _feature_name(root, name)
-        features, coordinates, augmented = np.asarray(dataset(key)), dataset("coords"), dataset("augmented")
+        features = np.asarray(dataset(key))
+        coordinates = dataset("coords")
+        augmented = dataset("augmented")
         if augmented is not None:  # STAMP 1 appends augmented copies of the tiles.
             original = ~augmented.astype(bool)
             features = features[original]
@@ -132,7 +134,8 @@ def _tiling(stated: Mapping[str, Any]) -> str:
     """As STAMP and TRIDENT state it. The scanner's own power, and so the step in its pixels, may differ freely."""
     if microns := positive(stated.get("tile_size_um")):
         return f"{microns:.0f} microns"
-    power, pixels = positive(stated.get("target_magnification")), positive(stated.get("patch_size"))
+    power = positive(stated.get("target_magnification"))
+    pixels = positive(stated.get("patch_size"))
     if power and pixels:
         return f"{pixels:.0f} px at {power:g}x"
     return f"{power:g}x" if power else ""

@@ -84,7 +84,8 @@ def _matches(asked: np.ndarray, known: np.ndarray) -> list[tuple[int, int]]:
         starts = np.searchsorted(stored[order, run], np.arange(2**16 + 1))
         for query in queries:
             value = query[:, run].astype(int)
-            first, sizes = starts[value], starts[value + 1] - starts[value]
+            first = starts[value]
+            sizes = starts[value + 1] - starts[value]
             for offset in range(min(sizes.max(), _BUCKET)):
                 rows = np.flatnonzero(sizes > offset)
                 others = order[first[rows] + offset]
@@ -107,6 +108,7 @@ def _runs(bits: np.ndarray) -> np.ndarray:
 def _orientations(bits: np.ndarray) -> Iterator[np.ndarray]:
     """A flip negates the odd frequencies along its axis, and a transposition swaps the axes."""
     down, across = np.nonzero(_KEPT)
-    odd_down, odd_across = down % 2 == 1, across % 2 == 1
+    odd_down = down % 2 == 1
+    odd_across = across % 2 == 1
     for turned in (bits, bits[:, np.lexsort((down, across))]):
         yield from (turned, turned ^ odd_down, turned ^ odd_across, turned ^ odd_down ^ odd_across)

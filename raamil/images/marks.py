@@ -33,8 +33,8 @@ class Mark:
 
     def under(self, frame: Frame, cells: np.ndarray) -> np.ndarray:
         """The tokens that show it: its own, or those beside it where a tile keeps only some."""
-        own = self.touches(frame, cells)
-        return own if own.any() else self.touches(frame, cells, REACH)
+        touched = self.touches(frame, cells)
+        return touched if touched.any() else self.touches(frame, cells, REACH)
 
 
 @dataclass(frozen=True)

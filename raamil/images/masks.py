@@ -17,11 +17,13 @@ def is_mask(image: Image.Image, counts: np.ndarray) -> bool:
 
 
 def _is_black_and_white(counts: np.ndarray) -> bool:
-    """Colourless, and of what is not at one end of the range, most is at the other.
+    """Whether it has no colour, and far more black pixels and far more white ones than grey ones.
 
     A sparse field through an eyepiece is dark and bright too, but its glass has noise, and is not pure white.
     """
-    low, high, between = counts[0, :_NEAR].sum(), counts[0, -_NEAR:].sum(), counts[0, _NEAR:-_NEAR].sum()
+    low = counts[0, :_NEAR].sum()
+    high = counts[0, -_NEAR:].sum()
+    between = counts[0, _NEAR:-_NEAR].sum()
     is_white = counts[0, -_NEAR // 8 :].sum() > high / 2
     return bool((counts == counts[0]).all() and min(low, high) > 2 * between and is_white)
 
@@ -30,7 +32,8 @@ def _has_flat_areas(image: Image.Image, counts: np.ndarray) -> bool:
     """As with a colour for each cell: pixels equal their neighbours, and where they do not, the step is large."""
     if counts.max(axis=1).min() < counts[0].sum() / 5:  # Such a mask has a background, which spares most photographs.
         return False
-    left, top = max(image.width - _LONGEST, 0) // 2, max(image.height - _LONGEST, 0) // 2
+    left = max(image.width - _LONGEST, 0) // 2
+    top = max(image.height - _LONGEST, 0) // 2
     box = (left, top, min(left + _LONGEST, image.width), min(top + _LONGEST, image.height))
     values = np.asarray(image.crop(box), np.int16)
     steps = np.abs(np.diff(values, axis=1)).max(axis=2)

@@ -30,8 +30,10 @@ class Frame:
         """(tokens, 2) rows and columns -> (tokens, 4): each token's box, grown by ``reach`` tokens on every side."""
         if self.box is None:
             return None
-        position, tokens = cells[:, ::-1].astype(np.int64), np.array(self.grid[::-1])
-        origin, pixels = np.array(self.box[:2]), np.subtract(self.box[2:], self.box[:2])
+        position = cells[:, ::-1].astype(np.int64)
+        tokens = np.array(self.grid[::-1])
+        origin = np.array(self.box[:2])
+        pixels = np.subtract(self.box[2:], self.box[:2])
         if self.corners is not None:  # Move the grid, so that each token lies where its tile did.
             origin = np.rint(self.corners - position * pixels / tokens).astype(np.int64)
         start = origin + np.maximum(position - reach, 0) * pixels // tokens

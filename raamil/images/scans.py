@@ -45,7 +45,8 @@ def level_of(full: Size, size: Size, stated: float | None) -> Level:
 
     Some writers pad each level to whole frames. The sizes then give too small a downsample, which shifts every tile.
     """
-    across, down = full[0] / size[0], full[1] / size[1]
+    across = full[0] / size[0]
+    down = full[1] / size[1]
     by_size = Level(size, (across + down) / 2)
     if size == full or size[0] % _FRAME or size[1] % _FRAME:
         return by_size
@@ -53,7 +54,8 @@ def level_of(full: Size, size: Size, stated: float | None) -> Level:
         if math.isclose(across, down, rel_tol=2 / min(size)):
             return by_size
         stated = 2.0 ** math.ceil(math.log2(max(across, down)) - 0.2)
-    width, height = max(round(full[0] / stated), 1), max(round(full[1] / stated), 1)
+    width = max(round(full[0] / stated), 1)
+    height = max(round(full[1] / stated), 1)
     padding = max(abs(size[0] - width), abs(size[1] - height))
     return Level((width, height), stated) if 2 < padding <= _MOST_PADDING else by_size
 

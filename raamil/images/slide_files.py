@@ -27,7 +27,7 @@ _PLAIN_TIFF = (None, "generic-tiff")
 
 
 def is_slide(path: Path) -> bool:
-    """A TIFF is one if it is a scanner's own, or if it is tiled, and huge, cut short, or a pyramid with a scale."""
+    """A TIFF is a slide if a scanner wrote it. So is a tiled one that is huge, truncated, or a pyramid with a scale."""
     suffix = path.suffix.lower()
     if suffix in decoding.SLIDE_SUFFIXES or suffix in decoding.SUFFIXES - TIFF_SUFFIXES:
         return suffix in decoding.SLIDE_SUFFIXES
@@ -80,7 +80,8 @@ def open_as_decoded(path: Path) -> Scan:
             series = main_series(tiff)
             pages = [level.keyframe for each in tiff.series for level in each.levels]
             spacings = {size_of(page): mpp for page in pages if (mpp := tagged_mpp(page))}
-            is_tiled, several_planes = series.keyframe.is_tiled, len(series) > 1 or series.keyframe.imagedepth > 1
+            is_tiled = series.keyframe.is_tiled
+            several_planes = len(series) > 1 or series.keyframe.imagedepth > 1
             levels_unseen = any(
                 level.keyframe.is_subifd or not level.keyframe.is_reduced for level in series.levels[1:]
             )
@@ -107,11 +108,13 @@ def lacks_directory(path: Path) -> bool:
     """Whether a TIFF ends before its first directory, which libtiff writes after the pixels."""
     try:
         with path.open("rb") as file:
-            header, size = file.read(16), file.seek(0, os.SEEK_END)
+            header = file.read(16)
+            size = file.seek(0, os.SEEK_END)
     except OSError:
         return False
     offset = header[8:16] if b"+" in header[2:4] else header[4:8]  # A plus marks a BigTIFF.
-    return header[:2] in (b"II", b"MM") and int.from_bytes(offset, "little" if header[:2] == b"II" else "big") >= size
+    start = int.from_bytes(offset, "little" if header.startswith(b"II") else "big")
+    return header.startswith(decoding.TIFF_SIGNATURES) and start >= size
 
 
 @lru_cache(maxsize=4096)

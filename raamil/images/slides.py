@@ -90,8 +90,10 @@ class Slide:
         left, top, right, bottom = box
         level = self._level_for(min((right - left) / size[0], (bottom - top) / size[1]))
         downsample = self._downsamples[level]
-        x, y = round(left / downsample), round(top / downsample)
-        width, height = max(round((right - left) / downsample), 1), max(round((bottom - top) / downsample), 1)
+        x = round(left / downsample)
+        y = round(top / downsample)
+        width = max(round((right - left) / downsample), 1)
+        height = max(round((bottom - top) / downsample), 1)
         if width * height > _BLOCK**2:
             area = (x, y, x + width, y + height)
             return _assembled(self._blocks(level, area), area, size)
@@ -103,7 +105,8 @@ class Slide:
         return self.read((0, 0, *self.size), _fitted(self.size, longest))
 
     def _pixel_size(self, given: float | None) -> float:
-        stated, power = self._scan.mpp, self._scan.power
+        stated = self._scan.mpp
+        power = self._scan.power
         if stated and is_plausible(stated):
             return stated
         if given:
@@ -116,7 +119,7 @@ class Slide:
         raise FileError(self.path, fault, fix)
 
     def _level_for(self, downsample: float) -> int:
-        fine_enough = [level for level, own in enumerate(self._downsamples) if own <= downsample * _LEVEL_TOLERANCE]
+        fine_enough = [level for level, each in enumerate(self._downsamples) if each <= downsample * _LEVEL_TOLERANCE]
         return max(fine_enough, default=0)
 
     def _blocks(self, level: int, area: Box | None = None, side: int = _BLOCK) -> Iterator[Block]:
@@ -172,7 +175,8 @@ def inspect_slide(path: Path, mpp: float | None = None, opener: Opener = open_sc
         if not any(len(ys) >= tissue.MIN_SAMPLES for ys, _ in slide._specimen(_SAMPLE_MICRONS / slide.mpp)):
             raise NoTissue(path, "shows no tissue, only empty glass", "Scan it again, or remove it.")
         colour = np.asarray(thumbnail).mean(axis=(0, 1))
-        power, states_mpp = slide._scan.power, is_plausible(slide._scan.mpp)
+        power = slide._scan.power
+        states_mpp = is_plausible(slide._scan.mpp)
         recoloured = isinstance(slide._scan, RecolouredScan)
         return SlideFacts(key, slide.size, slide.mpp, power, states_mpp, tuple(colour.tolist()), thumbnail, recoloured)
 

@@ -8,8 +8,6 @@ from PIL import Image, ImageFilter
 
 from raamil.errors import InputError, listed
 
-METHODS = ("reinhard", "macenko")
-
 _GLASS = 240  # The grey that glass becomes, which is torchstain's own.
 _STAINED = 0.15  # The optical density from which a pixel counts as stained, as in Macenko et al.
 _MOST_PIXELS = 2**18
@@ -32,7 +30,8 @@ class _Unusable(Exception):
 
 def fit_stain(method: str, samples: Iterable[tuple[str, Image.Image]]) -> StainReference:
     """The median stain of the named samples. Those whose stain cannot be measured are passed over."""
-    measured, failed = [], []
+    measured = []
+    failed = []
     for name, sample in samples:
         try:
             measured.append(_measure(method, sample)[1])
@@ -46,7 +45,7 @@ def fit_stain(method: str, samples: Iterable[tuple[str, Image.Image]]) -> StainR
 def normaliser(reference: StainReference, sample: Image.Image, name: str) -> Callable[[Image.Image], Image.Image]:
     """The map from the stain of ``sample`` to the reference, for RGB images of the same source."""
     try:
-        glass, own = _measure(reference.method, sample)
+        glass, measured = _measure(reference.method, sample)
     except _Unusable as cause:
         raise InputError(
             f"--stain {reference.method} fails on {name}: {cause}. Remove the image, or use a study without --stain."
@@ -55,7 +54,7 @@ def normaliser(reference: StainReference, sample: Image.Image, name: str) -> Cal
     blue, green, red = np.meshgrid(levels, levels, levels, indexing="ij")  # In Pillow's order, red changes fastest.
     colours = _balanced(np.stack([red, green, blue], axis=-1).reshape(-1, 3), glass)
     recolour = _reinhard if reference.method == "reinhard" else _macenko
-    mapped = recolour(colours, own, np.array(reference.values))
+    mapped = recolour(colours, measured, np.array(reference.values))
     table = ImageFilter.Color3DLUT(_TABLE_SIDE, np.clip(mapped / 255, 0, 1).astype(np.float32).ravel())
     return lambda image: image.filter(table)
 
@@ -113,19 +112,19 @@ def _density(colours: np.ndarray) -> np.ndarray:
     return -np.log((colours + 1) / _GLASS)
 
 
-def _reinhard(colours: np.ndarray, own: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def _reinhard(colours: np.ndarray, measured: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Match the mean and deviation of L, a and b. The change fades out towards glass, which it would tint."""
     from torchstain.numpy.utils import lab2rgb, lab_merge, lab_split, rgb2lab
 
     lab = np.stack(lab_split(rgb2lab(colours / 255)), axis=-1)
-    gain = np.minimum(wanted[3:] / np.maximum(own[3:], 1e-3), 4)  # More would turn noise into colour.
-    matched = 255 * lab2rgb(lab_merge(*((lab - own[:3]) * gain + wanted[:3]).T))
+    gain = np.minimum(wanted[3:] / np.maximum(measured[3:], 1e-3), 4)  # More would turn noise into colour.
+    matched = 255 * lab2rgb(lab_merge(*((lab - measured[:3]) * gain + wanted[:3]).T))
     share = np.clip((_density(colours).max(axis=1, keepdims=True) - 0.05) / (2 * _STAINED), 0, 1)
     return share * matched + (1 - share) * colours
 
 
-def _macenko(colours: np.ndarray, own: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def _macenko(colours: np.ndarray, measured: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Unmix into the source's two stains, scale them, and mix the reference's."""
-    concentrations = _density(colours) @ np.linalg.pinv(own[:6].reshape(3, 2)).T
-    density = (concentrations * wanted[6:] / own[6:]) @ wanted[:6].reshape(3, 2).T
+    concentrations = _density(colours) @ np.linalg.pinv(measured[:6].reshape(3, 2)).T
+    density = (concentrations * wanted[6:] / measured[6:]) @ wanted[:6].reshape(3, 2).T
     return _GLASS * np.exp(-np.maximum(density, -1))

@@ -48,9 +48,10 @@ class TiffScan:
             self.close()
             reasons = error.args if isinstance(error, Refusal) else (f"is damaged ({error})", COPY_AGAIN)
             raise FileError(path, *reasons) from None
-        full, finest = size_of(first), tagged_mpp(first)
+        full = size_of(first)
+        finest = tagged_mpp(first)
         spacings = {size_of(pages[0]): tagged_mpp(pages[0]) for pages in self._pages}
-        self.levels = [level_of(full, size, finest and own and own / finest) for size, own in spacings.items()]
+        self.levels = [level_of(full, size, finest and mpp and mpp / finest) for size, mpp in spacings.items()]
         self.bounds = (0, 0, *full)
         self.mpp, self.power = stated_scale(series)
         self.in_doubt = {
@@ -80,7 +81,8 @@ class TiffScan:
     def _read_tile(self, level: int, row: int, column: int) -> Image.Image | None:
         """None where the scanner stored none."""
         page = self._pages[level][0]
-        across, down = math.ceil(page.imagewidth / page.tilewidth), math.ceil(page.imagelength / page.tilelength)
+        across = math.ceil(page.imagewidth / page.tilewidth)
+        down = math.ceil(page.imagelength / page.tilelength)
         indices = range(row * across + column, len(page.dataoffsets), across * down)  # Colours may be stored apart.
         try:
             parts = [_decoded(each, index) for each in self._pages[level] for index in indices]
@@ -91,9 +93,9 @@ class TiffScan:
             values = values[..., :3] if values.shape[-1] >= 3 else values[..., 0]
             if self._bits < page.bitspersample:
                 values = np.minimum(values, 2**self._bits - 1)
-            return Image.fromarray(values if values.dtype == np.uint8 else eight_bit(values, self._bits)).convert(
-                "RGBA"
-            )
+            if values.dtype != np.uint8:
+                values = eight_bit(values, self._bits)
+            return Image.fromarray(values).convert("RGBA")
         except Refusal as refusal:
             raise FileError(self.path, *refusal.args) from None
         except (OSError, ValueError, RuntimeError, IndexError) as error:
@@ -129,7 +131,8 @@ def stated_scale(series: TiffPageSeries) -> tuple[float | None, float | None]:
         return positive(match and match[1])
 
     pixels = _ome_pixels(series)
-    size, unit = positive(pixels.get("PhysicalSizeX")), pixels.get("PhysicalSizeXUnit", "µm")
+    size = positive(pixels.get("PhysicalSizeX"))
+    unit = pixels.get("PhysicalSizeXUnit", "µm")
     in_xml = size * _MICRONS_IN[unit] if size and unit in _MICRONS_IN else None
     mpp = in_xml or described(r"\|MPP = ") or tagged_mpp(series.keyframe)
     return mpp, described(r'\|AppMag = |NominalMagnification="|<Magnification>')
@@ -139,8 +142,8 @@ def _ome_pixels(series: TiffPageSeries) -> ElementTree.Element:
     """What OME-XML says of this image. It is empty in other TIFFs."""
     xml = series.keyframe.parent.ome_metadata if series.kind == "ome" else None
     images = ElementTree.fromstring(xml).iterfind(".//{*}Pixels") if xml else ()
-    own = (pixels for pixels in images if pixels.get("SizeX") == str(series.keyframe.imagewidth))
-    return next(own, ElementTree.Element("Pixels"))
+    matching = (pixels for pixels in images if pixels.get("SizeX") == str(series.keyframe.imagewidth))
+    return next(matching, ElementTree.Element("Pixels"))
 
 
 def _levels(tiff: TiffFile, main: TiffPageSeries) -> list[TiffPageSeries]:
@@ -153,7 +156,8 @@ def _levels(tiff: TiffFile, main: TiffPageSeries) -> list[TiffPageSeries]:
 
 def _is_level(other: TiffPageSeries, main: TiffPageSeries) -> bool:
     """An image with levels of its own below it is another piece of tissue."""
-    page, full = other.keyframe, main.keyframe
+    page = other.keyframe
+    full = main.keyframe
     is_smaller_copy = page.imagewidth < full.imagewidth / 1.5 and same_shape(page, full)
     return is_smaller_copy and not page.subifds and not _is_no_specimen(other)
 

@@ -49,7 +49,8 @@ class TiffImage:
 
     @property
     def suits_pillow(self) -> bool:
-        page, tiff = self.page, self.page.parent
+        page = self.page
+        tiff = self.page.parent
         if self.in_planes or page.offset != tiff.pages.first.offset or (tiff.is_bigtiff and tiff.byteorder == ">"):
             return False
         is_turned = page.tags.valueof("Orientation", 1) != 1
@@ -95,7 +96,8 @@ class TiffImage:
         return as_rgb(self.size, strip_at)
 
     def _channels(self) -> list[np.ndarray]:
-        page, tiff = self.page, self.page.parent
+        page = self.page
+        tiff = self.page.parent
         nbytes = page.nbytes * (3 if self.in_planes else 1)
         if nbytes > MAX_BYTES:
             raise Refusal(f"holds {nbytes:,} bytes of values, over the limit of {MAX_BYTES:,}", "Save it as 8-bit RGB.")

@@ -69,7 +69,8 @@ def find_glass(probes: Iterable[Image.Image]) -> Glass | None:
     opaque = [flattened(probe, "black") for probe in probes]
     pixels = np.array(opaque).reshape(len(opaque), -1, 3).swapaxes(1, 2).astype(np.float32, order="C")
     coarse = np.array([probe.reduce(8).convert("L") for probe in opaque]).reshape(len(opaque), -1)
-    colours, noise = pixels.mean(axis=2), pixels.std(axis=2).max(axis=1)
+    colours = pixels.mean(axis=2)
+    noise = pixels.std(axis=2).max(axis=1)
     brightness = colours.mean(axis=1)
     lit = colours.max(axis=1) > _BLACK
     if not lit.any():
@@ -111,9 +112,8 @@ def specimen(reduced: Image.Image, glass: Glass | None, factor: float) -> np.nda
     if glass is None:
         return np.asarray(reduced).max(axis=2) > _BLACK
     grey, blue, red = (np.asarray(band) for band in reduced.convert("YCbCr").split())
-    glass_grey, glass_blue, glass_red = np.asarray(Image.new("RGB", (1, 1), glass.colour).convert("YCbCr"))[
-        0, 0
-    ].tolist()
+    glass_pixel = Image.new("RGB", (1, 1), glass.colour).convert("YCbCr")
+    glass_grey, glass_blue, glass_red = glass_pixel.tobytes()
     noise = glass.noise / factor
 
     padded = np.pad(grey, _WINDOW, mode="edge")  # Or a thin strip of padding would look like a dark line.
@@ -129,7 +129,8 @@ def specimen(reduced: Image.Image, glass: Glass | None, factor: float) -> np.nda
 
 def samples_a_tile(ys: np.ndarray, xs: np.ndarray, side: float, grid: tuple[int, int]) -> np.ndarray:
     """How many of the points fall in each tile of the grid."""
-    rows, columns = (ys // side).astype(int), (xs // side).astype(int)
+    rows = (ys // side).astype(int)
+    columns = (xs // side).astype(int)
     inside = (rows < grid[0]) & (columns < grid[1])
     return np.bincount(rows[inside] * grid[1] + columns[inside], minlength=grid[0] * grid[1]).reshape(grid)
 

@@ -72,6 +72,9 @@ class FeatureFile(Source):
         """An empty ground, to draw evidence on."""
         return Image.new("RGB", size, "white")
 
+    def close_up(self, box: Box) -> None:
+        return None
+
     def extent(self) -> Box | None:
         """The slide's size is not known, and a cell may lie a little past the last tile."""
         box = self.frame(Cut((1, 1), (0, 0)), None).box
@@ -84,7 +87,8 @@ class FeatureFile(Source):
     def _tiles(self, cut: Cut, quota: int | None) -> Iterator[Tiles]:
         """With no coordinates, the tokens stand in one column."""
         bag = self._read()
-        in_a_column = np.stack([np.arange(len(bag.values)), np.zeros(len(bag.values), int)], axis=1)
+        numbers = np.arange(len(bag.values))
+        in_a_column = np.column_stack([numbers, np.zeros_like(numbers)])
         cells = in_a_column if bag.places is None else bag.places
         # A model that knows no coordinates keeps the same rows of a file, whether that has them or not.
         kept = choose(cells if cut.placed else in_a_column, quota, clustered=cut.placed)
@@ -98,7 +102,7 @@ class FeatureFile(Source):
 
 
 def _position_columns(values: np.ndarray) -> tuple[int, ...]:
-    """Columns of whole numbers at either end of an encoder's fractions. A feature that is always 0 is none."""
+    """The first or last few columns, if they hold whole numbers and the rest do not. Columns of zeros do not count."""
     sample = values[:: max(len(values) // 256, 1)].astype(np.float32)
     whole = (sample == np.rint(sample)).all(axis=0) & sample.any(axis=0)
     if len(sample) < 4 or whole.mean() > 0.25:

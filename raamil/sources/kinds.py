@@ -24,13 +24,13 @@ _FIELDS = fingerprint({name: [each.name for each in fields(kind)] for name, kind
 
 @cache
 def suffixes(*, pixels: bool) -> set[str]:
-    return {suffix for kind in KINDS if kind.has_pixels == pixels for suffix in kind.suffixes}
+    return WholeSlide.suffixes | Picture.suffixes if pixels else FeatureFile.suffixes
 
 
 def source_at(path: Path, slide_mpp: float | None = None) -> Source:
     """The file, not yet described."""
     kind = next((kind for kind in KINDS if kind.claims(path)), Picture)
-    return kind(path, mpp=slide_mpp if kind.has_pixels and not kind.is_field else None)
+    return kind.at(path, slide_mpp)
 
 
 def inspect_file(path: Path, slide_mpp: float | None = None) -> Source:

@@ -30,9 +30,11 @@ class Picture(Source):
     def described(self) -> Self:
         with self._decoded() as image:
             counts = np.array(image.histogram()).reshape(3, 256)
-            shares, levels = counts / (image.width * image.height), np.arange(256)
+            shares = counts / (image.width * image.height)
+            levels = np.arange(256)
             colour = shares @ levels
-            blank = bool((shares * (levels - colour[:, None]) ** 2).sum(axis=1).max() < 1.5**2)
+            variances = (shares * (levels - colour[:, None]) ** 2).sum(axis=1)
+            blank = bool(variances.max() < 1.5**2)
             dark = bool(shares[:, 64:].sum() < 1e-4)  # A hot pixel changes nothing.
             # A mask of the labels 0, 1 and 2 is dark and grey. A photograph of too few bits is dark and has colour.
             mask_like = is_mask(image, counts) and (np.ptp(colour) < 0.01 if dark else not blank)
@@ -63,6 +65,9 @@ class Picture(Source):
             shown.paste(image, (-box[0], -box[1]))
         return resized(shown, size)
 
+    def whole_field(self, frame: Frame) -> Image.Image | None:
+        return frame.size and self.region((0, 0, *frame.size), frame.size)
+
     def stain_sample(self, cut: Cut) -> AbstractContextManager[Image.Image]:
         return self._decoded()
 
@@ -75,7 +80,8 @@ class Picture(Source):
         with self._decoded() as image:
             if cut.tile is None:
                 frame = _frame(cut, image.size, is_glass(image))
-                cells, tiles = np.zeros((1, 2), int), iter([resized(image, cut.input_size)])
+                cells = np.zeros((1, 2), int)
+                tiles = iter([resized(image, cut.input_size)])
             else:
                 tissue = tissue_tiles(image, cut.tile, cut.tile_counts(image.size, cut.tile))
                 frame = _frame(cut, image.size, blank=not tissue.any())
@@ -90,7 +96,8 @@ def _frame(cut: Cut, size: tuple[int, int], blank: bool) -> Frame:
 
 def _tile(image: Image.Image, tile: int, row: int, column: int, size: tuple[int, int]) -> Image.Image:
     """At ``size``. Past the image's edge the picture is mirrored, so that its scale is kept."""
-    left, top = int(column) * tile, int(row) * tile
+    left = int(column) * tile
+    top = int(row) * tile
     part = image.crop((left, top, min(left + tile, image.width), min(top + tile, image.height)))
     if part.size == (tile, tile):
         return resized(part, size)

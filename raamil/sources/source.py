@@ -22,7 +22,7 @@ class Source(ABC):
     """The fields from ``key`` on are known once it has been ``described``. Its tiles and pictures do not need them."""
 
     suffixes: ClassVar[set[str]]
-    """Of the files that are listed as this kind. Some cannot be read, and are listed so that the audit says so."""
+    """The files of this kind. Those that cannot be read are listed too, so that the audit can say why."""
     plural: ClassVar[str]
     """What messages call such files."""
     has_pixels: ClassVar[bool] = True
@@ -30,7 +30,7 @@ class Source(ABC):
     """Whether it is one field of view among a patient's many, and not a whole slide in any form."""
 
     path: Path
-    """Where it is. For ``content`` that was sent, this is only what messages call it."""
+    """Where it is. For a file that was sent to the server as ``content``, it is only a name for messages."""
     key: str = ""
     """The hash of the decoded pixels or features: the same under any file name or lossless format."""
     colour: tuple[float, ...] = ()
@@ -50,7 +50,7 @@ class Source(ABC):
     geometry: str = ""
     """What decides the tokens beside the content: a slide's pixel size, or a hash of the features' coordinates."""
     likeness: str = ""
-    """What a near-copy shares. It is empty where there is too little detail."""
+    """A fingerprint that near-copies have in common. It is empty where there is too little detail."""
     former_key: str = ""
     """The ``key`` that an earlier release gave it, where that is another."""
     content: bytes | None = field(default=None, repr=False)
@@ -72,6 +72,11 @@ class Source(ABC):
     def claims(cls, path: Path) -> bool:
         return path.suffix.lower() in cls.suffixes
 
+    @classmethod
+    def at(cls, path: Path, slide_mpp: float | None) -> Self:
+        """The file, not yet described."""
+        return cls(path)
+
     @abstractmethod
     def described(self) -> Self:
         """Read it, and fill in the fields."""
@@ -86,11 +91,22 @@ class Source(ABC):
 
     @abstractmethod
     def most_tiles(self, cut: Cut) -> float:
-        """A bound that needs no more reading."""
+        """An upper bound on its tiles, known without reading the file again."""
 
     @abstractmethod
     def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
         """What it shows in ``box``, at ``size``."""
+
+    def require_scale(self, cut: Cut) -> None:  # noqa: B027
+        """Raise if it must be read at a scale that ``cut`` does not give."""
+
+    def close_up(self, box: Box) -> Image.Image | None:
+        """A region's picture. ``None`` if the file holds no pixels."""
+        return self.picture(box)
+
+    def whole_field(self, frame: Frame) -> Image.Image | None:
+        """All of it at full detail. ``None`` for a slide in any form."""
+        return None
 
     def extent(self) -> Box | None:
         """Where a mark can lie. ``None`` if it has no coordinates."""
@@ -101,11 +117,12 @@ class Source(ABC):
         return 0, 0
 
     def stain_sample(self, cut: Cut) -> AbstractContextManager[Image.Image]:
-        """The picture from which its own stain is estimated."""
+        """The picture from which its stain is estimated."""
         raise NotImplementedError
 
     def picture(self, box: Box, longest: int = LONGEST) -> Image.Image:
         """What it shows in ``box``, at full detail if that fits."""
-        width, height = box[2] - box[0], box[3] - box[1]
+        width = box[2] - box[0]
+        height = box[3] - box[1]
         scale = min(longest / max(width, height), 1)
         return self.region(box, (max(round(width * scale), 1), max(round(height * scale), 1)))

@@ -14,7 +14,7 @@ from raamil.images.stain import StainReference, normaliser
 from raamil.images.tissue import covering
 
 MAX_TOKENS = 1_000_000
-"""Of one source."""
+"""The most that one source may give."""
 
 Recolour = Callable[[Image.Image], Image.Image]
 
@@ -64,9 +64,11 @@ class Cut:
     def frame(self, size: tuple[int, int], tile: float, blank: bool = False) -> Frame:
         """One grid across all the tiles of ``tile`` pixels, so that neighbourhoods cross the seams."""
         width, height = size
-        cell_height, cell_width = tile / self.tile_grid[0], tile / self.tile_grid[1]
+        cell_height = tile / self.tile_grid[0]
+        cell_width = tile / self.tile_grid[1]
         if self.edge_strips:
-            rows, columns = covering(height, cell_height, tile), covering(width, cell_width, tile)
+            rows = covering(height, cell_height, tile)
+            columns = covering(width, cell_width, tile)
         else:
             rows = max(math.floor(height / cell_height + 1e-9), 1)
             columns = max(math.floor(width / cell_width + 1e-9), 1)

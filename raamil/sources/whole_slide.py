@@ -43,6 +43,10 @@ class WholeSlide(Source):
     def claims(cls, path: Path) -> bool:
         return super().claims(path) or is_slide(path)
 
+    @classmethod
+    def at(cls, path: Path, slide_mpp: float | None) -> Self:
+        return cls(path, mpp=slide_mpp)
+
     def described(self) -> Self:
         slide = slides.inspect_slide(self.path, self.mpp, self._scan)
         return replace(
@@ -80,6 +84,9 @@ class WholeSlide(Source):
 
     def most_tiles(self, cut: Cut) -> float:
         return math.inf
+
+    def require_scale(self, cut: Cut) -> None:
+        self._tile_microns(cut)
 
     def scanned_corner(self) -> tuple[int, int]:
         with closing(self._scan(self.path)) as scan:

@@ -1,7 +1,7 @@
 """A synthetic cohort of drawn smears, so that the whole job runs on a machine with no data.
 
 Every image has ordinary squamous cells and debris, in a stain that varies by patient. A patient who
-is not healthy also has a few telling cells, in only some of their images. The drawings are cartoons:
+is not healthy also has a few abnormal cells, in only some of their images. The drawings are cartoons:
 figures on them show that the software works, and nothing else.
 """
 
@@ -20,11 +20,12 @@ IMAGES = 3
 MAX_EPOCHS = 12
 SIDE = 392
 
-# How abnormal a class's telling cells are, from 0 (ordinary) to 1. Neighbouring classes overlap.
+# How atypical a class's abnormal cells are, from 0 (ordinary) to 1. Neighbouring classes overlap.
 _ATYPIA = {"Benign": (0.1, 0.5), "OPMD": (0.25, 0.8), "OSCC": (0.55, 1.0)}
 _INFLAMED = {"Benign": 0.75, "OPMD": 0.2, "OSCC": 0.2}
 _CYTOPLASM = np.array([(140, 195, 205), (232, 160, 175), (165, 190, 220)])
-_KERATIN, _CHROMATIN = np.array((238, 130, 70)), np.array((55, 30, 95))
+_KERATIN = np.array((238, 130, 70))
+_CHROMATIN = np.array((55, 30, 95))
 
 
 def demo_cohort() -> Path:
@@ -41,18 +42,19 @@ def draw_cohort(folder: Path) -> None:
     labels = [label for label, size in CLASS_SIZES.items() for _ in range(size)]
     np.random.default_rng(0).shuffle(labels)
     patients = [(f"D{number:03d}", label) for number, label in enumerate(labels, 1)]
-    telling = []
+    abnormal = []
     for number, (name, label) in enumerate(patients):
         rng = np.random.default_rng([1, number])
-        stain, atypia = rng.normal(1, 0.035, 3), rng.uniform(*_ATYPIA.get(label, (0, 0)))
+        stain = rng.normal(1, 0.035, 3)
+        atypia = rng.uniform(*_ATYPIA.get(label, (0, 0)))
         marked = rng.choice(IMAGES, rng.integers(1, IMAGES), replace=False) if label in _ATYPIA else ()
         inflamed = rng.uniform() < _INFLAMED.get(label, 0)
         for index in range(IMAGES):
             field = Field(rng)
             cells = field.fill(int(rng.integers(2, 4)) if index in marked else 0, atypia, inflamed)
             write_atomically(folder / "images" / name / f"{index}.png", field.photograph(stain))
-            telling += [(name, f"{index}.png", *np.round(cell, 1)) for cell in cells]
-    write_atomically(folder / "telling_cells.csv", csv_bytes(["patient_id", "image", "x", "y", "radius"], telling))
+            abnormal += [(name, f"{index}.png", *np.round(cell, 1)) for cell in cells]
+    write_atomically(folder / "telling_cells.csv", csv_bytes(["patient_id", "image", "x", "y", "radius"], abnormal))
     write_atomically(folder / "labels.csv", csv_bytes(["patient_id", "label"], patients))
 
 
@@ -64,20 +66,21 @@ class Field:
         self.image = Image.new("RGB", (2 * SIDE, 2 * SIDE), (238, 236, 238))
         self.pen = ImageDraw.Draw(self.image, "RGBA")
 
-    def fill(self, telling: int, atypia: float, inflamed: bool) -> list[tuple[float, ...]]:
-        """Draw the cells and the debris, and return each telling cell's centre and radius."""
+    def fill(self, abnormal: int, atypia: float, inflamed: bool) -> list[tuple[float, ...]]:
+        """Draw the cells and the debris, and return each abnormal cell's centre and radius."""
         rng = self.rng
         spots = (np.indices((4, 4)).reshape(2, -1).T + rng.uniform(0.3, 0.7, (16, 2))) * SIDE / 4
         spots = rng.permutation(spots)[: rng.integers(8, 13)]
         for spot in rng.uniform(0, SIDE, (rng.integers(5, 25), 2)):
             self._blob(spot, rng.uniform(1, 4), rng.uniform(90, 190) * np.array((1, 0.92, 0.9)), 170, 0.35, 7)
-        for spot in spots[telling:]:
+        for spot in spots[abnormal:]:
             self._cell(spot, rng.uniform(0, 0.2), inflamed=False)
-        return [(*spot, self._cell(spot, atypia + rng.normal(0, 0.04), inflamed)) for spot in spots[:telling]]
+        return [(*spot, self._cell(spot, atypia + rng.normal(0, 0.04), inflamed)) for spot in spots[:abnormal]]
 
     def _cell(self, centre: np.ndarray, atypia: float, inflamed: bool) -> float:
         rng = self.rng
-        radius, nucleus = rng.uniform(38, 48) * (1 - 0.25 * atypia), 4.5 + 17 * atypia
+        radius = rng.uniform(38, 48) * (1 - 0.25 * atypia)
+        nucleus = 4.5 + 17 * atypia
         keratin = np.clip(2.5 * atypia - 1.4, 0, 1)
         colour = (1 - keratin) * rng.choice(_CYTOPLASM) + keratin * _KERATIN + rng.normal(0, 8, 3)
         self._blob(centre, radius, colour, int(130 + 90 * atypia), 0.1, int(rng.integers(6, 10)))

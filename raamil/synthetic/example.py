@@ -10,26 +10,33 @@ from raamil.synthetic.demo import SIDE, Field
 from raamil.tables.spreadsheets import csv_bytes
 
 COHORTS = {"smears": ("S", 60), "new-patients": ("N", 6), "other-laboratory": ("L", 20)}
-"""Each folder's ids, and its number of patients."""
-FIELDS, PIXELS = 2, 336
+"""The letter that starts each folder's ids, and its number of patients."""
+FIELDS = 2
+PIXELS = 336
 _OTHER_STAIN = (1.0, 0.94, 0.9)
 
 
 def example_files() -> dict[str, bytes]:
-    return dict(
-        file for number, name in enumerate(COHORTS) for file in _cohort(name, np.random.default_rng([2, number]))
-    )
+    files: dict[str, bytes] = {}
+    for number, name in enumerate(COHORTS):
+        files.update(_cohort(name, np.random.default_rng([2, number])))
+    return files
 
 
 def _cohort(folder: str, rng: np.random.Generator) -> Iterator[tuple[str, bytes]]:
-    (letter, patients), rows, cells = COHORTS[folder], [], []
+    letter, patients = COHORTS[folder]
+    rows = []
+    cells = []
     for number in range(patients):
-        name, ill = f"{letter}{number + 1:03d}", number % 2
+        name = f"{letter}{number + 1:03d}"
+        ill = number % 2
         stain = rng.normal(1, 0.03, 3) * (_OTHER_STAIN if folder == "other-laboratory" else 1)
-        telling = rng.integers(FIELDS) if ill else None
+        abnormal_field = rng.integers(FIELDS) if ill else None
         for index in range(FIELDS):
-            field, image, content = Field(rng), f"field-{index + 1}.png", io.BytesIO()
-            for x, y, _ in field.fill(int(index == telling), rng.uniform(0.35, 0.7), inflamed=False):
+            field = Field(rng)
+            image = f"field-{index + 1}.png"
+            content = io.BytesIO()
+            for x, y, _ in field.fill(int(index == abnormal_field), rng.uniform(0.35, 0.7), inflamed=False):
                 cells.append((name, image, round(x * PIXELS / SIDE), round(y * PIXELS / SIDE), "Dysplastic"))
             Image.open(io.BytesIO(field.photograph(stain))).resize((PIXELS, PIXELS)).save(content, "PNG")
             yield f"{folder}/images/{name}/{image}", content.getvalue()

@@ -17,7 +17,7 @@ from raamil.tables.workbooks import cell_text, read_workbook
 
 MAX_BYTES = 64 * 2**20
 MAX_LINES = 2_000_000
-"""Empty ones too. Excel writes all of a sheet's 1,048,576 where they are formatted."""
+"""Empty lines count too. Excel writes all of a sheet's 1,048,576 where they are formatted."""
 MAX_LINE_LENGTH = 1_000_000
 SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".dta"}
 FOREIGN_SUFFIXES = {
@@ -94,7 +94,9 @@ def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
         )
     sheets = []
     separators = [mark for mark in ",;\t|:" if mark in text]
-    for separator in [*separators, " "] if not separators or '" "' in text else separators:
+    if not separators or '" "' in text:
+        separators.append(" ")
+    for separator in separators:
         faults: list[str] = []
         sheets.append(Sheet(None, _cleaned(_separated(text, separator, faults)), note, faults))
     return sheets

@@ -16,8 +16,7 @@ from timm.layers import SwiGLUPacked
 from raamil import InputError
 from raamil.features import weights
 from raamil.features.catalogue import CATALOGUE, EncoderRow, row_for_repository
-from raamil.features.encoder import Encoder
-from raamil.features.encoder_spec import EncoderSpec
+from raamil.features.encoder import Encoder, EncoderSpec
 from raamil.features.pretrained import describe, load_encoder, require_publishers_normalisation
 from tests.cohorts import picture
 

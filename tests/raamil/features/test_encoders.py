@@ -7,8 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from raamil import InputError
-from raamil.features.encoder import BATCH, Encoder
-from raamil.features.encoder_spec import EncoderSpec
+from raamil.features.encoder import BATCH, Encoder, EncoderSpec
 from raamil.features.pretrained import load_encoder
 from raamil.images.positions import Frame
 from raamil.sources.tiles import Tiles

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from raamil import InputError
-from raamil.images.stain import METHODS, StainReference, fit_stain, normaliser
+from raamil.images.stain import StainReference, fit_stain, normaliser
 
 HERE = np.array([[0.60, 0.72, 0.35], [0.20, 0.85, 0.48]])
 THERE = np.array([[0.70, 0.66, 0.27], [0.28, 0.88, 0.38]]) * [[1.4], [0.7]]
@@ -24,7 +24,7 @@ def distance(first, second):
     return np.abs(np.asarray(first, float) - np.asarray(second)).mean()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["reinhard", "macenko"])
 def test_another_laboratorys_section_comes_to_look_like_ours(method):
     reference = fit_stain(method, [(str(seed), stained(HERE, seed=seed)) for seed in (1, 2, 3)])
     ours, theirs = stained(HERE), stained(THERE, lamp=(200, 215, 235))
@@ -45,7 +45,7 @@ def test_macenko_is_torchstains():
     assert distance(ours, library.normalize(np.asarray(source))[0]) < 2
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["reinhard", "macenko"])
 def test_the_reference_is_a_few_numbers_whatever_the_order(method):
     samples = [("a", stained(HERE)), ("blank", BLANK), ("b", stained(THERE)), ("c", stained(HERE, seed=1))]
     reference = fit_stain(method, samples)
@@ -53,7 +53,7 @@ def test_the_reference_is_a_few_numbers_whatever_the_order(method):
     assert len(reference.values) <= 8
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["reinhard", "macenko"])
 @pytest.mark.parametrize("image", [BLANK, Image.new("RGB", (64, 64)), Image.new("RGB", (64, 64), "purple")])
 def test_an_image_on_which_it_fails_is_named(method, image):
     with pytest.raises(InputError, match=r"cannot be fitted on any image: odd\.png"):
