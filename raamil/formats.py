@@ -18,6 +18,7 @@ from raamil.errors import InputError
 Document = dict[str, Any]
 Step = Callable[[Document], Document]
 T = TypeVar("T")
+_adapter: Callable[[type], TypeAdapter] = cache(TypeAdapter)
 
 _SETTINGS_ADDED_IN_2 = {
     "standardise": False, "token_share": 1.0, "epoch_rule": "f1", "gate_start": 0.0, "gate_learning_rate": 0.0,
@@ -65,10 +66,25 @@ def _covariate_4(column: Document) -> Document:
     return {"name": column["name"], "categories": column["categories"], "numbers": numbers, "levels": [], "usual": None}
 
 
+def _options_4(study: Document) -> Document:
+    """The flags that such a study was made with. Where its ``--config`` lay was not stored."""
+    view = study["view"]
+    copied = ("seed", "split_seed", "preset", "objective", "folds_by", "holdout_where", "ignore_split", "normal_cells")
+    of_the_view = ["slide_mpp", "max_tiles"] if study["scout"] else ["slide_mpp", "max_tiles", "tile", "mpp"]
+    return {
+        **{name: study[name] for name in copied},
+        **{name: view.get(name) for name in of_the_view},
+        "stain": view.get("stain", {}).get("method"),
+        "no_prune": not study["prune"],
+        "model": study["own_model_flag"] or None,
+        "annotations": study["annotations"] or None,
+        "covariates": [column["name"] for column in study["covariates"]["columns"]],
+    }
+
+
 def _study_4(study: Document) -> Document:
-    study = {name: value for name, value in study.items() if name != "former_rules"}
     covariates = {"columns": list(map(_covariate_4, study["covariates"]["columns"]))}
-    return study | {"covariates": covariates, "cohort_stamp": "", "cohort_folders": []}
+    return study | {"options": _options_4(study), "covariates": covariates, "cohort_stamp": "", "cohort_folders": []}
 
 
 def _request_2(request: Document) -> Document:
@@ -77,7 +93,7 @@ def _request_2(request: Document) -> Document:
 
 def _request_3(request: Document) -> Document:
     added: Document = {"missing_labels": None, "manifest": None, "further_folders": []}
-    return request | {"reading": request["reading"] and added | request["reading"]}
+    return request | {"storage": None, "reading": request["reading"] and added | request["reading"]}
 
 
 def _record_2(entry: Document) -> Document:
@@ -177,17 +193,12 @@ def loads(kind: str, content: str | bytes, name: object) -> Document:
 def dump(kind: str, value: Any, **options: Any) -> str:
     """A dataclass as a stored document. ``options`` are those of ``json.dumps``."""
     document = _adapter(value.__class__).dump_python(value, warnings=False)
-    return dumps(kind, document, default=_plain, **options)  # pydantic's JSON would turn NaN into null.
+    return dumps(kind, document, **{"default": _plain} | options)  # pydantic's JSON would turn NaN into null.
 
 
 def load(kind: str, cls: type[T], content: str | bytes, name: object) -> T:
     """The dataclass that ``dump`` stored, in this release or an earlier one."""
     return _adapter(cls).validate_python(loads(kind, content, name))
-
-
-@cache
-def _adapter(cls: type) -> TypeAdapter:
-    return TypeAdapter(cls)
 
 
 def _plain(value: Any) -> Any:

@@ -19,13 +19,18 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+def is_set(value: object) -> bool:
+    """Whether an option with this value is written in a command. Zero is."""
+    return value is not None and value is not False and value != ()
+
+
 def command(verb: str, options: Mapping[str, object] | None = None) -> str:
     """Options that are ``None``, ``False`` or empty are left out, and so are passwords."""
     words = []
     for name, value in (options or {}).items():
         if value is True:
             words.append(flag(name))
-        elif value is not None and value is not False and value != ():
+        elif is_set(value):
             values = value if isinstance(value, tuple) else (value,)
             texts = [redacted(str(each)) for each in values]
             if any(text.startswith("-") for text in texts):  # A class such as "-ve" would pass for a flag.

@@ -17,7 +17,8 @@ def collect_rarely() -> None:
 def reuse_freed_memory() -> None:
     """Dask has its workers return each freed block to the system, which makes encoding take 1.4 times as long."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold = -1
+        mmap_threshold = -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
 

@@ -24,7 +24,8 @@ def redact_logs() -> None:
         except (TypeError, ValueError):  # A library's own formatting slip, which logging will report.
             return record
         if (safe := redacted(message)) != message:
-            record.msg, record.args = safe, ()
+            record.msg = safe
+            record.args = ()
         record.exc_info = None
         return record
 

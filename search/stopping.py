@@ -24,7 +24,8 @@ def is_pending() -> bool:
 def take_request() -> bool:
     """Whether a stop is waiting. It is given out once, so that the tidying up can use the stores."""
     global _pending
-    was_pending, _pending = _pending, False
+    was_pending = _pending
+    _pending = False
     return was_pending
 
 

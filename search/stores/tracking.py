@@ -151,7 +151,8 @@ class Tracker:
         history: Iterable[Mapping[str, float]] = (),
     ) -> None:
         """One batch. ``history`` has the metrics of each step."""
-        steps, now = [*enumerate(history), (0, metrics or {})], _milliseconds(None)
+        steps = [*enumerate(history), (0, metrics or {})]
+        now = _milliseconds(None)
         self.client.log_batch(
             run.info.run_id,
             [Metric(name, float(value), now, step) for step, values in steps for name, value in values.items()],

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from raamil import formats
@@ -24,6 +24,14 @@ Columns = Mapping[str, Mapping[str, str]]
 
 
 @dataclass(frozen=True)
+class _Tag:
+    target: Target | None
+    class_order: tuple[str, ...]
+    subgroups: str | None
+    """The name of their artifact, since they are too long for a tag."""
+
+
+@dataclass(frozen=True)
 class DecisionOptions:
     target: Target | None = None
     class_order: tuple[str, ...] = ()
@@ -34,9 +42,9 @@ class DecisionOptions:
     def of(cls, study: StoredStudy) -> "DecisionOptions":
         if (text := study.tag(_TAG)) is None:
             return cls()
-        stored = formats.loads("decision options", text, f'The study "{study.plan.name}"')
-        subgroups = json.loads(study.tracker.get(study.run, stored["subgroups"])) if stored["subgroups"] else {}
-        return cls(stored["target"] and Target(**stored["target"]), tuple(stored["class_order"]), subgroups)
+        tag = formats.load("decision options", _Tag, text, f'The study "{study.plan.name}"')
+        subgroups = json.loads(study.tracker.get(study.run, tag.subgroups)) if tag.subgroups else {}
+        return cls(tag.target, tag.class_order, subgroups)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -54,8 +62,8 @@ class DecisionOptions:
         name = f"subgroups/{fingerprint(self.subgroups)[:8]}.json" if self.subgroups else None
         if name:
             study.tracker.put(study.run, {name: json.dumps(self.subgroups).encode()})
-        stored = asdict(self) | {"subgroups": name}
-        study.set_tags({_TAG: formats.dumps("decision options", stored, ensure_ascii=False)})
+        tag = _Tag(self.target, self.class_order, name)
+        study.set_tags({_TAG: formats.dump("decision options", tag, ensure_ascii=False)})
 
     def updated(self, options: RunOptions, cohort: Cohort, development: Sequence[str]) -> "DecisionOptions":
         """With what the options change, checked against the cohort. ``development`` has those patients' labels."""

@@ -27,7 +27,7 @@ class Config:
     """The user's changes to the space."""
     encoder: EncoderRow | None = None
     weights: Path | None = None
-    own: OwnModel | None = None
+    own_model: OwnModel | None = None
     """The module that ``--model`` names, with the defaults of those of its keywords that ``space`` has."""
 
 
@@ -45,7 +45,8 @@ def read_config(path: Path, keywords: Collection[str] = ()) -> Config:
     if not (tables or problems):
         problems.append("there is no [space] table. Add one, with the settings below it.")
 
-    changes, encoder = {}, None
+    changes = {}
+    encoder = None
     weights = tables.get("encoder", {}).pop("weights", None)
     if not isinstance(weights, str | None):
         problems.append("[encoder] weights must be a file's name, in quotes.")
@@ -104,7 +105,9 @@ def _range(name: str, entry: dict[str, Any]) -> Any:
     if any(isinstance(end, str | bool) for end in ends):
         raise InputError(f"{name} is not a number, and has no range. Give its choices as a list, in [ and ].")
     given = validated(_Range, entry, name, "a range such as { low = 1, high = 3, log = false }")
-    low, high, log = _value(name, given.low), _value(name, given.high), given.log
+    low = _value(name, given.low)
+    high = _value(name, given.high)
+    log = given.log
     if low >= high or (log and low <= 0):
         raise InputError(f"{name} needs low below high, and above 0 on a log scale, not {low} to {high}.")
     if name in _LISTED_RANGES:

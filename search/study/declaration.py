@@ -1,7 +1,7 @@
 """How an option is declared: one field gives its flag, keyword, help, type, bounds and default.
 
 The annotation is the type: ``bool`` (a switch), ``int``, ``float``, ``str``, ``Path``, or ``tuple[str, ...]``
-for a flag that takes several words. With ``| None``, the option can be told to have been left out.
+for a flag that takes several words. ``| None`` is for one that has no default.
 """
 
 import difflib
@@ -17,7 +17,7 @@ from pydantic import StrictBool, StrictStr
 
 from raamil.errors import InputError
 from raamil.validation import Number, Whole, validated
-from search.command_text import flag
+from search.command_text import flag, is_set
 
 REQUIRED: Any = MISSING
 _TYPES: dict[type, Any] = {bool: StrictBool, int: Whole, float: Number, str: StrictStr}
@@ -33,6 +33,10 @@ class Option:
     rule: Callable[[Any], Any] | None = None
     """A further check. It returns the value to use, or raises ``InputError``."""
     positional: bool = False
+    by_content: bool = False
+    """For a ``StudyOptions`` field: a resume compares what it leads to, such as a file's content, and not its text."""
+    shapes_model: bool = True
+    """For a ``StudyOptions`` field: whether it can make a model better or worse."""
     # The rest is read from the field.
     name: str = ""
     kind: Any = str
@@ -66,12 +70,12 @@ class Option:
 
 
 def option(help: str, metavar: str | None = None, *, default: Any = None, **limits: Any) -> Any:
-    """A field of an ``Options`` class. ``limits`` are ``Option``'s: least, most, choices, rule, positional."""
+    """A field of an ``Options`` class. ``limits`` are further fields of ``Option``."""
     return field(default=None, metadata={"option": Option(help, metavar, default=default, **limits)})
 
 
-def switch(help: str) -> Any:
-    return option(help, default=False)
+def switch(help: str, **limits: Any) -> Any:
+    return option(help, default=False, **limits)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,8 +86,14 @@ class Options:
     """The headings of its ``--help``, each with the names that stand under it."""
 
     def __post_init__(self) -> None:
+        given = {}
         for name, declared in self.declared().items():
-            object.__setattr__(self, name, declared.checked(getattr(self, name)))
+            typed = getattr(self, name)
+            value = declared.checked(typed)
+            object.__setattr__(self, name, value)
+            if typed is not None and is_set(value):
+                given[name] = value
+        object.__setattr__(self, "_given", given)
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
@@ -104,9 +114,13 @@ class Options:
         return cls(**keywords)
 
     def given(self) -> dict[str, Any]:
+        """The options that were typed, even if with their default values."""
+        return dict(vars(self)["_given"])
+
+    def changed(self) -> dict[str, Any]:
         """The options that are not at their defaults."""
         declared = self.declared()
-        return {name: value for name, value in vars(self).items() if value != declared[name].default}
+        return {name: value for name, value in self.given().items() if value != declared[name].default}
 
 
 def suggestion(name: str, known: Iterable[str], plural: str) -> str:

@@ -1,16 +1,18 @@
-"""Refusing a command that would change what a stored study is, and offering it as a new study."""
+"""How a command differs from the stored study that it names: in what it changes, and in what it leaves out."""
 
 import itertools
+from typing import Any
 
 from raamil.cohort.covariates import covariate_values
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT
 from raamil.errors import InputError, listed
-from search.command_text import command
+from raamil.nn.settings import SETTINGS, TrainingSettings
+from search.command_text import command, is_set
 from search.study.choices import DecisionOptions
-from search.study.inheritance import changed_settings, own_options
 from search.study.options import DEFAULT_TRIALS, RunOptions, options_of
 from search.study.plan import Plan
+from search.study.presets import PRESETS
 from search.study.space import Space, build_space, describe, searched
 from search.study.stored import LatestRequest, StoredStudy
 
@@ -44,22 +46,45 @@ def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
     return [f"the data has {kind}: {listed(names)}" for kind, names in kinds.items() if names]
 
 
-def setting_differences(plan: Plan, changes: Space, options: RunOptions) -> list[str]:
-    then = plan.space | {"seed": plan.seed, "split_seed": plan.split_seed, "pruning": plan.prune}
-    then |= {name: value or "not given" for name, value in plan.options.items()}
-    then = dict.fromkeys(changes, "not given") | then
-    now = build_space(plan.space | changes) | {"seed": options.seed, "split_seed": options.split_seed}
-    now |= {name: getattr(options, name) or None for name in plan.options}
-    now["slide_mpp"] = options.slide_mpp if "mpp" in plan.view else None  # With no slides, it says nothing.
-    now["pruning"] = False if options.no_prune else None
-    return [
-        f"{name} is {describe(value)}, and was {describe(then[name])}"
-        for name, value in now.items()
-        if value is not None and name in then and value != then[name]
-    ]
+def option_differences(plan: Plan, changes: Space, options: RunOptions) -> list[str]:
+    """``changes`` are the training settings that the command gives, by flags or in ``--config``."""
+    then = dict.fromkeys(changes) | plan.space
+    now = build_space(plan.space | changes)
+    found = [_difference(name, now[name], then[name]) for name in now if name in then and now[name] != then[name]]
+    stored = plan.compared_options
+    for name, value in options.given().items():
+        if name in stored and value not in (stored[name], ""):
+            found.append(_difference(name, value, stored[name] if is_set(stored[name]) else None))
+    return found
+
+
+def _difference(name: str, now: Any, then: Any) -> str:
+    if name == "no_prune":
+        return "pruning is False, and was True"
+    return f"{name} is {describe(now)}, and was {'not given' if then is None else describe(then)}"
+
+
+def changed_settings(plan: Plan) -> Space:
+    """The training settings in which a study differs from its preset."""
+    preset = PRESETS[plan.preset]
+    defaults = build_space(preset.space | {"model": plan.space["model"]})
+    defaults["model"] = preset.space.get("model", TrainingSettings.model)
+    if plan.own_model:
+        defaults |= {name: plan.space[name] for name in ("model", "token_share")}
+    if preset.adapts and "layer" in searched(plan.space):
+        defaults["layer"] = plan.space["layer"]
+    return {name: value for name, value in plan.space.items() if value != defaults.get(name)}
+
+
+def stored_flags(plan: Plan, request: LatestRequest) -> dict[str, Any]:
+    """The options that a study has away from their defaults, apart from its training settings and its cohort."""
+    flags = {name: value for name, value in plan.options.changed().items() if name not in SETTINGS}
+    flags |= {"model": plan.options.own_model, "encoder": request.encoder, "weights": request.weights}
+    return {name: value for name, value in flags.items() if value}
 
 
 def refuse(study: StoredStudy, differences: list[str], request: LatestRequest, options: RunOptions) -> None:
+    """If there are differences, raise them with a command for a new study that keeps the stored one's flags."""
     if not differences:
         return
     plan = study.plan
@@ -67,16 +92,17 @@ def refuse(study: StoredStudy, differences: list[str], request: LatestRequest, o
     free = next(name for name in names if study.tracker.client.get_experiment_by_name(name) is None)
 
     changed = changed_settings(plan)
-    flagged = {name: value for name, value in changed.items() if name in RunOptions.declared()}
-    fixed = {name: value for name, value in flagged.items() if name not in searched(plan.space)}
-    # A new study has no stored values, so the command spells out those that this one relied on.
+    as_flags = (changed.keys() & RunOptions.declared().keys()) - searched(plan.space).keys()
+    config = plan.options.config if plan.options.config and plan.options.config.is_file() else None
     # Left out, --split-seed or --no-holdout would cost the user their hold-out.
     stored = {
         **(options_of(request.reading) if request.reading else {}),
-        **own_options(plan, request),
+        **stored_flags(plan, request),
         **DecisionOptions.of(study).options,
-        **({} if options.config else fixed),
+        **{name: value for name, value in changed.items() if name in as_flags and not options.config},
+        "config": config,
         "encoder": isinstance(request.encoder, str) and request.encoder,
+        "storage": request.storage,
         "trials": request.trials != DEFAULT_TRIALS and request.trials,
         "no_holdout": request.no_holdout,
     }
@@ -85,9 +111,10 @@ def refuse(study: StoredStudy, differences: list[str], request: LatestRequest, o
         given = {name: value for name, value in given.items() if name not in ("data", "features")}
     relied_on = {name: value for name, value in stored.items() if value and name not in given}
     new_study = command("run", given | relied_on | {"study": free})
-    config = ", adding its --config" if changed.keys() - fixed.keys() and not options.config else ""
+    lacks_config = changed.keys() - as_flags and not (options.config or config)
     raise InputError(
         f'the study "{plan.name}" exists, and this command differs from it:\n'
         + "".join(f"- {difference}\n" for difference in differences)
-        + f"Its trials would not be comparable. Start a new study{config}:\n  {new_study}"
+        + f"Its trials would not be comparable. Start a new study{', adding its --config' if lacks_config else ''}:\n"
+        + f"  {new_study}"
     )

@@ -15,7 +15,7 @@ from raamil.errors import InputError
 from raamil.nn.settings import MODELS, OWN, SETTINGS, bounded
 from search.command_text import flag
 from search.study.declaration import REQUIRED, Options, option, switch
-from search.study.presets import PRESETS
+from search.study.presets import PAPER, PRESETS
 
 if TYPE_CHECKING:
     from raamil.cohort.patients import Reading
@@ -40,7 +40,7 @@ class Machine:
 
     @property
     def own_device(self) -> str:
-        """The driver's. On a cluster ``device`` is the workers', and the driver's machine may have no such device."""
+        """The driver's device. On a cluster, ``device`` is that of the workers, and the driver may lack it."""
         if self.encoding_cluster:
             return "cpu"  # The workers are sent its encoder, and one with no GPU cannot receive CUDA tensors.
         return "auto" if self.cluster and self.device != "cpu" else self.device
@@ -50,15 +50,15 @@ def _setting(name: str, metavar: str | None = "N", **limits: Any) -> Any:
     """A training setting that has a flag as well as its key in ``--config``."""
     setting = SETTINGS[name]
     meaning = f"{setting.metadata['meaning']} (default: {setting.default})"
-    return option(meaning, metavar, rule=partial(bounded, name), **limits)
+    return option(meaning, metavar, rule=partial(bounded, name), by_content=True, **limits)
 
 
 def _device() -> Any:
     return option("auto: CUDA if present, else the CPU", default="auto", choices=("auto", "cpu", "cuda", "mps"))
 
 
-def _microns(help: str) -> Any:
-    return option(help, "MICRONS", least=0.05, most=20)
+def _microns(help: str, **limits: Any) -> Any:
+    return option(help, "MICRONS", least=0.05, most=20, **limits)
 
 
 def _max_tiles() -> Any:
@@ -82,13 +82,19 @@ def _share(value: float) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CohortOptions(Options):
+class _SlideOptions(Options):
+    """Both a way of reading a cohort and a part of a study's view."""
+
+    slide_mpp: float | None = _microns("the microns a pixel of slides that do not state theirs", shapes_model=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CohortOptions(_SlideOptions):
     """How to read a cohort. But for the folders, each of these is the field of that name in ``Reading``."""
 
     data: tuple[Path, ...] | None = option("the cohort's folder; several are pooled", "DIR")
     features: tuple[Path, ...] | None = option("in place of --data: CLAM's, TRIDENT's or STAMP's features", "DIR")
     manifest: Path | None = option("in place of --data: a table of every file, as check --out writes it", "FILE")
-    slide_mpp: float | None = _microns("the microns a pixel of slides that do not state theirs")
     labels: Path | None = option("the CSV, TSV, Excel or ODS table (default: labels.* in the folder)", "FILE")
     encoding: str | None = option("the table's text encoding, such as cp1250 (default: Unicode, or a guess)", "NAME")
     id_column: str | None = option("the table's patient column, where its name is unusual", "NAME")
@@ -149,7 +155,7 @@ def options_of(reading: "Reading") -> dict[str, Any]:
 
 
 def cohort_name(folders: Sequence[Path], manifest: Path | None) -> str | None:
-    """The folders' names as they were typed. A manifest has its own, or if that is just "manifest", its folder's."""
+    """The folders' names as typed, or the manifest's name. One called "manifest" takes its folder's name."""
     if manifest:
         folders = [manifest.parent if manifest.stem == "manifest" else manifest.with_suffix("")]
     names = (Path(os.path.normpath(folder.absolute())).name for folder in folders)
@@ -157,14 +163,28 @@ def cohort_name(folders: Sequence[Path], manifest: Path | None) -> str | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TileOptions(CohortOptions):
-    """Each of these is the field of that name in ``View``."""
+class SplitOptions(_SlideOptions):
+    """How images are cut, who is held out, and who shares a fold."""
 
     tile: int | None = option(
         "cut images into tiles of this side (default: none; for slides, the encoder's)", "PIXELS", least=8, most=8192
     )
     mpp: float | None = _microns("read slides at this many microns a pixel (default: 0.5)")
     max_tiles: int | None = _max_tiles()
+    split_seed: int = option(
+        "seeds the hold-out and the folds (default: 0)", "N", default=0, least=0, shapes_model=False
+    )
+    folds_by: str | None = option(
+        "keep patients who share this column's value, such as a site, in one fold and side",
+        "COLUMN",
+        shapes_model=False,
+    )
+    holdout_where: tuple[str, ...] = option(
+        "hold out the patients with these values", "COLUMN=VALUE", default=(), shapes_model=False
+    )
+    ignore_split: bool = switch(
+        "pool the folders or the column that state a split, and draw a new one", shapes_model=False
+    )
 
     def view(self) -> "View":
         from raamil.features.view import View
@@ -173,24 +193,18 @@ class TileOptions(CohortOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SplitOptions(TileOptions):
-    """Who is held out, and who shares a fold."""
-
-    split_seed: int | None = option("seeds the hold-out and the folds (default: 0)", "N", least=0)
-    folds_by: str | None = option(
-        "keep patients who share this column's value, such as a site, in one fold and side", "COLUMN"
-    )
-    holdout_where: tuple[str, ...] | None = option("hold out the patients with these values", "COLUMN=VALUE")
-    ignore_split: bool = switch("pool the folders or the column that state a split, and draw a new one")
-
-
-@dataclass(frozen=True, kw_only=True)
 class InputOptions(SplitOptions):
-    """What a study learns from, beside its files and diagnoses."""
+    """The part of ``StudyOptions`` that ``check`` takes too."""
 
-    annotations: Path | None = option("marked cells: a table, or a folder of QuPath's GeoJSON files", "FILE|DIR")
-    normal_cells: tuple[str, ...] | None = option("the classes of marked cells that are normal", "CLASS")
-    covariates: tuple[str, ...] | None = option("clinical columns of the table, to use beside the images", "COLUMN")
+    annotations: Path | None = option(
+        "marked cells: a table, or a folder of QuPath's GeoJSON files", "FILE|DIR", by_content=True
+    )
+    normal_cells: tuple[str, ...] = option(
+        "the classes of marked cells that are normal", "CLASS", default=(), by_content=True
+    )
+    covariates: tuple[str, ...] = option(
+        "clinical columns of the table, to use beside the images", "COLUMN", default=()
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -199,7 +213,36 @@ class InputOptions(SplitOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(InputOptions):
+class StudyOptions(InputOptions):
+    """The flags that define a study, which stores them with their defaults filled in.
+
+    A field needs no other code to be stored, logged, inherited by a resume that leaves it out, refused in a resume that
+    changes it, and kept in the command that is then offered for a new study.
+    """
+
+    preset: str = option(
+        "paper (default), or auto: a scouted scale, a detector of rare cells and a blend",
+        default=PAPER,
+        choices=tuple(PRESETS),
+    )
+    stain: str | None = option("map every image to the development patients' stain", choices=("reinhard", "macenko"))
+    config: Path | None = option("settings to fix or to search", "FILE.toml", by_content=True)
+    seed: int = option("seeds the sampler and the training (default: 0)", "N", default=0, least=0, shapes_model=False)
+    objective: str = option("what the search maximises (default: f1, weighted)", default="f1", choices=("f1", "auc"))
+    model: str | None = option(
+        "raa (default), vanilla, or a torch module of your own", "FILE.py:CLASS", rule=_model, by_content=True
+    )
+    max_epochs: int | None = _setting("max_epochs")
+    patience: int | None = _setting("patience")
+    no_prune: bool = switch("train all five folds of every trial", shapes_model=False)
+
+    @property
+    def own_model(self) -> str | None:
+        return None if self.model in MODELS else self.model
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(StudyOptions, CohortOptions):
     """What is left out is taken from the stored study, and for a new one from the default in its help."""
 
     GROUPS = (
@@ -214,29 +257,18 @@ class RunOptions(InputOptions):
 
     trials: int | None = option(f"the study's total (default: {DEFAULT_TRIALS})", "N", least=1, most=MOST_TRIALS)
     study: str | None = option("the study's name (default: the cohort's folder's, or demo)", "NAME")
-    preset: str | None = option(
-        "paper (default), or auto: a scouted scale, a detector of rare cells and a blend", choices=tuple(PRESETS)
-    )
     encoder: str | None = option("lunit-dino (default with --data), dinov2-small, uni, ..., or a timm model", "NAME")
     weights: Path | None = option("the encoder's weights, in place of a download", "FILE")
     layer: int | None = option("take tokens from this layer of the encoder (default: its last)", "N", least=1)
-    stain: str | None = option("map every image to the development patients' stain", choices=("reinhard", "macenko"))
-    config: Path | None = option("settings to fix or to search", "FILE.toml")
-    seed: int | None = option("seeds the sampler and the training (default: 0)", "N", least=0)
     subgroups: tuple[str, ...] | None = option("give figures for each value of these columns", "COLUMN")
     class_order: tuple[str, ...] | None = option("the classes as grades, from the mildest to the worst", "CLASS")
     positive: tuple[str, ...] | None = option("the classes that must be referred", "CLASS")
     sensitivity: float | None = option("the share of those to refer, such as 0.9", "SHARE", rule=_share)
-    objective: str | None = option("what the search maximises (default: f1, weighted)", choices=("f1", "auc"))
-    model: str | None = option("raa (default), vanilla, or a torch module of your own", "FILE.py:CLASS", rule=_model)
-    max_epochs: int | None = _setting("max_epochs")
-    patience: int | None = _setting("patience")
     workers: int | None = option(
         "folds trained at once (default: up to one a core or GPU)", "N", least=1, most=MOST_WORKERS
     )
     device: str = _device()
     timeout: float | None = option("start no trial after searching this long", "SECONDS", least=0)
-    no_prune: bool = switch("train all five folds of every trial")
     no_holdout: bool = switch("leave the hold-out closed, in this and every later run")
     cluster: str | None = option("train the folds on this Dask scheduler's workers", "ADDRESS")
     encode_on_cluster: bool = switch("have those workers read and encode the images too, from the same paths")
@@ -259,13 +291,12 @@ class RunOptions(InputOptions):
         given = {name: value for name, value in self.given().items() if name in SETTINGS}
         return given | ({"model": OWN} if self.own_model else {})
 
-    @property
-    def own_model(self) -> str | None:
-        return None if self.model in MODELS else self.model
+    def study_options(self) -> StudyOptions:
+        return StudyOptions(**{name: getattr(self, name) for name in StudyOptions.declared()})
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions(InputOptions):
+class CheckOptions(InputOptions, CohortOptions):
     out: Path | None = option(
         "write the manifest here: a row for each file, to correct and give as --manifest", "FILE.csv"
     )

@@ -29,35 +29,36 @@ def read_own_model(flag: str) -> OwnModel:
         source = io.TextIOWrapper(io.BytesIO(content), tokenize.detect_encoding(io.BytesIO(content).readline)[0]).read()
     except (OSError, SyntaxError, UnicodeError) as error:
         raise InputError(f"{file} cannot be read ({error}). Check --model FILE.py:CLASS.") from None
-    own = OwnModel(Path(file).name, name, source)
-    _require_installed_imports(own)
-    class_of(own)
-    return own
+    module = OwnModel(Path(file).name, name, source)
+    _require_installed_imports(module)
+    class_of(module)
+    return module
 
 
-def _require_installed_imports(own: OwnModel) -> None:
+def _require_installed_imports(module: OwnModel) -> None:
     """Only this one file is stored with the model, which must work where neither its neighbours nor raamil are."""
-    with blamed_on(own):
-        tree = ast.parse(own.source, own_model.file_name(own.source))
+    with blamed_on(module):
+        tree = ast.parse(module.source, own_model.file_name(module.source))
     known = {*sys.stdlib_module_names, *packages_distributions()} - {"raamil", "search"}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            modules = (
+            imported = (
                 [each.name for each in node.names]
                 if isinstance(node, ast.Import)
                 else ["." * node.level + (node.module or "")]
             )
-            if unknown := [module for module in modules if module.partition(".")[0] not in known]:
+            if unknown := [name for name in imported if name.partition(".")[0] not in known]:
                 raise InputError(
-                    f"{own.file}, line {node.lineno}: {unknown[0]} would be missing where the model is served, as only "
-                    "this file and installed packages other than raamil go with it. Install it, or copy its code in."
+                    f"{module.file}, line {node.lineno}: {unknown[0]} would be missing where the model is served, "
+                    "as only this file and installed packages other than raamil go with it. "
+                    "Install it, or copy its code in."
                 )
 
 
 def try_own_model(settings: TrainingSettings, width: int, classes: int) -> None:
     """On made-up bags of one token, of one source and of two: a training step, and a prediction from a checkpoint."""
-    own = settings.own
-    assert own is not None
+    module = settings.own
+    assert module is not None
     with torch.random.fork_rng(devices=[]):
         network, again = (OwnNetwork(settings, width=width, classes=classes) for _ in range(2))
         for grids in ([(5, 7), (3, 2)], [(4, 4)], [(1, 1)]):
@@ -66,7 +67,7 @@ def try_own_model(settings: TrainingSettings, width: int, classes: int) -> None:
             )
             bag = (torch.randn(1, len(places), width), places)
             logits = network.train()(*bag)
-            with blamed_on(own, "forward"):
+            with blamed_on(module, "forward"):
                 if not (logits.requires_grad and logits.isfinite().all()):
                     raise ValueError("the logits must be finite, and depend on the module's parameters")
                 logits.sum().backward()

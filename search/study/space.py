@@ -52,10 +52,11 @@ def kernel_sizes(space: Space) -> list[int]:
     return extremes(space, "kernel_size") if may_use_raa(space) else []
 
 
-def settings_for(space: Space, values: Mapping[str, Any], own: OwnModel | None = None) -> TrainingSettings:
+def settings_for(space: Space, values: Mapping[str, Any], own_model: OwnModel | None = None) -> TrainingSettings:
     chosen = space | dict(values)
-    own = own and replace(own, keywords={name: chosen[name] for name in own.keywords})
-    return TrainingSettings(**{name: chosen[name] for name in SETTINGS}, own=own)
+    if own_model:
+        own_model = replace(own_model, keywords={name: chosen[name] for name in own_model.keywords})
+    return TrainingSettings(**{name: chosen[name] for name in SETTINGS}, own=own_model)
 
 
 def first_values(space: Space, preferred: Mapping[str, Any] | None = None) -> dict[str, Any]:

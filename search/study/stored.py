@@ -4,18 +4,20 @@ import os
 import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Experiment, Run
+from pydantic import TypeAdapter
 
 import raamil
 from raamil import formats
 from raamil.cohort.patients import Reading
 from raamil.errors import InputError, listed
+from search.command_text import is_set
 from search.stores.locations import RECORD_EXPERIMENT, Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT
 from search.stores.tracking import PARENT, Tracker, checksum, every_page, local_folder
@@ -23,8 +25,10 @@ from search.study.plan import Plan
 from search.study.space import describe
 
 PACKAGES = ("torch", "timm", "numba", "numpy", "pillow", "scikit-learn", "optuna", "mlflow")
-TRIALS_STARTED, PROMOTED_AT = "raamil.trials_started", "raamil.promoted_at_trials"
-_PLAN, _REQUEST = "raamil.plan_sha256", "raamil.request"
+TRIALS_STARTED = "raamil.trials_started"
+PROMOTED_AT = "raamil.promoted_at_trials"
+_PLAN = "raamil.plan_sha256"
+_REQUEST = "raamil.request"
 _DEPARTURES = "raamil.departures"
 
 
@@ -41,30 +45,26 @@ class LatestRequest:
     weights: Path | None
     from_smoke_test: bool = False
     """Whether the study's settings were typed for a smoke test, and for no full study since."""
+    storage: str | None = None
+    """Without its password. It is only ever shown, in the command that is offered for a new study."""
 
     @property
     def habits(self) -> dict[str, Any]:
         """How the study's later cohorts are read, unless a command says otherwise."""
         return self.reading.habits if self.reading else {}
 
-    def to_json(self, home: Path) -> str:
-        return formats.dumps("request", asdict(self), default=partial(_portable, home))
 
-    @classmethod
-    def from_json(cls, text: str, home: Path) -> "LatestRequest":
-        stored = formats.loads("request", text, "The study")
-        reading = stored.pop("reading")
-        return cls(**_restored(stored, home), reading=reading and Reading(**_restored(reading, home)))
+def _request_tag(request: LatestRequest, home: Path) -> str:
+    return formats.dump("request", request, default=partial(_portable, home))
 
 
-def _restored(stored: Mapping[str, Any], home: Path) -> dict[str, Any]:
-    """JSON holds both paths and tuples as lists."""
-    restored = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-    for name in restored.keys() & {"data", "labels", "manifest", "weights"}:
-        restored[name] = stored[name] and _found(home, stored[name])
-    if "further_folders" in stored:
-        restored["further_folders"] = tuple(_found(home, folder) for folder in stored["further_folders"])
-    return restored
+def _read_request(tag: str, home: Path) -> LatestRequest:
+    stored = formats.loads("request", tag, "The study")
+    stored["weights"] = stored["weights"] and _found(home, stored["weights"])
+    if reading := stored["reading"]:
+        reading |= {name: _found(home, reading[name]) for name in ("data", "labels", "manifest") if reading[name]}
+        reading["further_folders"] = [_found(home, folder) for folder in reading["further_folders"]]
+    return TypeAdapter(LatestRequest).validate_python(stored)
 
 
 def _portable(home: Path, path: Path) -> list[str]:
@@ -85,8 +85,8 @@ class StoredStudy:
         self.tracker = tracker
         self.run = run
         self.experiment = run.info.experiment_id
-        self.plan = Plan.from_json(tracker.get(run, "study.json", run.data.tags[_PLAN]))
-        self.request = LatestRequest.from_json(run.data.tags[_REQUEST], tracker.location.home)
+        self.plan = formats.load("study", Plan, tracker.get(run, "study.json", run.data.tags[_PLAN]), "The study")
+        self.request = _read_request(run.data.tags[_REQUEST], tracker.location.home)
 
     def runs(self, level: str) -> list[Run]:
         return self.tracker.runs(self.experiment, level)
@@ -106,7 +106,8 @@ class StoredStudy:
     @property
     def report_file(self) -> Path | None:
         """The stored report, if it is a file on this machine. Inside the working folder, its path starts there."""
-        artifacts, folder = local_folder(self.run), self.tracker.location.folder
+        artifacts = local_folder(self.run)
+        folder = self.tracker.location.folder
         if artifacts is None or not (path := artifacts / "report.html").is_file():
             return None
         return path.relative_to(folder) if path.is_relative_to(folder) else path
@@ -118,7 +119,7 @@ class StoredStudy:
 
     @property
     def departures(self) -> list[str]:
-        """Where its rules would have made an earlier study otherwise, as raamil 0.3 noted it."""
+        """Notes that raamil 0.3 stored on an older study, where it would have read the cohort differently."""
         name = self.tag(_DEPARTURES)
         return formats.loads("departures", self.tracker.get(self.run, name), "The study")["notes"] if name else []
 
@@ -132,7 +133,7 @@ class StoredStudy:
         self.run = self.tracker.client.get_run(self.run.info.run_id)
 
     def remember(self, request: LatestRequest) -> None:
-        text = request.to_json(self.tracker.location.home)
+        text = _request_tag(request, self.tracker.location.home)
         if text != self.tag(_REQUEST):
             self.set_tags({_REQUEST: text, "trials": request.trials})
         self.request = request
@@ -213,22 +214,22 @@ def create_study(
     if plan.synthetic:
         note = "Synthetic data: drawn cells. These figures say nothing about real smears."
         tracker.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", note)
-    content = plan.to_json()
+    content = formats.dump("study", plan).encode()
     tracker.put(run, {"study.json": content, "splits.csv": plan.splits_csv(), **(files or {})})
     settings = {name: describe(entry) for name, entry in plan.space.items()}
-    chosen = {"encoder": plan.encoder, "seed": plan.seed, "split_seed": plan.split_seed, "prune": plan.prune}
-    view = {name: describe(value) for name, value in plan.options.items() if value is not None}
+    options = {name: describe(value) for name, value in plan.compared_options.items() if is_set(value)}
+    options.pop("no_prune", None)
     versions = {"python": platform.python_version(), "raamil": raamil.__version__}
     versions |= {package: version(package) for package in PACKAGES}
     tracker.log(
         run,
-        params=settings | chosen | view | plan.checksums,
+        params=settings | options | {"encoder": plan.encoder, "prune": plan.prune} | plan.checksums,
         tags={
             **{f"version.{package}": number for package, number in versions.items()},
             **({"data": "synthetic"} if plan.synthetic else {}),
             "command": command,
             "trials": request.trials,
-            _REQUEST: request.to_json(tracker.location.home),
+            _REQUEST: _request_tag(request, tracker.location.home),
         },
     )
     tracker.log(run, tags={_PLAN: checksum(content)})  # Last: the study exists from here on.

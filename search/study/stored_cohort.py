@@ -94,7 +94,8 @@ def found_by_hashes(plan: Plan, today: Manifest, reading: Reading) -> Cohort:
     manifest = _as_enrolled(plan, today, reading)
     used = {row.path for row in manifest.rows}
     classes = set(map(class_key, plan.classes))
-    newcomers, spare = [], []
+    newcomers = []
+    spare = []
     for name, bag in today.bags.items():
         others = [row for row in bag if row.path not in used]
         if len(others) < len(bag) or name in manifest.bags:

@@ -29,7 +29,7 @@ from raamil.tables.covariates import Covariates
 from search import console
 from search.command_text import command
 from search.stores.locations import Location
-from search.study.options import CheckOptions, InputOptions, SplitOptions, options_of
+from search.study.options import CheckOptions, RunOptions, SplitOptions, options_of
 from search.workflows.results import Audit
 
 if TYPE_CHECKING:
@@ -55,7 +55,8 @@ class SplitCohort:
         return pd.DataFrame(rows, columns=["patient_id", "label", "images", "split", "fold"]).astype({"fold": "Int64"})
 
     def table(self) -> str:
-        patients, images = Counter[tuple[str | None, bool]](), Counter[tuple[str | None, bool]]()
+        patients = Counter[tuple[str | None, bool]]()
+        images = Counter[tuple[str | None, bool]]()
         for patient in self.cohort.patients:
             for label in (patient.label, None) if patient.label else ():
                 patients[label, self.folds[patient.id] is None] += 1
@@ -118,25 +119,26 @@ def _how_it_was_read(cohort: Cohort, reading: Reading) -> list[str]:
     ]
 
 
-def _further_inputs(split: SplitCohort, options: InputOptions, warnings: list[str]) -> list[str]:
+def _further_inputs(split: SplitCohort, options: CheckOptions, warnings: list[str]) -> list[str]:
     """How the marks and the covariates were read, as lines of the summary. Their warnings are added to the others."""
-    cohort, lines = split.cohort, []
+    cohort = split.cohort
+    lines = []
     if options.annotations:
-        marks = read_marks(options.annotations, cohort, options.normal_cells or (), (), options.encoding)
+        marks = read_marks(options.annotations, cohort, options.normal_cells, (), options.encoding)
         warnings += map(str, marks.caveats)
         lines.append(marks.description)
-    values = covariate_values(cohort.patients, Covariates.named(options.covariates or ()))
+    values = covariate_values(cohort.patients, Covariates.named(options.covariates))
     development = [patient for patient in cohort.patients if split.folds[patient.id] is not None]
     for column in checked_covariates(values, development).columns:
         lines.append(describe_covariate(column, [values[patient.id][column.name] for patient in development]))
     return lines
 
 
-def marks_of(cohort: Cohort, options: InputOptions, target: Target | None) -> Marks:
+def marks_of(cohort: Cohort, options: RunOptions, target: Target | None) -> Marks:
     if options.annotations is None:
         return Marks({})
     positive = target.positive if target else ()
-    marks = read_marks(options.annotations, cohort, options.normal_cells or (), positive, options.encoding)
+    marks = read_marks(options.annotations, cohort, options.normal_cells, positive, options.encoding)
     for finding in marks.caveats:
         console.warn(str(finding))
     console.say(marks.description)
@@ -192,10 +194,9 @@ def read_cohort(reading: Reading) -> Cohort:
 
 
 def with_split(cohort: Cohort, reading: Reading, options: SplitOptions, record: "Record | None") -> SplitCohort:
-    cohort = with_stated_split(
-        cohort.manifest, reading.folders, options.holdout_where or (), options.ignore_split
-    ).cohort()
-    seed, earlier = options.split_seed or 0, None
+    cohort = with_stated_split(cohort.manifest, reading.folders, options.holdout_where, options.ignore_split).cohort()
+    seed = options.split_seed
+    earlier = None
     if record:
         cohort = record.recognised(cohort)
         earlier = record.earlier(cohort.patients, seed, ignore_stated=options.ignore_split)

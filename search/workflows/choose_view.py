@@ -37,14 +37,14 @@ def settings_for_encoder(encoder: AnyEncoder, preset: str, changes: Space) -> Sp
             "Region-affinity attention needs the tiles' coordinates, and not all of these feature files have them. "
             "Give .h5 files with coords, or leave model out."
         )
-    own: Space = {} if encoder.placed else {"model": model_for(placed=False)}
+    adapted: Space = {} if encoder.placed else {"model": model_for(placed=False)}
     if PRESETS[preset].adapts and (earlier := _thirds(encoder, None)):
-        own["layer"] = [earlier[-1], encoder.layers]
+        adapted["layer"] = [earlier[-1], encoder.layers]
     if changes.get("model") == OWN:
         if changes.get("token_share", 1) != 1:
             raise InputError("A module of your own is handed whole bags. Leave token_share out of --config.")
-        own["token_share"] = 1.0
-    return PRESETS[preset].space | own | changes
+        adapted["token_share"] = 1.0
+    return PRESETS[preset].space | adapted | changes
 
 
 def members_for(preset: str, space: Space, *, with_covariates: bool) -> list[str]:
@@ -65,7 +65,8 @@ def learnt_members(names: Sequence[str], space: Space, *, all_of_them: bool) -> 
 def asked_view(encoder: AnyEncoder, cohort: Cohort, space: Space, names: Sequence[str], asked: View) -> Tokeniser:
     """The view as far as the user, the settings, the members and the kinds of file decide it."""
     sources = [source for patient in cohort.patients for source in patient.sources]
-    slides, fields = sum(source.mpp is not None for source in sources), sum(source.is_field for source in sources)
+    slides = sum(source.mpp is not None for source in sources)
+    fields = sum(source.is_field for source in sources)
     if slides and fields and not asked.mpp:
         raise InputError(
             f"The cohort has {slides} slides and {fields} plain images, which do not state their scale. "
@@ -88,8 +89,8 @@ def _layers(encoder: AnyEncoder, space: Space, with_thirds: bool) -> dict[str, A
     deepest = max(choices)
     # A convolutional network's own output is not its last stage's, which a user gets by naming that stage.
     is_own_output = deepest == 0 or (deepest == encoder.layers and space["layer"] != deepest)
-    own = None if is_own_output else deepest
-    shape = encoder.shape(own)  # Refuses a layer that the encoder does not have.
+    main_layer = None if is_own_output else deepest
+    shape = encoder.shape(main_layer)  # Refuses a layer that the encoder does not have.
     earlier = choices - {deepest}
     if unlike := [layer for layer in earlier if encoder.shape(layer) != shape]:
         raise InputError(
@@ -97,8 +98,8 @@ def _layers(encoder: AnyEncoder, space: Space, with_thirds: bool) -> dict[str, A
             "cannot search among them. Run a study for each --layer, and compare those."
         )
     if with_thirds:
-        earlier |= set(_thirds(encoder, own))
-    return {"layer": own, "layers": tuple(sorted(earlier)) or None}
+        earlier |= set(_thirds(encoder, main_layer))
+    return {"layer": main_layer, "layers": tuple(sorted(earlier)) or None}
 
 
 def _thirds(encoder: AnyEncoder, layer: int | None) -> list[int]:

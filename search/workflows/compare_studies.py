@@ -30,10 +30,13 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
         raise InputError(f"Name two or more different studies. {command('list')} shows those here.")
     studies = [open_study(location, name) for name in names]
     members = [[member for fold in range(FOLDS) for member in study.plan.validation(fold)] for study in studies]
-    people = connected(member.hashes for own in members for member in own)
-    person_of, numbers = {key: min(hashes) for hashes in people for key in hashes}, dict[str, int]()
+    people = connected(member.hashes for enrolled in members for member in enrolled)
+    person_of = {key: min(hashes) for hashes in people for key in hashes}
+    numbers = dict[str, int]()
     # In the first study's order, so that studies with its split get the resamples, and the figures, of their reports.
-    numbered = [[numbers.setdefault(person_of[member.hashes[0]], len(numbers)) for member in own] for own in members]
+    numbered = []
+    for enrolled in members:
+        numbered.append([numbers.setdefault(person_of[member.hashes[0]], len(numbers)) for member in enrolled])
     _require_common_patients(names, members, numbered)
 
     figure = studies[0].plan.maximises if len({study.plan.objective for study in studies}) == 1 else F1
@@ -63,19 +66,21 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
 def _search(study: StoredStudy) -> Search:
     if not (trials := ranked(stored_trials(study))):
         raise InputError(f'The study "{study.plan.name}" has no complete trial. Finish it with {command("run")} first.')
-    partners, plan = list(learnt_partners(study).values()), study.plan
+    partners = list(learnt_partners(study).values())
+    plan = study.plan
     return Search(validations(trials), partners, plan.maximises, plan.scout_optimism)
 
 
 def _require_common_patients(names: Sequence[str], members: list[list[Enrolled]], numbered: list[list[int]]) -> None:
-    by_number = [dict(zip(numbers, own, strict=True)) for numbers, own in zip(numbered, members, strict=True)]
+    by_number = [dict(zip(numbers, enrolled, strict=True)) for numbers, enrolled in zip(numbered, members, strict=True)]
     common = sorted(set.intersection(*map(set, numbered)))
     if len(common) < FEWEST_PATIENTS:
         raise InputError(
             f"The studies {listed(names)} have {len(common)} development patients in common, by their files' content, "
             f"and a comparison takes {FEWEST_PATIENTS}. Compare studies of one cohort."
         )
-    if unlike := [by_number[0][n].id for n in common if len({class_key(own[n].label) for own in by_number}) > 1]:
+    labels = {number: {class_key(patients[number].label) for patients in by_number} for number in common}
+    if unlike := [by_number[0][number].id for number in common if len(labels[number]) > 1]:
         raise InputError(
             f"The studies {listed(names)} label the patients {listed(unlike)} differently, so their figures answer "
             "different questions. Compare studies with the same labels."

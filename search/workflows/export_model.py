@@ -14,7 +14,8 @@ def export_model(study: StoredStudy, out: Path) -> Path:
     writer = study.tracker.location.writer()
     writer.check_folder("--out", out)
     results = gather(study)
-    champion, card = results.champion, model_card(results)
+    champion = results.champion
+    card = model_card(results)
     describe_champion(study, champion, card)  # An earlier release's version has an older card.
 
     def fill(draft: Path) -> None:

@@ -29,7 +29,8 @@ def predictions_frame(table: PredictionTable) -> pd.DataFrame:
 
 
 def evaluation_of(result: LookResult) -> Evaluation:
-    look, predictions = result.stored.look, predictions_frame(result.stored.table)
+    look = result.stored.look
+    predictions = predictions_frame(result.stored.table)
     amended = _figures_frame(result.amended) if result.amended else None
     return Evaluation(look.number, look.version, _figures_frame(result.assessment), predictions, amended)
 

@@ -57,10 +57,10 @@ def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
         row["champion"] = champion.version
         row["cv_weighted_f1"] = best.weighted_f1
         row["corrected_cv_weighted_f1"] = best.corrected.value
-        own = [
+        looks = [
             look
             for look in record.looks
             if (look.study_id, look.trial, look.level) == (study.plan.id, champion.summary.trial, "holdout")
         ]
-        row["holdout_weighted_f1"] = own[-1].figures.get("weighted_f1") if own else None
+        row["holdout_weighted_f1"] = looks[-1].figures.get("weighted_f1") if looks else None
     return row

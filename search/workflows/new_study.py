@@ -11,12 +11,13 @@ from raamil.errors import InputError, refuse_errors
 from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
-from raamil.stats.objectives import AUC, F1
+from raamil.stats.objectives import AUC
 from raamil.synthetic import demo
 from raamil.tables.covariates import Covariates
 from search import console
 from search.command_text import command
 from search.holdout.record import SMOKE_TEST_TRIALS, Record, record_split
+from search.redaction import redacted
 from search.stores.locations import Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT
 from search.stores.tracking import Tracker
@@ -25,7 +26,7 @@ from search.study.config import Config
 from search.study.options import DEFAULT_TRIALS, Machine, RunOptions
 from search.study.own_model_check import try_own_model
 from search.study.plan import Enrolled, Plan
-from search.study.presets import PAPER, PRESETS
+from search.study.presets import PRESETS
 from search.study.space import build_space, extremes, settings_for
 from search.study.stored import LatestRequest, create_study, find_experiment
 from search.study.stored_cohort import MANIFEST, manifest_to_store, stamp_of
@@ -57,22 +58,22 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
     decision_options = DecisionOptions().updated(options, cohort, labels)
     marks = marks_of(cohort, options, decision_options.target)
-    covariates = covariate_values(cohort.patients, Covariates.named(options.covariates or ()))
+    covariates = covariate_values(cohort.patients, Covariates.named(options.covariates))
     columns = checked_covariates(covariates, [p for p in cohort.patients if split.folds[p.id] is not None])
     if options.objective == AUC.flag:
         _require_two_classes_a_fold(cohort, split.folds)
 
     encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request, is_new=True)
-    preset = options.preset or PAPER
+    preset = options.preset
     changes = config.space | options.given_settings()
     settings = settings_for_encoder(encoder, preset, changes)
     space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
     members = members_for(preset, space, with_covariates=bool(options.covariates))
     asked = asked_view(encoder, cohort, space, members, options.view())
-    if config.own:
+    if config.own_model:
         for pick in (0, -1):
             values = {name: extremes(space, name)[pick] for name in space}
-            try_own_model(settings_for(space, values, config.own), asked.shape[1], len(cohort.classes))
+            try_own_model(settings_for(space, values, config.own_model), asked.shape[1], len(cohort.classes))
     tracker = Tracker(location)
     experiment = find_experiment(tracker, name) or tracker.create_experiment(name)
 
@@ -95,24 +96,14 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             encoder_hash=encoder.fingerprint,
             encoder_licence=encoder.licence,
             space=space,
-            seed=options.seed or 0,
-            split_seed=options.split_seed or 0,
-            prune=not options.no_prune,
+            options=options.study_options(),
             view=fitted_view(asked, options.stain, cohort, development).view.changes(),
-            preset=preset,
             members=members,
             learnt=learnt_members(
                 members, space, all_of_them=PRESETS[preset].adapts and "linear_weight" not in changes
             ),
-            objective=options.objective or F1.flag,
-            own_model=config.own,
-            own_model_flag=options.own_model or "",
+            own_model=config.own_model,
             covariates=columns if final.folds == split.folds else checked_covariates(covariates, development),
-            annotations=str(options.annotations or ""),
-            normal_cells=options.normal_cells or (),
-            folds_by=options.folds_by,
-            holdout_where=options.holdout_where or (),
-            ignore_split=options.ignore_split,
             split_by=final.cohort.manifest.split_by,
             cohort_stamp=stamp,
             cohort_folders=[os.path.abspath(folder) for folder in reading.folders],  # noqa: PTH100
@@ -147,7 +138,8 @@ def _require_two_classes_a_fold(cohort: Cohort, folds: Mapping[str, int | None])
 
 
 def _request(options: RunOptions, config: Config) -> LatestRequest:
-    reading, trials = options.reading(), options.trials or DEFAULT_TRIALS
+    reading = options.reading()
+    trials = options.trials or DEFAULT_TRIALS
     named = named_encoder(options, config)
     if reading is None:
         console.say("No --data was given, so this study uses a synthetic demo cohort of drawn cells.")
@@ -159,6 +151,7 @@ def _request(options: RunOptions, config: Config) -> LatestRequest:
         encoder="" if reading and reading.features else named or usual.name,
         weights=options.weights or config.weights,
         from_smoke_test=trials < SMOKE_TEST_TRIALS,
+        storage=options.storage and redacted(options.storage),
     )
 
 

@@ -62,17 +62,18 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     _check_outputs(location.writer(reading.labels, reading.manifest), reading, options)
     record = Record.read(Tracker(location)) if location.has_store else Record()
     model = _load(location, options.model, "cpu" if options.cluster else options.device)
-    ensemble, metadata = model.ensemble, model.metadata
+    ensemble = model.ensemble
+    metadata = model.metadata
     if options.review and ensemble.decisions is None:
         again = command("run", {"study": metadata["study"], "positive": "CLASS", "sensitivity": 0.9})
         raise InputError(
             f"{options.model} is from raamil 0.1, and has no status or calibration for --review to show. "
             f"To register a version that has them, with no training: {again}"
         )
-    own = [split for split in record.splits if split.study_id == metadata["study_id"]]
+    splits = [split for split in record.splits if split.study_id == metadata["study_id"]]
     if metadata["synthetic"]:
         console.warn("This model was trained on synthetic drawings. Its predictions say nothing about real smears.")
-    if not own:
+    if not splits:
         console.warn("The model's study is not in this tracking store, so its own patients cannot be recognised.")
     tokeniser = _tokeniser(ensemble, options)
     reading = replace(reading, features=not tokeniser.encoder.takes_pixels).inheriting(model.habits)
@@ -84,9 +85,10 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     _check_outputs(writer, reading, options, cohort.patients)
 
     typical = typical_cells(model.study, metadata["trial"], ensemble) if options.typical_cells else {}
-    errors, done = cohort.errors, list[tuple[Patient, Prediction]]()
+    errors = cohort.errors
+    done = list[tuple[Patient, Prediction]]()
     entries = {p.id: Entry(p, no_verdict(" ".join(map(str, p.problems)) or _CLOSED)) for p in cohort.patients}
-    trained_on = {patient.id: own[-1].trains_on(patient.hashes) if own else None for patient in patients}
+    trained_on = {patient.id: splits[-1].trains_on(patient.hashes) if splits else None for patient in patients}
     with (
         encoding_on(options.cluster, options.device) as encoding,
         console.progress("Predicting for patients") as progress,
@@ -130,7 +132,8 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
 
 
 def _entry(model: _Model, patient: Patient, result: Prediction, options: PredictOptions, trained_on: bool) -> Entry:
-    decisions, mpp = model.ensemble.decisions, options.mpp or model.ensemble.tokeniser.view.mpp
+    decisions = model.ensemble.decisions
+    mpp = options.mpp or model.ensemble.tokeniser.view.mpp
     assert decisions is not None
     verdict = verdict_of(result, decisions.operating_point, model.metadata.get("class_order", []))
     if result.covariate_notes:
@@ -172,7 +175,8 @@ def _read(reading: Reading, classes: Sequence[str], one_patient: bool) -> Cohort
 def _table(
     ensemble: Ensemble, done: list[tuple[Patient, Prediction]], trained_on: dict[str, bool | None]
 ) -> PredictionTable:
-    patients, results = [patient for patient, _ in done], [result for _, result in done]
+    patients = [patient for patient, _ in done]
+    results = [result for _, result in done]
     extras: dict[str, Sequence[object]] = {
         "agreement": [result.agreement for result in results],
         "images": [len(patient.sources) for patient in patients],
@@ -206,7 +210,8 @@ def _check_outputs(writer: Writer, reading: Reading, options: PredictOptions, pa
 
 def _load(location: Location, uri: str, device: str) -> _Model:
     def read(folder: Path) -> _Model:
-        ensemble, metadata = Ensemble.load(folder, choose_device(device)), Model.load(folder).metadata or {}
+        ensemble = Ensemble.load(folder, choose_device(device))
+        metadata = Model.load(folder).metadata or {}
         study = study_with_id(Tracker(location), metadata["study_id"]) if location.has_store else None
         point = ensemble.decisions and ensemble.decisions.operating_point
         habits = study.request.habits if study else metadata.get("habits", {})
@@ -226,13 +231,13 @@ def _load(location: Location, uri: str, device: str) -> _Model:
 
 
 def _tokeniser(ensemble: Ensemble, options: PredictOptions) -> Tokeniser:
-    """The model's own, with what the options say of these files."""
-    own = ensemble.tokeniser
-    if options.features and own.encoder.takes_pixels:
+    """The model's tokeniser, with what the options say of these files."""
+    trained = ensemble.tokeniser
+    if options.features and trained.encoder.takes_pixels:
         raise InputError(f"{options.model} takes images or slides, and not --features. Give those.")
-    if options.mpp and own.view.mpp not in (None, options.mpp):
+    if options.mpp and trained.view.mpp not in (None, options.mpp):
         raise InputError(
-            f"{options.model} was trained at {own.view.mpp:g} microns a pixel. Leave --mpp out; "
+            f"{options.model} was trained at {trained.view.mpp:g} microns a pixel. Leave --mpp out; "
             "for slides that do not state their own pixel size, give --slide-mpp."
         )
-    return own.given(mpp=options.mpp, max_tiles=options.max_tiles)
+    return trained.given(mpp=options.mpp, max_tiles=options.max_tiles)

@@ -63,11 +63,14 @@ def _reading(study: StoredStudy, path: Path, options: EvaluateOptions, look: Sto
 
 def _labels(path: Path, reading: Reading, plan: Plan, look: StoredLook) -> dict[str, str]:
     """What the table says of the look's and the study's patients, in the model's spelling. A blank changes nothing."""
-    table, pattern = read_label_table(path, reading), IdPattern.of(reading)
+    table = read_label_table(path, reading)
+    pattern = IdPattern.of(reading)
     scored = set(look.table.ids)
     known = NameMatcher(scored | {member.id for member in plan.patients})
     spellings = {class_key(name): name for name in plan.classes}
-    first_rows, strangers, faults = dict[str, Line](), [], list(table.errors)
+    first_rows = dict[str, Line]()
+    strangers = []
+    faults = list(table.errors)
     for row in (row for row in table.lines if row.patient and row.label):
         fitting = known.fits(row.patient) or known.fits((pattern and pattern.id_in(row.patient)) or "")
         if len(fitting) != 1:

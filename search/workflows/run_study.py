@@ -38,7 +38,8 @@ from search.workers.local_pool import LocalPool
 from search.workflows.relabel import amend_from_table, corrected_labels
 from search.workflows.set_up import set_up
 
-DRIVER_BYTES, WORKER_BYTES = 1_500_000_000, 1_200_000_000
+DRIVER_BYTES = 1_500_000_000
+WORKER_BYTES = 1_200_000_000
 """What each takes on ordinary bags."""
 
 
@@ -47,7 +48,9 @@ def run_study(location: Location, name: str, options: RunOptions) -> StudyResult
     machine = options.machine()
     choose_device(machine.own_device)
     opened, trials = set_up(location, name, options, machine)
-    study, cohort, tokeniser = opened.study, opened.cohort, opened.tokeniser
+    study = opened.study
+    cohort = opened.cohort
+    tokeniser = opened.tokeniser
     require_willing_registry(study)
     publish_views(study)
     request = study.request
@@ -91,7 +94,8 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
 
 
 def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine) -> None:
-    plan, development = study.plan, study.plan.development_of(cohort)
+    plan = study.plan
+    development = study.plan.development_of(cohort)
     for each in tokenisers_for(tokeniser, [members()[name] for name in plan.members]):
         if each is not tokeniser:
             console.say(f"One of the models needs a second encoding: {describe_view(each.view.changes())}.")
@@ -114,7 +118,8 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, mac
     record = Record.read(study.tracker)
     promote(study, winner, jobs, summary, machine, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
     for flag, objective in OBJECTIVES.items():
-        (raw, _, corrected), name = summary.rows[0].figures(flag), f"corrected_cv_{objective.key}"
+        (raw, _, corrected) = summary.rows[0].figures(flag)
+        name = f"corrected_cv_{objective.key}"
         if corrected.defined:
             figures = {name: corrected.value, f"{name}_low": corrected.low, f"{name}_high": corrected.high}
             study.tracker.log(study.run, metrics={f"best_cv_{objective.key}": raw, **figures})

@@ -29,9 +29,12 @@ def set_up(location: Location, name: str, options: RunOptions, machine: Machine)
 
 
 def _config(options: RunOptions, stored: OwnModel | None) -> Config:
-    own = read_own_model(options.own_model) if options.own_model else None
-    defaults = keywords_of(model) if options.config and (model := own or stored) else {}
+    typed = read_own_model(options.own_model) if options.own_model else None
+    model = typed or stored
+    defaults = keywords_of(model) if options.config and model else {}
     config = read_config(options.config, defaults) if options.config else Config()
+    if typed is None:
+        return config
     named = {name: defaults[name] for name in config.space if name in defaults}
     plain = {name: value if isinstance(value, int | float | str) else None for name, value in named.items()}
-    return replace(config, own=own and replace(own, keywords=plain))
+    return replace(config, own_model=replace(typed, keywords=plain))

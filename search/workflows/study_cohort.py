@@ -18,14 +18,15 @@ def reading_of(request: LatestRequest) -> Reading:
 
 def cohort_of(study: StoredStudy, request: LatestRequest, columns: Iterable[str] = ()) -> Cohort:
     """A stored study's cohort as it now is on disk. ``columns`` are those of its table that a command asks for."""
-    plan, reading = study.plan, reading_of(request)
+    plan = study.plan
+    reading = reading_of(request)
     unchanged = unchanged_cohort(study, reading)
     if unchanged and _has_columns(unchanged, columns):
         return unchanged
     today = read_cohort(reading).manifest
     if unchanged or not plan.cohort_stamp:
         return found_by_hashes(plan, today, reading)
-    return with_stated_split(today, reading.folders, plan.holdout_where, plan.ignore_split).cohort()
+    return with_stated_split(today, reading.folders, plan.holdout_where, plan.options.ignore_split).cohort()
 
 
 def _has_columns(cohort: Cohort, names: Iterable[str]) -> bool:

@@ -51,7 +51,7 @@ def test_a_released_study_resumes_and_evaluates_on_the_bags_that_it_had(tmp_path
 def former_plan(patients, **changes):
     """A study of these patients as an earlier release made it. ``changes`` has other fields for some of them."""
     enrolled = [replace(Enrolled.of(p, 0, (), {}), token_keys=p.keys, **changes.get(p.id, {})) for p in patients]
-    return Plan("a", "a", False, ["A", "B"], enrolled, [], "", "", "", {}, 0, 0, True)
+    return Plan("a", "a", False, ["A", "B"], enrolled, [], "", "", "", {})
 
 
 def reread(plan, folder, **reading):
