@@ -1,7 +1,6 @@
 """From a cohort's folders to its manifest. Each layout's reader is tried in turn, and they are not scored."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,19 +8,19 @@ from pathlib import Path
 
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.folder_readers import Ids, from_class_folders, named_after, unlabelled
-from raamil.cohort.ids import IdPattern, name_of, stem_of
+from raamil.cohort.ids import IdPattern, name_of
 from raamil.cohort.labels import with_labels
 from raamil.cohort.listing import File, Listing, image_root
-from raamil.cohort.manifest import Manifest, Row, Why
+from raamil.cohort.manifest import Manifest, Row
 from raamil.cohort.manifest_file import read_manifest
 from raamil.cohort.patients import Reading
+from raamil.cohort.spare_files import with_spare_files
 from raamil.cohort.table_readers import from_table
 from raamil.cohort.table_search import find_table, tables_in, unused_tables
 from raamil.errors import InputError, listed
 
 FOLDER = "folder"
 """The column that says which of several folders a file is from."""
-_ARCHIVES = {".zip", ".gz", ".tgz", ".tar", ".7z", ".rar", ".bz2", ".xz", ".zst"}
 
 
 def list_cohort(reading: Reading, classes: Sequence[str] | None = None, *, one_patient: bool = False) -> Manifest:
@@ -48,15 +47,11 @@ def _of_folder(reading: Reading, classes: Sequence[str] | None, one_patient: boo
         manifest = _read(reading, listing, classes, one_patient)
     except InputError as error:
         manifest = Manifest(errors=[Finding(Kind.LAYOUT, str(error))])
-    return _with_every_file(manifest, listing, as_patients=classes is not None)
+    return with_spare_files(manifest, listing, as_patients=classes is not None)
 
 
 def _read(reading: Reading, listing: Listing, classes: Sequence[str] | None, one_patient: bool) -> Manifest:
     name = name_of(reading.data.resolve())
-    if not listing.files and (strangers := _aside(listing, Why.UNKNOWN_FORMAT)):
-        raise InputError(
-            str(_unknown_format(f"{reading.data} holds only files of unknown formats", strangers, listing))
-        )
     if one_patient:
         return unlabelled(listing, {}, name, one_patient)
     table = find_table(reading, need_labels=classes is None)
@@ -90,16 +85,10 @@ def _by_pattern(reading: Reading, listing: Listing, has_table: bool) -> tuple[Id
     is_inherited = "id_pattern" in reading.inherited
     if is_inherited and not any(ids.values()) and (has_table or sum(not file.folders for file in listing.files) < 2):
         return {}, []  # A study's pattern is not needed where a table or folders tell the patients apart.
-    fix = (
-        "Give a pattern that fits them, or --id-pattern '' for none."
-        if is_inherited
-        else "Change it, or move them away."
-    )
     unmatched = [file.path.name for file in listing.files if not ids[file.path]]
-    error = Finding(
-        Kind.LAYOUT, f"{listing.root}: {pattern.flag} finds no patient in these files", fix, paths=unmatched
-    )
-    return ids, [error] if unmatched else []
+    cause = f"{listing.root}: {pattern.flag} finds no patient in these files"
+    fix = "Give a pattern that fits them, or --id-pattern '' for none, or move them away."
+    return ids, [Finding(Kind.LAYOUT, cause, fix, paths=unmatched)] if unmatched else []
 
 
 def _numbered_classes(manifest: Manifest, classes: Sequence[str] | None) -> Iterator[Finding]:
@@ -130,83 +119,6 @@ def _no_layout(reading: Reading, listing: Listing, unmatched: Sequence[Finding])
     return " ".join([*lines, "Add labels.csv with the columns patient_id and label, or give --labels."])
 
 
-def _with_every_file(manifest: Manifest, listing: Listing, as_patients: bool) -> Manifest:
-    """With rows for the files that the reader gave none. ``as_patients``: a folder that a table lacks is a patient."""
-    known = {os.path.abspath(row.path) for row in manifest.rows}  # noqa: PTH100
-    spare = [file for file in listing.files if os.path.abspath(file.path) not in known]  # noqa: PTH100
-    rows = list(manifest.rows)
-    if not rows:  # The layout is not understood, so the user has only the ids and the labels to fill in.
-        rows = [Row(file.path) for file in spare]
-    else:
-        units = _unnamed_units(manifest, listing, spare) if manifest.table else {}
-        for file in spare:
-            is_patient = as_patients and file in units
-            rows.append(Row(file.path, units[file]) if is_patient else Row(file.path, why=Why.NO_PATIENT))
-        if units and not as_patients:
-            cause = f"{listing.root}: left out, since no row of the table names them"
-            manifest = manifest.noting(Finding(Kind.NO_ROW, cause, patients=sorted(set(units.values()))))
-        if loose := [file.path for file in spare if file not in units]:
-            manifest = manifest.noting(Finding(Kind.NO_PATIENT, "Left out, since they are no patient's", paths=loose))
-    rows += [Row(path, why=why) for path, why in listing.aside.items() if os.path.abspath(path) not in known]  # noqa: PTH100
-    if outputs := _aside(listing, Why.OUTPUT):
-        cause = "Left out, since they are raamil's own heatmaps or figures"
-        manifest = manifest.noting(Finding(Kind.NO_SPECIMEN, cause, paths=outputs))
-    return _with_strangers(replace(manifest, rows=rows), listing)
-
-
-def _unnamed_units(manifest: Manifest, listing: Listing, spare: Sequence[File]) -> dict[File, str]:
-    """For each spare file that has one, the topmost folder that holds no patient's file, or the slide's own name."""
-    used = {row.path for row in manifest.rows}
-    taken = {file.folders[:end] for file in listing.files if file.path in used for end in range(len(file.folders) + 1)}
-    depth = max(
-        (file.folders.index(name) for file in listing.files for name in file.folders if name in manifest.bags),
-        default=0,
-    )
-    units = {}
-    for file in spare:
-        free = [name for end, name in enumerate(file.folders, 1) if file.folders[:end] not in taken and end > depth]
-        if manifest.bags.keys().isdisjoint(file.folders) and (free or file.stands_alone):
-            units[file] = free[0] if free else stem_of(file.path)
-    return {file: unit for file, unit in units.items() if unit not in manifest.bags}
-
-
-def _with_strangers(manifest: Manifest, listing: Listing) -> Manifest:
-    """A file of an unknown format in a patient's folder, or named after them, is an error: it may be their slide."""
-    strangers = _aside(listing, Why.UNKNOWN_FORMAT)
-    owners = defaultdict(set)
-    for row in manifest.rows if strangers else ():
-        for folder in row.path.parents if row.patient_id else ():
-            owners[folder].add(row.patient_id)
-    errors, others = [], []
-    for file in strangers:
-        starts = {file.name[: mark.start()] for mark in re.finditer(r"[-_. ]", file.name)}
-        patients = starts & manifest.bags.keys() or next(
-            (owners[each] for each in file.parents if each in owners), set()
-        )
-        # An archive is mostly what the folder was unpacked from, and a table that lists files leaves none to doubt.
-        if len(patients) == 1 and file.suffix.lower() not in _ARCHIVES and not any(row.named for row in manifest.rows):
-            cause = (
-                f'Patient "{min(patients)}" has a file that may be a specimen, in a format that raamil does not know'
-            )
-            errors.append(replace(_unknown_format(cause, [file], listing), kind=Kind.LAYOUT, owner=min(patients)))
-        else:
-            others.append(file)
-    note = _unknown_format("Not read, since raamil does not know their format", others, listing)
-    return manifest.noting(*([note] if others and listing.files else []), errors=errors)
-
-
-def _aside(listing: Listing, why: Why) -> list[Path]:
-    return sorted(path for path in listing.aside if listing.aside[path] is why)
-
-
-def _unknown_format(cause: str, files: Sequence[Path], listing: Listing) -> Finding:
-    wanted = (
-        "Save features as .h5, .pt, .npy or .npz" if listing.features else "Convert a slide to OME-TIFF with QuPath"
-    )
-    fix = f"{wanted}, unpack an archive, and move anything else out of the cohort's folder."
-    return Finding(Kind.NOTE, cause, fix, paths=files)
-
-
 def _pooled(reading: Reading, parts: Sequence[Manifest]) -> Manifest:
     """Several folders as one cohort. Under ``--labels``, a row may have its files in any of them."""
     names = [name_of(Path(os.path.abspath(folder))) for folder in reading.folders]  # noqa: PTH100
@@ -221,7 +133,7 @@ def _pooled(reading: Reading, parts: Sequence[Manifest]) -> Manifest:
         error
         for part in parts
         for error in part.errors
-        if not (reading.labels and error.owner in homes and error.owner not in part.bags)
+        if not (reading.labels and part.bags and error.owner in homes and error.owner not in part.bags)
     ]
     if shared := [patient for patient, folders in homes.items() if len(folders) > 1]:
         cause = f"The folders {listed(homes[shared[0]])} have patients with the same id"

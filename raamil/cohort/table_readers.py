@@ -140,10 +140,8 @@ class _Join:
             if place and (paths := finder.files_at(place)):
                 self._named.add(place)
                 self._claim(line.patient, line, paths)
-            elif line.path or self._lines.keys().isdisjoint([line.patient]):
-                cause = (
-                    f'{self._table.at(line)}: "{line.path}" of patient "{line.patient}" is not in {self._listing.root}'
-                )
+            elif line.path or line.patient not in self._lines:
+                cause = f'{self._table.at(line)}: "{line.path}" is not in {self._listing.root}'
                 self._error(line.patient, cause, "Correct it, or remove the row.")
                 missing += 1
             if missing > MAX_MISSING_PATHS:
@@ -156,20 +154,14 @@ class _Join:
         """Each row has its slide's files. Where the slides' names are not on disk, it has all of its patient's."""
         patients = named_by(files, (line.patient for line in lines))
         slides = named_by(files, (line.slide for line in lines))
-        owners = {file: name for name, group in patients.items() for file in group}
         inside = {name: _slides_in(group, name) for name, group in patients.items()}
         are_inside = any(loosely(line.slide) in inside.get(line.patient, ()) for line in lines)
         column = "slide" if not are_inside and len(slides) > len(patients) else "patient"
         groups = slides if column == "slide" else patients
-        if not are_inside and len(slides) == len(patients) > 0:
-            crossed = (
-                owners.get(file, line.patient) != line.patient for line in lines for file in slides.get(line.slide, ())
-            )
-            if any(crossed) and {file for group in slides.values() for file in group} == owners.keys():
-                cause = (
-                    f"{self._table.path}: the names in {self._listing.root} fit both the patient and the slide column"
-                )
-                self._error("", cause, "Remove the column that they do not stand for.")
+        differ = any(loosely(line.slide) != loosely(line.patient) for line in lines if line.slide)
+        if differ and patients and slides == patients:
+            cause = f"{self._table.path}: the names on disk fit both the patient and the slide column"
+            self._error("", cause, "Remove the column that they do not stand for.")
         matcher, written = NameMatcher(groups), {getattr(line, column) for line in lines}
         respelled = {}
         for line in lines:
@@ -204,9 +196,9 @@ class _Join:
                 self.errors += [] if error in self.errors[-1:] else [error]
             diagnosed = any(not says_missing(line.label) for line in lines)
             label = labels[patient] if diagnosed else max(line.label for line in lines)
-            columns = (
-                {header: _one_value(lines, header) for header in lines[0].columns} if lines[1:] else lines[0].columns
-            )
+            columns = lines[0].columns
+            if len(lines) > 1:
+                columns = {header: _one_value(lines, header) for header in columns}
             yield Row(path, patient, label, columns=columns, named=path in self._named)
 
     def _label(self, patient: str, lines: Sequence[Line]) -> str:
