@@ -13,6 +13,7 @@ from raamil.features.view import entry_key
 from raamil.files import fingerprint
 from raamil.nn.bag import Bag
 from raamil.parallel import Progress, in_threads
+from raamil.sources.former import former_key
 from raamil.sources.kinds import inspect_file
 from raamil.sources.source import Source
 
@@ -26,7 +27,8 @@ class _Task:
 
 def require_unchanged(source: Source, slide_mpp: float | None) -> None:
     now = inspect_file(source.path, slide_mpp)
-    if source.key not in (now.key, now.former_key) or source.geometry not in ("", now.geometry):
+    is_same = source.key == now.key or source.key == former_key(now)
+    if not is_same or source.geometry not in ("", now.geometry):
         raise InputError(f"{source.path} changed while it was being read. Run the command again.")
 
 

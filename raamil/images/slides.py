@@ -17,7 +17,6 @@ from raamil.images import tissue
 from raamil.images.positions import Box
 from raamil.images.scans import Scan
 from raamil.images.slide_files import check_complete, is_plausible, open_scan
-from raamil.images.ycbcr import RecolouredScan
 
 THUMBNAIL = 512
 MPP_AT_1X = 10
@@ -48,7 +47,6 @@ class SlideFacts:
     colour: tuple[float, ...]
     """Mean red, green and blue."""
     thumbnail: Image.Image
-    recoloured: bool
 
 
 class Slide:
@@ -177,8 +175,7 @@ def inspect_slide(path: Path, mpp: float | None = None, opener: Opener = open_sc
         colour = np.asarray(thumbnail).mean(axis=(0, 1))
         power = slide._scan.power
         states_mpp = is_plausible(slide._scan.mpp)
-        recoloured = isinstance(slide._scan, RecolouredScan)
-        return SlideFacts(key, slide.size, slide.mpp, power, states_mpp, tuple(colour.tolist()), thumbnail, recoloured)
+        return SlideFacts(key, slide.size, slide.mpp, power, states_mpp, tuple(colour.tolist()), thumbnail)
 
 
 def _fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:

@@ -16,7 +16,6 @@ from raamil.images.masks import is_mask
 from raamil.images.pixels import pixel_key
 from raamil.images.positions import Box, Frame
 from raamil.images.tissue import is_glass, tissue_tiles
-from raamil.release_0_1 import former_key
 from raamil.sources.source import Source
 from raamil.sources.tiles import Cut, Piece, Tiles, resized
 
@@ -38,7 +37,7 @@ class Picture(Source):
             dark = bool(shares[:, 64:].sum() < 1e-4)  # A hot pixel changes nothing.
             # A mask of the labels 0, 1 and 2 is dark and grey. A photograph of too few bits is dark and has colour.
             mask_like = is_mask(image, counts) and (np.ptp(colour) < 0.01 if dark else not blank)
-            described = replace(
+            return replace(
                 self,
                 key=pixel_key(image),
                 colour=tuple(colour.tolist()),
@@ -48,7 +47,6 @@ class Picture(Source):
                 mask_like=bool(mask_like),
                 likeness="" if blank else likeness_of(image),
             )
-        return described if self.content else replace(described, former_key=former_key(self.path, described.key))
 
     def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
         return [Piece(partial(self._tiles, cut, quota))]

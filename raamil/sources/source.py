@@ -51,8 +51,6 @@ class Source(ABC):
     """What decides the tokens beside the content: a slide's pixel size, or a hash of the features' coordinates."""
     likeness: str = ""
     """A fingerprint that near-copies have in common. It is empty where there is too little detail."""
-    former_key: str = ""
-    """The ``key`` that an earlier release gave it, where that is another."""
     content: bytes | None = field(default=None, repr=False)
 
     @property

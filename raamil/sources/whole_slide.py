@@ -16,9 +16,8 @@ from raamil.images import decoding, foreign_formats, slides
 from raamil.images.likeness import likeness_of
 from raamil.images.positions import Box, Frame
 from raamil.images.scans import Scan
-from raamil.images.slide_files import is_slide, open_as_decoded, open_scan
+from raamil.images.slide_files import is_slide, open_scan
 from raamil.images.slides import Slide
-from raamil.release_0_2 import former_slide_key
 from raamil.sources.source import Source
 from raamil.sources.tiles import Cut, Piece, Tiles
 
@@ -36,8 +35,6 @@ class WholeSlide(Source):
     power: float | None = None
     """The magnification that it states."""
     states_mpp: bool = False
-    recoloured: bool = False
-    """Whether its JPEG 2000 holds YCbCr, which raamil 0.3 took for RGB."""
 
     @classmethod
     def claims(cls, path: Path) -> bool:
@@ -59,8 +56,6 @@ class WholeSlide(Source):
             states_mpp=slide.states_mpp,
             geometry=f"{slide.mpp:.6g}",
             likeness=likeness_of(slide.thumbnail),
-            recoloured=slide.recoloured,
-            former_key=_key_as_decoded(self.path) if slide.recoloured else former_slide_key(self.path, slide.key),
         )
 
     def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
@@ -131,11 +126,6 @@ class WholeSlide(Source):
                 "Give their microns a pixel with --mpp, so that the slide is read at the same scale."
             )
         return cut.tile * cut.mpp
-
-
-def _key_as_decoded(path: Path) -> str:
-    with Slide(path, 1.0, open_as_decoded) as slide:
-        return slide.key_and_thumbnail()[0]
 
 
 def _tile(slide: Slide, tile: float, cell: np.ndarray, cut: Cut) -> Image.Image:

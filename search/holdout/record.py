@@ -17,6 +17,8 @@ from raamil.cohort.people import identifying_likenesses
 from raamil.cohort.split import Earlier
 from raamil.errors import InputError, listed
 from raamil.images.likeness import near_copies
+from raamil.parallel import in_threads
+from raamil.sources.former import DECODERS, former_key
 from search.command_text import command
 from search.holdout.append_log import Entry, append_entry, read_entries
 from search.stores.tracking import Tracker
@@ -73,6 +75,8 @@ class Record:
         self.looks = [Look(**claim | {"figures": figures.get(claim["id"], {})}) for claim in claims]
         self._scored = {key for look in self.looks for key in look.hashes}
         self._likenesses = {key: text for entry in entries for key, text in entry["likenesses"].items()}
+        with_hashes = (entry for entry in entries if "finished" not in entry)
+        self._has_former_hashes = any(entry.get("decoders") != DECODERS for entry in with_hashes)
 
     @classmethod
     def read(cls, tracker: Tracker) -> "Record":
@@ -91,12 +95,16 @@ class Record:
         copies_of = defaultdict(set)
         for one, other in near_copies(list(asked.values()), list(self._likenesses.values())):
             copies_of[asked_keys[one]].add(recorded_keys[other])
+        if self._has_former_hashes:
+            sources = [source for patient in cohort.patients for source in patient.identifying_sources]
+            for source, key in zip(sources, in_threads(former_key, sources), strict=True):
+                copies_of[source.key] |= known & {key}
 
         patients = []
         for patient in cohort.patients:
             hashes = set(patient.file_hashes)
             for image in patient.identifying_sources:
-                hashes |= copies_of[image.key] | (known & {image.former_key})
+                hashes |= copies_of[image.key]
             patients.append(replace(patient, recorded_hashes=tuple(sorted(hashes))))
         return replace(cohort, patients=tuple(patients))
 
@@ -186,7 +194,7 @@ def record_split(
         folds = {key: member.fold for member in (*plan.holdout, *plan.development) for key in member.hashes}
         given = sorted(_flat(member.hashes for member in plan.patients if member.id in stated))
         split = RecordedSplit(plan.name, plan.id, plan.split_seed, folds, given)
-        return {"split": asdict(split), "likenesses": record.unrecorded(likenesses)}
+        return {"split": asdict(split), "likenesses": record.unrecorded(likenesses), "decoders": DECODERS}
 
     append_entry(tracker, decide)
     return drawn[-1]
@@ -231,7 +239,7 @@ def claim_look(
             trained_before=[any(split.trains_on(hashes) for split in others) for hashes in patients],
         )
         claims.append(look)
-        return {"look": asdict(look), "likenesses": record.unrecorded(likenesses)}
+        return {"look": asdict(look), "likenesses": record.unrecorded(likenesses), "decoders": DECODERS}
 
     append_entry(tracker, decide)
     return claims[-1]

@@ -9,7 +9,7 @@ from raamil import InputError
 from raamil.images.openslide_scans import OpenSlideScan
 from raamil.images.slide_files import open_as_decoded
 from raamil.images.slides import Slide, inspect_slide
-from raamil.sources.former import former_sources
+from raamil.sources.former import former_key, former_sources
 from raamil.sources.kinds import inspect_file
 from raamil.sources.picture import Picture
 from tests.slides import as_ycbcr, padded, scan, write_dicom, write_ome, write_slide, write_svs
@@ -172,7 +172,7 @@ def test_only_a_study_that_was_made_of_false_colours_keeps_them(tmp_path, form):
     with Slide(source.path, None, open_as_decoded) as then:
         stored_key = then.key_and_thumbnail()[0]
         false_colours = then.read(TILE, (224, 224))
-    stored = next(each for each in former_sources(source.path, None) if each.key == source.former_key)
+    stored = next(each for each in former_sources(source.path, None) if each.key == former_key(source))
     assert stored.key == stored_key != source.key
     assert stored.region(TILE, (224, 224)) == false_colours != source.region(TILE, (224, 224))
 
@@ -218,12 +218,12 @@ def test_tinted_glass_beside_white_padding_is_no_tissue(tmp_path, glass, padding
 @pytest.mark.parametrize("form", ["SVS stack", "padded DICOM", "DICOM that only says RGB"])
 def test_a_slide_that_now_reads_differently_is_still_known_by_its_former_hash(tmp_path, form):
     source = inspect_file(FORMS[form](tmp_path))
-    assert inspect_slide(source.path, None, OpenSlideScan).key == (source.former_key or source.key)
+    assert inspect_slide(source.path, None, OpenSlideScan).key == (former_key(source) or source.key)
 
 
 def test_a_pyramid_that_was_one_field_is_still_known_by_that_hash(tmp_path):
     path = FORMS["OME"](tmp_path)
-    assert inspect_file(path).former_key == Picture(path).described().key
+    assert former_key(inspect_file(path)) == Picture(path).described().key
 
 
 def test_a_slide_gives_the_corner_of_its_scanned_part(tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tifffile
 from PIL import ImageOps
 
@@ -6,6 +7,7 @@ from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
 from raamil.cohort.people import identifying_likenesses
 from raamil.images.pixels import pixel_key
+from raamil.sources.former import DECODERS
 from search.holdout.record import Record
 from tests.cohorts import add_patients, picture, save
 
@@ -29,12 +31,13 @@ def test_a_near_copy_is_known_by_an_entry_with_likenesses_and_not_by_one_without
     assert places(entry, tmp_path / "then") == {"pat000": None}
 
 
-def test_a_patient_is_known_by_the_pixels_that_the_first_release_misread(tmp_path):
+@pytest.mark.parametrize(("written_by", "found"), [({}, {"pat001": 3}), ({"decoders": DECODERS}, {})])
+def test_pixels_that_the_first_release_misread_are_sought_only_in_an_earlier_record(tmp_path, written_by, found):
     values = np.asarray(picture(5)).astype(np.uint16) << 4
     path = add_patients(tmp_path, [1, 2]) / "images/pat001/camera.tif"
     tifffile.imwrite(path, values, photometric="rgb", extratags=[(281, "H", 1, 4095, True)])
     too_dark = picture(5).point(lambda value: value >> 4)
-    assert places(split_entry({pixel_key(too_dark): 3}), tmp_path) == {"pat001": 3}
+    assert places(split_entry({pixel_key(too_dark): 3}) | written_by, tmp_path) == found
 
 
 def test_a_picture_that_everyone_had_makes_no_stranger_known(tmp_path):
