@@ -60,7 +60,7 @@ def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: 
         ).items():
             write_atomically(folder / f"{row}.csv", table.to_csv())
         facts = {
-            "corrected": results.champion.summary.rows[0].corrected.value,
+            "corrected": results.champion.summary.rows[0].main.corrected.value,
             "outer": results.holdout.figures.overall["weighted_f1"].value,
             "weights": results.champion.summary.weights,
             "view": results.study.plan.view,
@@ -74,15 +74,15 @@ def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: 
 def run_rivals(names: list[str], folder: Path) -> None:
     """On the last layer's tokens, at the scale that the auto study chose."""
     opened, _ = set_up(Location.of(folder), "auto", RunOptions(), RunOptions().machine())
-    study, cohort, own = opened.study, opened.cohort, opened.tokeniser
-    plan, tokeniser = study.plan, Tokeniser(own.encoder, View.from_changes(study.plan.view | {"layers": None}))
+    study, cohort, whole = opened.study, opened.cohort, opened.tokeniser
+    plan, tokeniser = study.plan, Tokeniser(whole.encoder, View.from_changes(study.plan.view | {"layers": None}))
     Backlog(tokeniser, cohort.patients).encode()
     bags, unseen = (
         [tokeniser.cached_bag(m.token_keys).tokens for m in side] for side in (plan.development, plan.holdout)
     )
-    truth = np.array([plan.classes.index(member.label) for member in plan.development])
-    folds = np.array([member.fold for member in plan.development])
-    ids, labels = [member.id for member in plan.holdout], [member.label for member in plan.holdout]
+    truth = np.array([plan.classes.index(enrolled.label) for enrolled in plan.development])
+    folds = np.array([enrolled.fold for enrolled in plan.development])
+    ids, labels = [enrolled.id for enrolled in plan.holdout], [enrolled.label for enrolled in plan.holdout]
     for name in names:
         table = PredictionTable(plan.classes, ids, labels, rival_probabilities(name, bags, truth, folds, unseen))
         write_atomically(folder / f"{name}.csv", table.to_csv())
@@ -102,11 +102,11 @@ def show(out: Path, cohorts: list[str], rows: list[str]) -> None:
         for cohort in cohorts:
             truth, auto = pooled(out / cohort, "auto")
             others = [pooled(out / cohort, row)[1] for row in rows[1:]]
-            own, *theirs = (evaluate(truth, each).overall[figure] for each in (auto, *others))
+            ours, *theirs = (evaluate(truth, each).overall[figure] for each in (auto, *others))
             gaps = [paired_differences(truth, auto, each)[figure] for each in others]
             cells = [f"{one.value:.3f}{_verdict(gap)}" for one, gap in zip(theirs, gaps, strict=True)]
-            print(f"| {cohort} | {own.value:.3f} ({own.low:.2f}, {own.high:.2f}) | {' | '.join(cells)} |")
-            values.append([each.value for each in (own, *theirs)])
+            print(f"| {cohort} | {ours.value:.3f} ({ours.low:.2f}, {ours.high:.2f}) | {' | '.join(cells)} |")
+            values.append([each.value for each in (ours, *theirs)])
         print(f"| mean | {' | '.join(f'{mean:.3f}' for mean in np.mean(values, axis=0))} |")
     for preset, cohort in product(("auto", "paper"), cohorts):
         if facts := [json.loads(file.read_text()) for file in (out / cohort).glob(f"*/{preset}.json")]:

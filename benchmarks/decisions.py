@@ -17,6 +17,7 @@ from raamil.cohort.split import draw_split
 from raamil.ensemble import Ensemble
 from raamil.features.tokeniser import Tokeniser
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.classes import Classes
 from raamil.stats.calibration import log_losses
 from raamil.stats.decisions import DecisionRules
 from raamil.stats.operating_point import Target
@@ -30,17 +31,17 @@ def one_split(cohort: Cohort, tokeniser: Tokeniser, target: Target, seed: int) -
     places, classes = draw_split(cohort, seed).folds, cohort.classes
     folds_of = [(patient, places[patient.id]) for patient in cohort.patients]
     bags = tuple(DevelopmentBag(p.token_keys, classes.index(p.label), fold) for p, fold in folds_of if fold is not None)
-    truth, folds = np.array([bag.label for bag in bags]), np.array([bag.fold for bag in bags])
+    truth, folds = np.array([bag.truth for bag in bags]), np.array([bag.fold for bag in bags])
     out_of_fold, checkpoints = np.empty((len(bags), len(classes))), []
     for fold in range(FOLDS):
-        result = train_fold(FoldJob(tokeniser.cache, bags, len(classes), fold, SETTINGS, seed), torch.device("cpu"))
+        result = train_fold(FoldJob(tokeniser.cache, bags, Classes(classes), fold, SETTINGS, seed), torch.device("cpu"))
         assert isinstance(result, FoldResult)
-        out_of_fold[folds == fold] = result.probabilities[result.best_epoch]
+        out_of_fold[folds == fold] = result.outputs[result.best_epoch]
         checkpoints.append(result.weights)
     mean_tokens = np.array([tokeniser.cache.bag(bag.keys).mean_token() for bag in bags])
     token_counts = np.array([sum(tokeniser.cache.counts(bag.keys)) for bag in bags])
     decisions = DecisionRules.fit(classes, truth, out_of_fold, mean_tokens, token_counts, folds, target)
-    ensemble = Ensemble(tokeniser, SETTINGS, classes, checkpoints, decisions)
+    ensemble = Ensemble(tokeniser, SETTINGS, Classes(classes), checkpoints, decisions)
 
     held_out = [patient for patient, fold in folds_of if fold is None]
     results = [ensemble.from_bag(tokeniser.cached_bag(patient.token_keys)) for patient in held_out]

@@ -16,6 +16,7 @@ from raamil.features.pretrained import load_encoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.classes import Classes
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from search.workflows.choose_view import foreign_encoder
 
@@ -33,7 +34,7 @@ def first_job(data: Path, encoder: Encoder) -> FoldJob:
         for patient in cohort.patients
         if (fold := places[patient.id]) is not None
     )
-    return FoldJob(tokeniser.cache, bags, len(cohort.classes), 0, TrainingSettings(), 0)
+    return FoldJob(tokeniser.cache, bags, Classes(cohort.classes), 0, TrainingSettings(), 0)
 
 
 def encoded_cohort(folder: Path) -> tuple[Cohort, Tokeniser]:

@@ -16,7 +16,9 @@ from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
 from raamil.features.tokeniser import Tokeniser
-from raamil.stats.optimism import Search, Validation, corrected_figures
+from raamil.outcomes.classes import Classes
+from raamil.selection.optimism import Search, Validation, corrected_figures
+from raamil.stats.objectives import F1
 from raamil.stats.scores import weighted_f1
 from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from raamil.training.trainer import train_fold
@@ -31,27 +33,32 @@ def one_study(cohort: Cohort, tokeniser: Tokeniser, size: int, trials: int, seed
     random = np.random.default_rng([size, seed])
     by_class = [[patient for patient in cohort.patients if patient.label == label] for label in cohort.classes]
     fewest = min(map(len, by_class))
-    shuffled = [[(own[n], label) for n in random.permutation(len(own))[:fewest]] for label, own in enumerate(by_class)]
-    development = [pair for own in shuffled for pair in own[: size // 2]]
-    others = [pair for own in shuffled for pair in own[size // 2 :]]
+    shuffled = [
+        [(group[n], label) for n in random.permutation(len(group))[:fewest]] for label, group in enumerate(by_class)
+    ]
+    development = [pair for group in shuffled for pair in group[: size // 2]]
+    others = [pair for group in shuffled for pair in group[size // 2 :]]
     bags = tuple(DevelopmentBag(p.token_keys, label, n % FOLDS) for n, (p, label) in enumerate(development))
-    truths = [np.array([bag.label for bag in bags if bag.fold == fold]) for fold in range(FOLDS)]
+    truths = [np.array([bag.truth for bag in bags if bag.fold == fold]) for fold in range(FOLDS)]
     asked, results = list[FrozenTrial](), list[list[FoldResult]]()
     for _ in range(trials):
         values = propose(SPACE, asked, seed)
-        jobs = [FoldJob(tokeniser.cache, bags, 2, fold, settings_for(SPACE, values), seed) for fold in range(FOLDS)]
+        jobs = [
+            FoldJob(tokeniser.cache, bags, Classes("AB"), fold, settings_for(SPACE, values), seed)
+            for fold in range(FOLDS)
+        ]
         results.append([fold for job in jobs if isinstance(fold := train_fold(job, torch.device("cpu")), FoldResult)])
-        objective = np.mean([fold.history[fold.best_epoch].val_weighted_f1 for fold in results[-1]])
+        objective = np.mean([fold.history[fold.best_epoch].val_figures["weighted_f1"] for fold in results[-1]])
         asked.append(create_trial(params=values, distributions=distributions(SPACE), value=float(objective)))
     best = int(np.argmax([round(trial.values[0], 9) for trial in asked]))
-    validations = [[Validation(t, f.probabilities, f.losses) for t, f in zip(truths, r, strict=True)] for r in results]
+    validations = [[Validation(t, f.outputs, f.losses, F1) for t, f in zip(truths, r, strict=True)] for r in results]
     settings, unseen = settings_for(SPACE, asked[best].params), [tokeniser.cached_bag(p.token_keys) for p, _ in others]
-    models = [Ensemble(tokeniser, settings, cohort.classes, [fold.weights]) for fold in results[best]]
+    models = [Ensemble(tokeniser, settings, Classes(cohort.classes), [fold.weights]) for fold in results[best]]
     by_fold = np.array([[list(model.from_bag(bag).probabilities.values()) for bag in unseen] for model in models])
     truth = np.array([label for _, label in others])
     return [
         asked[best].values[0],
-        corrected_figures(Search(validations))["f1"].value,
+        corrected_figures(Search(Classes(cohort.classes), F1, validations))["weighted_f1"].value,
         float(weighted_f1(truth, by_fold.argmax(axis=2).T).mean()),
         float(weighted_f1(truth, by_fold.mean(axis=0).argmax(axis=1))),
     ]

@@ -28,7 +28,7 @@ def curves(job: FoldJob) -> dict[str, list[float]]:
     result = train_fold(job, torch.device("cpu"))
     assert isinstance(result, FoldResult)
     return {
-        "f1": [round(epoch.val_weighted_f1, 4) for epoch in result.history],
+        "f1": [round(epoch.val_figures["weighted_f1"], 4) for epoch in result.history],
         "loss": [round(epoch.val_loss, 4) for epoch in result.history],
     }
 

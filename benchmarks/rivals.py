@@ -31,7 +31,7 @@ def rival_probabilities(
     """The mean of five fold models on the ``unseen`` bags. Tokens are standardised, and the epoch is kept by loss."""
     by_fold = []
     for fold in range(FOLDS):
-        training = torch.cat([bag for bag, own in zip(bags, folds, strict=True) if own != fold]).float()
+        training = torch.cat([bag for bag, number in zip(bags, folds, strict=True) if number != fold]).float()
         centre, spread = training.mean(0), training.std(0) + 1e-6
         scaled = [((bag.float() - centre) / spread)[None] for bag in (*bags, *unseen)]
         with repeatable(torch.device("cpu")):

@@ -25,14 +25,14 @@ def main() -> None:
     for seed in range(arguments.splits):
         places = draw_split(cohort, seed).folds
         folds = np.array([-1 if (fold := places[patient.id]) is None else fold for patient in cohort.patients])
-        own = folds >= 0
+        development = folds >= 0
         familiarity, test = (
-            Familiarity.fit(tokens[own], folds[own]),
-            GroupShift.fit(tokens[own], truth[own], folds[own]),
+            Familiarity.fit(tokens[development], folds[development]),
+            GroupShift.fit(tokens[development], truth[development], folds[development]),
         )
         shift = arguments.shift * tokens.std(axis=0) * np.random.default_rng(seed).choice([-1, 1], tokens.shape[1])
-        shares = np.bincount(truth[own]) / own.sum()
-        batches = (tokens[~own], tokens[~own] + shift)
+        shares = np.bincount(truth[development]) / development.sum()
+        batches = (tokens[~development], tokens[~development] + shift)
         fired = [(test.p_value(batch, familiarity.spread, shares) or 0) < SIGNIFICANCE for batch in batches]
         rows.append([*fired, float(np.mean([familiarity.knows(token) for token in batches[1]]))])
     print("fires on {:.0%} as they are, and on {:.0%} shifted, when {:.1%} are still ok".format(*np.mean(rows, axis=0)))

@@ -41,8 +41,9 @@ def main() -> None:
             study = workspace.run(**options, preset=arguments.preset, objective=arguments.objective, no_holdout=True)
             best, *rest = require_champion(open_study(Location.of(Path(scratch)), study.name)).summary.rows
             plain = next(row for row in rest if row.model == "logistic")
-            own = (best.weighted_f1, best.corrected.value, best.roc_auc, best.corrected_auc.value)
-            figures.append((*own, plain.weighted_f1, plain.roc_auc))
+            f1, auc = best.figures["weighted_f1"], best.figures["roc_auc"]
+            ours = (f1.mean, f1.corrected.value, auc.mean, auc.corrected.value)
+            figures.append((*ours, plain.figures["weighted_f1"].mean, plain.figures["roc_auc"].mean))
         print(f"shuffle {seed}: {LINE.format(*figures[-1])}", flush=True)
     chance = (labels.value_counts(normalize=True) ** 2).sum()
     print(f"mean: {LINE.format(*np.mean(figures, axis=0))}. Chance is an F1 of {chance:.3f}.")

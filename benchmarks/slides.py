@@ -32,6 +32,7 @@ from raamil.members.case import Case
 from raamil.members.detector import Detector
 from raamil.nn.bag import all_cells
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.classes import Classes
 from raamil.parallel import in_threads
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from search.workers.fold_queue import FoldQueue
@@ -129,7 +130,7 @@ def worker_peak(folder: Path, width: int, token_share: float) -> str:
     bags = tuple(DevelopmentBag(("slide",), label, fold) for label in (0, 1) for fold in (0, 1))
     settings = TrainingSettings(kernel_size=7, max_epochs=1, token_share=token_share)
     with closing(LocalPool(1, "cpu")) as pool:
-        FoldQueue(pool).run(FoldJob(tokens, bags, 2, 0, settings, 0))
+        FoldQueue(pool).run(FoldJob(tokens, bags, Classes("AB"), 0, settings, 0))
         (worker,) = (child for child in psutil.Process().children() if "worker_process" in " ".join(child.cmdline()))
         kilobytes = Path(f"/proc/{worker.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
     return f"{int(kilobytes) * 1024 / 1e9:.2f} GB at most"
@@ -142,7 +143,7 @@ def fit_detector(folder: Path, tokens: int) -> None:
     for number in range(10):
         tokeniser.cache.store(str(number), torch.randn(tokens, 384, dtype=torch.float16), all_cells((1, tokens)))
     cases = [Case(tokeniser, partial(Tokeniser.cached_bag, keys=[str(number % 10)])) for number in range(200)]
-    Detector.fit(cases, np.arange(200) % 2, 2)
+    Detector.fit(cases, np.arange(200) % 2, Classes("AB"))
 
 
 def _peak_after(work: Callable[..., None], *arguments: object) -> str:

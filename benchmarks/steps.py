@@ -31,7 +31,7 @@ def measure_steps(job: FoldJob) -> list[Row]:
     """Bags of five images on one thread. Ours takes a different bag at every step."""
     keys, grid = job.keys, job.cache.grid
     assert grid is not None
-    bags = tuple(DevelopmentBag(tuple(keys[5 * n : 5 * n + 5]), n % job.classes, n % 5) for n in range(30))
+    bags = tuple(DevelopmentBag(tuple(keys[5 * n : 5 * n + 5]), n % job.outcome.width, n % 5) for n in range(30))
     job = replace(job, bags=bags)
     tokens = job.cache.tokens(bags[0].keys).float()
     x, weight = tokens.flatten(0, 1), torch.randn(256, job.cache.width)
@@ -54,7 +54,7 @@ def measure_steps(job: FoldJob) -> list[Row]:
 
     def literal(k: int) -> Callable[[], object]:
         settings = TrainingSettings(kernel_size=k)
-        network = MILNetwork(settings, width=job.cache.width, classes=job.classes)
+        network = MILNetwork(settings, width=job.cache.width, classes=job.outcome.width)
         return theirs(
             network, lambda: focal_loss(_unfolded(network, tokens, grid), 0, weight=1, gamma=2, smoothing=0.05)
         )

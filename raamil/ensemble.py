@@ -1,10 +1,10 @@
-"""The prediction-averaging ensemble (section 2.2.5 of the paper): a patient's files to probabilities."""
+"""The prediction-averaging ensemble (section 2.2.5 of the paper): a patient's files to a prediction."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.torch
@@ -21,6 +21,7 @@ from raamil.members.case import Case, mean_token, token_count
 from raamil.members.member import Opinion, Setup
 from raamil.nn.bag import Bag
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes import AnyOutcome
 from raamil.release_0_1 import EnsembleCalls
 from raamil.sources.source import Source
 from raamil.stats.decisions import Decision, DecisionRules
@@ -32,11 +33,10 @@ from raamil.tables.values import missing_values
 class Prediction:
     """One patient's result."""
 
-    label: str
-    probabilities: dict[str, float]
-    """The mean over the folds, in the order of the ensemble's classes."""
-    agreement: float
-    """The share of folds that vote for ``label``."""
+    output: np.ndarray
+    """The mean over the folds."""
+    columns: Mapping[str, Any]
+    """The outcome's, as the server gives them."""
     evidence: Mapping[str, Sequence[Evidence]]
     """From each member that has any: the folds' mean for each token, source by source."""
     decision: Decision | None = None
@@ -46,12 +46,26 @@ class Prediction:
     regions_from: str = SEARCHED
     """The member whose evidence the regions and maps show."""
     members: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """Each member's own probabilities, as (folds, classes)."""
+    """Each member's outputs, as (folds, width)."""
     mean_token: np.ndarray | None = None
     covariate_notes: str | None = None
     """Which clinical values were missing or could not be used. ``None`` from a model that takes none."""
     out_of_range: Sequence[str] = ()
     """The inputs that are far outside the development patients', in words."""
+
+    @property
+    def label(self) -> str:
+        return self.columns["prediction"]
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """The mean over the folds, in the order of the ensemble's classes."""
+        return {name.removeprefix("p_"): value for name, value in self.columns.items() if name.startswith("p_")}
+
+    @property
+    def agreement(self) -> float:
+        """The share of folds that vote for ``label``."""
+        return self.columns["agreement"]
 
     @cached_property
     def attention(self) -> np.ndarray:
@@ -101,6 +115,18 @@ class Prediction:
         return (self.decision.columns if self.decision else {}) | {"coverage": self.coverage, **notes}
 
 
+@dataclass(frozen=True)
+class _Stored:
+    """``ensemble.json``."""
+
+    outcome: AnyOutcome
+    settings: TrainingSettings
+    blend: Blend
+    covariates: Covariates
+    folds: int
+    view: dict[str, Any]
+
+
 class Ensemble(EnsembleCalls):
     """A frozen encoder, its view, and one model for each fold. Safe to call from several threads.
 
@@ -111,7 +137,7 @@ class Ensemble(EnsembleCalls):
         self,
         tokeniser: Tokeniser,
         settings: TrainingSettings,
-        classes: Sequence[str],
+        outcome: AnyOutcome,
         checkpoints: Sequence[bytes],
         decisions: DecisionRules | None = None,
         blend: Blend | None = None,
@@ -120,17 +146,21 @@ class Ensemble(EnsembleCalls):
         self.tokeniser = replace(tokeniser, view=replace(tokeniser.view, slide_mpp=None, max_tiles=None))
         self.encoder = tokeniser.encoder
         self.settings = settings
-        self.classes = tuple(classes)
+        self.outcome = outcome
         self.decisions = decisions
         self.blend = blend or Blend.alone(SEARCHED)
         self.covariates = covariates or Covariates()
         self._checkpoints = tuple(checkpoints)
-        setup = Setup(settings, self.tokeniser, len(classes))
+        setup = Setup(settings, self.tokeniser, outcome)
         self._folds = [self.blend.restored(safetensors.torch.load(checkpoint), setup) for checkpoint in checkpoints]
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.outcome.names)
+
+    @property
     def decision_columns(self) -> dict[str, type]:
-        """What a table of its predictions has beyond the probabilities."""
+        """What a table of its predictions has beyond the outcome's columns."""
         notes = {"covariate_notes": str} if self.covariates.columns else {}
         return (self.decisions.column_types if self.decisions else {}) | {"coverage": float, **notes}
 
@@ -141,12 +171,11 @@ class Ensemble(EnsembleCalls):
         folder = next((path.parent for path in folder.glob("artifacts/*/ensemble.json")), folder)
         if not (folder / "ensemble.json").is_file():
             raise InputError(f"{folder} holds no raamil model. Give a folder that raamil export wrote.")
-        stored = formats.loads("ensemble", (folder / "ensemble.json").read_text(), folder / "ensemble.json")
-        checkpoints = [(folder / f"fold-{fold}.safetensors").read_bytes() for fold in range(stored["folds"])]
-        tokeniser = Tokeniser(saved_encoder(folder).to(torch.device(device)), View.from_changes(stored["view"]))
-        settings = TrainingSettings.from_dict(stored["settings"])
-        blend, covariates = Blend(**stored["blend"]), Covariates.from_list(stored["covariates"])
-        return cls(tokeniser, settings, stored["classes"], checkpoints, DecisionRules.load(folder), blend, covariates)
+        stored = formats.load("ensemble", _Stored, (folder / "ensemble.json").read_text(), folder / "ensemble.json")
+        checkpoints = [(folder / f"fold-{fold}.safetensors").read_bytes() for fold in range(stored.folds)]
+        tokeniser = Tokeniser(saved_encoder(folder).to(torch.device(device)), View.from_changes(stored.view))
+        decisions = stored.outcome.load_decisions(folder)
+        return cls(tokeniser, stored.settings, stored.outcome, checkpoints, decisions, stored.blend, stored.covariates)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -155,15 +184,9 @@ class Ensemble(EnsembleCalls):
             self.decisions.save(folder)
         for fold, checkpoint in enumerate(self._checkpoints):
             (folder / f"fold-{fold}.safetensors").write_bytes(checkpoint)
-        stored = {
-            "classes": self.classes,
-            "settings": asdict(self.settings),
-            "blend": asdict(self.blend),
-            "covariates": [asdict(column) for column in self.covariates.columns],
-            "folds": len(self._checkpoints),
-            "view": self.tokeniser.view.changes(),
-        }
-        (folder / "ensemble.json").write_text(formats.dumps("ensemble", stored, indent=1))
+        view = self.tokeniser.view.changes()
+        stored = _Stored(self.outcome, self.settings, self.blend, self.covariates, len(self._checkpoints), view)
+        (folder / "ensemble.json").write_text(formats.dump("ensemble", stored, indent=1))
 
     def predict(
         self, images: Iterable[str | Path | BinaryIO], covariates: Mapping[str, object] | None = None
@@ -186,23 +209,26 @@ class Ensemble(EnsembleCalls):
 
     def judge(self, case: Case, fold: int | None = None) -> Prediction:
         """By all the folds' models, or by the one that did not train on a development patient."""
-        models, coverage = self._folds if fold is None else [self._folds[fold]], case.derived(_coverage)
+        models = self._folds if fold is None else [self._folds[fold]]
+        coverage = case.derived(_coverage)
         with repeatable_inference():
             far = self._out_of_range(case)
             opinions = {name: [model[name].opinion(case) for model in models] for name in self.blend.weights}
-            by_member = {name: np.array([each.probabilities for each in own]) for name, own in opinions.items()}
-            folds = self.blend.mix(by_member)
-            mean, decision = folds.mean(axis=0), None
+            by_member = {name: np.array([each.output for each in by_fold]) for name, by_fold in opinions.items()}
+            folds = self.blend.mix(self.outcome, by_member)
+            mean = folds.mean(axis=0)
+            decision = None
             if self.decisions:
                 decision = self.decisions.decide(
                     mean, case.derived(mean_token), blank=case.bag().blank, partial=coverage < 1, out_of_range=bool(far)
                 )
         return Prediction(
-            label=self.classes[mean.argmax()],
-            probabilities=dict(zip(self.classes, mean.tolist(), strict=True)),
-            agreement=float((folds.argmax(axis=1) == mean.argmax()).mean()),
+            output=mean,
+            columns=self.outcome.columns(folds),
             evidence={
-                name: _evidence(case, name, own) for name, own in opinions.items() if members()[name].has_evidence
+                name: _evidence(case, name, by_fold)
+                for name, by_fold in opinions.items()
+                if members()[name].has_evidence
             },
             decision=decision,
             coverage=coverage,
@@ -244,5 +270,5 @@ def _coverage(case: Case) -> float:
 
 
 def _evidence(case: Case, member: str, opinions: Sequence[Opinion]) -> Sequence[Evidence]:
-    bag = case.bag(members()[member].own_tokeniser(case.tokeniser))
+    bag = case.bag(members()[member].tokeniser_for(case.tokeniser))
     return bag.evidence(np.mean([opinion.evidence for opinion in opinions if opinion.evidence is not None], axis=0))

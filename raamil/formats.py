@@ -82,9 +82,22 @@ def _options_4(study: Document) -> Document:
     }
 
 
+def _classes(document: Document) -> Document:
+    return {"kind": "classes", "names": document["classes"]}
+
+
 def _study_4(study: Document) -> Document:
     covariates = {"columns": list(map(_covariate_4, study["covariates"]["columns"]))}
-    return study | {"options": _options_4(study), "covariates": covariates, "cohort_stamp": "", "cohort_folders": []}
+    space = {name: entry for name, entry in study["space"].items() if (name, entry) != ("linear_weight", 0)}
+    return study | {
+        "options": _options_4(study),
+        "outcome": _classes(study),
+        "covariates": covariates,
+        "space": space,
+        "shares": {"linear": "linear_weight"} if "linear_weight" in space and not study["learnt"] else {},
+        "cohort_stamp": "",
+        "cohort_folders": [],
+    }
 
 
 def _request_2(request: Document) -> Document:
@@ -128,6 +141,17 @@ def _summary_3(summary: Document) -> Document:
     return summary | added | {"partners": ["linear"] if summary["partners"] else []}
 
 
+def _summary_4(summary: Document) -> Document:
+    def figures(row: Document) -> Document:
+        found = {key: {"mean": row[key], "std": row[f"{key}_std"]} for key in ("weighted_f1", "roc_auc", "accuracy")}
+        found["weighted_f1"]["corrected"] = row["corrected"]
+        found["roc_auc"]["corrected"] = row["corrected_auc"]
+        return found
+
+    rows = [{"model": row["model"], "figures": figures(row)} for row in summary["rows"]]
+    return summary | {"rows": rows, "objective": {"f1": "weighted_f1", "auc": "roc_auc"}[summary["objective"]]}
+
+
 def _ensemble_2(ensemble: Document) -> Document:
     return {"view": {}} | ensemble | {"settings": _SETTINGS_ADDED_IN_2 | ensemble["settings"]}
 
@@ -143,7 +167,11 @@ def _ensemble_3(ensemble: Document) -> Document:
 
 
 def _ensemble_4(ensemble: Document) -> Document:
-    return ensemble | {"covariates": list(map(_covariate_4, ensemble["covariates"]))}
+    settings = _renamed(ensemble["settings"], own="own_model")
+    linear = settings.pop("linear_weight")
+    settings["shares"] = {"linear": linear} if linear and ensemble["blend"]["rule"] == "mean" else {}
+    covariates = {"columns": list(map(_covariate_4, ensemble["covariates"]))}
+    return ensemble | {"outcome": _classes(ensemble), "settings": settings, "covariates": covariates}
 
 
 def _version_rules_2(rules: Document) -> Document:
@@ -162,7 +190,7 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
     "record entry": (_record_2, _record_3),
     "look": (_look_2,),
     "amendment": (),
-    "summary": (_summary_2, _summary_3),
+    "summary": (_summary_2, _summary_3, _summary_4),
     "version rules": (_version_rules_2,),
     "ensemble": (_ensemble_2, _ensemble_3, _ensemble_4),
     "decision rules": (_decision_rules_2,),

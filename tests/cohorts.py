@@ -13,10 +13,12 @@ from safetensors.torch import save_file
 
 from raamil.cohort import layouts, stated_split
 from raamil.nn.neighbours import grid_index, neighbour_distances
+from raamil.outcomes.classes import Classes
 
 # Names that break a careless metric name, formula, page or font.
 AWKWARD = ("=1+1", 'OPMD (mild), grade 1 <b>$x$ "q"', "扁平上皮癌")
 HELD_OUT = 8
+TWO_CLASSES = Classes(("A", "B"))
 
 
 def picture(seed, kind=0, size=(32, 32)):

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import softmax
 
-from raamil.members import SEARCHED, members
+from raamil.members import SEARCHED, member_for, members
 from raamil.members.member import Member, Setup, State
 from raamil.nn.settings import TrainingSettings
-from raamil.stats import blending
+from raamil.outcomes.outcome import Outcome
+from raamil.selection import blending
 
 MEAN, LOG_ODDS = "mean", "log-odds"
-"""The rules: the weighted mean of the members' probabilities, or the weighted sum of their scaled log-odds."""
+"""The rules: the weighted mean of the members' outputs, or the weighted sum of their scaled logits."""
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,14 @@ class Blend:
     """By member."""
     rule: str = MEAN
     spreads: Mapping[str, float] = field(default_factory=dict)
-    """What each member's log-odds are divided by."""
+    """What each member's logits are divided by."""
     regions_from: str = SEARCHED
     """The member whose evidence is shown."""
 
     @classmethod
-    def of_shares(cls, settings: TrainingSettings, names: Iterable[str]) -> "Blend":
-        """The searched member, with those of ``names`` that have a share under these settings."""
-        shares = {name: share for name in names if (share := members()[name].share(settings))}
-        return cls({SEARCHED: 1 - sum(shares.values()), **shares})
+    def of_shares(cls, settings: TrainingSettings) -> "Blend":
+        """The searched member, with any others that have a fixed share."""
+        return cls({SEARCHED: 1 - sum(settings.shares.values()), **settings.shares})
 
     @classmethod
     def alone(cls, name: str, carrying: Iterable[str] = ()) -> "Blend":
@@ -40,11 +39,11 @@ class Blend:
         return cls({name: 1.0, **dict.fromkeys(carrying, 0.0)}, regions_from=name)
 
     @classmethod
-    def learnt(cls, out_of_fold: Mapping[str, np.ndarray], truth: np.ndarray) -> "Blend":
-        """From each member's (patients, classes). The regions are those of the member with most say that has any."""
-        (fitted,) = blending.fit_weights(list(out_of_fold.values()), truth, np.ones((1, len(truth))))
+    def learnt(cls, outcome: Outcome, out_of_fold: Mapping[str, np.ndarray], truth: np.ndarray) -> "Blend":
+        """From each member's (patients, width). The regions are those of the member with most say that has any."""
+        (fitted,) = blending.fit_weights(outcome, list(out_of_fold.values()), truth, np.ones((1, len(truth))))
         weights = dict(zip(out_of_fold, fitted.tolist(), strict=True))
-        spreads = {name: blending.spread(own) for name, own in out_of_fold.items()}
+        spreads = {name: outcome.spread(outputs) for name, outputs in out_of_fold.items()}
         shown = max((name for name in weights if members()[name].has_evidence), key=weights.__getitem__)
         return cls(weights, LOG_ODDS, spreads, shown)
 
@@ -56,18 +55,19 @@ class Blend:
     def partners(self) -> list[str]:
         return list(self.weights)[1:]
 
-    def mix(self, probabilities: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Each member's (..., classes) -> the model's."""
+    def mix(self, outcome: Outcome, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Each member's (..., width) -> the model's."""
+        weights = self.weights.items()
         if self.rule == LOG_ODDS:
-            odds = (blending.log_odds(probabilities[name]) * w / self.spreads[name] for name, w in self.weights.items())
-            return softmax(sum(odds), axis=-1)
-        first, *others = (weight * probabilities[name] for name, weight in self.weights.items())
+            logits = [outcome.logits(outputs[name]) * weight / self.spreads[name] for name, weight in weights]
+            return outcome.outputs(np.sum(logits, axis=0))
+        first, *others = (weight * outputs[name] for name, weight in weights)
         return sum(others, first)
 
     def restored(self, checkpoint: State, setup: Setup) -> dict[str, Member]:
         rest = dict(checkpoint)
         states = {name: _taken(rest, _prefix(name)) for name in self.partners} | {self.lead: rest}
-        return {name: members()[name].restored(states[name], setup) for name in self.weights}
+        return {name: member_for(name, setup.settings).restored(states[name], setup) for name in self.weights}
 
 
 def as_partner(name: str, state: State) -> State:

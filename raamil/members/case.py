@@ -32,7 +32,10 @@ class Case:
         marks: Sequence[Mark] = (),
         clinical: ClinicalValues = NO_VALUES,
     ) -> None:
-        self.tokeniser, self._read, self.sources, self.marks = tokeniser, read, sources, marks
+        self.tokeniser = tokeniser
+        self._read = read
+        self.sources = sources
+        self.marks = marks
         self.clinical = clinical
         self._derived: dict[Hashable, Any] = {}
 
@@ -47,11 +50,11 @@ class Case:
         """For a prediction. The files are encoded once for each view."""
         bags: dict[str, Bag] = {}
 
-        def read(own: Tokeniser) -> Bag:
-            reader = tokeniser if tokeniser.covers(own) else own
+        def read(wanted: Tokeniser) -> Bag:
+            reader = tokeniser if tokeniser.covers(wanted) else wanted
             if (view := fingerprint(reader.view.changes())) not in bags:
                 bags[view] = reader.bag(sources, encoding)
-            return reader.part_of(bags[view], own)
+            return reader.part_of(bags[view], wanted)
 
         return cls(tokeniser, read, sources, clinical=clinical)
 
@@ -63,12 +66,13 @@ class Case:
 
         Its tokens have their boxes only if there are marks to find.
         """
-        sources, frames = patient.sources_by_key, dict[str, tuple[Frame, ...]]()
+        sources = patient.sources_by_key
+        frames: dict[str, tuple[Frame, ...]] = {}
 
-        def read(own: Tokeniser) -> Bag:
-            bag = own.cached_bag(patient.token_keys)
-            if marks and (view := fingerprint(own.view.changes())) not in frames:
-                frames[view] = own.frames(sources)
+        def read(wanted: Tokeniser) -> Bag:
+            bag = wanted.cached_bag(patient.token_keys)
+            if marks and (view := fingerprint(wanted.view.changes())) not in frames:
+                frames[view] = wanted.frames(sources)
             return replace(bag, frames=frames[view]) if marks else bag
 
         return cls(tokeniser, read, sources, marks, clinical)

@@ -6,14 +6,13 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
 from raamil.features.view import View
 from raamil.members import CLINICAL
 from raamil.members.case import Case
 from raamil.members.member import FittedMember, Opinion, Setup, State, Words
 from raamil.nn.settings import TrainingSettings
-from raamil.stats.logistic import fit_logistic
+from raamil.outcomes.outcome import Outcome
 from raamil.stats.scores import ratio
 from raamil.tables.covariates import FEWEST_PATIENTS
 
@@ -27,6 +26,7 @@ class Clinical(FittedMember):
 
     name = CLINICAL
 
+    outcome: Outcome
     centre: np.ndarray
     scale: np.ndarray
     weight: np.ndarray
@@ -45,23 +45,25 @@ class Clinical(FittedMember):
         return Words("Clinical variables", "the clinical variables", about)
 
     @classmethod
-    def fit(cls, cases: Sequence[Case], truth: np.ndarray, classes: int) -> Self:
+    def fit(cls, cases: Sequence[Case], truth: np.ndarray, outcome: Outcome) -> Self:
         values = np.array([case.clinical.numbers for case in cases])
         known = (~np.isnan(values)).sum(axis=0)
         known = known * (known >= FEWEST_PATIENTS)  # The mean of fewer would give their values away.
         centre = ratio(np.nansum(values, axis=0), known, 0)
-        scale = ratio(np.ones(len(known)), np.sqrt(ratio(np.nansum(np.square(values - centre), axis=0), known, 0)), 0)
-        return cls(centre, scale, *fit_logistic(_standard(values, centre, scale), truth))
+        variance = ratio(np.nansum(np.square(values - centre), axis=0), known, 0)
+        scale = ratio(np.ones(len(known)), np.sqrt(variance), 0)
+        return cls(outcome, centre, scale, *outcome.fit_linear(_standard(values, centre, scale), truth))
 
     def state(self) -> State:
-        return {name: torch.tensor(values).contiguous() for name, values in vars(self).items()}
+        return {name: torch.tensor(getattr(self, name)).contiguous() for name in ("centre", "scale", "weight", "bias")}
 
     @classmethod
     def restored(cls, state: State, setup: Setup) -> Self:
-        return cls(**{name: tensor.numpy() for name, tensor in state.items()})
+        return cls(setup.outcome, **{name: tensor.numpy() for name, tensor in state.items()})
 
     def opinion(self, case: Case) -> Opinion:
-        return Opinion(softmax(self.weight @ _standard(case.clinical.numbers, self.centre, self.scale) + self.bias))
+        standard = _standard(case.clinical.numbers, self.centre, self.scale)
+        return Opinion(self.outcome.outputs(self.weight @ standard + self.bias))
 
 
 def _standard(values: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ from raamil.members.member import FittedMember, Opinion, Setup, State, Words
 from raamil.nn import matched_filter
 from raamil.nn.matched_filter import FilterSearch, Whitening
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.classes import Classes
+from raamil.outcomes.outcome import Outcome
 from raamil.parallel import in_threads
 from raamil.stats.logistic import fit_logistic
 
@@ -28,6 +30,7 @@ _SAMPLE_A_BAG, _MOST_VALUES = 1024, 2**26
 @dataclass(frozen=True)
 class Detector(FittedMember):
     name = "detector"
+    predicts = Classes
     has_evidence = learns_from_marks = wants_earlier_layers = True
 
     filters: Tensor
@@ -40,11 +43,7 @@ class Detector(FittedMember):
     """(classes,), up to 1: how much each filter counts in the evidence."""
 
     @classmethod
-    def wanted(cls, preset: str, settings: TrainingSettings) -> bool:
-        return preset != "paper"
-
-    @classmethod
-    def own_tokeniser(cls, tokeniser: Tokeniser) -> Tokeniser:
+    def tokeniser_for(cls, tokeniser: Tokeniser) -> Tokeniser:
         """The layer two thirds of the way. Where tiles are averaged so far that a cell is lost, some true tokens."""
         view = replace(tokeniser.view, layer=max(tokeniser.view.layers or [0]) or tokeniser.view.layer, layers=None)
         if view.tile_tokens and view.tile_tokens**2 < UNLIKE_TOKENS:
@@ -60,20 +59,23 @@ class Detector(FittedMember):
         return Words("Detector", "the detector", about)
 
     @classmethod
-    def fit(cls, cases: Sequence[Case], truth: np.ndarray, classes: int) -> Self:
+    def fit(cls, cases: Sequence[Case], truth: np.ndarray, outcome: Outcome) -> Self:
         """A filter scores far too well on its own patients, so inner folds fit filters, and score those left out."""
-        tokeniser, inner = cls.own_tokeniser(cases[0].tokeniser), torch.from_numpy(_inner_folds(truth))
+        tokeniser = cls.tokeniser_for(cases[0].tokeniser)
+        inner = torch.from_numpy(_inner_folds(truth))
         room = max(_MOST_VALUES // (len(cases) * tokeniser.shape[1]), 16)
         with repeatable_inference():
             samples = in_threads(lambda case: _sample(case.bag(tokeniser).tokens, min(room, _SAMPLE_A_BAG)), cases)
-            whitenings = [Whitening.of(torch.cat(list(compress(samples, truth != n)))) for n in range(classes)]
+            whitenings = [Whitening.of(torch.cat(list(compress(samples, truth != n)))) for n in range(outcome.width)]
             del samples
             filters, means, marked = [], [], []
             for number, whitening in enumerate(whitenings):
-                own = torch.from_numpy(truth == number)
-                from_marks = _from_marks(cases, whitening, own, inner)
+                in_class = torch.from_numpy(truth == number)
+                from_marks = _from_marks(cases, whitening, in_class, inner)
                 found = (
-                    _from_labels(cases, tokeniser, whitening, own, inner, room) if from_marks is None else from_marks
+                    _from_labels(cases, tokeniser, whitening, in_class, inner, room)
+                    if from_marks is None
+                    else from_marks
                 )
                 filters.append(whitening.undone(found))
                 means.append(whitening.undone(normalize(found.mean(0), dim=0)))
@@ -86,7 +88,8 @@ class Detector(FittedMember):
 
             scores = torch.stack(in_threads(left_out, range(len(cases)))).double().numpy()
         weight, bias = map(torch.tensor, fit_logistic(scores, truth))
-        telling = torch.tensor(marked).float() if any(marked) else (weight.diag() - weight.mean(0)).clamp_min(1e-9)
+        usefulness = (weight.diag() - weight.mean(0)).clamp_min(1e-9)
+        telling = torch.tensor(marked).float() if any(marked) else usefulness
         mean_filters, mean_offsets = map(torch.stack, zip(*means, strict=True))
         return cls(mean_filters, mean_offsets, weight, bias, (telling / telling.max()).float())
 
@@ -98,7 +101,7 @@ class Detector(FittedMember):
         return cls(**state)
 
     def opinion(self, case: Case) -> Opinion:
-        scores = matched_filter.scores(case.bag(self.own_tokeniser(case.tokeniser)).tokens, self.filters, self.offsets)
+        scores = matched_filter.scores(case.bag(self.tokeniser_for(case.tokeniser)).tokens, self.filters, self.offsets)
         probabilities = (self.weight @ scores.amax(0).double() + self.bias).softmax(0)
         telling = (scores * self.telling).masked_fill(self.telling == 0, -torch.inf)
         return Opinion(probabilities.numpy(), telling.double().flatten().softmax(0).view_as(scores).numpy())
@@ -119,18 +122,20 @@ def _teachers(inner: Tensor, *needed: Tensor) -> list[Tensor]:
 
 
 def _from_labels(
-    cases: Sequence[Case], tokeniser: Tokeniser, whitening: Whitening, own: Tensor, inner: Tensor, room: int
+    cases: Sequence[Case], tokeniser: Tokeniser, whitening: Whitening, in_class: Tensor, inner: Tensor, room: int
 ) -> Tensor:
     """(inner folds, D), whitened."""
     count = min(room, matched_filter.CANDIDATES)
-    search = FilterSearch(in_threads(lambda case: whitening.longest(case.bag(tokeniser).tokens, count), cases), own)
-    return torch.stack([search.best(among) for among in _teachers(inner, own, ~own)])
+    search = FilterSearch(
+        in_threads(lambda case: whitening.longest(case.bag(tokeniser).tokens, count), cases), in_class
+    )
+    return torch.stack([search.best(among) for among in _teachers(inner, in_class, ~in_class)])
 
 
-def _from_marks(cases: Sequence[Case], whitening: Whitening, own: Tensor, inner: Tensor) -> Tensor | None:
+def _from_marks(cases: Sequence[Case], whitening: Whitening, in_class: Tensor, inner: Tensor) -> Tensor | None:
     """The same, or ``None`` if no patient of the class has an abnormal mark."""
     abnormal, normal = ([case.derived(_under_marks, kind) for case in cases] for kind in (False, True))
-    marked = own & torch.tensor([len(tokens) > 0 for tokens in abnormal])
+    marked = in_class & torch.tensor([len(tokens) > 0 for tokens in abnormal])
     if not marked.any():
         return None
 
@@ -139,11 +144,14 @@ def _from_marks(cases: Sequence[Case], whitening: Whitening, own: Tensor, inner:
 
     teachers = _teachers(inner, marked)
     return torch.stack(
-        [matched_filter.filter_of_marks(whitened(abnormal, among & own), whitened(normal, among)) for among in teachers]
+        [
+            matched_filter.filter_of_marks(whitened(abnormal, among & in_class), whitened(normal, among))
+            for among in teachers
+        ]
     )
 
 
 def _under_marks(case: Case, normal: bool) -> Tensor:
-    tokeniser = Detector.own_tokeniser(case.tokeniser)
+    tokeniser = Detector.tokeniser_for(case.tokeniser)
     marks = [mark for mark in case.marks if mark.normal == normal]
     return case.bag(tokeniser).under(marks) if marks else torch.empty(0, tokeniser.shape[1])

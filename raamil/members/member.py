@@ -1,7 +1,7 @@
-"""What a member is: a part of a fold's model, which turns a patient into class probabilities.
+"""What a member is: a part of a fold's model, which turns a patient into an output, such as class probabilities.
 
 To add one, put a subclass of ``FittedMember`` or ``NetworkMember`` with a ``name`` in a new module of this folder.
-New studies then train it, score it as a baseline, describe it, and blend it in, by a learnt weight or its ``share``.
+The studies of a preset that lists it then train it, score it as a baseline, describe it, and may blend it in.
 """
 
 from abc import ABC, abstractmethod
@@ -16,14 +16,15 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.members.case import Case
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.outcome import Outcome
 
 State = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Opinion:
-    probabilities: np.ndarray
-    """(classes,)."""
+    output: np.ndarray
+    """(the outcome's width,)."""
     evidence: np.ndarray | None = None
     """Each token's share of what decided it, from a member that can tell: (tokens,), or (tokens, classes)."""
 
@@ -46,7 +47,7 @@ class Setup:
 
     settings: TrainingSettings
     tokeniser: Tokeniser
-    classes: int
+    outcome: Outcome
 
 
 class Member(ABC):
@@ -54,6 +55,8 @@ class Member(ABC):
 
     name: ClassVar[str]
     """Stored studies and models know it by this."""
+    predicts: ClassVar[type] = Outcome
+    """A study of another kind of outcome leaves it out."""
     is_network: ClassVar[bool] = False
     has_evidence: ClassVar[bool] = False
     learns_from_marks: ClassVar[bool] = False
@@ -63,17 +66,7 @@ class Member(ABC):
     """Whether the bags should also hold the encoder's layers a third and two thirds of the way."""
 
     @classmethod
-    def wanted(cls, preset: str, settings: TrainingSettings) -> bool:
-        """Whether a study of this preset and these settings trains it, if only as a baseline."""
-        return True
-
-    @classmethod
-    def share(cls, settings: TrainingSettings) -> float:
-        """Its part of the probabilities, where the blend is not learnt. The searched member has the rest."""
-        return 0.0
-
-    @classmethod
-    def own_tokeniser(cls, tokeniser: Tokeniser) -> Tokeniser:
+    def tokeniser_for(cls, tokeniser: Tokeniser) -> Tokeniser:
         """The one whose bags it takes, given the study's."""
         return tokeniser
 
@@ -99,7 +92,7 @@ class FittedMember(Member):
 
     @classmethod
     @abstractmethod
-    def fit(cls, cases: Sequence[Case], truth: np.ndarray, classes: int) -> Self: ...
+    def fit(cls, cases: Sequence[Case], truth: np.ndarray, outcome: Outcome) -> Self: ...
 
     @abstractmethod
     def state(self) -> State:

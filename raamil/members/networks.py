@@ -1,7 +1,7 @@
-"""The members that workers train by gradient steps: the searched network, and the paper's recipe."""
+"""The members that workers train by gradient steps: the searched network, a user's own, and the paper's recipe."""
 
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import torch
 from torch import Tensor
@@ -9,13 +9,15 @@ from torch import Tensor
 from raamil.errors import BagTooLarge
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
+from raamil.members import OWN_MODEL
 from raamil.members.case import Case
 from raamil.members.member import Member, Opinion, Setup, State, Words
 from raamil.nn.bag import Bag
 from raamil.nn.neighbours import neighbour_distances, neighbour_index
 from raamil.nn.network import MILNetwork
 from raamil.nn.own_model import OwnNetwork
-from raamil.nn.settings import OWN, TrainingSettings, model_for
+from raamil.nn.settings import TrainingSettings, model_for
+from raamil.outcomes.outcome import Outcome
 
 CHUNK_SOURCES, CHUNK_TOKENS = 8, 8192
 """Sources pass through softmax attention together until there are this many, or they have this many tokens."""
@@ -33,13 +35,13 @@ class NetworkMember(Member):
     is_network = has_evidence = True
     softmax_pooling: ClassVar[bool] = False
     """Only then may the Numba step train it, and a large bag be taken in parts."""
+    takes_places: ClassVar[bool] = False
+    """Whether its network is handed the tokens' places, and not their neighbours."""
 
-    @classmethod
-    def pools_by_softmax(cls, settings: TrainingSettings) -> bool:
-        return cls.softmax_pooling and settings.own is None
-
-    def __init__(self, network: Network, settings: TrainingSettings) -> None:
-        self.network, self.settings = network, settings
+    def __init__(self, network: Network, settings: TrainingSettings, outcome: Outcome) -> None:
+        self.network = network
+        self.settings = settings
+        self.outcome = outcome
 
     @classmethod
     def recipe(cls, settings: TrainingSettings, tokeniser: Tokeniser) -> TrainingSettings:
@@ -48,18 +50,19 @@ class NetworkMember(Member):
 
     @classmethod
     def untrained(cls, settings: TrainingSettings, width: int, classes: int) -> Network:
-        return (OwnNetwork if settings.own else MILNetwork)(settings, width=width, classes=classes)
+        return MILNetwork(settings, width=width, classes=classes)
 
     @classmethod
     def restored(cls, state: State, setup: Setup) -> Self:
-        settings, tokeniser = cls.recipe(setup.settings, setup.tokeniser), cls.own_tokeniser(setup.tokeniser)
-        network = cls.untrained(settings, tokeniser.shape[1], setup.classes)
+        settings = cls.recipe(setup.settings, setup.tokeniser)
+        tokeniser = cls.tokeniser_for(setup.tokeniser)
+        network = cls.untrained(settings, tokeniser.shape[1], setup.outcome.width)
         network.load_state_dict(state)
-        return cls(network.eval().to(tokeniser.encoder.device), settings)
+        return cls(network.eval().to(tokeniser.encoder.device), settings, setup.outcome)
 
     @classmethod
-    def require_room(cls, settings: TrainingSettings, tokens: Tensor) -> None:
-        if not cls.pools_by_softmax(settings) and tokens.numel() > MOST_VALUES:
+    def require_room(cls, tokens: Tensor) -> None:
+        if not cls.softmax_pooling and tokens.numel() > MOST_VALUES:
             raise BagTooLarge(
                 f"A bag has {tokens.numel():,} values, and this model takes at most {MOST_VALUES:,} at "
                 "once. Bound it with --max-tiles."
@@ -67,12 +70,14 @@ class NetworkMember(Member):
 
     @torch.no_grad()
     def opinion(self, case: Case) -> Opinion:
+        bag = _bag(case, type(self), self.settings.layer)
+        self.require_room(bag.tokens)
+        logits, evidence = self.logits_and_evidence(case, bag, case.tokeniser.encoder.device)
+        return Opinion(self.outcome.outputs(logits.cpu().double().numpy()), evidence.cpu().numpy())
+
+    def logits_and_evidence(self, case: Case, bag: Bag, device: torch.device) -> tuple[Tensor, Tensor]:
         """Pools chunk by chunk, and then weighs the chunks by their share of the attention: the same softmax."""
-        bag, device = _bag(case, type(self), self.settings.layer), case.tokeniser.encoder.device
-        self.require_room(self.settings, bag.tokens)
-        if isinstance(self.network, OwnNetwork):
-            own_logits, shares = self.network.with_evidence(bag.tokens[None].to(device).float(), bag.places.to(device))
-            return Opinion(own_logits.cpu().double().softmax(-1).numpy(), shares.cpu().numpy())
+        network = cast(MILNetwork, self.network)
         chunks = _chunks(bag, type(self))
         neighbours: list[Neighbours] = [(None, None)] * len(chunks)
         if self.settings.uses_raa:
@@ -82,14 +87,13 @@ class NetworkMember(Member):
         logits = torch.empty(len(bag.tokens), device=device)
         for number, chunk in enumerate(chunks):
             tokens = bag.tokens[None, chunk].to(device).float()
-            embeddings[number], logits[chunk] = self.network.pool(tokens, *neighbours[number])
+            embeddings[number], logits[chunk] = network.pool(tokens, *neighbours[number])
         shares = torch.stack([logits[chunk].logsumexp(0) for chunk in chunks]).softmax(0)
-        probabilities = self.network.classifier(shares @ embeddings).cpu().double().softmax(-1)
-        return Opinion(probabilities.numpy(), logits.softmax(0).cpu().numpy())
+        return network.classifier(shares @ embeddings), logits.softmax(0)
 
 
 def _bag(case: Case, member: type[NetworkMember], layer: int) -> Bag:
-    tokeniser = member.own_tokeniser(case.tokeniser)
+    tokeniser = member.tokeniser_for(case.tokeniser)
     return tokeniser.layer_of(case.bag(tokeniser), layer)
 
 
@@ -102,7 +106,7 @@ def _neighbours(case: Case, member: type[NetworkMember], layer: int, kernel_size
     chunks = _chunks(bag, member)
     indices = [neighbour_index(bag.places[chunk], kernel_size).to(device) for chunk in chunks]
     tokens = (bag.tokens[None, chunk].to(device).float() for chunk in chunks)
-    return [(neighbour_distances(own, index), index) for own, index in zip(tokens, indices, strict=True)]
+    return [(neighbour_distances(part, index), index) for part, index in zip(tokens, indices, strict=True)]
 
 
 class Attention(NetworkMember):
@@ -114,20 +118,39 @@ class Attention(NetworkMember):
         neighbours = f"{settings.kernel_size} x {settings.kernel_size} neighbours"
         parts = [f"region-affinity attention over {neighbours}"] if settings.uses_raa else []
         parts.append("gated-attention multiple-instance pooling")
-        if settings.own:
-            parts = [f"the authors' own architecture ({settings.own.name})"]
-        extras = ["standardised tokens"] if settings.standardise else []
-        if settings.token_share < 1:
-            extras.append(f"a random {settings.token_share:.0%} of a bag's tokens in each step")
-        kept = "highest validation weighted F1" if settings.epoch_rule == "f1" else "lowest validation loss"
-        about = (
-            f"In each fold, a network with {' and '.join(parts)} was trained with AdamW on a class-weighted focal loss"
-            f"{''.join(f', with {extra}' for extra in extras)}, for at most {settings.max_epochs} epochs, and the "
-            f"epoch with the {kept} was kept."
-        )
-        if settings.own:
-            return Words(settings.own.name, settings.own.name, about)
+        about = _training(" and ".join(parts), settings)
         return Words("RAA-MIL", "RAA-MIL", about) if settings.uses_raa else Words("Vanilla MIL", "vanilla MIL", about)
+
+
+class UsersModel(NetworkMember):
+    """A user's own module, searched in the attention member's place."""
+
+    name = OWN_MODEL
+    takes_places = True
+
+    @classmethod
+    def untrained(cls, settings: TrainingSettings, width: int, classes: int) -> Network:
+        return OwnNetwork(settings, width=width, classes=classes)
+
+    def logits_and_evidence(self, case: Case, bag: Bag, device: torch.device) -> tuple[Tensor, Tensor]:
+        return cast(OwnNetwork, self.network).with_evidence(bag.tokens[None].to(device).float(), bag.places.to(device))
+
+    @classmethod
+    def words(cls, settings: TrainingSettings) -> Words:
+        assert settings.own_model is not None
+        name = settings.own_model.name
+        return Words(name, name, _training(f"the authors' own architecture ({name})", settings))
+
+
+def _training(architecture: str, settings: TrainingSettings) -> str:
+    extras = ", with standardised tokens" if settings.standardise else ""
+    if settings.token_share < 1:
+        extras += f", with a random {settings.token_share:.0%} of a bag's tokens in each step"
+    kept = "highest validation weighted F1" if settings.epoch_rule == "f1" else "lowest validation loss"
+    return (
+        f"In each fold, a network with {architecture} was trained with AdamW on a class-weighted focal loss{extras}, "
+        f"for at most {settings.max_epochs} epochs, and the epoch with the {kept} was kept."
+    )
 
 
 class Paper(NetworkMember):
@@ -137,19 +160,15 @@ class Paper(NetworkMember):
     softmax_pooling = True
 
     @classmethod
-    def wanted(cls, preset: str, settings: TrainingSettings) -> bool:
-        return preset != "paper" or settings.model == OWN  # Otherwise, trial 0 is this.
-
-    @classmethod
     def recipe(cls, settings: TrainingSettings, tokeniser: Tokeniser) -> TrainingSettings:
         return TrainingSettings(model=model_for(placed=tokeniser.encoder.placed), max_epochs=settings.max_epochs)
 
     @classmethod
-    def own_tokeniser(cls, tokeniser: Tokeniser) -> Tokeniser:
+    def tokeniser_for(cls, tokeniser: Tokeniser) -> Tokeniser:
         """The last layer of whole images. A slide cannot be shrunk whole, and keeps the study's tiles."""
         view = tokeniser.view
-        own = replace(view, layer=None, layers=None) if view.mpp else View(max_tiles=view.max_tiles)
-        return Tokeniser(tokeniser.encoder, own)
+        whole = replace(view, layer=None, layers=None) if view.mpp else View(max_tiles=view.max_tiles)
+        return Tokeniser(tokeniser.encoder, whole)
 
     @classmethod
     def shares_the_scale(cls, view: View) -> bool:

@@ -1,4 +1,4 @@
-"""The members with no attention: softmax(W x + b), where x is a few statistics of the bag."""
+"""The members with no attention: their logits are W x + b, where x is a few statistics of the bag."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -15,15 +15,17 @@ from raamil.members.case import Case, mean_token
 from raamil.members.member import FittedMember, Opinion, Setup, State, Words
 from raamil.nn.bag import Bag
 from raamil.nn.settings import TrainingSettings
-from raamil.stats.logistic import fit_logistic, fit_tuned_logistic
+from raamil.outcomes.outcome import Outcome
+from raamil.stats.logistic import Coefficients
 
 _ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
 class Regression(FittedMember):
+    outcome: Outcome
     weight: np.ndarray
-    """(classes, statistics)."""
+    """(width, statistics)."""
     bias: np.ndarray
 
     @staticmethod
@@ -31,37 +33,31 @@ class Regression(FittedMember):
     def statistics(case: Case) -> np.ndarray: ...
 
     @staticmethod
-    @abstractmethod
-    def solve(features: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+    def solve(outcome: Outcome, features: np.ndarray, truth: np.ndarray) -> Coefficients:
+        return outcome.fit_linear(features, truth)
 
     @classmethod
-    def fit(cls, cases: Sequence[Case], truth: np.ndarray, classes: int) -> Self:
-        return cls(*cls.solve(np.array([cls.statistics(case) for case in cases]), truth))
+    def fit(cls, cases: Sequence[Case], truth: np.ndarray, outcome: Outcome) -> Self:
+        return cls(outcome, *cls.solve(outcome, np.array([cls.statistics(case) for case in cases]), truth))
 
     @classmethod
     def restored(cls, state: State, setup: Setup) -> Self:
-        return cls(state["weight"].numpy(), state["bias"].numpy())
+        return cls(setup.outcome, state["weight"].numpy(), state["bias"].numpy())
 
     def state(self) -> State:
         return {"weight": torch.tensor(self.weight).contiguous(), "bias": torch.tensor(self.bias)}
 
     def opinion(self, case: Case) -> Opinion:
-        logits = self.weight @ self.statistics(case) + self.bias
-        return Opinion(np.exp(logits - np.logaddexp.reduce(logits)))
+        return Opinion(self.outcome.outputs(self.weight @ self.statistics(case) + self.bias))
 
 
 class Linear(Regression):
     name = "linear"
     wants_earlier_layers = True
-    solve = staticmethod(fit_tuned_logistic)
 
-    @classmethod
-    def wanted(cls, preset: str, settings: TrainingSettings) -> bool:
-        return preset != "paper" or settings.linear_weight > 0
-
-    @classmethod
-    def share(cls, settings: TrainingSettings) -> float:
-        return settings.linear_weight
+    @staticmethod
+    def solve(outcome: Outcome, features: np.ndarray, truth: np.ndarray) -> Coefficients:
+        return outcome.fit_linear(features, truth, tuned=True)
 
     @staticmethod
     def statistics(case: Case) -> np.ndarray:
@@ -75,7 +71,6 @@ class Linear(Regression):
 
 class Logistic(Regression):
     name = "logistic"
-    solve = staticmethod(fit_logistic)
 
     @staticmethod
     def statistics(case: Case) -> np.ndarray:
@@ -94,9 +89,8 @@ class Majority(Logistic):
     reads_the_patient = False
 
     @staticmethod
-    def solve(features: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        counts = np.bincount(truth)
-        return np.zeros((len(counts), features.shape[1])), np.log(counts)
+    def solve(outcome: Outcome, features: np.ndarray, truth: np.ndarray) -> Coefficients:
+        return np.zeros((outcome.width, features.shape[1])), outcome.fit_constant(truth)
 
     @classmethod
     def shares_the_scale(cls, view: View) -> bool:
@@ -127,9 +121,9 @@ def token_statistics(tokens: Tensor, tiles: Tensor) -> np.ndarray:
     counts = tiles.bincount()[:, None]
     sums = torch.zeros(len(counts), tokens.shape[1], dtype=torch.float64)
     squares = torch.zeros(tokens.shape[1], dtype=torch.float64)
-    for part, own_tiles in zip(tokens.split(_ROWS_AT_ONCE), tiles.split(_ROWS_AT_ONCE), strict=True):
+    for part, its_tiles in zip(tokens.split(_ROWS_AT_ONCE), tiles.split(_ROWS_AT_ONCE), strict=True):
         values = part.double()
-        sums.index_add_(0, own_tiles, values)
+        sums.index_add_(0, its_tiles, values)
         squares += values.square_().sum(0)
     mean, tile_means = sums.sum(0) / len(tokens), sums / counts
     spread = (squares / len(tokens) - mean.square()).clamp_min(0).sqrt()

@@ -57,19 +57,26 @@ class Bag:
         """(N, 4): each token's box in its source's own pixels, or NaN where the source has no coordinates."""
         found = [frame.boxes(cells) for frame, cells in zip(self.frames, self._cells(), strict=True)]
         unknown = (np.full((count, 4), np.nan) for count in self.counts)
-        return np.vstack([blank if own is None else own for own, blank in zip(found, unknown, strict=True)])
+        return np.vstack([blank if boxes is None else boxes for boxes, blank in zip(found, unknown, strict=True)])
 
     def evidence(self, values: np.ndarray) -> tuple[Evidence, ...]:
         """(tokens,), or (tokens, classes) -> each source's."""
         parts = zip(self.frames, self._cells(), np.split(values, np.cumsum(self.counts)[:-1]), strict=True)
         if values.ndim == 1:
             return tuple(Evidence(*part) for part in parts)
-        return tuple(Evidence(frame, cells, own.sum(axis=1), own.argmax(axis=1)) for frame, cells, own in parts)
+        return tuple(
+            Evidence(frame, cells, shares.sum(axis=1), shares.argmax(axis=1)) for frame, cells, shares in parts
+        )
 
     def under(self, marks: Sequence[Mark]) -> Tensor:
         """(marks, D): the mean of the tokens under each. A mark with none, as on a tile left unread, has no row."""
         sources = list(zip(self.frames, self._cells(), self.tokens.split(self.counts), strict=True))
-        found = (own[m.under(frame, cells)] for m in marks for frame, cells, own in sources if frame.source == m.source)
+        found = [
+            tokens[mark.under(frame, cells)]
+            for mark in marks
+            for frame, cells, tokens in sources
+            if frame.source == mark.source
+        ]
         means = [tokens.float().mean(0, keepdim=True) for tokens in found if len(tokens)]
         return torch.cat([torch.empty(0, self.tokens.shape[1]), *means])
 

@@ -1,7 +1,24 @@
 """Class-weighted focal loss with label smoothing."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor
+
+Loss = Callable[[Tensor, Any], Tensor]
+"""From one bag's logits and its patient's truth."""
+
+
+@dataclass(frozen=True)
+class FocalLoss:
+    class_weights: list[float]
+    gamma: float
+    smoothing: float
+
+    def __call__(self, logits: Tensor, label: int) -> Tensor:
+        return focal_loss(logits, label, weight=self.class_weights[label], gamma=self.gamma, smoothing=self.smoothing)
 
 
 def focal_loss(logits: Tensor, label: int, *, weight: float, gamma: float, smoothing: float) -> Tensor:

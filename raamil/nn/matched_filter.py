@@ -53,10 +53,10 @@ class Whitening:
 class FilterSearch:
     """Finds a filter whose highest score tells the ``own`` bags from the others."""
 
-    def __init__(self, candidates: list[Tensor], own: Tensor) -> None:
+    def __init__(self, candidates: list[Tensor], in_class: Tensor) -> None:
         """``candidates`` are each bag's longest whitened tokens."""
-        self._candidates, self._own = candidates, own
-        places = [(bag, rank) for rank in range(SEEDS_A_BAG) for bag in own.nonzero().ravel().tolist()]
+        self._candidates, self._in_class = candidates, in_class
+        places = [(bag, rank) for rank in range(SEEDS_A_BAG) for bag in in_class.nonzero().ravel().tolist()]
         places = [(bag, rank) for bag, rank in places if rank < len(candidates[bag])][:_MOST_SEEDS]
         self._seeds = normalize(torch.stack([candidates[bag][rank] for bag, rank in places]))
         self._seed_bags = torch.tensor([bag for bag, _ in places])
@@ -64,14 +64,14 @@ class FilterSearch:
 
     def best(self, among: Tensor) -> Tensor:
         """(D,), of unit length, from only those bags."""
-        bags, own = [self._candidates[n] for n in among.nonzero().ravel().tolist()], self._own[among]
+        bags, in_class = [self._candidates[n] for n in among.nonzero().ravel().tolist()], self._in_class[among]
         usable = among[self._seed_bags]
-        merits = _auc(self._seed_scores[among][:, usable], own)
+        merits = _auc(self._seed_scores[among][:, usable], in_class)
         filters = self._seeds[usable][merits.argsort(descending=True, stable=True)[:SEEDS_KEPT]]
         for _ in range(REFINEMENTS):
             tokens = torch.stack([bag[(bag @ filters.T).argmax(0)] for bag in bags])
-            filters = normalize(tokens[own].mean(0) - OTHERS_PULL * tokens[~own].mean(0))
-        return filters[_auc(torch.stack([(bag @ filters.T).amax(0) for bag in bags]), own).argmax()]
+            filters = normalize(tokens[in_class].mean(0) - OTHERS_PULL * tokens[~in_class].mean(0))
+        return filters[_auc(torch.stack([(bag @ filters.T).amax(0) for bag in bags]), in_class).argmax()]
 
 
 def filter_of_marks(abnormal: Tensor, normal: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ def scores(tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     return torch.cat([part.float() @ weights.T + offsets for part in tokens.split(_ROWS_AT_ONCE)])
 
 
-def _auc(bag_scores: Tensor, own: Tensor) -> Tensor:
+def _auc(bag_scores: Tensor, in_class: Tensor) -> Tensor:
     """(bags, filters) -> for each filter, a number that rises with its AUC. Ties go to the wider gap."""
-    ranks = bag_scores.argsort(dim=0, stable=True).argsort(dim=0)[own].sum(0)
-    return ranks.double() + (bag_scores[own].mean(0) - bag_scores[~own].mean(0)).double().div(100).sigmoid()
+    ranks = bag_scores.argsort(dim=0, stable=True).argsort(dim=0)[in_class].sum(0)
+    return ranks.double() + (bag_scores[in_class].mean(0) - bag_scores[~in_class].mean(0)).double().div(100).sigmoid()

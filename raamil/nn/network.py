@@ -51,8 +51,8 @@ class RegionAffinityAttention(nn.Module):
         first = torch.arange(0, blocks * count, count, device=tokens.device)[:, None, None]
         rows = (first + index.clamp_min(0)).flatten(0, 1)  # A missing neighbour has no weight, so any row will do.
         mixed = functional.embedding_bag(rows, tokens.flatten(0, 1), per_sample_weights=alpha.flatten(0, 1), mode="sum")
-        own = tokens[:, : len(index)]
-        return own + self.gate * (self.norm(mixed.view_as(own)) - own)
+        centres = tokens[:, : len(index)]
+        return centres + self.gate * (self.norm(mixed.view_as(centres)) - centres)
 
 
 class GatedAttention(nn.Module):

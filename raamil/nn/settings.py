@@ -83,9 +83,10 @@ class TrainingSettings:
     layer: Annotated[Whole, Interval(ge=0, le=200)] = _setting(
         0, "the encoder's layer that is attended to, or 0 for its last", "a whole number from 0 to 200"
     )
-    linear_weight: _Weight = _setting(0.0, "the linear member's share of the probabilities")
-    own: OwnModel | None = None
+    own_model: OwnModel | None = None
     """No setting: only ``--model`` can give it."""
+    shares: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """No setting: other members' fixed shares of the output, which only a stored study can have."""
 
     def __post_init__(self) -> None:
         for name in SETTINGS:
@@ -98,15 +99,13 @@ class TrainingSettings:
     @property
     def params(self) -> dict[str, Any]:
         """As MLflow shows them."""
-        return {name: getattr(self, name) for name in SETTINGS} | (dict(self.own.keywords) if self.own else {})
+        return {name: getattr(self, name) for name in SETTINGS} | (
+            dict(self.own_model.keywords) if self.own_model else {}
+        )
 
     @property
     def network_name(self) -> str:
-        return f"{OWN} {self.own.name}" if self.own else self.model
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "TrainingSettings":
-        return replace(cls(**stored), own=stored["own"] and OwnModel(**stored["own"]))
+        return f"{OWN} {self.own_model.name}" if self.own_model else self.model
 
 
 SETTINGS = {setting.name: setting for setting in fields(TrainingSettings) if setting.metadata}

@@ -96,7 +96,7 @@ class Assessment:
         """``groups`` has each group's patients. One with nobody in this table is left out."""
         rows = {patient: row for row, patient in enumerate(self.table.ids)}
         chosen = {name: [rows[patient] for patient in ids if patient in rows] for name, ids in groups.items()}
-        return {name: replace(self, table=self.table.rows(own)) for name, own in chosen.items() if own}
+        return {name: replace(self, table=self.table.rows(numbers)) for name, numbers in chosen.items() if numbers}
 
 
 def with_decisions(table: PredictionTable, calibration: Calibration, point: OperatingPoint | None) -> PredictionTable:

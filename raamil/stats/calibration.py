@@ -46,10 +46,6 @@ class Calibration:
         best = minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-12).x
         return cls(float(1 / best[0]), tuple(best[1:].tolist()))
 
-    @classmethod
-    def from_dict(cls, stored: dict) -> "Calibration":
-        return cls(stored["temperature"], tuple(stored["biases"]))
-
 
 def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Each patient's, in nats."""

@@ -6,7 +6,7 @@ The rules are fitted on development patients alone, and hold no vector, id or la
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,26 @@ _LEAST_SIZE_FACTOR = 3
 """Three images in place of one are not far, even where every development patient had one."""
 
 Status = Literal["ok", "partial", "blank", "out_of_range", "unfamiliar"]
+
+
+class Readings(NamedTuple):
+    """What the rules are fitted on. Each has a row for each development patient, read as a new patient will be."""
+
+    out_of_fold: np.ndarray
+    mean_tokens: np.ndarray
+    token_counts: np.ndarray
+    folds: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """``decisions.json``."""
+
+    classes: tuple[str, ...]
+    calibration: Calibration
+    familiarity_limit: float
+    operating_point: OperatingPoint | None
+    token_counts: Range | None
 
 
 @dataclass(frozen=True)
@@ -105,14 +125,10 @@ class DecisionRules:
         return cls(tuple(classes), calibration, Familiarity.fit(mean_tokens, folds), point, shift, sizes)
 
     def save(self, folder: Path) -> None:
-        stored = {
-            "classes": self.classes,
-            "calibration": asdict(self.calibration),
-            "familiarity_limit": self.familiarity.limit,
-            "operating_point": self.operating_point and asdict(self.operating_point),
-            "token_counts": self.token_counts and asdict(self.token_counts),
-        }
-        (folder / _RULES).write_text(formats.dumps("decision rules", stored, indent=1))
+        stored = _Stored(
+            self.classes, self.calibration, self.familiarity.limit, self.operating_point, self.token_counts
+        )
+        (folder / _RULES).write_text(formats.dump("decision rules", stored, indent=1))
         np.savez(folder / _SPREAD, **asdict(self.familiarity.spread))
         if self.group_shift:
             np.savez(folder / _SHIFT, **asdict(self.group_shift))
@@ -122,14 +138,11 @@ class DecisionRules:
         """``None`` for a model that was saved without them."""
         if not (folder / _RULES).exists():
             return None
-        stored = formats.loads("decision rules", (folder / _RULES).read_text(), folder / _RULES)
+        stored = formats.load("decision rules", _Stored, (folder / _RULES).read_text(), folder / _RULES)
         with np.load(folder / _SPREAD) as arrays:
-            familiarity = Familiarity(Spread(**arrays), stored["familiarity_limit"])
-        point = stored["operating_point"] and OperatingPoint.from_dict(stored["operating_point"])
+            familiarity = Familiarity(Spread(**arrays), stored.familiarity_limit)
         shift = None
         if (folder / _SHIFT).exists():
             with np.load(folder / _SHIFT) as arrays:
                 shift = GroupShift(**arrays)
-        calibration = Calibration.from_dict(stored["calibration"])
-        sizes = stored["token_counts"] and Range(**stored["token_counts"])
-        return cls(tuple(stored["classes"]), calibration, familiarity, point, shift, sizes)
+        return cls(stored.classes, stored.calibration, familiarity, stored.operating_point, shift, stored.token_counts)

@@ -33,9 +33,9 @@ class GroupShift:
 
         sums, counts = np.zeros(2), np.zeros(2)
         for fold in np.unique(folds):
-            own = vectors[folds == fold][:_MOST_A_FOLD]
-            directions = _directions(own, Spread.fit(vectors[folds != fold]), class_means(folds != fold))
-            products, n = directions @ directions.T, len(own)
+            batch = vectors[folds == fold][:_MOST_A_FOLD]
+            directions = _directions(batch, Spread.fit(vectors[folds != fold]), class_means(folds != fold))
+            products, n = directions @ directions.T, len(batch)
             np.fill_diagonal(products, 0)
             sums += np.square(products).sum(), (products @ products * products).sum()
             counts += n * (n - 1), n * (n - 1) * (n - 2)

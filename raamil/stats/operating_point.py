@@ -78,10 +78,6 @@ class OperatingPoint:
         low, high = betaincinv(self.positives + 1 - rank, rank, [0.05, 0.95])
         return float(low), float(high)
 
-    @classmethod
-    def from_dict(cls, stored: dict) -> "OperatingPoint":
-        return cls(Target(**stored["target"]), stored["threshold"], stored["positives"])
-
 
 @dataclass(frozen=True)
 class Referrals:

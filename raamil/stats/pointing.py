@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -59,15 +58,11 @@ def pointing_of(patients: Iterable[Aims]) -> PointingTables:
     for patient in patients:
         for (kind, member), aim in patient.items():
             aims.setdefault(kind, {}).setdefault(member, []).append(aim)
-    return {kind: {member: Pointing.of(own) for member, own in table.items()} for kind, table in aims.items()}
-
-
-def pointing_from_dict(stored: Mapping[str, Mapping[str, Any]]) -> PointingTables:
-    return {kind: {member: Pointing(**own) for member, own in table.items()} for kind, table in stored.items()}
+    return {kind: {member: Pointing.of(found) for member, found in table.items()} for kind, table in aims.items()}
 
 
 def aims_of(evidence: Mapping[str, Sequence[Evidence]], marks: Sequence[Mark]) -> Aims:
     """One patient's, from each member's evidence."""
     kinds = {UNAIDED: [m for m in marks if not m.suggested], SUGGESTED: [m for m in marks if m.suggested]}
-    found = {(kind, name): aim_of(own, some) for kind, some in kinds.items() for name, own in evidence.items()}
+    found = {(kind, name): aim_of(maps, some) for kind, some in kinds.items() for name, maps in evidence.items()}
     return {key: aim for key, aim in found.items() if aim}

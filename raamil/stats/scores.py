@@ -4,6 +4,8 @@
 with that ``sample_weight``, and gives NaN where the score is undefined.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 Array = np.ndarray
@@ -23,20 +25,37 @@ def weighted_f1(truth: Array, predicted: Array, weights: Array | None = None) ->
     """``predicted`` may be (patients, candidates), which adds a last axis to the result."""
     weights = np.ones(len(truth)) if weights is None else weights
     truth = truth if predicted.ndim == 1 else truth[:, None]
+    return f1_of_counts(truth, predicted, lambda chosen: weights @ chosen)
+
+
+def f1_of_counts(truth: Array, predicted: Array, count: Callable[[Array], Array]) -> Array:
+    """The weighted F1, where ``count`` gives the total weight of the patients in a mask."""
     total = np.zeros(())
     for label in np.unique(truth):
-        real, called = truth == label, predicted == label
-        support = weights @ real
-        total = total + support * ratio(2 * (weights @ (real & called)), support + weights @ called, 0)
-    return ratio(total, weights @ np.ones(truth.shape))
+        real = truth == label
+        called = predicted == label
+        support = count(real)
+        total = total + support * ratio(2 * count(real & called), support + count(called), 0)
+    return ratio(total, count(np.ones(truth.shape)))
 
 
 def roc_auc(positive: Array, score: Array, weights: Array) -> Array:
     """The chance that a positive patient outscores a negative one, ties counting half."""
-    hits = _Ranked(positive, score, weights)
-    misses = _Ranked(~positive, score, weights)
-    outscored = misses.below(hits.scores) + misses.below(hits.scores, ties=True)
-    return ratio((hits.weights * outscored).sum(0) / 2, hits.total * misses.total).T
+    return ratio(*ordered_pairs(positive, score, weights))
+
+
+def ordered_pairs(positive: Array, score: Array, weights: Array) -> tuple[Array, Array]:
+    """The pairs of a positive and a negative patient that are in order, and all such pairs.
+
+    ``score`` is (patients,), or has a row for each row of ``weights``.
+    """
+    in_order = np.zeros(weights.shape[:-1])
+    for patients in (np.argsort(positive), np.argsort(~positive)):  # A tie is in order once of the two times.
+        order = patients[score[..., patients].argsort(kind="stable")]
+        ranked = np.take_along_axis(weights, np.broadcast_to(order, weights.shape), axis=-1)
+        negatives_below = (ranked * ~positive[order]).cumsum(axis=-1)
+        in_order += (ranked * positive[order] * negatives_below).sum(axis=-1) / 2
+    return in_order, (weights @ positive) * (weights @ ~positive)
 
 
 def pr_auc(positive: Array, score: Array, weights: Array) -> Array:
@@ -61,9 +80,9 @@ class _Ranked:
             self._running[rank + 1] = self._running[rank] + row
         self.total = self._running[-1]
 
-    def below(self, thresholds: Array, *, ties: bool = False) -> Array:
+    def below(self, thresholds: Array) -> Array:
         """The weight of those who score less than each threshold."""
-        return self._running[np.searchsorted(self.scores, thresholds, "right" if ties else "left")]
+        return self._running[np.searchsorted(self.scores, thresholds)]
 
 
 def resamples(patients: int, count: int, seed: int = 0) -> Array:

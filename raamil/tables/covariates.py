@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from raamil.tables.ranges import Range
 from raamil.tables.values import Numbers, class_key
@@ -87,10 +85,6 @@ class Covariate:
 @dataclass(frozen=True)
 class Covariates:
     columns: Sequence[Covariate] = ()
-
-    @classmethod
-    def from_list(cls, stored: Sequence[Mapping[str, Any]]) -> "Covariates":
-        return cls(TypeAdapter(list[Covariate]).validate_python(stored))
 
     @classmethod
     def named(cls, names: Sequence[str]) -> "Covariates":

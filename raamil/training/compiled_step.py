@@ -14,6 +14,7 @@ from torch import Tensor
 
 from raamil.features.cache import Blocks
 from raamil.features.products import product
+from raamil.nn.loss import FocalLoss, Loss
 from raamil.nn.neighbours import grid_index, neighbour_distances
 from raamil.nn.network import MILNetwork, RegionAffinityAttention
 from raamil.training import head_kernels, pooling_kernels, token_kernels
@@ -46,8 +47,8 @@ def can_compile(network: MILNetwork) -> bool:
         index = grid_index((3, 3), probe.raa.kernel_size)
         bag = Blocks(bag.tokens, neighbour_distances(bag.tokens.float(), index), index)
     with torch.no_grad():
-        own = probe(bag.tokens.float(), bag.distances, bag.index)
-    return bool((CompiledNetwork(probe)(bag) - own).abs().max() <= 1e-3 * (1 + own.abs().max()))
+        expected = probe(bag.tokens.float(), bag.distances, bag.index)
+    return bool((CompiledNetwork(probe)(bag) - expected).abs().max() <= 1e-3 * (1 + expected.abs().max()))
 
 
 def _views(*parameters: Tensor, flat: bool = True) -> tuple[list[Array], list[Array]]:
@@ -143,12 +144,12 @@ class CompiledNetwork:
         pooled, _ = self._pool(bag)
         return torch.from_numpy(self._classify(pooled, self._ones.numpy())[1])
 
-    def backpropagate(self, bag: Blocks, label: int, *, weight: float, gamma: float, smoothing: float) -> float:
+    def backpropagate(self, bag: Blocks, truth: Any, loss: Loss) -> float:
         """Return one bag's loss, and set the parameters' ``grad``, which must be zero, to its gradients."""
         kept = self._dropout(self._ones).numpy()
         pooled, passes = self._pool(bag)
         active, logits = self._classify(pooled, kept)
-        loss, d_logits = head_kernels.focal(logits, label, float(weight), float(gamma), float(smoothing))
+        value, d_logits = _with_gradient(loss, logits, truth)
 
         d_active = head_kernels.dense_backward(active, self._second[0], d_logits, *self._d_second)
         d_pooled = head_kernels.dense_backward(pooled, self._first[0], d_active * kept * (active > 0), *self._d_first)
@@ -161,7 +162,7 @@ class CompiledNetwork:
                 self._d_w_ab += product(hidden.T, x, np.empty_like(self._d_w_ab))
             if self._raa is not None:
                 self._raa.backward(product(hidden, self._w_ab, x), weights, d_pooled)
-        return loss
+        return value
 
     def _pool(self, bag: Blocks) -> tuple[Array, Iterable[_Pass]]:
         """The bag embedding, and the passes to go back through. A part's is not kept, but made again when asked for."""
@@ -219,3 +220,13 @@ class CompiledAdamW(torch.optim.Optimizer):
             settings = tuple(map(float, (group["lr"], group["weight_decay"], *group["betas"], group["eps"])))
             for arrays in parameters:
                 head_kernels.adamw(*arrays, self._steps, *settings)
+
+
+def _with_gradient(loss: Loss, logits: Array, truth: Any) -> tuple[float, Array]:
+    """The focal loss has a kernel. Autograd differentiates any other, which costs little for a few logits."""
+    if isinstance(loss, FocalLoss):
+        weight = loss.class_weights[truth]
+        return head_kernels.focal(logits, truth, float(weight), float(loss.gamma), float(loss.smoothing))
+    leaf = torch.from_numpy(logits).requires_grad_()
+    value = loss(leaf, truth)
+    return value.item(), torch.autograd.grad(value, leaf)[0].numpy()

@@ -7,8 +7,9 @@ import numpy as np
 
 from raamil.cohort.patients import FOLDS
 from raamil.members.case import Case
-from raamil.members.member import FittedMember, Member
-from raamil.stats.learning_curve import subsample
+from raamil.members.member import FittedMember
+from raamil.outcomes.outcome import Outcome
+from raamil.selection.learning_curve import subsample
 
 
 def fit_folds(
@@ -16,20 +17,15 @@ def fit_folds(
     cases: Sequence[Case],
     truth: np.ndarray,
     folds: np.ndarray,
-    classes: int,
+    outcome: Outcome,
     share: float = 1,
 ) -> tuple[list[FittedMember], np.ndarray]:
-    """Each fold's member, which is handed a ``share`` of that fold's training patients; and their ``out_of_fold``."""
-    training = [subsample(truth, folds != fold, share) for fold in range(FOLDS)]
-    fitted = [member.fit(list(compress(cases, own)), truth[own], classes) for own in training]
-    return fitted, out_of_fold(fitted, cases, folds)
+    """Each fold's member, fitted on a ``share`` of its training patients; and each patient's out-of-fold output."""
+    training = [subsample(outcome.strata(truth), folds != fold, share) for fold in range(FOLDS)]
+    fitted = [member.fit(list(compress(cases, chosen)), truth[chosen], outcome) for chosen in training]
+    return fitted, np.array([fitted[fold].opinion(case).output for case, fold in zip(cases, folds, strict=True)])
 
 
 def in_patients_order(by_fold: Sequence[np.ndarray], folds: np.ndarray) -> np.ndarray:
     """Each fold's rows, put back where its patients stand in ``folds``."""
     return np.vstack(by_fold)[np.argsort(np.argsort(folds, kind="stable"))]
-
-
-def out_of_fold(by_fold: Sequence[Member], cases: Sequence[Case], folds: np.ndarray) -> np.ndarray:
-    """(patients, classes): each patient's probabilities from the one fold that did not train on them."""
-    return np.array([by_fold[fold].opinion(case).probabilities for case, fold in zip(cases, folds, strict=True)])

@@ -1,8 +1,9 @@
 """What goes into the training of one fold, and what comes out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from raamil.features.cache import TokenCache
 from raamil.members import SEARCHED
 from raamil.members.blend import Blend
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.outcome import Outcome
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,8 @@ class DevelopmentBag:
 
     keys: tuple[str, ...]
     """Their entries in the token cache."""
-    label: int
+    truth: Any
+    """Their row of the outcome's truth, in plain numbers."""
     fold: int
 
 
@@ -28,7 +31,7 @@ class Partner:
 
     checkpoint: bytes
     validation: np.ndarray
-    """Its probabilities for the fold's validation patients."""
+    """Its outputs for the fold's validation patients."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class FoldJob:
 
     cache: TokenCache
     bags: tuple[DevelopmentBag, ...]
-    classes: int
+    outcome: Outcome
     fold: int
     settings: TrainingSettings
     seed: int
@@ -58,11 +61,18 @@ class FoldJob:
 class Epoch:
     train_loss: float
     val_loss: float
-    val_accuracy: float
-    val_weighted_f1: float
+    val_figures: Mapping[str, float]
+    """By metric."""
     lr: float
     gate: float
     train_seconds: float
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """As MLflow shows them."""
+        metrics = asdict(self)
+        figures = metrics.pop("val_figures")
+        return metrics | {f"val_{key}": value for key, value in figures.items()}
 
 
 @dataclass(frozen=True)
@@ -71,8 +81,8 @@ class FoldResult:
     best_epoch: int
     weights: bytes
     """The best epoch's, as safetensors."""
-    probabilities: np.ndarray
-    """(epochs, validation patients, classes)."""
+    outputs: np.ndarray
+    """(epochs, validation patients, width)."""
     losses: np.ndarray
     """(epochs, validation patients)."""
     started: float
@@ -86,6 +96,6 @@ class Diverged:
     reason: str
 
 
-def best_epoch(f1: Sequence[float], loss: Sequence[float], rule: str = "f1") -> int:
-    """The epoch with the lowest validation loss: under the rule "f1", among those with the highest weighted F1."""
-    return max(range(len(f1)), key=lambda epoch: (round(f1[epoch], 9) if rule == "f1" else 0, -loss[epoch]))
+def best_epoch(scores: Sequence[float], losses: Sequence[float]) -> int:
+    """Among the epochs with the highest score, the one with the lowest loss."""
+    return max(range(len(scores)), key=lambda epoch: (round(scores[epoch], 9), -losses[epoch]))

@@ -15,12 +15,10 @@ from torch import Tensor
 from raamil.devices import one_thread
 from raamil.features.cache import Blocks
 from raamil.files import derived_seed
-from raamil.members import members
+from raamil.members import member_for
 from raamil.members.blend import as_partner
 from raamil.members.networks import NetworkMember
-from raamil.nn.loss import balanced_weights, focal_loss
 from raamil.nn.network import MILNetwork
-from raamil.stats.scores import accuracy, weighted_f1
 from raamil.training.compiled_step import CompiledAdamW, CompiledNetwork, can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, Epoch, FoldJob, FoldResult, best_epoch
 from raamil.training.sampling import sample
@@ -44,18 +42,18 @@ class Trainer:
         self.job, self.device = job, device
         self.training = [bag for bag in job.bags if bag.fold != job.fold]
         self.validation = [bag for bag in job.bags if bag.fold == job.fold]
-        self.class_weights = balanced_weights([bag.label for bag in self.training], job.classes)
+        self.loss = job.outcome.loss(np.array([bag.truth for bag in self.training]), settings)
         self.kernel_size = settings.kernel_size if settings.uses_raa else None
         cache.prepare(job.keys, self.kernel_size)
 
-        self.member = cast(type[NetworkMember], members()[job.blend.lead])
-        self.network = self.member.untrained(settings, cache.width, job.classes).to(device)
+        self.member = cast(type[NetworkMember], member_for(job.blend.lead, settings))
+        self.network = self.member.untrained(settings, cache.width, job.outcome.width).to(device)
         if self.network.standardiser is not None:
             self.network.standardiser.load_state_dict(self._scaling())
         compiled = (
             compiled
             and device.type == "cpu"
-            and self.member.pools_by_softmax(settings)
+            and self.member.softmax_pooling
             and can_compile(cast(MILNetwork, self.network))
         )
         self._compiled = CompiledNetwork(cast(MILNetwork, self.network)) if compiled else None
@@ -99,10 +97,10 @@ class Trainer:
         if share < 1:
             blocks = sample(blocks, share, self._sampler)
         if self._compiled is not None:
-            value = self._compiled.backpropagate(blocks, bag.label, **self._loss_terms(bag))
+            value = self._compiled.backpropagate(blocks, bag.truth, self.loss)
             self.optimiser.step()
             return torch.scalar_tensor(value)
-        loss = self._loss(self._logits(blocks), bag)
+        loss = self.loss(self._logits(blocks), bag.truth)
         loss.backward()
         self.optimiser.step()
         self.optimiser.zero_grad()
@@ -114,13 +112,13 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self) -> tuple[np.ndarray, np.ndarray]:
-        """The validation patients' probabilities, with the other members' blended in; and the network's losses."""
+        """The validation patients' outputs, with the other members' blended in; and the network's losses."""
         self.network.eval()
         logits = [self._logits(self._load(bag)) for bag in self.validation]
-        losses = [self._loss(row, bag) for row, bag in zip(logits, self.validation, strict=True)]
-        own = {self.member.name: torch.stack(logits).softmax(-1).cpu().numpy()}
-        others = {name: partner.validation for name, partner in self.job.partners.items()}
-        return self.job.blend.mix(own | others), torch.stack(losses).cpu().numpy()
+        losses = [self.loss(row, bag.truth) for row, bag in zip(logits, self.validation, strict=True)]
+        outputs = {self.job.blend.lead: self.job.outcome.outputs(torch.stack(logits).cpu().numpy())}
+        outputs |= {name: partner.validation for name, partner in self.job.partners.items()}
+        return self.job.blend.mix(self.job.outcome, outputs), torch.stack(losses).cpu().numpy()
 
     def checkpoint(self) -> bytes:
         state = {name: tensor.clone().contiguous() for name, tensor in self.network.state_dict().items()}  # Untied.
@@ -131,14 +129,14 @@ class Trainer:
     def _logits(self, blocks: Blocks) -> Tensor:
         if self._compiled is not None:
             return self._compiled(blocks)
-        self.member.require_room(self.job.settings, blocks.tokens)
+        self.member.require_room(blocks.tokens)
         return self.network(*blocks.to(self.device).inputs)
 
     def _load(self, bag: DevelopmentBag) -> Blocks:
         """Read a bag from the cache, and keep it while there is room."""
         if bag in self._kept:
             return self._kept[bag]
-        if self.job.settings.own:
+        if self.member.takes_places:
             whole = self.job.cache.bag(bag.keys)
             blocks = Blocks(whole.tokens[None], places=whole.places).to(self._kept_on)
         else:
@@ -147,13 +145,6 @@ class Trainer:
             self._room -= blocks.nbytes
             self._kept[bag] = blocks
         return blocks
-
-    def _loss(self, logits: Tensor, bag: DevelopmentBag) -> Tensor:
-        return focal_loss(logits, bag.label, **self._loss_terms(bag))
-
-    def _loss_terms(self, bag: DevelopmentBag) -> dict[str, float]:
-        settings, weight = self.job.settings, self.class_weights[bag.label]
-        return {"weight": weight, "gamma": settings.focal_gamma, "smoothing": settings.label_smoothing}
 
 
 def train_fold(job: FoldJob, device: torch.device, sharers: int = 1) -> FoldResult | Diverged:
@@ -164,13 +155,16 @@ def train_fold(job: FoldJob, device: torch.device, sharers: int = 1) -> FoldResu
         trainer = Trainer(job, device, sharers=sharers)
         torch.manual_seed(derived_seed("dropout", job.seed, job.fold))
         shuffler = np.random.default_rng(derived_seed("order", job.seed, job.fold))
-        by_f1 = settings.epoch_rule == "f1"
+        by_loss = settings.epoch_rule == "loss"
         scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(
-            trainer.optimiser, mode="max" if by_f1 else "min", factor=settings.lr_factor, patience=settings.lr_patience
+            trainer.optimiser,
+            mode="min" if by_loss else "max",
+            factor=settings.lr_factor,
+            patience=settings.lr_patience,
         )
-        truth = np.array([bag.label for bag in trainer.validation])
+        truth = np.array([bag.truth for bag in trainer.validation])
         history: list[Epoch] = []
-        probabilities, losses = [], []
+        outputs, losses, scores = [], [], []
         for epoch in range(settings.max_epochs):
             clock = time.perf_counter()
             train_loss = trainer.train_epoch(shuffler.permutation(len(trainer.training)))
@@ -178,33 +172,34 @@ def train_fold(job: FoldJob, device: torch.device, sharers: int = 1) -> FoldResu
             predicted, loss = trainer.validate()
             if not math.isfinite(train_loss + float(loss.sum())):
                 return Diverged(f"The loss stopped being finite in epoch {epoch} of fold {job.fold}.")
-            probabilities.append(predicted)
+            outputs.append(predicted)
             losses.append(loss)
+            figures = {metric.key: metric.of(truth, predicted) for metric in job.outcome.headline_metrics}
+            scores.append(0.0 if by_loss else figures[job.outcome.main_metric.key])
             history.append(
                 Epoch(
                     train_loss=train_loss,
                     val_loss=float(loss.mean()),
-                    val_accuracy=float(accuracy(truth, predicted.argmax(-1))),
-                    val_weighted_f1=float(weighted_f1(truth, predicted.argmax(-1))),
+                    val_figures=figures,
                     lr=trainer.optimiser.param_groups[0]["lr"],
                     gate=0.0 if trainer.network.raa is None else trainer.network.raa.gate.item(),
                     train_seconds=train_seconds,
                 )
             )
-            best = best_epoch([e.val_weighted_f1 for e in history], [e.val_loss for e in history], settings.epoch_rule)
+            best = best_epoch(scores, [each.val_loss for each in history])
             if best == epoch:
                 weights = trainer.checkpoint()
             elif epoch - best >= settings.patience:
                 break
-            scheduler.step(history[-1].val_weighted_f1 if by_f1 else history[-1].val_loss)
-    return FoldResult(tuple(history), best, weights, np.stack(probabilities), np.stack(losses), started, time.time())
+            scheduler.step(history[-1].val_loss if by_loss else scores[-1])
+    return FoldResult(tuple(history), best, weights, np.stack(outputs), np.stack(losses), started, time.time())
 
 
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
     """One thread, so that sums keep their order, and a random state of the fold's own."""
-    own_state = torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
-    with one_thread(), own_state, np.errstate(all="ignore"):  # A loss that overflows is reported as ``Diverged``.
+    random_state = torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+    with one_thread(), random_state, np.errstate(all="ignore"):  # A loss that overflows is reported as ``Diverged``.
         # Sharp attention gives gradients too small for normal floats, and those are very slow.
         torch.set_flush_denormal(True)
         try:

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from PIL import Image
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from raamil import heatmaps
-from raamil.stats.intervals import Estimate, wilson
-from raamil.stats.learning_curve import LearningCurve
+from raamil.outcomes.classes import Classes
+from raamil.outcomes.outcome import Outcome
+from raamil.selection.learning_curve import LearningCurve
+from raamil.stats.intervals import Estimate, confusion_matrix, wilson
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes
 from search.figures.style import COLOURS, COLUMN, GREY, WIDTH, colour, figure_style, short, svg
@@ -176,3 +179,14 @@ def examples(patients: Sequence[Mapping[str, Any]], thumbnails: Mapping[str, byt
         bar.set_label("Evidence", fontsize=8, labelpad=1)
         bar.ax.tick_params(labelsize=8, length=2, pad=1)
     return svg(figure, synthetic)
+
+
+@singledispatch
+def fold_plots(outcome: Outcome, truth: np.ndarray, outputs: np.ndarray, synthetic: bool) -> Mapping[str, bytes]:
+    """The files that show a run's out-of-fold predictions. A kind of outcome has none unless it registers some."""
+    return {}
+
+
+@fold_plots.register
+def _confusion_plots(outcome: Classes, truth: np.ndarray, outputs: np.ndarray, synthetic: bool) -> Mapping[str, bytes]:
+    return confusion_files(confusion_matrix(truth, outputs), outcome.names, synthetic)

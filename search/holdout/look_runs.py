@@ -9,6 +9,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from mlflow.entities import Run
+from pydantic import TypeAdapter
 
 from raamil import formats
 from raamil.cohort.patients import Patient
@@ -16,8 +17,9 @@ from raamil.ensemble import Prediction
 from raamil.heatmaps import drawn
 from raamil.images.evidence import relative, scale_top, stacked
 from raamil.members import SEARCHED
+from raamil.outcomes.outcome import Outcome
 from raamil.stats.assessment import Assessment
-from raamil.stats.pointing import Aims, PointingTables, pointing_from_dict, pointing_of
+from raamil.stats.pointing import Aims, PointingTables, pointing_of
 from raamil.tables.predictions import PredictionTable
 from search.figures.result_figures import confusion_files, curves
 from search.holdout.record import Look
@@ -48,15 +50,15 @@ class StoredLook:
     @property
     def pointing(self) -> PointingTables:
         """It is empty if none of these patients has an abnormal mark."""
-        return pointing_from_dict(self.details["pointing"])
+        return TypeAdapter(PointingTables).validate_python(self.details["pointing"])
 
 
 def find_look_run(study: StoredStudy, look: Look) -> Run | None:
     return next((run for run in study.runs(look.level) if run.data.tags.get(_ID) == look.id), None)
 
 
-def headline(run: Run) -> dict[str, float]:
-    return {name: run.data.metrics[f"holdout_{name}"] for name in ("accuracy", "weighted_f1")}
+def headline(outcome: Outcome, run: Run) -> dict[str, float]:
+    return {metric.key: run.data.metrics[f"holdout_{metric.key}"] for metric in outcome.headline_metrics}
 
 
 def log_look(
@@ -66,7 +68,7 @@ def log_look(
     plan, tracker = study.plan, study.tracker
     order = sorted(range(len(scored)), key=lambda index: scored[index].patient.id)
     scored = [scored[index] for index in order]
-    ids, labels = [s.patient.id for s in scored], [s.patient.label for s in scored]
+    patients = [s.patient for s in scored]
     extras: dict[str, Sequence[object]] = {
         "agreement": [s.prediction.agreement for s in scored],
         "site": [s.patient.site for s in scored],
@@ -75,15 +77,15 @@ def log_look(
     }
     decided = [s.prediction.decision_columns for s in scored]
     extras |= {name: [row[name] for row in decided] for name in decided[0]}
-    probabilities = np.array([list(s.prediction.probabilities.values()) for s in scored])
+    outputs = np.array([s.prediction.output for s in scored])
     classes = rules.class_order or plan.classes
-    table = PredictionTable(plan.classes, ids, labels, probabilities, extras).in_order(classes)
+    table = plan.outcome.table(patients, outputs, extras).in_order(classes)
     assessment = Assessment(table, rules.operating_point, graded=bool(rules.class_order))
 
     files = {"predictions.csv": table.to_csv(), "curves.svg": curves(table, plan.synthetic)}
     files |= confusion_files(assessment.figures.confusion, classes, plan.synthetic)
     for name in scored[0].baselines:
-        baseline = PredictionTable(plan.classes, ids, labels, np.array([s.baselines[name] for s in scored]))
+        baseline = plan.outcome.table(patients, np.array([s.baselines[name] for s in scored]))
         files[f"baselines/{name}.csv"] = baseline.in_order(classes).to_csv()
     files["attention/grids.npz"] = _grids(scored)
     mapped = [one for one in scored if any(each.frame.box for each in one.prediction.shown)]
@@ -137,11 +139,11 @@ def _metrics(assessment: Assessment) -> dict[str, float]:
     for name, estimate in (figures.overall | assessment.estimates).items():
         if estimate.defined:
             metrics |= {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
-    for index, (label, own) in enumerate(zip(classes, figures.classes, strict=True)):
+    for index, (label, of_class) in enumerate(zip(classes, figures.classes, strict=True)):
         usable = re.fullmatch(r"(?!class_\d|(?i:low|high)$)[A-Za-z0-9_-]{1,100}", label)
         for name in ("pr_auc", "roc_auc", "sensitivity", "specificity"):
-            if getattr(own, name).defined:
-                metrics[f"{name}_{label if usable else f'class_{index}'}"] = getattr(own, name).value
+            if getattr(of_class, name).defined:
+                metrics[f"{name}_{label if usable else f'class_{index}'}"] = getattr(of_class, name).value
     return {f"holdout_{name}": value for name, value in metrics.items()}
 
 

@@ -17,25 +17,25 @@ def holdout_patients(plan: Plan, cohort: Cohort) -> list[Patient]:
     """The study's hold-out, with its images found by their pixels wherever they now are in the cohort."""
     files = {image.key: (image, patient) for patient in cohort.patients for image in patient.sources}
     undiagnosed = {row.patient_id for row in cohort.manifest.rows if row.why is Why.NO_DIAGNOSIS}
-    if withdrawn := [member.id for member in plan.holdout if member.id in undiagnosed]:
+    if withdrawn := [enrolled.id for enrolled in plan.holdout if enrolled.id in undiagnosed]:
         raise InputError(
             f"{cohort.manifest.table or 'The cohort'} no longer has a diagnosis for the hold-out patients "
             f"{listed(withdrawn)}, so they cannot be scored. Fill it in, or start a new study without them."
         )
-    if lost := [member.id for member in plan.holdout if not files.keys() >= set(member.keys)]:
+    if lost := [enrolled.id for enrolled in plan.holdout if not files.keys() >= set(enrolled.keys)]:
         raise InputError(
             f"The images of the hold-out patients {listed(lost)} have changed, or are no longer where the study "
             f'"{plan.name}" read them. Put them back, or give {command("run")} their new place with --data. '
             + " ".join(map(str, cohort.manifest.errors[:1]))
         )
     patients, relabelled = [], []
-    for member in plan.holdout:
-        today = files[next(key for key in member.keys if key in member.hashes)][1]
-        relabelled += [member.id] if class_key(today.label) != class_key(member.label) else []
-        images = tuple(files[key][0] for key in member.keys)
-        site = today.site or member.site
-        patient = Patient(member.id, member.label, site, sources=images, columns=today.columns)
-        patients.append(replace(patient, recorded_hashes=tuple(member.hashes)))
+    for enrolled in plan.holdout:
+        today = files[next(key for key in enrolled.keys if key in enrolled.hashes)][1]
+        relabelled += [enrolled.id] if class_key(today.label) != class_key(enrolled.label) else []
+        images = tuple(files[key][0] for key in enrolled.keys)
+        site = today.site or enrolled.site
+        patient = Patient(enrolled.id, enrolled.label, site, sources=images, columns=today.columns)
+        patients.append(replace(patient, recorded_hashes=tuple(enrolled.hashes)))
     if relabelled:
         console.warn(f"The table has since relabelled {listed(relabelled)}. The study's own labels are scored.")
     return patients
@@ -72,7 +72,7 @@ def external_patients(
 
 def _known_to(plan: Plan, cohort: Cohort) -> set[str]:
     """The ids of the study's own patients, and of those who may be the same person as one of them."""
-    hashes = {key for member in plan.patients for key in member.hashes}
+    hashes = {key for enrolled in plan.patients for key in enrolled.hashes}
     known = {patient.id for patient in cohort.patients if not hashes.isdisjoint(patient.hashes)}
     return known.union(*(names for names in cohort.linked if not known.isdisjoint(names)))
 

@@ -140,7 +140,7 @@ class Record:
 
     def looks_around(self, plan: Plan, others: Iterable[Hashes] = ()) -> list[Look]:
         """The looks that share one numbering: this study's, and any at its patients or at ``others``."""
-        hashes = _flat([*(member.hashes for member in plan.patients), *others])
+        hashes = _flat([*(enrolled.hashes for enrolled in plan.patients), *others])
         return [look for look in self.looks if look.study_id == plan.id or not hashes.isdisjoint(look.hashes)]
 
     def unfinished(self, plan: Plan, level: str, patients: Iterable[Hashes]) -> Look | None:
@@ -158,7 +158,7 @@ class Record:
             return f"a study of fewer than {SMOKE_TEST_TRIALS} trials is taken for a smoke test"
         if request.from_smoke_test and not plan.synthetic:
             return "it inherits settings from a smoke test. If they are meant, type them in the command"
-        if any(self.scored(member.hashes) for member in plan.patients):
+        if any(self.scored(enrolled.hashes) for enrolled in plan.patients):
             return "some of these patients were scored before"
         return None
 
@@ -191,8 +191,8 @@ def record_split(
         record = Record(entries)
         plan, stated = draw(record)
         drawn.append(plan)
-        folds = {key: member.fold for member in (*plan.holdout, *plan.development) for key in member.hashes}
-        given = sorted(_flat(member.hashes for member in plan.patients if member.id in stated))
+        folds = {key: enrolled.fold for enrolled in (*plan.holdout, *plan.development) for key in enrolled.hashes}
+        given = sorted(_flat(enrolled.hashes for enrolled in plan.patients if enrolled.id in stated))
         split = RecordedSplit(plan.name, plan.id, plan.split_seed, folds, given)
         return {"split": asdict(split), "likenesses": record.unrecorded(likenesses), "decoders": DECODERS}
 
@@ -257,7 +257,7 @@ def finish_look(tracker: Tracker, look: Look) -> None:
 def _known(patients: Sequence[Patient], folds: dict[str, int | None]) -> dict[str, list[int | None]]:
     """Each known patient's recorded folds in order, with the hold-out last."""
     found = {patient.id: [folds[key] for key in patient.hashes if key in folds] for patient in patients}
-    return {name: sorted(own, key=lambda fold: (fold is None, fold or 0)) for name, own in found.items() if own}
+    return {name: sorted(folds, key=lambda fold: (fold is None, fold or 0)) for name, folds in found.items() if folds}
 
 
 def _flat(patients: Iterable[Hashes]) -> set[str]:

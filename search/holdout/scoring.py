@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from raamil.cohort.covariates import covariate_values, require_usable
 from raamil.cohort.patients import Patient
 from raamil.devices import choose_device
@@ -68,12 +66,10 @@ def take_look(
                     tokeniser, patient.sources, ensemble.covariates.read(covariates[patient.id]), encoding
                 )
                 prediction = ensemble.judge(case)
-                others = {
-                    name: np.array([*each.judge(case).probabilities.values()]) for name, each in baselines.items()
-                }
-                others |= {name: own.mean(axis=0) for name, own in prediction.members.items()}
+                others = {name: each.judge(case).output for name, each in baselines.items()}
+                others |= {name: by_fold.mean(axis=0) for name, by_fold in prediction.members.items()}
                 if images := champion.summary.images_blend:
-                    others[IMAGES] = Blend(**images).mix(prediction.members).mean(axis=0)
+                    others[IMAGES] = Blend(**images).mix(plan.outcome, prediction.members).mean(axis=0)
                 others = {name: others[name] for name in champion.summary.baselines}
                 scored.append(
                     Scored(patient, prediction, others, aims_of(prediction.evidence, marks.get(patient.id, ())))
@@ -82,4 +78,4 @@ def take_look(
         run = log_look(
             study, look, champion.rules, scored, notes | {"shift": ensemble.shift([one.prediction for one in scored])}
         )
-    return replace(look, figures=headline(run))
+    return replace(look, figures=headline(plan.outcome, run))

@@ -1,22 +1,19 @@
 """The cross-validated result that goes with a model version: raw, and corrected for what was chosen."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from raamil import formats
 from raamil.members import SEARCHED
+from raamil.selection.learning_curve import LearningCurve
 from raamil.stats.intervals import Estimate
-from raamil.stats.learning_curve import LearningCurve
-from raamil.stats.objectives import AUC
-from raamil.stats.pointing import PointingTables, pointing_from_dict
+from raamil.stats.objectives import F1
+from raamil.stats.pointing import PointingTables
 
 ONE_FOLDS_MODEL = "The corrected figure is that of one fold's model, and the ensemble of five usually does better."
 """It stands wherever that figure is shown."""
 IMAGES = "images"
 """The baseline that is the model without its clinical member."""
-_UNDEFINED = Estimate(math.nan, math.nan, math.nan)
 FIGURE_NAMES = {
     "accuracy": "Accuracy",
     "weighted_f1": "Weighted F1",
@@ -26,23 +23,23 @@ FIGURE_NAMES = {
 
 
 @dataclass(frozen=True)
+class Figure:
+    """One metric over the folds. Only an objective is ``corrected``."""
+
+    mean: float
+    std: float
+    corrected: Estimate = field(default_factory=Estimate)
+
+
+@dataclass(frozen=True)
 class CrossValidated:
     model: str
-    accuracy: float
-    accuracy_std: float
-    weighted_f1: float
-    weighted_f1_std: float
-    corrected: Estimate
-    """The weighted F1."""
-    roc_auc: float = math.nan
-    roc_auc_std: float = math.nan
-    corrected_auc: Estimate = _UNDEFINED
+    figures: Mapping[str, Figure]
+    """By the metric's key. The outcome's main metric is the first."""
 
-    def figures(self, objective: str) -> tuple[float, float, Estimate]:
-        """Its mean and standard deviation over the folds, and the corrected figure."""
-        if objective == AUC.flag:
-            return self.roc_auc, self.roc_auc_std, self.corrected_auc
-        return self.weighted_f1, self.weighted_f1_std, self.corrected
+    @property
+    def main(self) -> Figure:
+        return next(iter(self.figures.values()))
 
 
 @dataclass(frozen=True)
@@ -62,34 +59,23 @@ class Summary:
     pointing: PointingTables = field(default_factory=dict)
     """Out of fold. It is empty if no development patient has an abnormal mark."""
     regions_from: str = SEARCHED
-    objective: str = "f1"
+    objective: str = F1.key
     images_blend: Mapping[str, Any] | None = None
     """The fields of the blend without the clinical member, where the model has one."""
     curve: LearningCurve | None = None
 
     @property
-    def corrected(self) -> Estimate:
+    def result(self) -> Figure:
         """The winner's objective."""
-        return self.rows[0].figures(self.objective)[2]
+        return self.rows[0].figures[self.objective]
+
+    @property
+    def corrected(self) -> Estimate:
+        return self.result.corrected
 
     @property
     def baselines(self) -> list[str]:
         return [row.model for row in self.rows[1:]]
-
-    def to_json(self) -> str:
-        return formats.dumps("summary", asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str) -> "Summary":
-        stored = formats.loads("summary", text, "The model version's summary")
-        stored["rows"] = [
-            CrossValidated(**row | {name: Estimate(**row[name]) for name in ("corrected", "corrected_auc")})
-            for row in stored["rows"]
-        ]
-        stored["curve"] = stored["curve"] and LearningCurve.from_dict(stored["curve"])
-        stored["gain"] = stored["gain"] and Estimate(**stored["gain"])
-        stored["pointing"] = pointing_from_dict(stored["pointing"])
-        return cls(**stored)
 
 
 def p_in_words(p_value: float) -> str:

@@ -79,7 +79,7 @@ def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]
             artifacts={"ensemble": str(weights)},
             signature=_signature(ensemble),
             input_example=pd.DataFrame(_example(ensemble)),
-            pip_requirements=requirements(ensemble.settings.own.source if ensemble.settings.own else ""),
+            pip_requirements=requirements(ensemble.settings.own_model.source if ensemble.settings.own_model else ""),
             metadata=dict(metadata),
             uv_project_path=scratch,  # Else MLflow copies the current folder's uv.lock and pyproject.toml.
         )

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from raamil import formats
 from raamil.ensemble import Ensemble
 from raamil.files import fingerprint
-from raamil.stats.decisions import DecisionRules
 from search import console
 from search.models.cv_summary import Summary
 from search.models.development_readings import development_readings
@@ -36,7 +36,7 @@ def promote(
     alike = [rules for rules in map(rules_of, of_winner) if rules.calibration and rules.target == choices.target]
     afterwards = holdout_opened and all(rules.chosen_afterwards for rules in alike)
     version = version or _register(study, winner, jobs, machine, choices, afterwards)
-    client.set_model_version_tag(name, version.version, SUMMARY, summary.to_json())
+    client.set_model_version_tag(name, version.version, SUMMARY, formats.dump("summary", summary))
     client.set_registered_model_alias(name, ALIAS, version.version)  # Last: it is the champion from here on.
 
 
@@ -46,24 +46,16 @@ def _register(
     console.say(f"Registering trial {winner.trial.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
     readings = development_readings(winner, jobs, machine)
-    decisions = DecisionRules.fit(
-        plan.classes,
-        jobs.truth,
-        readings.out_of_fold.probabilities,
-        readings.mean_tokens,
-        readings.token_counts,
-        jobs.folds,
-        choices.target,
-    )
+    decisions = plan.outcome.fit_decisions(jobs.truth, readings, choices.target)
     read_whole = ""
     if jobs.tokeniser.view.max_tiles:
-        content = readings.out_of_fold.to_csv()
+        content = plan.outcome.to_csv(plan.development, readings.out_of_fold, {"fold": jobs.folds.tolist()})
         read_whole = f"read_whole/{checksum(content)[:8]}.csv"
         tracker.put(winner.trial.run, {read_whole: content})
     ensemble = Ensemble(
         jobs.tokeniser,
         winner.trial.settings,
-        plan.classes,
+        plan.outcome,
         winner.checkpoints,
         decisions,
         winner.blend,
@@ -92,6 +84,10 @@ def _register(
     with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
         tracker.client.create_registered_model(name)
     rules = VersionRules(decisions.calibration, decisions.operating_point, choices.class_order, afterwards, read_whole)
-    tags = {OWNER: plan.id, "trial": str(winner.trial.number), RULES: rules.to_json()}
+    tags = {
+        OWNER: plan.id,
+        "trial": str(winner.trial.number),
+        RULES: formats.dump("version rules", rules, ensure_ascii=False),
+    }
     tags |= {"chosen_afterwards": "true"} if afterwards else {}
     return tracker.client.create_model_version(name, source, winner.trial.run.info.run_id, tags)

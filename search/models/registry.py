@@ -7,6 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from raamil import formats
 from raamil.errors import InputError
 from raamil.files import fingerprint
 from search.command_text import command
@@ -49,7 +50,7 @@ def find_champion(study: StoredStudy, number: int | None = None) -> Champion | N
     number = number or study.tracker.client.get_registered_model(versions[0].name).aliases.get(ALIAS)
     for version in versions:
         if str(version.version) == str(number) and SUMMARY in version.tags:
-            summary = Summary.from_json(version.tags[SUMMARY])
+            summary = formats.load("summary", Summary, version.tags[SUMMARY], "The model version's summary")
             return Champion(int(version.version), summary, version.description or "", rules_of(version))
     return None
 
@@ -74,7 +75,9 @@ def describe_champion(study: StoredStudy, champion: Champion, card: str) -> None
 
 
 def rules_of(version: ModelVersion) -> VersionRules:
-    return VersionRules.from_json(version.tags[RULES]) if RULES in version.tags else VersionRules()
+    if RULES not in version.tags:
+        return VersionRules()
+    return formats.load("version rules", VersionRules, version.tags[RULES], "The model version's rules")
 
 
 def require_willing_registry(study: StoredStudy) -> None:

@@ -1,8 +1,7 @@
 """A model version's rules for deciding, as the registry keeps them beside it, so that no report has to load it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from raamil import formats
 from raamil.stats.calibration import Calibration
 from raamil.stats.operating_point import OperatingPoint, Target
 from search.study.choices import DecisionOptions
@@ -26,13 +25,3 @@ class VersionRules:
 
     def serve(self, choices: DecisionOptions) -> bool:
         return (self.target, self.class_order) == (choices.target, choices.class_order)
-
-    def to_json(self) -> str:
-        return formats.dumps("version rules", asdict(self), ensure_ascii=False)
-
-    @classmethod
-    def from_json(cls, text: str) -> "VersionRules":
-        stored = formats.loads("version rules", text, "The model version's rules")
-        point = stored["operating_point"] and OperatingPoint.from_dict(stored["operating_point"])
-        calibration = Calibration.from_dict(stored["calibration"])
-        return cls(calibration, point, tuple(stored["class_order"]), stored["chosen_afterwards"], stored["read_whole"])

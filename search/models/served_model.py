@@ -51,13 +51,11 @@ class ServedEnsemble(PythonModel):
             raise InputError(f"the bag has {count} images. Send 1 to {MAX_IMAGES}; raamil predict takes more.")
         files = [io.BytesIO(_decoded(text, f"image {index}")) for index, text in enumerate(images)]
         result = self._ensemble.predict(files, fields)
-        answer: dict[str, Any] = {"patient_id": patient, "prediction": result.label, "agreement": result.agreement}
-        answer |= {f"p_{name}": value for name, value in result.probabilities.items()}
-        answer |= result.decision_columns
+        answer: dict[str, Any] = {"patient_id": patient, **result.columns, **result.decision_columns}
         if attention:
-            others = {name: own for name, own in result.evidence.items() if name != SEARCHED}
+            others = {name: maps for name, maps in result.evidence.items() if name != SEARCHED}
             answer["attention"] = [
-                {"image": n, **_grid(each)} | {name: _grid(own[n]) for name, own in others.items()}
+                {"image": n, **_grid(each)} | {name: _grid(maps[n]) for name, maps in others.items()}
                 for n, each in enumerate(result.evidence[SEARCHED])
             ]
         return answer

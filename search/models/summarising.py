@@ -11,21 +11,19 @@ from raamil.ensemble import Ensemble
 from raamil.members import CLINICAL, SEARCHED, members
 from raamil.members.blend import Blend
 from raamil.members.member import FittedMember
-from raamil.stats.learning_curve import SHARES, LearningCurve, subsample
-from raamil.stats.optimism import Search, Validation, corrected_figures, gain_over_first
+from raamil.selection.learning_curve import SHARES, LearningCurve, subsample
+from raamil.selection.optimism import Search, Validation, corrected_figures, gain_over_first
+from raamil.stats.intervals import Estimate
 from raamil.stats.pointing import UNAIDED, PointingTables, aims_of, pointing_of
-from raamil.tables.predictions import PredictionTable
 from raamil.training.fitting import fit_folds, in_patients_order
-from search.models.cv_summary import IMAGES, CrossValidated, Summary
+from search.models.cv_summary import IMAGES, CrossValidated, Figure, Summary
 from search.study.stored import StoredStudy
 from search.tuning.baseline_runs import Trained
 from search.tuning.baselines import scout_optimism
-from search.tuning.fold_runs import WEIGHTS, fold_figures
+from search.tuning.fold_runs import fold_figures
 from search.tuning.jobs import Jobs
 from search.tuning.learnt_blend import learnt_partners, model_out_of_fold
 from search.tuning.trials import Trial
-
-_FIGURES = ("accuracy", "accuracy_std", "weighted_f1", "weighted_f1_std", "roc_auc", "roc_auc_std")
 
 
 @dataclass(frozen=True)
@@ -35,52 +33,63 @@ class Winner:
     trial: Trial
     checkpoints: Sequence[bytes]
     blend: Blend
-    out_of_fold: PredictionTable
+    out_of_fold: np.ndarray
     pointing: PointingTables
 
     @classmethod
     def of(cls, study: StoredStudy, trial: Trial, jobs: Jobs) -> "Winner":
         """Given marks, its regions come from the member that points at them best.
 
-        Marks on a model's own suggestions would favour the member that made those, so they choose the one they teach.
+        Marks made on a model's suggestions would favour the member that suggested them. If there are no others, the
+        regions come from the member that learns from marks.
         """
-        table, blend = model_out_of_fold(study, trial)
-        checkpoints = [trial.folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
-        model = Ensemble(jobs.tokeniser, trial.settings, study.plan.classes, checkpoints, blend=blend)
+        outputs, blend = model_out_of_fold(study, trial)
+        checkpoints = [trial.folds[fold].weights() for fold in range(FOLDS)]
+        model = Ensemble(jobs.tokeniser, trial.settings, study.plan.outcome, checkpoints, blend=blend)
         marked = [(case, fold) for case, fold in zip(jobs.cases, jobs.folds.tolist(), strict=True) if case.marks]
         pointing = pointing_of(aims_of(model.judge(case, fold).evidence, case.marks) for case, fold in marked)
-        leads = {name: own.lead for name, own in pointing.get(UNAIDED, {}).items()}
+        leads = {name: aim.lead for name, aim in pointing.get(UNAIDED, {}).items()}
         leads = leads or {name: 1.0 for name in blend.weights if pointing and members()[name].learns_from_marks}
         if leads:
             blend = replace(blend, regions_from=max(leads, key=lambda name: (leads[name], name == blend.regions_from)))
-        return cls(trial, checkpoints, blend, table, pointing)
+        return cls(trial, checkpoints, blend, outputs, pointing)
 
 
 def summarise(
     study: StoredStudy, winner: Winner, trials: Sequence[Trial], baselines: Sequence[Trained], jobs: Jobs
 ) -> Summary:
     """``trials`` are the complete ones."""
-    plan, blend = study.plan, winner.blend
+    plan = study.plan
+    outcome = plan.outcome
+    blend = winner.blend
 
-    def row(model: str, figures: Mapping[str, float], own: Blend, search: Search) -> CrossValidated:
-        corrected = corrected_figures(replace(search, scout_optimism=scout_optimism(plan, own)))
-        raw = {name: figures[name] for name in _FIGURES if name in figures}
-        return CrossValidated(model, **raw, corrected=corrected["f1"], corrected_auc=corrected["auc"])
+    def row(model: str, raw: Mapping[str, float], its_blend: Blend, search: Search) -> CrossValidated:
+        corrected = corrected_figures(replace(search, scout_optimism=scout_optimism(plan, its_blend)))
+        figures = {}
+        for key in [metric.key for metric in (*outcome.objectives, *outcome.other_metrics)]:
+            figures[key] = Figure(raw.get(key, np.nan), raw.get(f"{key}_std", np.nan), corrected.get(key, Estimate()))
+        return CrossValidated(model, figures)
+
+    def scored(outputs: np.ndarray) -> dict[str, float]:
+        return fold_figures(outcome, jobs.truth, outputs, jobs.folds)
 
     def logged(run: Run) -> dict[str, float]:
         metrics = study.tracker.client.get_run(run.info.run_id).data.metrics
         return {name.removeprefix("cv_"): value for name, value in metrics.items()}
 
-    partners, images_blend = learnt_partners(study), None
-    whole = Search(validations(trials), list(partners.values()), plan.maximises)
-    rows = [row(winner.trial.settings.network_name, fold_figures(winner.out_of_fold), blend, whole)]
+    partners = learnt_partners(study)
+    images_blend = None
+    whole = Search(outcome, plan.maximises, validations(trials), list(partners.values()))
+    rows = [row(winner.trial.settings.network_name, scored(winner.out_of_fold), blend, whole)]
     if CLINICAL in partners:
-        table, images_blend = model_out_of_fold(study, winner.trial, without=CLINICAL)
+        outputs, images_blend = model_out_of_fold(study, winner.trial, without=CLINICAL)
         others = [folds for name, folds in partners.items() if name != CLINICAL]
-        rows.append(row(IMAGES, fold_figures(table), images_blend, replace(whole, partners=others)))
+        rows.append(row(IMAGES, scored(outputs), images_blend, replace(whole, partners=others)))
     if partners.keys() - {CLINICAL}:
         rows.append(row(SEARCHED, logged(winner.trial.run), Blend.alone(SEARCHED), replace(whole, partners=())))
-    rows += [row(b.baseline.name, logged(b.run), b.baseline.blend, Search([b.validations])) for b in baselines]
+    for trained in baselines:
+        alone = Search(outcome, outcome.main_metric, [[fold.validation() for fold in trained.folds]])
+        rows.append(row(trained.baseline.name, logged(trained.run), trained.baseline.blend, alone))
     shares = {name: weight / sum(blend.weights.values()) for name, weight in blend.weights.items()}
     return Summary(
         trial=winner.trial.number,
@@ -92,7 +101,7 @@ def summarise(
         weights=shares if plan.learnt else {},
         pointing=winner.pointing,
         regions_from=blend.regions_from,
-        objective=plan.objective,
+        objective=plan.maximises.key,
         images_blend=asdict(images_blend) if images_blend else None,
         curve=_learning_curve(jobs, rows, baselines),
     )
@@ -103,16 +112,17 @@ def _learning_curve(jobs: Jobs, rows: Sequence[CrossValidated], baselines: Seque
     plan, truth, folds = jobs.plan, jobs.truth, jobs.folds
     kinds = {name: kind for name, kind in members().items() if issubclass(kind, FittedMember) and name != CLINICAL}
     quick = [row for row in rows if row.model in kinds and kinds[row.model].reads_the_patient]
-    name = max(quick, key=lambda row: np.nan_to_num(row.figures(plan.objective)[2].value)).model
+    name = max(quick, key=lambda row: np.nan_to_num(row.figures[plan.maximises.key].corrected.value)).model
+    strata = plan.outcome.strata(truth)
     by_size = {}
     for share in SHARES:
-        size = round(np.mean([subsample(truth, folds != fold, share).sum() for fold in range(FOLDS)]))
+        size = round(np.mean([subsample(strata, folds != fold, share).sum() for fold in range(FOLDS)]))
         if share < 1:
-            by_size[size] = fit_folds(kinds[name], jobs.cases, truth, folds, len(plan.classes), share)[1]
+            by_size[size] = fit_folds(kinds[name], jobs.cases, truth, folds, plan.outcome, share)[1]
         else:
-            kept = next(each.kept for each in baselines if each.baseline.name == name)
-            by_size[size] = in_patients_order(kept, folds)
-    return LearningCurve.of(name, by_size, truth, folds, plan.maximises) if len(by_size) > 1 else None
+            trained = next(each for each in baselines if each.baseline.name == name)
+            by_size[size] = in_patients_order([fold.kept_outputs() for fold in trained.folds], folds)
+    return LearningCurve.of(name, by_size, truth, strata, folds, plan.maximises) if len(by_size) > 1 else None
 
 
 def validations(trials: Sequence[Trial]) -> list[list[Validation]]:

@@ -16,9 +16,9 @@ def bundle_files(results: StudyResults, exhibits: Exhibits) -> dict[str, bytes]:
     """The figures and tables have the numbers that they have in the report."""
     files, captions = dict[str, bytes](), []
 
-    def add(title: str, exhibit: Figure | Table, own: dict[str, bytes]) -> None:
-        files.update(own)
-        captions.append(f"{title}. {exhibit.section}. {exhibit.caption}\n{', '.join(own)}\n")
+    def add(title: str, exhibit: Figure | Table, contents: dict[str, bytes]) -> None:
+        files.update(contents)
+        captions.append(f"{title}. {exhibit.section}. {exhibit.caption}\n{', '.join(contents)}\n")
 
     for number, figure in enumerate(exhibits.figures, 1):
         add(f"Figure {number}", figure, _figure_files(f"figure-{number:02d}{_where(figure)}", figure))

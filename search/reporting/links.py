@@ -86,9 +86,9 @@ def _description(study: StoredStudy, earlier: str) -> str:
     """Markdown with none of the user's names in it, and with links that hold under any address of the UI."""
     base = f"{_address(study.tracker.uri)}/"
     line = " | ".join(f"[{title}]({link.removeprefix(base)})" for title, link in pages(study).items())
-    own = [line, _SYNTHETIC] if study.plan.synthetic else [line]
+    sentences = [line, _SYNTHETIC] if study.plan.synthetic else [line]
     kept = [part for part in earlier.split("\n\n") if part and part != _SYNTHETIC and "[The report](#/" not in part]
-    return "\n\n".join([" ".join(own), *kept])
+    return "\n\n".join([" ".join(sentences), *kept])
 
 
 def serve_command(study: StoredStudy) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import raamil
 from raamil.features.view import describe_view
-from raamil.members import SEARCHED, members
+from raamil.members import SEARCHED, member_for
 from search.models.cv_summary import ONE_FOLDS_MODEL
 from search.reporting.model_words import member_words, network_words, series
 from search.reporting.sentences import choices_made
@@ -55,7 +55,7 @@ def methods_paragraphs(results: StudyResults) -> list[str]:
         "Decision rules": _decisions,
         "Evaluation": _evaluation,
     }
-    paragraphs = [f"{title}. {' '.join(own)}" for title, part in parts.items() if (own := part(results))]
+    paragraphs = [f"{title}. {' '.join(text)}" for title, part in parts.items() if (text := part(results))]
     cited: list[str] = []
 
     def cite(found: re.Match[str]) -> str:
@@ -120,7 +120,7 @@ def _model(results: StudyResults) -> list[str]:
     settings, summary = results.winner.settings, results.champion.summary
     sentences = [
         "A patient's tokens formed one bag, labelled with their diagnosis.",
-        members()[SEARCHED].words(settings).about,
+        member_for(SEARCHED, settings).words(settings).about,
     ]
     if summary.weights:
         shares = series([f"{member_words(name).phrase} ({share:.0%})" for name, share in summary.weights.items()])
@@ -131,7 +131,7 @@ def _model(results: StudyResults) -> list[str]:
     else:
         sentences += [
             f"Its probabilities were averaged with those of {member_words(name).phrase}, at a weight of "
-            f"{brief(members()[name].share(settings))}."
+            f"{brief(settings.shares[name])}."
             for name in summary.partners
         ]
     return [*sentences, *(member_words(name).about for name in summary.partners)]
@@ -149,7 +149,7 @@ def _search(results: StudyResults) -> list[str]:
         sentences.append(
             f"It stopped {pruned} of the trials early, as they were below the median of the complete ones."
         )
-    if chosen := [f"{_setting(name)}, {_value(name, own)}" for name, own in values.items()]:
+    if chosen := [f"{_setting(name)}, {_value(name, value)}" for name, value in values.items()]:
         sentences.append(f"The best trial's values were: {'; '.join(chosen)}.")
     unblended = [name for name in summary.baselines if name not in summary.partners]
     return [
@@ -197,7 +197,7 @@ def _decisions(results: StudyResults) -> list[str]:
 
 
 def _evaluation(results: StudyResults) -> list[str]:
-    hashes = {key for member in results.study.plan.holdout for key in member.hashes}
+    hashes = {key for enrolled in results.study.plan.holdout for key in enrolled.hashes}
     looks = sum(not hashes.isdisjoint(look.hashes) for look in results.record.looks)
     times = {0: "not been scored", 1: "been scored once"}.get(looks, f"been scored {looks} times")
     sentences = [

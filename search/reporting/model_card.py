@@ -109,7 +109,7 @@ def _decisions(results: StudyResults) -> list[str]:
 
 def _cohort(results: StudyResults) -> list[str]:
     plan = results.study.plan
-    sizes = Counter(member.label for member in plan.development)
+    sizes = Counter(enrolled.label for enrolled in plan.development)
     classes = ", ".join(f"{as_text(name)} ({sizes[name]})" for name in results.classes)
     return [
         f"Encoder: {as_text(plan.encoder)}. Its licence: {as_text(plan.encoder_licence)}."
@@ -126,8 +126,8 @@ def _fields_needed(results: StudyResults) -> list[str]:
 def _baselines(results: StudyResults) -> str:
     summary = results.champion.summary
     names = {model: words.title for model, words in results.words.items()}
-    figures = {names[row.model]: row.figures(summary.objective) for row in summary.rows}
-    rows = [f"- {as_text(name)}: {raw:.3f} raw, {interval(own)} corrected" for name, (raw, _, own) in figures.items()]
+    figures = {as_text(names[row.model]): row.figures[summary.objective] for row in summary.rows}
+    rows = [f"- {name}: {each.mean:.3f} raw, {interval(each.corrected)} corrected" for name, each in figures.items()]
     lead = f"The {results.study.plan.maximises.name}, raw and corrected for choosing the best {choices_made(results)}:"
     return "\n".join([lead, "", *rows, "", ONE_FOLDS_MODEL])
 

@@ -26,25 +26,29 @@ def _words(model: str, summary: Summary) -> Words:
     if model == IMAGES:
         return Words("Images alone", "the images alone", "The images alone are the model without its clinical member.")
     if model in members():
-        own = members()[model].words(TrainingSettings())
-        return Words(f"{own.title} alone", f"{own.phrase} alone", own.about) if model in summary.partners else own
-    own, partners = network_words(model), () if summary.weights else summary.partners
+        words = members()[model].words(TrainingSettings())
+        return (
+            Words(f"{words.title} alone", f"{words.phrase} alone", words.about) if model in summary.partners else words
+        )
+    network = network_words(model)
+    partners = () if summary.weights else summary.partners
     about = (
-        f"{own.title} has the best trial's settings and no search of its own, so it is an ablation that favours RAA."
+        f"{network.title} has the best trial's settings and no search of its own, so it is an ablation that favours "
+        "RAA."
     )
-    phrase = f"{own.phrase} with {phrases(partners)}" if partners else own.phrase
-    return Words(" + ".join([own.title, *partners]), phrase, about)
+    phrase = f"{network.phrase} with {phrases(partners)}" if partners else network.phrase
+    return Words(" + ".join([network.title, *partners]), phrase, about)
 
 
 def network_words(name: str) -> Words:
-    model, _, own = name.partition(" ")
-    return Words(own, own, "") if own else members()[SEARCHED].words(TrainingSettings(model=model))  # type: ignore[arg-type]
+    model, _, class_name = name.partition(" ")
+    return Words(class_name, class_name, "") if class_name else members()[SEARCHED].words(TrainingSettings(model=model))  # type: ignore[arg-type]
 
 
 def member_words(name: str) -> Words:
     """For a member as a part of the model."""
-    own = members()[name].words(TrainingSettings())
-    return Words("Attention member", "the attention member", own.about) if name == SEARCHED else own
+    words = members()[name].words(TrainingSettings())
+    return Words("Attention member", "the attention member", words.about) if name == SEARCHED else words
 
 
 def phrases(names: Sequence[str]) -> str:

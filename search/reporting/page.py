@@ -118,9 +118,9 @@ def _roc(results: StudyResults, result: LookResult) -> bytes:
     name = point.target.positive[0] if point else table.classes[-1] if result.assessment.graded else rarer
     column = table.classes.index(name)
     models = {results.title: (table.probabilities[:, column], result.figures.overall["roc_auc"])}
-    for baseline, own in result.stored.baselines.items():
+    for baseline, predictions in result.stored.baselines.items():
         if baseline != Majority.name:
-            scores = own.in_order(table.classes).probabilities[:, column]
+            scores = predictions.in_order(table.classes).probabilities[:, column]
             models[result.words[baseline].title] = (scores, result.baselines[baseline].overall["roc_auc"])
     referred = np.array(table.extras["refer"]).astype(str) == "True" if point else None
     return result_figures.roc_of_two(table.truth == column, name, models, referred, plan.synthetic)

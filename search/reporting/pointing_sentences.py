@@ -25,20 +25,20 @@ def about_pointing(results: StudyResults) -> list[str]:
     summary, tables = results.champion.summary, pointing_tables(results, UNAIDED)
     if not tables:
         return [ONLY_SUGGESTED if pointing_tables(results, SUGGESTED) else NOT_CHECKED]
-    own = {where: table[summary.regions_from] for where, table in tables.items()}
+    shown = {where: table[summary.regions_from] for where, table in tables.items()}
     counts = " and ".join(
         f"{each.top_hits} of {each.patients} marked patients {where} ({each.top.value:.0%}, where chance is "
         f"{each.top_chance:.0%})"
-        for where, each in own.items()
+        for where, each in shown.items()
     )
     whose = f", which is from {member_words(summary.regions_from).phrase}," if summary.partners else ""
     sentences = [f"The top region{whose} holds a marked abnormal cell in {counts}."]
-    if not any(each.beats_chance for each in own.values()):
-        guessing = next(row.corrected.value for row in summary.rows if row.model == Majority.name)
+    if not any(each.beats_chance for each in shown.values()):
+        guessing = next(row.main.corrected.value for row in summary.rows if row.model == Majority.name)
         sentences.append(
             "The model scores well, but is not shown to point at the abnormal cells more often than chance. It may go "
             "by something else, such as the stain or the look of the field, so do not trust its regions."
-            if summary.rows[0].corrected.low > guessing
+            if summary.rows[0].main.corrected.low > guessing
             else "That cannot be told from chance, so do not trust its regions."
         )
     return sentences

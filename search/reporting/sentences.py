@@ -60,13 +60,14 @@ def choices_made(results: StudyResults) -> str:
 
 def _cross_validated(results: StudyResults) -> str:
     summary = results.champion.summary
-    (raw, _, corrected), count = summary.rows[0].figures(summary.objective), summary.complete_trials
+    count = summary.complete_trials
     which = "The one complete trial" if count == 1 else f"The best of {count} complete trials"
     if summary.weights:
         which += ", blended with the other members,"
     return (
-        f"{which} had a cross-validated {results.study.plan.maximises.name} of {raw:.3f}. Corrected for "
-        f"choosing the best {choices_made(results)}, that is {interval(corrected)}. {ONE_FOLDS_MODEL}"
+        f"{which} had a cross-validated {results.study.plan.maximises.name} of {summary.result.mean:.3f}. "
+        f"Corrected for choosing the best {choices_made(results)}, that is {interval(summary.corrected)}. "
+        f"{ONE_FOLDS_MODEL}"
     )
 
 
@@ -114,7 +115,7 @@ def _pointer_to_auto(results: StudyResults) -> list[str]:
     reasons = []
     if any(warning.kind is Kind.SHRUNK for warning in plan.warnings):
         reasons.append("its images were shrunk")
-    if any(row.corrected.value >= best.corrected.value for row in baselines):
+    if any(row.main.corrected.value >= best.main.corrected.value for row in baselines):
         reasons.append("a baseline did as well")
     return [f"Since {' and '.join(reasons)}, a new study with --preset auto may do better."] if reasons else []
 
@@ -153,7 +154,9 @@ def about_the_test(result: LookResult) -> list[str]:
 
 def against_the_baselines(result: LookResult, most_figures: float = math.inf) -> list[str]:
     """Beside more baselines than ``most_figures``, only the verdicts are given."""
-    gaps = {result.words[name].phrase: own[result.objective.key] for name, own in result.differences.items()}
+    gaps = {
+        result.words[name].phrase: by_metric[result.objective.key] for name, by_metric in result.differences.items()
+    }
     sentences = comparison_sentences(gaps, result.p_value, result.objective.name, len(gaps) <= most_figures)
     if trained := sum(result.stored.look.trained_before):
         sentences.append(f"An earlier study trained on {trained} of these patients.")

@@ -110,13 +110,15 @@ class StudyResults:
     @cached_property
     def development(self) -> Assessment | None:
         """Of the out-of-fold predictions that the champion's rules were fitted on, if they can still be read."""
+        plan = self.study.plan
         rules = self.champion.rules
         with suppress(DamagedArtifact):
             if self.winner:
                 if rules.read_whole:
                     table = PredictionTable.from_csv(self.study.tracker.get(self.winner.run, rules.read_whole))
                 else:
-                    table, _ = model_out_of_fold(self.study, self.winner)
+                    outputs, _ = model_out_of_fold(self.study, self.winner)
+                    table = plan.outcome.table(plan.development, outputs, {"fold": plan.folds.tolist()})
                 table = with_decisions(table, rules.calibration, rules.operating_point) if rules.calibration else table
                 return Assessment(table.in_order(self.classes), rules.operating_point, graded=bool(rules.class_order))
         return None
@@ -124,11 +126,11 @@ class StudyResults:
     def by_subgroup(self, assessment: Assessment, external: Columns | None = None) -> dict[str, dict[str, Assessment]]:
         """By column and group. A measurement is cut at the development patients' thirds, whoever is scored."""
         found, plan = {}, self.study.plan
-        for name, own in self.choices.subgroups.items():
-            values = [own.get(member.id, "") for member in plan.development]
+        for name, column in self.choices.subgroups.items():
+            values = [column.get(enrolled.id, "") for enrolled in plan.development]
             codes = name.casefold() == (plan.folds_by or "").casefold() or values == [m.site for m in plan.development]
             cuts = Thirds() if codes else Thirds.of(values)
-            found[name] = assessment.by_group(grouped(own if external is None else external.get(name, {}), cuts))
+            found[name] = assessment.by_group(grouped(column if external is None else external.get(name, {}), cuts))
         return found
 
     def result_of(self, look: Look) -> LookResult:
@@ -145,12 +147,12 @@ def gather(study: StoredStudy, version: int | None = None) -> StudyResults:
     """Of the champion, or of an earlier ``version``."""
     plan, champion, record = study.plan, require_champion(study, version), Record.read(study.tracker)
     looks = record.looks_around(plan)
-    own = [look for look in looks if (look.study_id, look.trial) == (plan.id, champion.summary.trial)]
+    of_champion = [look for look in looks if (look.study_id, look.trial) == (plan.id, champion.summary.trial)]
     # Of the looks at the same patients the last counts, and one at the champion's operating point before any other.
-    own.sort(key=lambda look: _rules_of(study, look).target == champion.rules.target)
-    latest = {(look.level, *look.hashes): stored for look in own if (stored := read_look(study, look))}
+    of_champion.sort(key=lambda look: _rules_of(study, look).target == champion.rules.target)
+    latest = {(look.level, *look.hashes): stored for look in of_champion if (stored := read_look(study, look))}
     results = [_result(study, champion, stored) for stored in sorted(latest.values(), key=lambda s: s.look.number)]
-    others = record.studies_of(member.hashes for member in plan.patients)
+    others = record.studies_of(enrolled.hashes for enrolled in plan.patients)
     return StudyResults(
         study,
         champion,

@@ -24,7 +24,7 @@ def describe_outcome(results: StudyResults, look: LookResult | None = None) -> s
 
 def _study(results: StudyResults) -> list[str]:
     champion, plan = results.champion, results.study.plan
-    raw, spread, corrected = champion.summary.rows[0].figures(plan.objective)
+    result = champion.summary.result
     states = [trial.state for trial in results.trials]
     counts = ", ".join(f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed"))
     chosen = results.winner.values if results.winner else {}
@@ -32,8 +32,8 @@ def _study(results: StudyResults) -> list[str]:
     choices = sentences.choices_made(results)
     rows = {
         "Best trial": f"{champion.summary.trial}{f' ({values})' if values else ''}",
-        f"CV {plan.maximises.name}, raw": f"{raw:.3f} (standard deviation over folds {spread:.3f})",
-        f"CV {plan.maximises.name} corrected": f"{interval(corrected)}, for picking the best {choices}",
+        f"CV {plan.maximises.name}, raw": f"{result.mean:.3f} (standard deviation over folds {result.std:.3f})",
+        f"CV {plan.maximises.name} corrected": f"{interval(result.corrected)}, for picking the best {choices}",
         "Registered model": f"{model_uri(plan.name)} (version {champion.version})",
     }
     return [

@@ -83,6 +83,11 @@ def _document(path: Path) -> dict[str, Any]:
 
 def _entry(name: str, entry: Any, keywords: Collection[str]) -> Any:
     if name not in (*SETTINGS, *keywords):
+        if name == "linear_weight":
+            raise InputError(
+                '"linear_weight" is not a setting: --preset auto learns each member\'s weight. Remove that line. '
+                "A stored study that was made with it keeps its blend."
+            )
         raise InputError(f'"{name}" is not a setting. {suggestion(name, [*SETTINGS, *keywords], "settings")}')
     if isinstance(entry, dict):
         return _range(name, entry)

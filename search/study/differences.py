@@ -18,7 +18,7 @@ from search.study.stored import LatestRequest, StoredStudy
 
 
 def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
-    then = {member.id: member for member in plan.patients}
+    then = {patient.id: patient for patient in plan.patients}
     now = {patient.id: patient for patient in cohort.patients}
     both = [(then[name], now[name]) for name in now if name in then]
     covariates = covariate_values(cohort.patients, plan.covariates)

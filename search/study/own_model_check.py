@@ -57,7 +57,7 @@ def _require_installed_imports(module: OwnModel) -> None:
 
 def try_own_model(settings: TrainingSettings, width: int, classes: int) -> None:
     """On made-up bags of one token, of one source and of two: a training step, and a prediction from a checkpoint."""
-    module = settings.own
+    module = settings.own_model
     assert module is not None
     with torch.random.fork_rng(devices=[]):
         network, again = (OwnNetwork(settings, width=width, classes=classes) for _ in range(2))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import AfterValidator
 
 from raamil.cohort.findings import Finding
@@ -12,7 +13,8 @@ from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Patient
 from raamil.files import fingerprint
 from raamil.images.marks import Mark
 from raamil.nn.settings import OwnModel, TrainingSettings
-from raamil.stats.objectives import OBJECTIVES, Objective
+from raamil.outcomes import AnyOutcome
+from raamil.stats.objectives import Objective
 from raamil.tables.covariates import Covariates
 from raamil.tables.spreadsheets import csv_bytes
 from search.study.options import StudyOptions
@@ -77,7 +79,7 @@ class Plan:
     name: str
     id: str
     synthetic: bool
-    classes: Sequence[str]
+    outcome: AnyOutcome
     patients: Sequence[Enrolled]
     warnings: Sequence[Finding]
     encoder: str
@@ -90,7 +92,9 @@ class Plan:
     members: Sequence[str] = ()
     """Those that it trains beside the searched one, for the blend or as baselines."""
     learnt: Sequence[str] = ()
-    """Those of them whose weights are learnt after the search. If there are none, all have fixed shares."""
+    """Those of them whose weights are learnt after the search."""
+    shares: Mapping[str, str] = field(default_factory=dict)
+    """In an earlier release's study with a fixed blend: for each member, the entry of ``space`` that is its share."""
     own_model: OwnModel | None = None
     """Its ``keywords`` are those that the space has, with the class's defaults."""
     covariates: Covariates = field(default_factory=Covariates)
@@ -134,8 +138,12 @@ class Plan:
         return self.options.holdout_where
 
     @property
+    def classes(self) -> Sequence[str]:
+        return self.outcome.names
+
+    @property
     def maximises(self) -> Objective:
-        return OBJECTIVES[self.objective]
+        return self.outcome.objective(self.objective)
 
     @property
     def first_values(self) -> dict[str, Any]:
@@ -144,19 +152,26 @@ class Plan:
 
     def settings(self, values: Mapping[str, Any]) -> TrainingSettings:
         """The settings of a trial that has these values."""
-        return settings_for(self.space, values, self.own_model)
+        chosen = self.space | dict(values)
+        shares = {member: chosen[entry] for member, entry in self.shares.items() if chosen[entry]}
+        return replace(settings_for(self.space, values, self.own_model), shares=shares)
 
     @property
     def development(self) -> list[Enrolled]:
-        return [member for member in self.patients if member.fold is not None]
+        return [patient for patient in self.patients if patient.fold is not None]
+
+    @property
+    def folds(self) -> np.ndarray:
+        """Each development patient's."""
+        return np.array([patient.fold for patient in self.development])
 
     @property
     def holdout(self) -> list[Enrolled]:
-        return [member for member in self.patients if member.fold is None]
+        return [patient for patient in self.patients if patient.fold is None]
 
     @property
     def holdout_hashes(self) -> list[Hashes]:
-        return [member.hashes for member in self.holdout]
+        return [patient.hashes for patient in self.holdout]
 
     @property
     def compared_options(self) -> dict[str, Any]:
@@ -168,17 +183,17 @@ class Plan:
         return values | {name: self.view.get(name) for name in ("tile", "mpp")}
 
     def development_of(self, cohort: Cohort) -> list[Patient]:
-        ids = {member.id for member in self.development}
+        ids = {patient.id for patient in self.development}
         return [patient for patient in cohort.patients if patient.id in ids]
 
     def validation(self, fold: int) -> list[Enrolled]:
-        return [member for member in self.patients if member.fold == fold]
+        return [patient for patient in self.patients if patient.fold == fold]
 
     @property
     def checksums(self) -> dict[str, str]:
         return {
-            "data_hash": fingerprint([(member.id, member.label, member.keys) for member in self.patients]),
-            "split_hash": fingerprint([(member.id, member.fold) for member in self.patients]),
+            "data_hash": fingerprint([(patient.id, patient.label, patient.keys) for patient in self.patients]),
+            "split_hash": fingerprint([(patient.id, patient.fold) for patient in self.patients]),
             "encoder_hash": self.encoder_hash,
         }
 

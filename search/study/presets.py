@@ -8,6 +8,8 @@ from search.study.space import Space
 
 @dataclass(frozen=True)
 class Preset:
+    members: tuple[str, ...]
+    """Those that it trains beside the searched one. Each is a baseline, and may be in the blend if that is learnt."""
     space: Space = field(default_factory=dict)
     """Its changes to the default space."""
     first: dict[str, Any] = field(default_factory=dict)
@@ -18,8 +20,9 @@ class Preset:
 
 PAPER = "paper"
 PRESETS = {
-    PAPER: Preset(),
+    PAPER: Preset(members=("logistic", "majority")),
     "auto": Preset(
+        members=("paper", "detector", "linear", "logistic", "majority"),
         space={
             "model": ["raa", "vanilla"],
             "kernel_size": [3, 5],

@@ -56,7 +56,7 @@ def settings_for(space: Space, values: Mapping[str, Any], own_model: OwnModel | 
     chosen = space | dict(values)
     if own_model:
         own_model = replace(own_model, keywords={name: chosen[name] for name in own_model.keywords})
-    return TrainingSettings(**{name: chosen[name] for name in SETTINGS}, own=own_model)
+    return TrainingSettings(**{name: chosen[name] for name in SETTINGS}, own_model=own_model)
 
 
 def first_values(space: Space, preferred: Mapping[str, Any] | None = None) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Training a study's baselines as MLflow runs, before the hold-out is opened. What is stored is not done again."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
@@ -17,16 +16,15 @@ from raamil.errors import SearchFailed
 from raamil.features.tokeniser import Tokeniser
 from raamil.members import members
 from raamil.members.member import FittedMember
-from raamil.stats.optimism import Validation
-from raamil.tables.predictions import PredictionTable
-from raamil.training.fitting import fit_folds, out_of_fold
+from raamil.selection.optimism import Validation
+from raamil.training.fitting import fit_folds
 from raamil.training.jobs import Diverged, FoldJob, Partner
 from search import console
 from search.command_text import command
 from search.stores.tracking import DamagedArtifact, checksum
 from search.study.stored import StoredStudy
 from search.tuning.baselines import Baseline, partners_of
-from search.tuning.fold_runs import PREDICTIONS, WEIGHTS, finished_folds, log_cross_validation, log_fold
+from search.tuning.fold_runs import PREDICTIONS, WEIGHTS, FoldRun, finished_folds, log_cross_validation, log_fold
 from search.tuning.jobs import Jobs
 from search.workers.fold_queue import FoldQueue, Outcome
 
@@ -34,13 +32,31 @@ _ABLATES = "ablation_of_trial"
 
 
 @dataclass(frozen=True)
+class FittedFold:
+    """One fold of a member with no epochs, read like a ``FoldRun``. All five are in the baseline run's own files."""
+
+    study: StoredStudy
+    run: Run
+    fold: int
+
+    def weights(self) -> bytes:
+        content = self.study.tracker.get(self.run, WEIGHTS, self.run.data.tags[f"sha256.{WEIGHTS}"])
+        return safetensors.torch.save({key: each[self.fold] for key, each in safetensors.torch.load(content).items()})
+
+    def kept_outputs(self) -> np.ndarray:
+        outputs, extras = self.study.plan.outcome.from_csv(self.study.tracker.get(self.run, PREDICTIONS))
+        return outputs[np.array(extras["fold"], int) == self.fold]
+
+    def validation(self) -> Validation:
+        plan = self.study.plan
+        return Validation.without_epochs(plan.outcome.truth(plan.validation(self.fold)), self.kept_outputs())
+
+
+@dataclass(frozen=True)
 class Trained:
     baseline: Baseline
     run: Run
-    validations: list[Validation]
-    """By fold, as is ``kept``."""
-    kept: list[np.ndarray]
-    """The stored models' probabilities for their validation patients."""
+    folds: Sequence[FoldRun | FittedFold]
 
 
 def train_baseline(study: StoredStudy, baseline: Baseline, jobs: Jobs, queue: FoldQueue) -> Trained | None:
@@ -48,8 +64,11 @@ def train_baseline(study: StoredStudy, baseline: Baseline, jobs: Jobs, queue: Fo
     ablation = {} if baseline.ablates is None else {_ABLATES: baseline.ablates}
     run = _find(study, baseline) or study.start("baseline", baseline.name, {"model": baseline.name, **ablation})
     if members()[baseline.blend.lead].is_network:
-        return _train_network(study, baseline, run, jobs, queue)
-    return _fit(study, baseline, run, jobs)
+        if not _train_network(study, baseline, run, jobs, queue):
+            return None
+    elif not _is_intact(study, baseline):
+        _fit(study, baseline, run, jobs)
+    return Trained(baseline, run, _folds(study, baseline))
 
 
 def train_partners(study: StoredStudy, jobs: Jobs, queue: FoldQueue) -> dict[str, list[Partner]]:
@@ -58,64 +77,50 @@ def train_partners(study: StoredStudy, jobs: Jobs, queue: FoldQueue) -> dict[str
     for baseline in partners_of(study.plan):
         if (trained := train_baseline(study, baseline, jobs, queue)) is None:
             raise SearchFailed(f"The member {baseline.name} diverged, and every trial needs it.")
-        partners[baseline.name] = list(map(Partner, _required(study, baseline), trained.kept))
+        partners[baseline.name] = [Partner(fold.weights(), fold.kept_outputs()) for fold in trained.folds]
     return partners
 
 
 def baseline_model(study: StoredStudy, baseline: Baseline, tokeniser: Tokeniser) -> Ensemble:
     """Like the champion, it averages its five folds."""
-    return Ensemble(tokeniser, baseline.settings, study.plan.classes, _required(study, baseline), blend=baseline.blend)
+    if not _is_intact(study, baseline):
+        raise DamagedArtifact(
+            f"The {baseline.name} baseline's weights are missing or damaged. {command('run')} restores them."
+        )
+    checkpoints = [fold.weights() for fold in _folds(study, baseline)]
+    return Ensemble(tokeniser, baseline.settings, study.plan.outcome, checkpoints, blend=baseline.blend)
 
 
 def stored_validations(study: StoredStudy, baseline: Baseline) -> list[Validation]:
     """A finished baseline's, by fold."""
-    run = _find(study, baseline)
-    assert run is not None
-    if members()[baseline.blend.lead].is_network:
-        folds = finished_folds(study)[run.info.run_id]
-        return [folds[fold].validation() for fold in range(FOLDS)]
-    table = PredictionTable.from_csv(study.tracker.get(run, PREDICTIONS))
-    in_fold = np.array(table.extras["fold"], int) == np.arange(FOLDS)[:, None]
-    return [Validation.without_epochs(table.truth[own], table.probabilities[own]) for own in in_fold]
+    return [fold.validation() for fold in _folds(study, baseline)]
 
 
 def baselines_intact(study: StoredStudy, baselines: Sequence[Baseline]) -> bool:
-    return all(_checkpoints(study, baseline) for baseline in baselines)
+    return all(_is_intact(study, baseline) for baseline in baselines)
 
 
-def _fit(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs) -> Trained:
+def _fit(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs) -> None:
     member = cast(type[FittedMember], members()[baseline.name])
-    if stored := _checkpoints(study, baseline):
-        by_fold = [member.restored(safetensors.torch.load(each), jobs.setup(baseline.settings)) for each in stored]
-        probabilities = out_of_fold(by_fold, jobs.cases, jobs.folds)
-    else:
-        console.say(f"Fitting {member.words(baseline.settings).phrase}.")
-        by_fold, probabilities = fit_folds(member, jobs.cases, jobs.truth, jobs.folds, len(study.plan.classes))
-    kept = [probabilities[jobs.folds == fold] for fold in range(FOLDS)]
-    if not stored:
-        states = [each.state() for each in by_fold]
-        content = safetensors.torch.save({key: torch.stack([state[key] for state in states]) for key in states[0]})
-        study.tracker.reopen(run)
-        study.tracker.put(run, {WEIGHTS: content})
-        study.tracker.log(run, tags={f"sha256.{WEIGHTS}": checksum(content)})
-        log_cross_validation(study, run, kept)
-        study.tracker.finish(run)
-    validations = [Validation.without_epochs(jobs.truth[jobs.folds == fold], own) for fold, own in enumerate(kept)]
-    return Trained(baseline, run, validations, kept)
+    console.say(f"Fitting {member.words(baseline.settings).phrase}.")
+    by_fold, outputs = fit_folds(member, jobs.cases, jobs.truth, jobs.folds, study.plan.outcome)
+    states = [each.state() for each in by_fold]
+    content = safetensors.torch.save({key: torch.stack([state[key] for state in states]) for key in states[0]})
+    study.tracker.reopen(run)
+    study.tracker.put(run, {WEIGHTS: content})
+    study.tracker.log(run, tags={f"sha256.{WEIGHTS}": checksum(content)})
+    log_cross_validation(study, run, [outputs[jobs.folds == fold] for fold in range(FOLDS)])
+    study.tracker.finish(run)
 
 
-def _train_network(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs, queue: FoldQueue) -> Trained | None:
+def _train_network(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs, queue: FoldQueue) -> bool:
+    """Train the folds that are missing, and say whether all five are there."""
     if run.info.status == "FAILED":
-        return None
+        return False
     tracker = study.tracker
     folds = {number: fold for number, fold in finished_folds(study)[run.info.run_id].items() if fold.keep_if_intact()}
-
-    def trained() -> Trained:
-        in_order = [folds[number] for number in range(FOLDS)]
-        return Trained(baseline, run, [f.validation() for f in in_order], [f.kept_probabilities() for f in in_order])
-
     if run.info.status == "FINISHED" and len(folds) == FOLDS:
-        return trained()
+        return True
     every_job = [jobs.job(baseline.settings, fold, baseline.blend) for fold in range(FOLDS)]
     what = members()[baseline.blend.lead].words(baseline.settings).phrase
     whose = "" if baseline.ablates is None else f" with the settings of trial {baseline.ablates}"
@@ -139,33 +144,34 @@ def _train_network(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs,
         console.warn(f"The {baseline.name} baseline diverged, and is left out of the comparison. {failures[0]}")
         tracker.log(run, tags={"reason": failures[0]})
         tracker.finish(run, "FAILED")
-        return None
-    result = trained()
-    tracker.put(run, {f"fold-{number}/{WEIGHTS}": fold.read(WEIGHTS) for number, fold in folds.items()})
-    log_cross_validation(study, run, result.kept)
+        return False
+    tracker.put(run, {f"fold-{number}/{WEIGHTS}": fold.weights() for number, fold in folds.items()})
+    log_cross_validation(study, run, [folds[number].kept_outputs() for number in range(FOLDS)])
     tracker.finish(run)
-    return result
+    return True
 
 
-def _checkpoints(study: StoredStudy, baseline: Baseline) -> list[bytes]:
-    """A finished baseline's, one for each fold. There are none if any is missing or damaged."""
+def _folds(study: StoredStudy, baseline: Baseline) -> Sequence[FoldRun | FittedFold]:
+    """A finished baseline's, in order."""
     run = _find(study, baseline)
-    if run is not None and run.info.status == "FINISHED":
-        with suppress(KeyError, DamagedArtifact):
-            if members()[baseline.blend.lead].is_network:
-                folds = finished_folds(study)[run.info.run_id]
-                return [folds[fold].read(WEIGHTS) for fold in range(FOLDS)]
-            stack = safetensors.torch.load(study.tracker.get(run, WEIGHTS, run.data.tags[f"sha256.{WEIGHTS}"]))
-            return [safetensors.torch.save({key: each[fold] for key, each in stack.items()}) for fold in range(FOLDS)]
-    return []
+    assert run is not None
+    if not members()[baseline.blend.lead].is_network:
+        return [FittedFold(study, run, fold) for fold in range(FOLDS)]
+    finished = finished_folds(study)[run.info.run_id]
+    return [finished[fold] for fold in range(FOLDS)]
 
 
-def _required(study: StoredStudy, baseline: Baseline) -> list[bytes]:
-    if checkpoints := _checkpoints(study, baseline):
-        return checkpoints
-    raise DamagedArtifact(
-        f"The {baseline.name} baseline's weights are missing or damaged. {command('run')} restores them."
-    )
+def _is_intact(study: StoredStudy, baseline: Baseline) -> bool:
+    run = _find(study, baseline)
+    if run is None or run.info.status != "FINISHED":
+        return False
+    try:
+        folds = _folds(study, baseline)
+        return all(
+            fold.weights() and len(fold.kept_outputs()) == len(study.plan.validation(fold.fold)) for fold in folds
+        )
+    except (DamagedArtifact, LookupError, ValueError):  # A table of predictions has no checksum.
+        return False
 
 
 def _find(study: StoredStudy, baseline: Baseline) -> Run | None:

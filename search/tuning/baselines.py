@@ -8,7 +8,7 @@ from raamil.members import members
 from raamil.members.blend import Blend
 from raamil.nn.settings import TrainingSettings, without_raa
 from search.study.plan import Plan
-from search.study.space import Space, corners
+from search.study.space import corners
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,14 @@ class Baseline:
 def baselines_of(plan: Plan, trial: int, settings: TrainingSettings) -> list[Baseline]:
     """For a winner: the same without region-affinity attention, and then each of the study's other members alone."""
     ablated = without_raa(settings)
-    ablation = Baseline(
-        ablated.model, Blend.of_shares(settings, () if plan.learnt else plan.members), ablated, ablates=trial
-    )
-    alone = [Baseline.of_member(plan, name) for name in plan.members if members()[name].wanted(plan.preset, settings)]
+    ablation = Baseline(ablated.model, Blend.of_shares(settings), ablated, ablates=trial)
+    alone = [Baseline.of_member(plan, name) for name in plan.members]
     return [ablation, *alone] if settings.uses_raa else alone
 
 
 def partners_of(plan: Plan) -> Sequence[Baseline]:
     """The members that some trial may be blended with."""
-    return [Baseline.of_member(plan, name) for name in plan.learnt or with_a_share(plan.members, plan.space)]
-
-
-def with_a_share(names: Sequence[str], space: Space) -> list[str]:
-    """The members that have a fixed share of the probabilities in some trial."""
-    return [name for name in names if any(map(members()[name].share, corners(space)))]
+    return [Baseline.of_member(plan, name) for name in plan.learnt or plan.shares]
 
 
 def scout_optimism(plan: Plan, blend: Blend) -> float:

@@ -151,7 +151,7 @@ class Driver:
     def _judge(self, trial: Trial) -> None:
         if len(trial.scores) == FOLDS:
             folds = [trial.folds[fold] for fold in range(FOLDS)]
-            log_cross_validation(self._study, trial.run, [fold.kept_probabilities() for fold in folds])
+            log_cross_validation(self._study, trial.run, [fold.kept_outputs() for fold in folds])
             self._close(trial, "complete")
         elif self._prunable(trial) and _RULE.stops(trial.scores, [other.scores for other in self._ranked()]):
             mean = f"{self._study.plan.objective.upper()} was {trial.objective:.3f}"

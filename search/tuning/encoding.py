@@ -18,7 +18,7 @@ from search.workers.fold_queue import FoldQueue
 
 def tokenisers_for(tokeniser: Tokeniser, members: Iterable[type[Member]]) -> list[Tokeniser]:
     """The study's own, and those of the members whose tokens it does not give."""
-    wanted = (member.own_tokeniser(tokeniser) for member in members)
+    wanted = (member.tokeniser_for(tokeniser) for member in members)
     return [tokeniser, *(each for each in wanted if not tokeniser.covers(each))]
 
 

@@ -2,19 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 from mlflow.entities import Run
 
-from raamil.nn.settings import TrainingSettings
-from raamil.stats import scores
-from raamil.stats.intervals import confusion_matrix
-from raamil.stats.objectives import AUC
-from raamil.stats.optimism import Validation
-from raamil.tables.predictions import PredictionTable
+from raamil.outcomes.outcome import Outcome
+from raamil.selection.optimism import Validation
 from raamil.training.jobs import FoldJob, FoldResult
-from search.figures.result_figures import confusion_files
+from search.figures.result_figures import fold_plots
 from search.stores.tracking import PARENT, DamagedArtifact, checksum
 from search.study.plan import Plan
 from search.study.stored import StoredStudy
@@ -48,16 +44,19 @@ class FoldRun:
         """The artifact as it was written, or ``DamagedArtifact``."""
         return self.study.tracker.get(self.run, name, self.run.data.tags[f"sha256.{name}"])
 
-    def validation(self) -> Validation:
-        table = PredictionTable.from_csv(self.read(EPOCHS))
-        patients = len(self.study.plan.validation(self.fold))
-        probabilities = table.probabilities.reshape(-1, patients, len(table.classes))
-        losses = np.array(table.extras["loss"], float).reshape(-1, patients)
-        rule = self.run.data.params.get("epoch_rule", TrainingSettings.epoch_rule)
-        return Validation(table.truth[:patients], probabilities, losses, rule)
+    def weights(self) -> bytes:
+        return self.read(WEIGHTS)
 
-    def kept_probabilities(self) -> np.ndarray:
-        return self.validation().probabilities[self.best_epoch]
+    def validation(self) -> Validation:
+        outcome = self.study.plan.outcome
+        truth = outcome.truth(self.study.plan.validation(self.fold))
+        outputs, extras = outcome.from_csv(self.read(EPOCHS))
+        losses = np.array(extras["loss"], float).reshape(-1, len(truth))
+        metric = None if self.run.data.params.get("epoch_rule") == "loss" else outcome.main_metric
+        return Validation(truth, outputs.reshape(-1, len(truth), outcome.width), losses, metric)
+
+    def kept_outputs(self) -> np.ndarray:
+        return self.validation().outputs[self.best_epoch]
 
     def intact(self, *names: str) -> bool:
         try:
@@ -106,51 +105,50 @@ def log_fold(
     tags = {PARENT: parent.info.run_id, **{f"sha256.{name}": checksum(content) for name, content in files.items()}}
     run = study.start("fold", f"{parent.info.run_name} fold {job.fold}", tags, result.started)
     tracker.put(run, files)
-    truth = np.array([study.plan.classes.index(patient.label) for patient in study.plan.validation(job.fold)])
-    auc = AUC.of(truth, result.probabilities[result.best_epoch])
-    tracker.log(
-        run,
-        params={"fold": job.fold, **params},
-        metrics={
-            "best_weighted_f1": result.history[result.best_epoch].val_weighted_f1,
-            "best_epoch": result.best_epoch,
-            **({} if np.isnan(auc) else {"best_roc_auc": auc}),
-        },
-        history=map(asdict, result.history),
-    )
+    truth = study.plan.outcome.truth(study.plan.validation(job.fold))
+    kept = result.outputs[result.best_epoch]
+    figures = {f"best_{each.key}": each.of(truth, kept) for each in study.plan.outcome.objectives}
+    metrics = _defined(figures) | {"best_epoch": result.best_epoch}
+    history = [epoch.metrics for epoch in result.history]
+    tracker.log(run, params={"fold": job.fold, **params}, metrics=metrics, history=history)
     tracker.finish(run, finished=result.finished)
     return FoldRun(study, tracker.client.get_run(run.info.run_id))
 
 
 def log_cross_validation(study: StoredStudy, run: Run, by_fold: Sequence[np.ndarray]) -> None:
-    """Give a trial's or a baseline's run its figures, from each fold's validation probabilities."""
+    """Give a trial's or a baseline's run its figures, from each fold's validation outputs."""
     plan = study.plan
-    members = [member for fold in range(len(by_fold)) for member in plan.validation(fold)]
-    folds = np.array([member.fold for member in members])
-    ids, labels = [member.id for member in members], [member.label for member in members]
-    table = PredictionTable(plan.classes, ids, labels, np.vstack(by_fold), {"fold": folds.tolist()})
-    confusion = confusion_matrix(table.truth, table.probabilities)
-    study.tracker.put(run, {PREDICTIONS: table.to_csv(), **confusion_files(confusion, plan.classes, plan.synthetic)})
-    study.tracker.log(run, metrics={f"cv_{name}": value for name, value in fold_figures(table).items()})
+    patients = [patient for fold in range(len(by_fold)) for patient in plan.validation(fold)]
+    folds = np.array([patient.fold for patient in patients])
+    truth = plan.outcome.truth(patients)
+    outputs = np.vstack(by_fold)
+    table = plan.outcome.to_csv(patients, outputs, {"fold": folds.tolist()})
+    study.tracker.put(run, {PREDICTIONS: table, **fold_plots(plan.outcome, truth, outputs, plan.synthetic)})
+    figures = fold_figures(plan.outcome, truth, outputs, folds)
+    study.tracker.log(run, metrics={f"cv_{name}": value for name, value in figures.items()})
 
 
-def fold_figures(table: PredictionTable) -> dict[str, float]:
-    """The mean and the standard deviation over the folds."""
-    folds, figures = np.array(table.extras["fold"]), dict[str, float]()
-    each_fold = (folds == np.unique(folds)[:, None]) * 1.0
-    for name, score in (("weighted_f1", scores.weighted_f1), ("accuracy", scores.accuracy)):
-        values = score(table.truth, table.probabilities.argmax(axis=1), each_fold)
-        figures |= {name: float(values.mean()), f"{name}_std": float(values.std())}
-    areas = [AUC.of(table.truth[own > 0], table.probabilities[own > 0]) for own in each_fold]
-    if defined := [area for area in areas if not np.isnan(area)]:  # A fold of one class has none.
-        figures |= {"roc_auc": float(np.mean(defined)), "roc_auc_std": float(np.std(defined))}
+def fold_figures(outcome: Outcome, truth: np.ndarray, outputs: np.ndarray, folds: np.ndarray) -> dict[str, float]:
+    """Each metric's mean and standard deviation, over the folds in which it is defined."""
+    figures = {}
+    for metric in (*outcome.objectives, *outcome.other_metrics):
+        values = [metric.of(truth[folds == fold], outputs[folds == fold]) for fold in np.unique(folds)]
+        if not np.isnan(values).all():
+            figures[metric.key] = float(np.nanmean(values))
+            figures[f"{metric.key}_std"] = float(np.nanstd(values))
     return figures
 
 
+def _defined(figures: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in figures.items() if not np.isnan(value)}
+
+
 def _files(plan: Plan, fold: int, result: FoldResult) -> dict[str, bytes]:
-    members = plan.validation(fold)
-    ids, labels, epochs = [m.id for m in members], [m.label for m in members], len(result.history)
-    extras = {"epoch": np.repeat(range(epochs), len(ids)).tolist(), "loss": result.losses.ravel().tolist()}
-    every = PredictionTable(plan.classes, ids * epochs, labels * epochs, np.vstack(list(result.probabilities)), extras)
-    kept = PredictionTable(plan.classes, ids, labels, result.probabilities[result.best_epoch])
-    return {WEIGHTS: result.weights, EPOCHS: every.to_csv(), PREDICTIONS: kept.to_csv()}
+    patients = plan.validation(fold)
+    epochs = len(result.history)
+    extras = {"epoch": np.repeat(range(epochs), len(patients)).tolist(), "loss": result.losses.ravel().tolist()}
+    return {
+        WEIGHTS: result.weights,
+        EPOCHS: plan.outcome.to_csv(patients * epochs, np.vstack(list(result.outputs)), extras),
+        PREDICTIONS: plan.outcome.to_csv(patients, result.outputs[result.best_epoch]),
+    }

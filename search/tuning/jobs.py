@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import cast
-
-import numpy as np
+from typing import Any, cast
 
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import FOLDS
 from raamil.features.tokeniser import Tokeniser
-from raamil.members import SEARCHED, members
+from raamil.members import SEARCHED, member_for
 from raamil.members.blend import Blend
 from raamil.members.case import Case
-from raamil.members.member import Setup
 from raamil.members.networks import NetworkMember
 from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag, FoldJob, Partner
@@ -32,8 +29,8 @@ class Jobs:
             Case.of_cache(tokeniser, patients[one.id], one.marks, plan.covariates.read(one.covariates))
             for one in plan.development
         ]
-        self.truth = np.array([plan.classes.index(patient.label) for patient in plan.development])
-        self.folds = np.array([patient.fold for patient in plan.development])
+        self.truth = plan.outcome.truth(plan.development)
+        self.folds = plan.folds
         self.partners: Mapping[str, Sequence[Partner]] = {}
         """By member and fold. They are trained before the search."""
 
@@ -44,28 +41,32 @@ class Jobs:
         epoch = sum(max(sum(cache.counts(keys)) * cache.width, _STEP_VALUES) for keys in bags)
         return math.ceil(epoch * corners(self.plan.space)[1].max_epochs * FOLDS * trials / _WORKER_VALUES)
 
-    def setup(self, settings: TrainingSettings) -> Setup:
-        return Setup(settings, self.tokeniser, len(self.plan.classes))
-
     def blend(self, settings: TrainingSettings) -> Blend:
         """That of a trial with these settings."""
         if self.plan.learnt:
             return Blend.alone(SEARCHED, carrying=self.plan.learnt)
-        return Blend.of_shares(settings, self.plan.members)
+        return Blend.of_shares(settings)
 
     def job(self, settings: TrainingSettings, fold: int, blend: Blend | None = None) -> FoldJob:
         """A trial's fold, or with ``blend`` a baseline's."""
         blend = blend or self.blend(settings)
-        network = cast(type[NetworkMember], members()[blend.lead])
-        settings, own = network.recipe(settings, self.tokeniser), network.own_tokeniser(self.tokeniser)
-        rows = zip(self.plan.development, self.truth.tolist(), self.folds.tolist(), strict=True)
+        network = cast(type[NetworkMember], member_for(blend.lead, settings))
+        settings = network.recipe(settings, self.tokeniser)
+        tokeniser = network.tokeniser_for(self.tokeniser)
+        rows = zip(self.plan.development, map(_hashable, self.truth.tolist()), self.folds.tolist(), strict=True)
         return FoldJob(
-            cache=own.caches[own.index_of(settings.layer)],
-            bags=tuple(DevelopmentBag(own.view.entries(p.token_keys), label, number) for p, label, number in rows),
-            classes=len(self.plan.classes),
+            cache=tokeniser.caches[tokeniser.index_of(settings.layer)],
+            bags=tuple(
+                DevelopmentBag(tokeniser.view.entries(p.token_keys), truth, number) for p, truth, number in rows
+            ),
+            outcome=self.plan.outcome,
             fold=fold,
             settings=settings,
             seed=self.plan.seed,
             blend=blend,
             partners={name: self.partners[name][fold] for name in blend.partners},
         )
+
+
+def _hashable(truth: Any) -> Any:
+    return tuple(truth) if isinstance(truth, list) else truth

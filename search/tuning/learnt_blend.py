@@ -1,19 +1,16 @@
 """A trial's whole model on the development patients, where the study learns its blend."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from raamil.members import SEARCHED
 from raamil.members.blend import Blend
-from raamil.stats.blending import cross_fitted
-from raamil.stats.optimism import Validation
-from raamil.tables.predictions import PredictionTable
+from raamil.selection.blending import cross_fitted
+from raamil.selection.optimism import Validation
 from raamil.training.fitting import in_patients_order
 from search.study.stored import StoredStudy
 from search.tuning.baseline_runs import stored_validations
 from search.tuning.baselines import partners_of
-from search.tuning.trials import Trial, out_of_fold
+from search.tuning.trials import Trial
 
 
 def learnt_partners(study: StoredStudy) -> dict[str, list[Validation]]:
@@ -22,15 +19,18 @@ def learnt_partners(study: StoredStudy) -> dict[str, list[Validation]]:
     return {partner.name: stored_validations(study, partner) for partner in partners}
 
 
-def model_out_of_fold(study: StoredStudy, trial: Trial, without: str = "") -> tuple[PredictionTable, Blend]:
+def model_out_of_fold(study: StoredStudy, trial: Trial, without: str = "") -> tuple[np.ndarray, Blend]:
     """Each patient's prediction, by members and weights from the other folds; and the blend that all folds give."""
-    table = out_of_fold(study.plan, trial)
-    if not study.plan.learnt:
-        return table, Blend.of_shares(trial.settings, study.plan.members)
-    folds = np.array(table.extras["fold"])
+    plan = study.plan
+    if not plan.learnt:
+        return trial.out_of_fold(plan), Blend.of_shares(trial.settings)
+    truth = plan.outcome.truth(plan.development)
     by_member = {SEARCHED: trial.validations()} | learnt_partners(study)
     by_member.pop(without, None)
-    kept = [in_patients_order([fold.kept for fold in own], folds) for own in by_member.values()]
-    teachers = {name: in_patients_order([fold.impartial for fold in own], folds) for name, own in by_member.items()}
-    probabilities = cross_fitted(kept, table.truth, folds, list(teachers.values()))
-    return replace(table, probabilities=probabilities), Blend.learnt(teachers, table.truth)
+    kept = []
+    teachers = {}
+    for name, folds in by_member.items():
+        kept.append(in_patients_order([fold.kept for fold in folds], plan.folds))
+        teachers[name] = in_patients_order([fold.impartial for fold in folds], plan.folds)
+    outputs = cross_fitted(plan.outcome, kept, truth, plan.folds, list(teachers.values()))
+    return outputs, Blend.learnt(plan.outcome, teachers, truth)

@@ -83,9 +83,9 @@ def open_optuna_study(study: StoredStudy, url: str | None) -> OptunaStudy:
             if study.tag(_STORE) is None:
                 study.set_tags({_STORE: where})
             return OptunaStudy(storage, trials)
-    own = f" It began with the store {study.tag(_STORE)}." if study.tag(_STORE) else ""
+    began = f" It began with the store {study.tag(_STORE)}." if study.tag(_STORE) else ""
     raise InputError(
-        f'The Optuna store {where} and the MLflow store do not belong together for the study "{name}".{own} '
+        f'The Optuna store {where} and the MLflow store do not belong together for the study "{name}".{began} '
         "Give the --storage and MLFLOW_TRACKING_URI that it was made with, restore both from one backup, "
         "or use another --study."
     )

@@ -15,11 +15,8 @@ from raamil.files import fingerprint
 from raamil.members.case import Case
 from raamil.members.detector import Detector
 from raamil.members.regressions import Linear
-from raamil.stats import scores
-from raamil.stats.blending import cross_fitted
-from raamil.stats.calibration import log_losses
-from raamil.stats.scale_choice import better_than_chance, choose_scale
-from raamil.tables.predictions import PredictionTable
+from raamil.selection.blending import cross_fitted
+from raamil.selection.scale_choice import better_than_chance, choose_scale
 from raamil.tables.spreadsheets import csv_bytes
 from raamil.training.fitting import fit_folds
 from search import console
@@ -39,13 +36,13 @@ class Scouting:
     chosen: Tokeniser
     table: tuple[ScoutedScale, ...] = ()
     optimism: float = 0.0
-    predictions: PredictionTable | None = None
+    predictions: bytes | None = None
 
     def files(self) -> dict[str, bytes]:
         if self.predictions is None:
             return {}
         table = csv_bytes([each.name for each in fields(ScoutedScale)], map(astuple, self.table))
-        return {"scout/scales.csv": table, "scout/predictions.csv": self.predictions.to_csv()}
+        return {"scout/scales.csv": table, "scout/predictions.csv": self.predictions}
 
 
 def scales(fitted: Tokeniser, development: Sequence[Patient], asked: View) -> list[Tokeniser]:
@@ -64,51 +61,53 @@ def scales(fitted: Tokeniser, development: Sequence[Patient], asked: View) -> li
 def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Patient], machine: Machine) -> Scouting:
     if len(candidates) == 1:
         return Scouting(candidates[0])
-    fold_of = {member.id: member.fold for member in plan.development}
-    patients = _sample(development, fold_of)
+    outcome = plan.outcome
+    fold_of = {patient.id: patient.fold for patient in plan.development}
+    patients = _sample(development, outcome.strata(outcome.truth(development)), fold_of)
     sampled = [_bounded(candidate, patients) for candidate in candidates]
-    needed = [own for tokeniser in sampled for own in tokenisers_for(tokeniser, ASKED)]
+    asked = [member for member in ASKED if isinstance(outcome, member.predicts)]
+    needed = [each for tokeniser in sampled for each in tokenisers_for(tokeniser, asked)]
     backlogs = [backlog_of(tokeniser, patients) for tokeniser in needed]
     console.say(
         f"Scouting {len(candidates)} scales on {len(patients)} development patients, which takes encoding up to "
         f"{sum(backlog.tiles for backlog in backlogs):,} images or tiles. --tile, or for slides --mpp, skips it."
     )
-    truth = np.array([plan.classes.index(patient.label) for patient in patients])
+    truth = outcome.truth(patients)
     folds = np.array([fold_of[patient.id] for patient in patients])
     for tokeniser, backlog in zip(needed, backlogs, strict=True):
         encode(tokeniser, backlog, machine)
     by_scale = []
     for tokeniser in sampled:
         cases = [Case.of_cache(tokeniser, patient) for patient in patients]
-        opinions = [fit_folds(member, cases, truth, folds, len(plan.classes))[1] for member in ASKED]
-        by_scale.append(cross_fitted(opinions, truth, folds))
-    probabilities, names = np.array(by_scale), [_scale_name(candidate) for candidate in candidates]
-    chosen, optimism = choose_scale(truth, probabilities, plan.maximises)
-    losses = [log_losses(truth, each).mean() for each in by_scale]
-    f1 = scores.weighted_f1(truth, probabilities.argmax(axis=2).T)
-    skilled = better_than_chance(truth, probabilities, np.ones((1, len(truth))))[:, 0].tolist()
-    table = tuple(
-        ScoutedScale(name, losses[n].item(), f1[n].item(), n == chosen, skilled[n]) for n, name in enumerate(names)
-    )
+        opinions = [fit_folds(member, cases, truth, folds, outcome)[1] for member in asked]
+        by_scale.append(cross_fitted(outcome, opinions, truth, folds))
+    outputs = np.array(by_scale)
+    names = [_scale_name(candidate) for candidate in candidates]
+    chosen, optimism = choose_scale(outcome, plan.maximises, truth, outputs)
+    losses = [float(outcome.losses(truth, each).mean()) for each in outputs]
+    scores = [outcome.main_metric.of(truth, each) for each in outputs]
+    skilled = better_than_chance(outcome, truth, outputs, np.ones((1, len(truth))))[:, 0].tolist()
+    table = tuple(ScoutedScale(name, losses[n], scores[n], n == chosen, skilled[n]) for n, name in enumerate(names))
     rows = [
         (row.scale, f"{row.log_loss:.3f}", f"{row.weighted_f1:.3f}", "chosen" if row.chosen else "") for row in table
     ]
-    console.say(console.table(["scale", "log loss", "weighted F1", ""], rows))
+    console.say(console.table(["scale", "log loss", outcome.main_metric.name, ""], rows))
     if not any(skilled):
         console.say(NO_SCALE)
 
-    ids, labels = [p.id for p in patients] * len(names), [p.label for p in patients] * len(names)
     extras = {"scale": np.repeat(names, len(patients)).tolist(), "fold": folds.tolist() * len(names)}
-    predictions = PredictionTable(plan.classes, ids, labels, np.vstack(by_scale), extras)
+    predictions = outcome.to_csv(patients * len(names), np.vstack(by_scale), extras)
     return Scouting(candidates[chosen], table, optimism, predictions)
 
 
-def _sample(development: Sequence[Patient], fold_of: dict[str, int | None]) -> list[Patient]:
-    """Taken in turn from each class and fold, so that none is left without patients."""
-    seen, turns = Counter[tuple[str, int | None]](), {}
-    for patient in sorted(development, key=lambda patient: fingerprint(patient.id)):
-        seen[patient.label, fold_of[patient.id]] += 1
-        turns[patient.id] = seen[patient.label, fold_of[patient.id]]
+def _sample(development: Sequence[Patient], strata: np.ndarray, fold_of: dict[str, int | None]) -> list[Patient]:
+    """Taken in turn from each stratum and fold, so that none is left without patients."""
+    groups = {patient.id: (stratum, fold_of[patient.id]) for patient, stratum in zip(development, strata, strict=True)}
+    seen = Counter[tuple[int, int | None]]()
+    turns = {}
+    for name in sorted(groups, key=fingerprint):
+        seen[groups[name]] += 1
+        turns[name] = seen[groups[name]]
     taken = set(sorted(turns, key=turns.__getitem__)[:MOST_PATIENTS])
     return [patient for patient in development if patient.id in taken]
 

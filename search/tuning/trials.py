@@ -9,8 +9,7 @@ from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
 from raamil.nn.settings import TrainingSettings
-from raamil.stats.optimism import Validation
-from raamil.tables.predictions import PredictionTable
+from raamil.selection.optimism import Validation
 from raamil.training.fitting import in_patients_order
 from search.study.plan import Plan
 from search.study.stored import StoredStudy
@@ -44,6 +43,10 @@ class Trial:
     def validations(self) -> list[Validation]:
         return [self.folds[fold].validation() for fold in range(FOLDS)]
 
+    def out_of_fold(self, plan: Plan) -> np.ndarray:
+        """A complete trial's outputs for ``plan.development``, each from the fold that did not train on them."""
+        return in_patients_order([self.folds[fold].kept_outputs() for fold in range(FOLDS)], plan.folds)
+
 
 def trial_params(study: StoredStudy, trial: Trial) -> dict[str, object]:
     return {"trial": trial.number, **trial.settings.params, "seed": study.plan.seed}
@@ -59,9 +62,11 @@ def stored_trials(study: StoredStudy) -> list[Trial]:
     for run in study.runs("trial"):
         tags, stored = run.data.tags, json.loads(run.data.tags[_VALUES])
         settings = study.plan.settings(stored["values"])
-        own = folds[run.info.run_id]
+        finished = folds[run.info.run_id]
         trials.append(
-            Trial(run, stored["number"], stored["values"], settings, own, tags.get("state"), tags.get("reason", ""))
+            Trial(
+                run, stored["number"], stored["values"], settings, finished, tags.get("state"), tags.get("reason", "")
+            )
         )
     return sorted(trials, key=lambda trial: trial.number)
 
@@ -70,12 +75,3 @@ def ranked(trials: list[Trial]) -> list[Trial]:
     """The complete trials, best first. A tie goes to the earlier one."""
     complete = [trial for trial in trials if trial.state == "complete" and len(trial.folds) == FOLDS]
     return sorted(complete, key=lambda trial: (-round(trial.objective, 9), trial.number))
-
-
-def out_of_fold(plan: Plan, trial: Trial) -> PredictionTable:
-    """A complete trial's predictions for ``plan.development``, each from the fold that did not train on them."""
-    members = plan.development
-    folds = np.array([member.fold for member in members])
-    probabilities = in_patients_order([trial.folds[fold].kept_probabilities() for fold in range(FOLDS)], folds)
-    ids, labels = [member.id for member in members], [member.label for member in members]
-    return PredictionTable(plan.classes, ids, labels, probabilities, {"fold": folds.tolist()})

@@ -12,13 +12,14 @@ from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import AnyEncoder, Tokeniser
 from raamil.features.view import DEFAULT_MPP, View, shrinking_warnings
 from raamil.features.view_fitting import fit_view, unusable_files
-from raamil.members import CLINICAL, SEARCHED, members
+from raamil.members import CLINICAL, members
+from raamil.members.networks import Paper
 from raamil.nn.settings import OWN, model_for
+from raamil.outcomes.outcome import Outcome
 from raamil.sources.feature_file import FeatureFile
 from search import console
 from search.study.presets import PRESETS
-from search.study.space import Space, corners, extremes, may_use_raa
-from search.tuning.baselines import with_a_share
+from search.study.space import Space, extremes, may_use_raa
 
 
 def foreign_encoder(cohort: Cohort) -> ForeignEncoder:
@@ -47,19 +48,21 @@ def settings_for_encoder(encoder: AnyEncoder, preset: str, changes: Space) -> Sp
     return PRESETS[preset].space | adapted | changes
 
 
-def members_for(preset: str, space: Space, *, with_covariates: bool) -> list[str]:
+def members_for(preset: str, outcome: Outcome, *, with_own_model: bool, with_covariates: bool) -> list[str]:
     """The members that a study trains beside the searched one."""
-    others = {
-        name: member for name, member in members().items() if name != SEARCHED and (with_covariates or name != CLINICAL)
-    }
-    return [name for name, member in others.items() if any(member.wanted(preset, each) for each in corners(space))]
+    wanted = set(PRESETS[preset].members)
+    if with_own_model:  # No trial is then the paper's recipe.
+        wanted.add(Paper.name)
+    if with_covariates:
+        wanted.add(CLINICAL)
+    return [name for name, member in members().items() if name in wanted and isinstance(outcome, member.predicts)]
 
 
-def learnt_members(names: Sequence[str], space: Space, *, all_of_them: bool) -> list[str]:
-    """Those whose weights are learnt. Covariates have no fixed share, so with them every blend is learnt."""
-    if all_of_them:
+def learnt_members(preset: str, names: Sequence[str]) -> list[str]:
+    """Those that are blended with the searched one. The clinical member is, under any preset."""
+    if PRESETS[preset].adapts:
         return [name for name in names if members()[name].reads_the_patient]
-    return [*with_a_share(names, space), CLINICAL] if CLINICAL in names else []
+    return [CLINICAL] if CLINICAL in names else []
 
 
 def asked_view(encoder: AnyEncoder, cohort: Cohort, space: Space, names: Sequence[str], asked: View) -> Tokeniser:

@@ -6,9 +6,8 @@ from itertools import combinations
 from raamil.cohort.patients import FOLDS
 from raamil.cohort.people import connected
 from raamil.errors import InputError, listed
-from raamil.stats import comparison
-from raamil.stats.objectives import F1
-from raamil.stats.optimism import Search
+from raamil.selection import comparison
+from raamil.selection.optimism import Search
 from raamil.tables.values import class_key
 from search import console
 from search.command_text import command
@@ -29,17 +28,18 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
     if len(names) < 2 or len(set(names)) < len(names):
         raise InputError(f"Name two or more different studies. {command('list')} shows those here.")
     studies = [open_study(location, name) for name in names]
-    members = [[member for fold in range(FOLDS) for member in study.plan.validation(fold)] for study in studies]
-    people = connected(member.hashes for enrolled in members for member in enrolled)
+    by_study = [[patient for fold in range(FOLDS) for patient in study.plan.validation(fold)] for study in studies]
+    people = connected(patient.hashes for enrolled in by_study for patient in enrolled)
     person_of = {key: min(hashes) for hashes in people for key in hashes}
     numbers = dict[str, int]()
     # In the first study's order, so that studies with its split get the resamples, and the figures, of their reports.
     numbered = []
-    for enrolled in members:
-        numbered.append([numbers.setdefault(person_of[member.hashes[0]], len(numbers)) for member in enrolled])
-    _require_common_patients(names, members, numbered)
+    for enrolled in by_study:
+        numbered.append([numbers.setdefault(person_of[patient.hashes[0]], len(numbers)) for patient in enrolled])
+    _require_common_patients(names, by_study, numbered)
 
-    figure = studies[0].plan.maximises if len({study.plan.objective for study in studies}) == 1 else F1
+    plan = studies[0].plan
+    figure = plan.maximises if len({study.plan.objective for study in studies}) == 1 else plan.outcome.main_metric
     found = comparison.compare(list(map(_search, studies)), numbered, figure)
     order = sorted(range(len(names)), key=lambda index: -found.corrected[index].value)
     corrected = {names[index]: found.corrected[index] for index in order}
@@ -68,11 +68,13 @@ def _search(study: StoredStudy) -> Search:
         raise InputError(f'The study "{study.plan.name}" has no complete trial. Finish it with {command("run")} first.')
     partners = list(learnt_partners(study).values())
     plan = study.plan
-    return Search(validations(trials), partners, plan.maximises, plan.scout_optimism)
+    return Search(plan.outcome, plan.maximises, validations(trials), partners, plan.scout_optimism)
 
 
-def _require_common_patients(names: Sequence[str], members: list[list[Enrolled]], numbered: list[list[int]]) -> None:
-    by_number = [dict(zip(numbers, enrolled, strict=True)) for numbers, enrolled in zip(numbered, members, strict=True)]
+def _require_common_patients(names: Sequence[str], by_study: list[list[Enrolled]], numbered: list[list[int]]) -> None:
+    by_number = [
+        dict(zip(numbers, enrolled, strict=True)) for numbers, enrolled in zip(numbered, by_study, strict=True)
+    ]
     common = sorted(set.intersection(*map(set, numbered)))
     if len(common) < FEWEST_PATIENTS:
         raise InputError(

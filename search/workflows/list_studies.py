@@ -53,9 +53,9 @@ def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
         "report": study.report_file and str(study.report_file),
     }
     if champion := find_champion(study):
-        best = champion.summary.rows[0]
+        best = champion.summary.rows[0].main
         row["champion"] = champion.version
-        row["cv_weighted_f1"] = best.weighted_f1
+        row["cv_weighted_f1"] = best.mean
         row["corrected_cv_weighted_f1"] = best.corrected.value
         looks = [
             look

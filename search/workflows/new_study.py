@@ -11,6 +11,7 @@ from raamil.errors import InputError, refuse_errors
 from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
+from raamil.outcomes.classes import Classes
 from raamil.stats.objectives import AUC
 from raamil.synthetic import demo
 from raamil.tables.covariates import Covariates
@@ -68,12 +69,15 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     changes = config.space | options.given_settings()
     settings = settings_for_encoder(encoder, preset, changes)
     space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
-    members = members_for(preset, space, with_covariates=bool(options.covariates))
+    outcome = Classes(cohort.classes)
+    members = members_for(
+        preset, outcome, with_own_model=bool(config.own_model), with_covariates=bool(options.covariates)
+    )
     asked = asked_view(encoder, cohort, space, members, options.view())
     if config.own_model:
         for pick in (0, -1):
             values = {name: extremes(space, name)[pick] for name in space}
-            try_own_model(settings_for(space, values, config.own_model), asked.shape[1], len(cohort.classes))
+            try_own_model(settings_for(space, values, config.own_model), asked.shape[1], outcome.width)
     tracker = Tracker(location)
     experiment = find_experiment(tracker, name) or tracker.create_experiment(name)
 
@@ -86,7 +90,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             name=name,
             id=experiment.tags[OWN_EXPERIMENT],
             synthetic=request.reading is None,
-            classes=cohort.classes,
+            outcome=outcome,
             patients=[
                 Enrolled.of(p, final.folds[p.id], marks.by_patient.get(p.id, ()), covariates[p.id])
                 for p in final.cohort.patients
@@ -99,9 +103,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             options=options.study_options(),
             view=fitted_view(asked, options.stain, cohort, development).view.changes(),
             members=members,
-            learnt=learnt_members(
-                members, space, all_of_them=PRESETS[preset].adapts and "linear_weight" not in changes
-            ),
+            learnt=learnt_members(preset, members),
             own_model=config.own_model,
             covariates=columns if final.folds == split.folds else checked_covariates(covariates, development),
             split_by=final.cohort.manifest.split_by,

@@ -183,10 +183,7 @@ def _table(
         "trained_on": [trained_on[patient.id] for patient in patients],
         **{name: [result.decision_columns[name] for result in results] for name in ensemble.decision_columns},
     }
-    probabilities = np.array([list(result.probabilities.values()) for result in results])
-    return PredictionTable(
-        ensemble.classes, [p.id for p in patients], [p.label for p in patients], probabilities, extras
-    )
+    return ensemble.outcome.table(patients, np.array([result.output for result in results]), extras)
 
 
 def _check_outputs(writer: Writer, reading: Reading, options: PredictOptions, patients: Sequence[Patient] = ()) -> None:

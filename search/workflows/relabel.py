@@ -28,7 +28,7 @@ def relabel(study: StoredStudy, path: Path, options: EvaluateOptions) -> tuple[S
     stored = _look_to_amend(gather(study), options).stored
     labels = _labels(path, _reading(study, path, options, stored), study.plan, stored)
     scored = {patient: label for patient, label in labels.items() if patient in stored.table.ids}
-    trained_on = {member.id: member.label for member in study.plan.development if stored.look.level == "holdout"}
+    trained_on = {enrolled.id: enrolled.label for enrolled in study.plan.development if stored.look.level == "holdout"}
     if changed := [name for name, label in trained_on.items() if labels.get(name, label) != label]:
         cause = f"{path} changes the labels of the development patients {listed(changed, 30)}"
         fix = "The model was trained on their first labels, so only a new study can take those corrections."
@@ -66,7 +66,7 @@ def _labels(path: Path, reading: Reading, plan: Plan, look: StoredLook) -> dict[
     table = read_label_table(path, reading)
     pattern = IdPattern.of(reading)
     scored = set(look.table.ids)
-    known = NameMatcher(scored | {member.id for member in plan.patients})
+    known = NameMatcher(scored | {enrolled.id for enrolled in plan.patients})
     spellings = {class_key(name): name for name in plan.classes}
     first_rows = dict[str, Line]()
     strangers = []
@@ -93,7 +93,9 @@ def corrected_labels(plan: Plan, cohort: Cohort) -> dict[str, str]:
     """The hold-out patients to whom the cohort's table now gives another of the model's classes."""
     classes = {class_key(name): name for name in plan.classes}
     now = {patient.id: classes.get(class_key(patient.label)) for patient in cohort.patients}
-    return {member.id: label for member in plan.holdout if (label := now.get(member.id)) and label != member.label}
+    return {
+        enrolled.id: label for enrolled in plan.holdout if (label := now.get(enrolled.id)) and label != enrolled.label
+    }
 
 
 def amend_from_table(study: StoredStudy, look: Look, corrected: dict[str, str]) -> None:

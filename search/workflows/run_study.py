@@ -8,7 +8,6 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import describe_view
 from raamil.members import members
 from raamil.parallel import usable_cores, usable_memory
-from raamil.stats.objectives import OBJECTIVES
 from search import console
 from search.holdout.patients import holdout_patients
 from search.holdout.record import AlreadyScored, Look, Record, finish_look
@@ -117,12 +116,13 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, mac
     summary = summarise(study, winner, ranking, baselines, jobs)
     record = Record.read(study.tracker)
     promote(study, winner, jobs, summary, machine, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
-    for flag, objective in OBJECTIVES.items():
-        (raw, _, corrected) = summary.rows[0].figures(flag)
+    for objective in study.plan.outcome.objectives:
+        figure = summary.rows[0].figures[objective.key]
+        corrected = figure.corrected
         name = f"corrected_cv_{objective.key}"
         if corrected.defined:
             figures = {name: corrected.value, f"{name}_low": corrected.low, f"{name}_high": corrected.high}
-            study.tracker.log(study.run, metrics={f"best_cv_{objective.key}": raw, **figures})
+            study.tracker.log(study.run, metrics={f"best_cv_{objective.key}": figure.mean, **figures})
     study.set_tags({"best_trial": summary.trial, PROMOTED_AT: len(trials.trials())})
 
 

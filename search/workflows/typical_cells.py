@@ -30,7 +30,8 @@ def typical_cells(study: StoredStudy | None, trial: int, ensemble: Ensemble) -> 
             "here as they were. Run this in the study's folder, or leave --typical-cells out."
         )
     values = {one.id: ensemble.covariates.read(one.covariates) for one in study.plan.development}
-    table = model_out_of_fold(study, winner)[0]
+    outputs, _ = model_out_of_fold(study, winner)
+    table = study.plan.outcome.table(study.plan.development, outputs)
     found = {}
     for number, name in enumerate(table.classes):
         rightly = np.flatnonzero((table.truth == number) & (table.probabilities.argmax(axis=1) == number))

@@ -21,12 +21,13 @@ from raamil.heatmaps import heatmap_files
 from raamil.images.decoding import read_image
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.classes import Classes
 from raamil.outputs import Writer
 from raamil.sources.kinds import source_at
 from raamil.synthetic import demo
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from raamil.training.trainer import train_fold
-from tests.cohorts import on_grid, picture, read_table, save
+from tests.cohorts import TWO_CLASSES, on_grid, picture, read_table, save
 
 CPU = torch.device("cpu")
 
@@ -39,7 +40,9 @@ def untrained(tiny):
         network.raa.gate.data.fill_(0.4)
         network.attention.w_c.weight.data *= 20
     checkpoints = [safetensors.torch.save(network.state_dict()) for network in networks]
-    return Ensemble(Tokeniser(load_encoder(tiny), View()), TrainingSettings(), "ABC", checkpoints), networks
+    return Ensemble(
+        Tokeniser(load_encoder(tiny), View()), TrainingSettings(), Classes(("A", "B", "C")), checkpoints
+    ), networks
 
 
 def test_the_package_is_found_from_beside_its_clone(tmp_path):
@@ -86,12 +89,14 @@ def test_the_peak_lies_on_the_mark_of_a_non_square_rotated_image(tiny, tmp_path)
         cache.store(f"{number:02}", encoder.encode(field(number, divmod(number // 2 % 16, 4) if number % 2 else None)))
         bags.append(DevelopmentBag((f"{number:02}",), number % 2, number % 5))
     settings = TrainingSettings(learning_rate=3e-3, max_epochs=6)
-    checkpoints = [train_fold(FoldJob(cache, tuple(bags), 2, fold, settings, 0), CPU).weights for fold in range(5)]
+    checkpoints = [
+        train_fold(FoldJob(cache, tuple(bags), TWO_CLASSES, fold, settings, 0), CPU).weights for fold in range(5)
+    ]
 
     exif = Image.Exif()
     exif[0x0112] = 6
     path = save(field(99, (0, 3)).transpose(Image.Transpose.ROTATE_90), tmp_path / "a.jpg", exif=exif, quality=95)
-    result = Ensemble(Tokeniser(encoder, View()), settings, ["plain", "marked"], checkpoints).predict([path])
+    result = Ensemble(Tokeniser(encoder, View()), settings, Classes(["plain", "marked"]), checkpoints).predict([path])
     Writer().files("--heatmaps", tmp_path / "maps", heatmap_files([source_at(path)], result, 5))
 
     drawn = np.asarray(Image.open(tmp_path / "maps/001-a.png").convert("L"))
@@ -115,9 +120,11 @@ def test_on_the_demo_attention_finds_the_telling_cells():
         if places[p.id] is not None
     )
     settings = TrainingSettings(max_epochs=demo.MAX_EPOCHS)
-    checkpoints = [train_fold(FoldJob(cache, bags, 4, fold, settings, 0), CPU).weights for fold in range(2)]
+    checkpoints = [
+        train_fold(FoldJob(cache, bags, Classes(cohort.classes), fold, settings, 0), CPU).weights for fold in range(2)
+    ]
     ensemble, cells = (
-        Ensemble(tokeniser, settings, cohort.classes, checkpoints),
+        Ensemble(tokeniser, settings, Classes(cohort.classes), checkpoints),
         read_table(folder / "telling_cells.csv"),
     )
 

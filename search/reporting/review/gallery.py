@@ -80,10 +80,10 @@ def gallery_of(patient: Patient, prediction: Prediction, count: int, mpp: float 
         )
     overviews = []
     for index in dict.fromkeys(region.source for region in regions.values()) or [0]:
-        own = {number: region for number, region in regions.items() if region.source == index}
+        in_source = {number: region for number, region in regions.items() if region.source == index}
         if heats[index].frame.box is not None:
             source = patient.sources[index]
-            overviews.append(_overview(source, names[source], heats[index], scale_top(heats), own))
+            overviews.append(_overview(source, names[source], heats[index], scale_top(heats), in_source))
     return Gallery(shown, overviews)
 
 

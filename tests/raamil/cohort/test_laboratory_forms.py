@@ -16,6 +16,7 @@ from raamil.files import write_atomically
 from raamil.heatmaps import heatmap_files
 from raamil.images.evidence import Evidence
 from raamil.images.positions import Frame
+from raamil.outcomes.classes import Classes
 from raamil.sources.kinds import source_at
 from tests.cohorts import (
     feature_cohort,
@@ -111,7 +112,9 @@ def test_raamils_own_heatmaps_stay_out_of_bags(tmp_path, place):
     reading = with_table(tmp_path)
     paths = sorted((tmp_path / "images/P1").iterdir())
     for name, content in heatmap_files(
-        list(map(source_at, paths)), Prediction("A", {"A": 1.0}, 1.0, {"attention": [MAP, MAP]}), 5
+        list(map(source_at, paths)),
+        Prediction(np.ones(1), Classes("A").columns(np.ones((1, 1))), {"attention": [MAP, MAP]}),
+        5,
     ).items():
         write_atomically(tmp_path / place / name, content)
     assert (tmp_path / place / "001-0.png").is_file()

@@ -18,9 +18,11 @@ from raamil.images.positions import Frame
 from raamil.members.blend import Blend
 from raamil.members.case import Case
 from raamil.members.detector import Detector
+from raamil.selection.blending import cross_fitted
+from raamil.selection.optimism import Search, Validation, corrected_figures, impartial, replay
 from raamil.sources.kinds import inspect_file
-from raamil.stats.blending import cross_fitted
-from raamil.stats.optimism import Search, Validation, corrected_figures, impartial, replay
+from raamil.stats.objectives import F1
+from tests.cohorts import TWO_CLASSES
 from tests.slides import scan, write_slide
 
 TRUTH, FOLDS = np.arange(100) % 2, np.arange(100) // 20
@@ -38,15 +40,15 @@ def evidence(values, source="key"):
 
 def test_a_blind_member_has_little_say_however_loud_it_is():
     members = {"attention": member(0, 0, scale=3), "detector": member(2.5, 1, scale=0.1), "linear": member(0, 2)}
-    blend = Blend.learnt(members, TRUTH)
+    blend = Blend.learnt(TWO_CLASSES, members, TRUTH)
     assert max(blend.weights["attention"], blend.weights["linear"]) < 0.35 * blend.weights["detector"]
     assert blend.regions_from == "detector"
-    assert (blend.mix(members).argmax(axis=1) == TRUTH).mean() > 0.9
+    assert (blend.mix(TWO_CLASSES, members).argmax(axis=1) == TRUTH).mean() > 0.9
 
 
 def test_a_folds_own_labels_do_not_touch_its_weights():
     members, flipped = [member(1, 0), member(0.5, 1)], np.where(FOLDS == 2, 1 - TRUTH, TRUTH)
-    one, other = (cross_fitted(members, truth, FOLDS) for truth in (TRUTH, flipped))
+    one, other = (cross_fitted(TWO_CLASSES, members, truth, FOLDS) for truth in (TRUTH, flipped))
     np.testing.assert_allclose(one[FOLDS == 2], other[FOLDS == 2], atol=1e-3)
     assert np.abs(one - other)[FOLDS != 2].max() > 0.05
 
@@ -56,10 +58,12 @@ def test_a_network_gets_no_say_for_the_luck_of_its_best_epoch():
     for seed in range(0, 800, 20):
         epochs = np.array([member(0, seed + epoch) for epoch in range(1, 20)])
         losses = -np.log(epochs[:, np.arange(100), TRUTH])
-        folds = [Validation(TRUTH[own], epochs[:, own], losses[:, own]) for own in np.arange(5)[:, None] == FOLDS]
-        best, linear = replay(Search([folds]), np.ones((1, 100)))[0], member(1, seed)
+        folds = [
+            Validation(TRUTH[rows], epochs[:, rows], losses[:, rows], F1) for rows in np.arange(5)[:, None] == FOLDS
+        ]
+        best, linear = replay(Search(TWO_CLASSES, F1, [folds]), np.ones((1, 100)))[0], member(1, seed)
         seen_as = (best, impartial(folds), epochs[0])
-        blends = [Blend.learnt({"attention": own, "linear": linear}, TRUTH) for own in seen_as]
+        blends = [Blend.learnt(TWO_CLASSES, {"attention": seen, "linear": linear}, TRUTH) for seen in seen_as]
         weights.append([blend.weights["attention"] / blend.weights["linear"] for blend in blends])
     flattered, fair, with_no_choice = np.mean(weights, axis=0)
     assert flattered > with_no_choice + 0.3
@@ -74,8 +78,15 @@ def test_the_corrected_figure_pays_for_the_weights():
     for seed in range(0, 48, 8):
         first, *others = members = [member(0, seed + n) for n in range(8)]
         by_name = dict(zip(["attention", "paper", "detector", "linear", "logistic"], members, strict=False))
-        fitted = (Blend.learnt(by_name, TRUTH).mix(by_name).argmax(axis=1) == TRUTH).mean()
-        figures.append((fitted, corrected_figures(Search([folds(first)], list(map(folds, others[:4]))))["f1"].value))
+        fitted = (Blend.learnt(TWO_CLASSES, by_name, TRUTH).mix(TWO_CLASSES, by_name).argmax(axis=1) == TRUTH).mean()
+        figures.append(
+            (
+                fitted,
+                corrected_figures(Search(TWO_CLASSES, F1, [folds(first)], list(map(folds, others[:4]))))[
+                    "weighted_f1"
+                ].value,
+            )
+        )
     fitted, corrected = np.mean(figures, axis=0)
     assert corrected == pytest.approx(0.5, abs=0.03)
     assert fitted > corrected + 0.03
@@ -97,11 +108,11 @@ def test_a_slide_keeps_the_token_of_a_small_spot_for_the_detector(tiny, tmp_path
     write_slide(tmp_path / "slide.tif", Image.fromarray(pixels), 0.5)
     patient = Patient("P", sources=(inspect_file(tmp_path / "slide.tif"),))
     study = Tokeniser(load_encoder(tiny), View(tile=32, mpp=0.5, tile_tokens=1, edge_strips=True))
-    own, spot = Detector.own_tokeniser(study), Mark(patient.keys[0], (308, 204, 308, 204))
-    Backlog(own, [patient]).encode()
+    tokeniser, spot = Detector.tokeniser_for(study), Mark(patient.keys[0], (308, 204, 308, 204))
+    Backlog(tokeniser, [patient]).encode()
     trained, predicted = (
-        Case.of_cache(study, patient, [spot]).bag(own),
-        Case.of_sources(study, patient.sources).bag(own),
+        Case.of_cache(study, patient, [spot]).bag(tokeniser),
+        Case.of_sources(study, patient.sources).bag(tokeniser),
     )
     assert torch.equal(trained.tokens, predicted.tokens)
     assert len(trained.tokens) == 8 * len(study.bag(patient.sources).tokens)

@@ -10,8 +10,11 @@ from sklearn.preprocessing import StandardScaler
 from raamil.images.positions import Frame
 from raamil.members.regressions import Logistic, Majority, bag_summary
 from raamil.nn.bag import Bag
+from raamil.outcomes.classes import Classes
+from raamil.selection.scale_choice import choose_scale
 from raamil.stats.logistic import FREEDOMS, fit_tuned_logistic
-from raamil.stats.scale_choice import choose_scale
+from raamil.stats.objectives import F1
+from tests.cohorts import TWO_CLASSES
 
 
 def test_a_summary_is_the_mean_the_spread_and_the_extremes_of_the_tiles():
@@ -40,7 +43,7 @@ def test_the_baselines_are_scikit_learns_regression_and_the_class_shares(classes
     features = np.random.default_rng(4).normal(truth[:, None], 2, (40, 6))
     theirs = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced")).fit(features, truth)
     for member, expected in [(Logistic, theirs.predict_proba(features)), (Majority, [np.bincount(truth) / 40] * 40)]:
-        weight, bias = member.solve(features, truth)
+        weight, bias = member.solve(Classes("ABC"[:classes]), features, truth)
         np.testing.assert_allclose(softmax(features @ weight.T + bias, axis=1), expected, atol=1e-9)
 
 
@@ -50,16 +53,16 @@ def test_the_scout_takes_the_coarser_scale_in_a_near_tie_and_a_clear_choice_cost
     def sure(*confidences):
         return np.array([np.where(np.eye(2)[truth], each, 1 - each) for each in confidences])
 
-    assert choose_scale(truth, sure(0.8, 0.805, 0.7))[0] == 0
-    assert choose_scale(truth, sure(0.4, 0.9, 0.902)) == (1, 0)
-    assert choose_scale(truth, sure(0.5, 0.45, 0.4))[0] == 2  # None is better than chance.
+    assert choose_scale(TWO_CLASSES, F1, truth, sure(0.8, 0.805, 0.7))[0] == 0
+    assert choose_scale(TWO_CLASSES, F1, truth, sure(0.4, 0.9, 0.902)) == (1, 0)
+    assert choose_scale(TWO_CLASSES, F1, truth, sure(0.5, 0.45, 0.4))[0] == 2  # None is better than chance.
 
 
 def test_choosing_among_equally_good_scales_is_optimistic():
     truth, gaps = np.arange(40) % 2, []
     for seed in range(20):
         probabilities = softmax(np.random.default_rng(seed).normal(np.eye(2)[truth], 1, (4, 40, 2)), axis=-1)
-        chosen, optimism = choose_scale(truth, probabilities)
+        chosen, optimism = choose_scale(TWO_CLASSES, F1, truth, probabilities)
         gaps.append([(probabilities[chosen].argmax(1) == truth).mean() - norm.cdf(0.5**0.5), optimism])
     flattery, estimated = np.mean(gaps, axis=0)
     assert flattery > 0.03

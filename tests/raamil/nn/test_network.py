@@ -8,7 +8,7 @@ import torch
 
 from raamil.features import products
 from raamil.features.cache import Blocks
-from raamil.nn.loss import focal_loss
+from raamil.nn.loss import FocalLoss, focal_loss
 from raamil.nn.neighbours import grid_index, neighbour_distances, neighbour_index
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
@@ -108,7 +108,7 @@ def test_outputs_and_gradients_follow_the_equations(model, k, grid, path, monkey
         compiled, bag = CompiledNetwork(network), blocks(tokens, index)
         bag = bag if model == "raa" else Blocks(bag.tokens)
         found = compiled(bag)
-        compiled.backpropagate(bag, 1, **terms)
+        compiled.backpropagate(bag, 1, FocalLoss([1, terms["weight"]], terms["gamma"], terms["smoothing"]))
     else:
         device = "cuda" if path == "cuda" else "cpu"
         bag = blocks(tokens, index).to(device)

@@ -3,9 +3,11 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as reference
 
+from raamil.outcomes.classes import Classes
+from raamil.selection.optimism import Search, Validation, corrected_figures
 from raamil.stats import scores
 from raamil.stats.intervals import evaluate, paired_differences, permutation_p, wilson
-from raamil.stats.optimism import Search, Validation, corrected_figures
+from raamil.stats.objectives import F1
 
 SHARES = [0.43, 0.09, 0.29, 0.19]
 
@@ -96,7 +98,7 @@ def test_the_correction_removes_the_optimism_of_choosing_epoch_and_trial(skill):
         guesses = rng.choice(4, (15, 5, 10, 26), p=SHARES)
         predicted = np.where(rng.uniform(size=guesses.shape) < skill, truths[:, None], guesses)
         trials = [
-            [Validation(t, np.eye(4)[p], rng.uniform(size=p.shape)) for t, p in zip(truths, folds, strict=True)]
+            [Validation(t, np.eye(4)[p], rng.uniform(size=p.shape), F1) for t, p in zip(truths, folds, strict=True)]
             for folds in predicted
         ]
         raw.append(
@@ -105,7 +107,7 @@ def test_the_correction_removes_the_optimism_of_choosing_epoch_and_trial(skill):
                 for folds in predicted
             )
         )
-        corrected.append(corrected_figures(Search(trials))["f1"].value)
+        corrected.append(corrected_figures(Search(Classes("ABCD"), F1, trials))["weighted_f1"].value)
     real = skill + (1 - skill) * np.square(SHARES).sum()
     assert np.mean(raw) > real + 0.1
     assert np.mean(corrected) == pytest.approx(real, abs=0.03)

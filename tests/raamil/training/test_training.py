@@ -21,7 +21,7 @@ from raamil.training.compiled_step import can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, FoldJob, best_epoch
 from raamil.training.sampling import sample
 from raamil.training.trainer import Trainer, train_fold
-from tests.cohorts import on_grid
+from tests.cohorts import TWO_CLASSES, on_grid
 
 CPU = torch.device("cpu")
 
@@ -35,7 +35,7 @@ def job(tmp_path):
         tokens[number % 9, 0] += 12 * label
         cache.store(f"image{number}", tokens.half())
         bags.append(DevelopmentBag((f"image{number}",), label, number % 5))
-    return FoldJob(cache, tuple(bags), 2, 0, TrainingSettings(learning_rate=3e-3, max_epochs=8), seed=0)
+    return FoldJob(cache, tuple(bags), TWO_CLASSES, 0, TrainingSettings(learning_rate=3e-3, max_epochs=8), seed=0)
 
 
 def with_settings(job, **changes):
@@ -47,13 +47,13 @@ def test_a_fold_learns_and_keeps_its_best_epochs_weights(job, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     result = train_fold(job, torch.device(device))
-    assert result.history[result.best_epoch].val_weighted_f1 == 1
+    assert result.history[result.best_epoch].val_figures["weighted_f1"] == 1
     network = MILNetwork(job.settings, width=8, classes=2).eval()
     network.load_state_dict(safetensors.torch.load(result.weights))
     again = [
         network(*on_grid(job.cache.tokens(bag.keys), (3, 3))).softmax(0).tolist() for bag in job.bags if bag.fold == 0
     ]
-    np.testing.assert_allclose(again, result.probabilities[result.best_epoch], atol=1e-5)
+    np.testing.assert_allclose(again, result.outputs[result.best_epoch], atol=1e-5)
 
 
 def test_a_fold_depends_on_its_job_alone(job):
@@ -68,8 +68,8 @@ def test_class_weights_change_a_one_bag_step(job, compiled):
     def move(weights):
         torch.manual_seed(0)
         trainer = Trainer(job, CPU, compiled)
-        assert trainer.class_weights == pytest.approx([0.75, 1.5])
-        trainer.class_weights = weights
+        assert trainer.loss.class_weights == pytest.approx([0.75, 1.5])
+        trainer.loss = replace(trainer.loss, class_weights=weights)
         # Adam's first step is blind to the gradient's size, unless eps is far larger.
         trainer.optimiser.param_groups[0].update(eps=1e4, lr=1e4, weight_decay=0)
         weight = trainer.network.classifier[0].weight.detach()
@@ -114,7 +114,9 @@ def test_a_bag_taken_in_parts_gives_the_same_steps_in_a_fraction_of_the_memory(t
     cache = TokenCache(tmp_path, "slides", None, 1024)
     cache.store("slide", torch.randn(16_000, 1024).half(), all_cells((160, 100)))
     bags = tuple(DevelopmentBag(("slide",), label, fold) for label in (0, 1) for fold in (0, 1))
-    job = FoldJob(cache, bags, 2, 0, TrainingSettings(attention_width=8, **{"gate_start": 0.3} | recipe), seed=0)
+    job = FoldJob(
+        cache, bags, TWO_CLASSES, 0, TrainingSettings(attention_width=8, **{"gate_start": 0.3} | recipe), seed=0
+    )
 
     def losses_and_peak():
         torch.manual_seed(0)
@@ -161,7 +163,7 @@ def test_what_the_compiled_step_does_not_know_trains_in_torch(job, addition, mon
     bag, before = job.bags[3], copy.deepcopy(trainer.network)
     blocks = job.cache.blocks(bag.keys, 3)
     logits = before(blocks.tokens.float(), blocks.distances, blocks.index)
-    assert trainer.step(bag) == focal_loss(logits, bag.label, weight=1.5, gamma=2, smoothing=0.05)
+    assert trainer.step(bag) == focal_loss(logits, bag.truth, weight=1.5, gamma=2, smoothing=0.05)
     assert not torch.equal(trainer.network.classifier[-1].weight, before.classifier[-1].weight)
 
 
@@ -215,7 +217,21 @@ def test_tokens_are_standardised_by_the_training_patients_alone(job):
 def test_the_loss_rule_keeps_the_epoch_of_lowest_loss(job):
     result = train_fold(with_settings(job, epoch_rule="loss"), CPU)
     assert result.best_epoch == np.argmin([epoch.val_loss for epoch in result.history])
-    assert best_epoch([1, 0.5], [0.3, 0.2], "loss") == 1
+
+
+def test_the_numba_step_follows_torch_under_a_loss_that_has_no_kernel(job):
+    def gradient(compiled):
+        torch.manual_seed(0)
+        trainer = Trainer(with_settings(job, dropout=0), CPU, compiled)
+        trainer.loss = lambda logits, truth: (logits - truth).square().sum()
+        trainer.optimiser.param_groups[0].update(eps=1e4, lr=1e4, weight_decay=0)  # A step is then the gradient.
+        weight = trainer.network.classifier[0].weight.detach()
+        before = weight.clone()
+        trainer.step(job.bags[3])
+        return before - weight
+
+    assert gradient(False).abs().max() > 1e-2
+    torch.testing.assert_close(gradient(True), gradient(False), atol=1e-4, rtol=1e-3)
 
 
 def test_a_tie_goes_to_the_lower_loss():

@@ -8,7 +8,7 @@ from PIL import Image
 from search.holdout.record import Record
 from search.study.plan import Enrolled, Plan
 from search.study.stored import LatestRequest
-from tests.cohorts import AWKWARD, add_patients, picture, read_table, save, write_table
+from tests.cohorts import AWKWARD, TWO_CLASSES, add_patients, picture, read_table, save, write_table
 from tests.processes import Command, environment, run
 from tests.stores import Store
 
@@ -134,7 +134,7 @@ def test_a_recompressed_copy_is_no_external_cohort_and_a_known_id_needs_a_flag(c
 
 def plan(name, *folds, synthetic=False):
     members = [Enrolled(f"{name}{n}", "A", "", fold, *[[f"{name}{n}"]] * 3, []) for n, fold in enumerate(folds)]
-    return Plan(name, name, synthetic, "AB", members, [], "", "", "", {}, 0, 0, True)
+    return Plan(name, name, synthetic, TWO_CLASSES, members, [], "", "", "", {})
 
 
 def test_when_a_run_leaves_the_holdout_closed():

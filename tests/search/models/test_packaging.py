@@ -24,6 +24,7 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.classes import Classes
 from search.models.packaging import prove_model, write_model
 from tests.cohorts import picture
 from tests.processes import environment, model_server
@@ -41,7 +42,7 @@ def untrained(tiny, seed):
     torch.manual_seed(seed)
     networks = [MILNetwork(TrainingSettings(), width=16, classes=3) for _ in range(2)]
     checkpoints = [safetensors.torch.save(network.state_dict()) for network in networks]
-    return Ensemble(Tokeniser(load_encoder(tiny), View()), TrainingSettings(), "ABC", checkpoints)
+    return Ensemble(Tokeniser(load_encoder(tiny), View()), TrainingSettings(), Classes(("A", "B", "C")), checkpoints)
 
 
 @pytest.fixture(scope="module")

@@ -81,6 +81,6 @@ def test_a_best_value_at_the_edge_of_its_range_is_flagged():
 
 
 def test_the_ablation_of_a_blend_is_not_called_plain_vanilla_mil():
-    rows = [CrossValidated(name, 0, 0, 0, 0, Estimate(0, 0, 0)) for name in ("raa", "vanilla")]
+    rows = [CrossValidated(name, {}) for name in ("raa", "vanilla")]
     assert words_of(Summary(0, 1, rows))["vanilla"].phrase == "vanilla MIL"
     assert words_of(Summary(0, 1, rows, ["linear"]))["vanilla"].phrase == "vanilla MIL with the linear member"

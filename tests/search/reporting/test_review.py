@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
@@ -13,6 +14,7 @@ from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
 from raamil.ensemble import Prediction
 from raamil.marks.annotations import read_marks
+from raamil.outcomes.classes import Classes
 from raamil.stats.decisions import Decision
 from raamil.stats.operating_point import OperatingPoint, Target
 from search import IncompletePrediction, Workspace
@@ -207,7 +209,9 @@ def test_regions_go_to_qupath_and_answers_come_back_and_are_never_replaced(pages
 
 def test_a_referral_against_the_prediction_is_reconciled():
     decision = Decision("ok", {"Healthy": 0.8, "OSCC": 0.2}, risk=0.2, refer=True)
-    prediction = Prediction("Healthy", decision.calibrated, 1.0, {}, decision)
+    output = np.array(list(decision.calibrated.values()))
+    columns = Classes(list(decision.calibrated)).columns(output[None]) | {"prediction": "Healthy"}
+    prediction = Prediction(output, columns, {}, decision)
     verdict = verdict_of(prediction, OperatingPoint(Target(["OSCC"], 0.9), 0.1, 20), [])
     assert verdict.words == "Refer"
     assert "OSCC is 20%, at or above the threshold of 10%. The model leans to Healthy, but" in verdict.reason

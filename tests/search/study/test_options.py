@@ -10,13 +10,14 @@ from search.study.options import RunOptions, StudyOptions
 from search.study.plan import Plan
 from search.study.space import build_space
 from search.study.stored import LatestRequest, create_study, open_study
+from tests.cohorts import TWO_CLASSES
 from tests.stores import unpack
 
 DATABASE = "postgresql://me:***@localhost/optuna"
 
 
 def plan_with(space=None, **options):
-    return Plan("a", "a", False, ["A", "B"], [], [], "", "", "", build_space(space or {}), StudyOptions(**options))
+    return Plan("a", "a", False, TWO_CLASSES, [], [], "", "", "", build_space(space or {}), StudyOptions(**options))
 
 
 @pytest.mark.parametrize(

@@ -88,3 +88,9 @@ def test_users_text_is_one_harmless_path_component():
     names = [file_name(text) for text in ("..", ".", "../x", "a/b", "a%2Fb", "a\\b", "癌" * 200, "癌" * 201)]
     assert len(set(names)) == len(names)
     assert not any("/" in name or "\\" in name or name.startswith(".") or len(name.encode()) > 255 for name in names)
+
+
+def test_a_fixed_share_for_the_linear_member_is_refused_with_the_remedy(tmp_path):
+    (tmp_path / "blend.toml").write_text("[space]\nlinear_weight = 0.5\n")
+    with pytest.raises(InputError, match="--preset auto learns each member's weight"):
+        read_config(tmp_path / "blend.toml")

@@ -10,12 +10,23 @@ from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
 from raamil.images.openslide_scans import OpenSlideScan
 from raamil.images.slides import inspect_slide
+from raamil.outcomes.classes import Classes
 from raamil.sources.picture import Picture
 from search import InputError, Workspace
 from search.study.differences import data_differences
 from search.study.plan import Enrolled, Plan
 from search.study.stored_cohort import found_by_hashes
-from tests.cohorts import add_patients, feature_cohort, picture, read_table, save, tokens, write_features, write_table
+from tests.cohorts import (
+    TWO_CLASSES,
+    add_patients,
+    feature_cohort,
+    picture,
+    read_table,
+    save,
+    tokens,
+    write_features,
+    write_table,
+)
 from tests.processes import run
 from tests.slides import scan, write_dicom, write_ome, write_svs
 from tests.stores import unpack
@@ -51,7 +62,7 @@ def test_a_released_study_resumes_and_evaluates_on_the_bags_that_it_had(tmp_path
 def former_plan(patients, **changes):
     """A study of these patients as an earlier release made it. ``changes`` has other fields for some of them."""
     enrolled = [replace(Enrolled.of(p, 0, (), {}), token_keys=p.keys, **changes.get(p.id, {})) for p in patients]
-    return Plan("a", "a", False, ["A", "B"], enrolled, [], "", "", "", {})
+    return Plan("a", "a", False, TWO_CLASSES, enrolled, [], "", "", "", {})
 
 
 def reread(plan, folder, **reading):
@@ -125,7 +136,7 @@ def test_a_missing_code_and_normal_tissue_stay_in_a_study_that_had_them(tmp_path
     normal = tmp_path / f"{ids[0]}-02A.h5"
     plan = former_plan(audit(Reading(tmp_path, keep_labels=("99",), **reading)).patients)
     normal.rename(tmp_path / f"{ids[0]}-11A.h5")
-    assert reread(replace(plan, classes=["1", "2", "99"]), tmp_path, **reading)[0] == []
+    assert reread(replace(plan, outcome=Classes(["1", "2", "99"])), tmp_path, **reading)[0] == []
 
 
 def test_departures_that_a_study_has_stored_are_still_shown(tmp_path):

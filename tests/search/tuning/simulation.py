@@ -16,6 +16,7 @@ from search.study.stored import LatestRequest, create_study
 from search.tuning.driver import Driver
 from search.tuning.optuna_store import open_optuna_study, open_storage
 from search.workers.fold_queue import FoldQueue
+from tests.cohorts import TWO_CLASSES
 
 PATIENTS_A_FOLD = 40
 TRUTH = np.arange(PATIENTS_A_FOLD) % 2
@@ -33,7 +34,7 @@ def blank_stores(shared, folder):
 
 
 def new_study(tracker, trials, name="cohort", space=None, synthetic=False):
-    members = [
+    patients = [
         Enrolled(f"{fold}-{number}", "AB"[label], "", fold, [], [], [], [])
         for fold in range(5)
         for number, label in enumerate(TRUTH)
@@ -42,16 +43,13 @@ def new_study(tracker, trials, name="cohort", space=None, synthetic=False):
         name=name,
         id=name,
         synthetic=synthetic,
-        classes=["A", "B"],
-        patients=members,
+        outcome=TWO_CLASSES,
+        patients=patients,
         warnings=[],
         encoder="none",
         encoder_hash="none",
         encoder_licence="none",
         space=build_space(space or {}),
-        seed=0,
-        split_seed=0,
-        prune=True,
     )
     request = LatestRequest(trials=trials, no_holdout=True, reading=None, encoder="none", weights=None)
     return create_study(tracker, tracker.create_experiment(name), plan, request, "raamil run")
@@ -64,7 +62,9 @@ def made_up(job):
     )
     predicted = np.where(np.arange(PATIENTS_A_FOLD) < missed, 1 - TRUTH, TRUTH)
     f1 = weighted_f1(TRUTH, predicted, np.ones((1, PATIENTS_A_FOLD))).item()
-    epoch = Epoch(train_loss=1, val_loss=1, val_accuracy=f1, val_weighted_f1=f1, lr=0, gate=0, train_seconds=0)
+    epoch = Epoch(
+        train_loss=1, val_loss=1, val_figures={"accuracy": f1, "weighted_f1": f1}, lr=0, gate=0, train_seconds=0
+    )
     return FoldResult((epoch,), 0, b"weights", np.eye(2)[predicted][None], np.ones((1, PATIENTS_A_FOLD)), 0, 1)
 
 
@@ -96,7 +96,7 @@ class Workers:
 
 class Jobs:
     def job(self, settings, fold):
-        return FoldJob(cache=None, bags=(), classes=2, fold=fold, settings=settings, seed=0)
+        return FoldJob(cache=None, bags=(), outcome=TWO_CLASSES, fold=fold, settings=settings, seed=0)
 
 
 def search(study, workers, timeout=None):

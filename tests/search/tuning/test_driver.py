@@ -52,7 +52,9 @@ def test_pruning_on_a_few_workers_saves_folds_and_keeps_the_best_trial(tracker, 
     assert Counter(trial.state for trial in trials).keys() == {"complete", "pruned"}
     assert [told.state.name.lower() for told in Store(tmp_path).optuna_trials()] == [trial.state for trial in trials]
 
-    first_scores = {job.settings: made_up(job).history[0].val_weighted_f1 for job in workers.jobs if job.fold == 0}
+    first_scores = {
+        job.settings: made_up(job).history[0].val_figures["weighted_f1"] for job in workers.jobs if job.fold == 0
+    }
     assert all(first_scores[trial.settings] < max(first_scores.values()) for trial in pruned)
     assert len({(job.settings, job.fold) for job in workers.jobs}) == len(workers.jobs)
     # Only at the end, with no trial left to start, is a fold trained that may prove needless.

@@ -20,7 +20,7 @@ from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from search.workers import cluster
 from search.workers.encode_jobs import EncodeJob
 from search.workers.fold_queue import FoldQueue, Lost, Task, run_job
-from tests.cohorts import picture, save, write_table
+from tests.cohorts import TWO_CLASSES, picture, save, write_table
 from tests.processes import DASK_ON_LOCALHOST, Command, dask_scheduler, dask_worker, free_port, run, server, wait_for
 from tests.search.tuning.simulation import Jobs
 from tests.search.workflows.test_questions import MAXIMUM
@@ -171,7 +171,7 @@ def test_many_large_bags_train_on_a_worker_of_2_gb(scheduler, tmp_path, capsys):
     settings = TrainingSettings(max_epochs=1, token_share=0.25, attention_width=16)  # A share keeps most in memory.
     driver = cluster.DaskCluster(scheduler.scheduler.address, "cpu")
     with closing(driver), dask_worker(scheduler, tmp_path, "--memory-limit", "2GB", "--local-directory", tmp_path):
-        assert isinstance(FoldQueue(driver).run(FoldJob(cache, bags, 2, 0, settings, 0)), FoldResult)
+        assert isinstance(FoldQueue(driver).run(FoldJob(cache, bags, TWO_CLASSES, 0, settings, 0)), FoldResult)
         (status,) = scheduler.run(lambda: Path("/proc/self/status").read_text()).values()
     shutil.rmtree(tmp_path)
     assert int(status.partition("VmHWM:")[2].split()[0]) * 1024 < 0.8 * 2e9  # From there on Dask would pause it.
@@ -183,8 +183,11 @@ def test_a_users_own_model_trains_on_a_worker_that_never_had_its_file(scheduler,
     for number in range(10):
         cache.store(f"bag{number}", torch.randn(6, 8).half(), all_cells((2, 3)))
     bags = tuple(DevelopmentBag((f"bag{number}",), number % 2, number % 5) for number in range(10))
-    settings = TrainingSettings(model="own", own=OwnModel("gone.py", "Maximum", MAXIMUM, {"k": 2}), max_epochs=2)
-    job, driver = FoldJob(cache, bags, 2, 0, settings, 0), cluster.DaskCluster(scheduler.scheduler.address, "cpu")
+    settings = TrainingSettings(model="own", own_model=OwnModel("gone.py", "Maximum", MAXIMUM, {"k": 2}), max_epochs=2)
+    job, driver = (
+        FoldJob(cache, bags, TWO_CLASSES, 0, settings, 0),
+        cluster.DaskCluster(scheduler.scheduler.address, "cpu"),
+    )
     with closing(driver), dask_worker(scheduler, tmp_path):
         assert FoldQueue(driver).run(job).weights == run_job(job, "cpu", 0).weights
 

@@ -59,10 +59,10 @@ def test_the_scout_says_its_cost_and_finds_the_scale(auto):
 def test_one_look_scores_the_blend_the_papers_recipe_and_the_linear_member(auto, tmp_path):
     look = auto.runs("holdout")[0]
     rows = {name: auto.table(look, f"baselines/{name}.csv") for name in ("paper", "linear", "logistic", "majority")}
-    assert {len(own) for own in rows.values()} == {HELD_OUT}
+    assert {len(table) for table in rows.values()} == {HELD_OUT}
     assert all(row["prediction"] == row["label"] for row in rows["linear"])
     paper = next(each.data.params for each in auto.runs("baseline") if each.data.tags["model"] == "paper")
-    assert (paper["model"], paper["token_share"], paper["linear_weight"], paper["layer"]) == ("raa", "1.0", "0.0", "0")
+    assert (paper["model"], paper["token_share"], paper["layer"]) == ("raa", "1.0", "0")
 
     looked = auto.table(look, "predictions.csv")
     predicted = Workspace(auto.folder).study("cohort").predict(auto.folder / "cohort", heatmaps=tmp_path)
@@ -74,7 +74,7 @@ def test_a_folds_one_checkpoint_holds_every_member_as_it_was_scored(auto):
     ensemble = Ensemble.load(model_files(auto)[0])
     fold = auto.folds_of(auto.champion().run_id)[0]
     checkpoint = auto.path(fold, "model.safetensors").read_bytes()
-    alone = Ensemble(ensemble.tokeniser, ensemble.settings, ensemble.classes, [checkpoint], blend=ensemble.blend)
+    alone = Ensemble(ensemble.tokeniser, ensemble.settings, ensemble.outcome, [checkpoint], blend=ensemble.blend)
     runs = {each.data.tags["model"]: each for each in auto.runs("baseline")}
     names = ("paper", "detector", "linear", "logistic")
     partners = {n: {row["patient_id"]: row["p_ill"] for row in auto.table(runs[n], "predictions.csv")} for n in names}

@@ -1,6 +1,7 @@
 """What the mechanisms promise: a member is one file, and evidence takes room by the token and not by the slide."""
 
 import base64
+import json
 import shutil
 import subprocess
 import sys
@@ -29,17 +30,13 @@ class Nearest(FittedMember):
     centres: np.ndarray
 
     @classmethod
-    def share(cls, settings):
-        return 0.25
-
-    @classmethod
     def words(cls, settings):
         return Words("Nearest mean", "the nearest mean", "The nearest mean asks which class's centre is closest.")
 
     @classmethod
-    def fit(cls, cases, truth, classes):
+    def fit(cls, cases, truth, outcome):
         means = np.array([case.derived(mean_token) for case in cases])
-        return cls(np.array([means[truth == each].mean(axis=0) for each in range(classes)]))
+        return cls(np.array([means[truth == each].mean(axis=0) for each in range(outcome.width)]))
 
     def state(self):
         return {"centres": torch.tensor(self.centres)}
@@ -70,8 +67,11 @@ def test_a_member_in_one_new_file_is_trained_blended_scored_described_and_served
     for package in ("raamil", "search"):
         shutil.copytree(pytestconfig.rootpath / package, tmp_path / "code" / package)
     (tmp_path / "code/raamil/members/nearest.py").write_text(NEAREST_MEAN)
+    presets = tmp_path / "code/search/study/presets.py"
+    presets.write_text(presets.read_text().replace('"paper", "detector", "linear",', '"nearest",'))
     feature_cohort(tmp_path / "cohort", [f"P{number:02}" for number in range(30)])
-    program = "from search import Workspace as W; s = W().run(features='cohort', trials=1, max_epochs=2); s.evaluate()"
+    options = "features='cohort', preset='auto', trials=1, max_epochs=2"
+    program = f"from search import Workspace; s = Workspace().run({options}); s.evaluate()"
     python(tmp_path, "-c", f"{program}; s.export('model'); s.report('report.html')", PYTHONPATH=str(tmp_path / "code"))
 
     store = Store(tmp_path)
@@ -87,14 +87,8 @@ def test_a_member_in_one_new_file_is_trained_blended_scored_described_and_served
     with model_server(str(tmp_path / "model"), tmp_path) as url:
         (answer,) = requests.post(f"{url}/invocations", json={"dataframe_records": [record]}).json()["predictions"]
     assert answer["p_A"] == pytest.approx(float(blended[0]["p_A"]), abs=1e-4)
-
-    program = (
-        "import sys; from raamil import Ensemble; from raamil.members.blend import Blend\n"
-        "model = Ensemble.load('model'); model.blend = Blend.alone('attention')\n"
-        "print(model.predict([sys.argv[1]]).probabilities['A'])"
-    )
-    network = float(python(tmp_path, "-c", program, path, PYTHONPATH=str(tmp_path / "code")))
-    assert answer["p_A"] == pytest.approx(0.75 * network + 0.25 * float(alone[0]["p_A"]), abs=1e-4)
+    (stored,) = (tmp_path / "model").glob("artifacts/*/ensemble.json")
+    assert json.loads(stored.read_text())["blend"]["weights"]["nearest"] > 0.1
 
 
 def test_cell_centres_in_clumps_over_a_whole_slide_are_evaluated_and_reviewed_in_little_memory(tmp_path):

@@ -229,7 +229,7 @@ def test_a_config_file_cannot_name_code(tmp_path, line):
 def test_the_manuals_models_keep_the_contract_and_learn(name, pytestconfig):
     blocks = re.findall(r"```python\n(.*?)```", (pytestconfig.rootpath / "docs/questions.md").read_text(), re.S)
     settings = TrainingSettings(
-        model="own", own=OwnModel("a.py", name, next(b for b in blocks if f"class {name}" in b))
+        model="own", own_model=OwnModel("a.py", name, next(b for b in blocks if f"class {name}" in b))
     )
     try_own_model(settings, 8, 2)
     torch.manual_seed(0)

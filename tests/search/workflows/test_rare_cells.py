@@ -159,7 +159,7 @@ def test_the_rules_of_a_sampled_study_suit_whole_patients_and_not_far_larger_one
 
 
 def test_patients_too_large_to_read_whole_do_not_stop_a_sampled_study(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("raamil.members.networks.NetworkMember.pools_by_softmax", staticmethod(lambda _: False))
+    monkeypatch.setattr("raamil.members.networks.Attention.softmax_pooling", False)
     monkeypatch.setattr("raamil.members.networks.MOST_VALUES", 100 * 16)
     study = Workspace(tmp_path).run(features=smears(tmp_path / "cohort", 30, 200, seed=1), max_tiles=50, **QUICK)
     assert study.version == 1

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raamil.stats import blending, scores
-from raamil.stats.intervals import Estimate, widened, wilson
-from raamil.stats.objectives import F1, OBJECTIVES, Objective
+from raamil.outcomes.outcome import Outcome
+from raamil.selection import blending
+from raamil.stats.intervals import Estimate, widened
+from raamil.stats.objectives import Objective
 
 RESAMPLES = 1000
 
@@ -23,29 +24,30 @@ class Validation:
     """What one fold's model said of its validation patients, at every epoch that ran."""
 
     truth: np.ndarray
-    probabilities: np.ndarray
-    """(epochs, patients, classes)."""
+    outputs: np.ndarray
+    """(epochs, patients, width)."""
     losses: np.ndarray
     """(epochs, patients)."""
-    epoch_rule: str = "f1"
+    epoch_metric: Objective | None = None
+    """What the kept epoch is best at. Ties, or with ``None`` all epochs, are decided by the loss."""
 
     @property
     def kept(self) -> np.ndarray:
-        """The probabilities at the epoch that was kept."""
-        return self.probabilities[_best_epochs(self, np.ones((1, len(self.truth))))[0]]
+        """The outputs at the epoch that was kept."""
+        return self.outputs[_best_epochs(self, np.ones((1, len(self.truth))))[0]]
 
     @property
     def impartial(self) -> np.ndarray:
-        """Each patient's probabilities at the epoch that the fold's other patients would have kept.
+        """Each patient's outputs at the epoch that the fold's other patients would have kept.
 
         At the epoch that they helped to choose, a network with no skill would seem to have some, and get a say for it.
         """
         patients = np.arange(len(self.truth))
-        return self.probabilities[_best_epochs(self, 1 - np.eye(len(patients))), patients]
+        return self.outputs[_best_epochs(self, 1 - np.eye(len(patients))), patients]
 
     @classmethod
-    def without_epochs(cls, truth: np.ndarray, probabilities: np.ndarray) -> "Validation":
-        return cls(truth, probabilities[None], np.zeros((1, len(truth))))
+    def without_epochs(cls, truth: np.ndarray, outputs: np.ndarray) -> "Validation":
+        return cls(truth, outputs[None], np.zeros((1, len(truth))))
 
 
 Trials = Sequence[Sequence[Validation]]
@@ -58,9 +60,10 @@ Partners = Sequence[Sequence[Validation]]
 class Search:
     """All that a model was chosen from."""
 
+    outcome: Outcome
+    objective: Objective
     trials: Trials
     partners: Partners = ()
-    objective: Objective = F1
     scout_optimism: float = 0.0
     """Trials exist only at the scale that the scout chose, so that choice is not replayed but subtracted."""
 
@@ -71,53 +74,58 @@ class LeftOut:
 
     truth: np.ndarray
     folds: np.ndarray
-    probabilities: np.ndarray
-    """(resamples, patients, classes)."""
+    outputs: np.ndarray
+    """(resamples, patients, width)."""
     unseen: np.ndarray
     """(resamples, patients): 1 for who was left out."""
 
     def by_resample(self, figure: Objective) -> np.ndarray:
-        return figure.by_resample(self.truth, self.folds, self.probabilities, self.unseen)
+        return figure.by_resample(self.truth, self.folds, self.outputs, self.unseen)
 
     def pooled(self, figure: Objective) -> float:
-        return figure.pooled(self.truth, self.folds, self.probabilities, self.unseen)
+        return figure.pooled(self.truth, self.folds, self.outputs, self.unseen)
 
     def estimate(self, figure: Objective, less: float = 0.0) -> Estimate:
-        floor = wilson(max(self.pooled(figure) - less, 0), figure.sample_size(self.truth))
-        return widened(floor, (self.by_resample(figure) - less).clip(min=0))
+        floor = figure.narrowest_interval(max(self.pooled(figure) - less, figure.lowest), self.truth)
+        return widened(floor, (self.by_resample(figure) - less).clip(min=figure.lowest))
 
 
 def corrected_figures(search: Search) -> dict[str, Estimate]:
-    """Of every objective by its flag, whichever made the choices."""
+    """Of every objective by its key, whichever made the choices."""
     left_out = _left_out(search)
-    return {flag: left_out.estimate(figure, search.scout_optimism) for flag, figure in OBJECTIVES.items()}
+    return {figure.key: left_out.estimate(figure, search.scout_optimism) for figure in search.outcome.objectives}
 
 
 def gain_over_first(search: Search) -> Estimate:
     """The corrected objective of the whole search, minus that of its first trial alone, on the same resamples."""
-    whole, first, figure = _left_out(search), _left_out(replace(search, trials=search.trials[:1])), search.objective
+    figure = search.objective
+    whole = _left_out(search)
+    first = _left_out(replace(search, trials=search.trials[:1]))
     gain = whole.pooled(figure) - first.pooled(figure)
     return widened(Estimate(gain, gain, gain), whole.by_resample(figure) - first.by_resample(figure))
 
 
-def draws_within(truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Resamples that keep each fold's number of each class. Otherwise a small fold would often choose by one class.
+def draws_within(strata: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Resamples that keep each fold's number of each stratum. Otherwise a small fold would often choose by one class.
 
-    A patient who is alone of their kind could never be left out so. Those are drawn together, fold by fold.
+    A patient who is the only one of their stratum in a fold would then never be left out, so such patients are drawn
+    together, fold by fold.
     """
-    _, kinds, sizes = np.unique(np.stack([folds, truth]), axis=1, return_inverse=True, return_counts=True)
-    strata = np.where(sizes[kinds] > 1, kinds, -1 - folds)
-    random, draws = np.random.default_rng(0), np.empty((RESAMPLES, len(truth)))
-    for stratum in np.unique(strata):
-        size = int((strata == stratum).sum())
-        shape = (RESAMPLES, 1)
-        own = random.multinomial(size, np.full(size, 1 / size), RESAMPLES) if size > 1 else random.poisson(1, shape)
-        draws[:, strata == stratum] = own
+    _, kinds, sizes = np.unique(np.stack([folds, strata]), axis=1, return_inverse=True, return_counts=True)
+    groups = np.where(sizes[kinds] > 1, kinds, -1 - folds)
+    random = np.random.default_rng(0)
+    draws = np.empty((RESAMPLES, len(strata)))
+    for group in np.unique(groups):
+        patients = groups == group
+        if (size := int(patients.sum())) > 1:
+            draws[:, patients] = random.multinomial(size, np.full(size, 1 / size), RESAMPLES)
+        else:
+            draws[:, patients] = random.poisson(1, (RESAMPLES, 1))
     return draws
 
 
 def folds_of(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
-    """Each patient's class and fold."""
+    """Each patient's truth and fold."""
     sizes = [len(fold.truth) for fold in trials[0]]
     return np.concatenate([fold.truth for fold in trials[0]]), np.repeat(range(len(sizes)), sizes)
 
@@ -132,49 +140,54 @@ def choice_optimism(left_out: np.ndarray, replayed: np.ndarray, chosen: int) -> 
 
 
 def replay(search: Search, draws: np.ndarray) -> np.ndarray:
-    """(resamples, patients, classes): the probabilities of the trial, epochs and weights that each resample keeps."""
+    """(resamples, patients, width): the outputs of the trial, epochs and weights that each resample keeps."""
     numbers, chosen = _keep_best_trial(search.trials, draws, search.objective)
     if not search.partners:
         return chosen
     teachers = [np.array([impartial(folds) for folds in search.trials])[numbers], *map(impartial, search.partners)]
-    members = [chosen, *(_keep_best_trial([folds], draws, F1)[1] for folds in search.partners)]
-    return blending.blended(members, blending.fit_weights(teachers, folds_of(search.trials)[0], draws))
+    members = [chosen, *(_keep_best_trial([folds], draws, search.outcome.main_metric)[1] for folds in search.partners)]
+    truth, _ = folds_of(search.trials)
+    weights = blending.fit_weights(search.outcome, teachers, truth, draws)
+    return blending.blended(search.outcome, members, weights)
 
 
 def impartial(folds: Sequence[Validation]) -> np.ndarray:
-    """(patients, classes), fold after fold."""
+    """(patients, width), fold after fold."""
     return np.vstack([fold.impartial for fold in folds])
 
 
 def _keep_best_trial(trials: Trials, draws: np.ndarray, objective: Objective) -> tuple[np.ndarray, np.ndarray]:
-    """Each resample's trial, and that trial's probabilities."""
+    """Each resample's trial, and that trial's outputs."""
     fold_ends = np.cumsum([len(fold.truth) for fold in trials[0]])
     by_fold = np.split(draws, fold_ends[:-1], axis=1)
-    best, chosen = np.full(len(draws), -np.inf), np.zeros((*draws.shape, trials[0][0].probabilities.shape[-1]))
+    best = np.full(len(draws), -np.inf)
+    chosen = np.zeros((*draws.shape, trials[0][0].outputs.shape[-1]))
     numbers = np.zeros(len(draws), int)
     for number, folds in enumerate(trials):
-        kept = [fold.probabilities[_best_epochs(fold, drawn)] for fold, drawn in zip(folds, by_fold, strict=True)]
+        kept = [fold.outputs[_best_epochs(fold, drawn)] for fold, drawn in zip(folds, by_fold, strict=True)]
         parts = zip(folds, kept, by_fold, strict=True)
         by_each = [
-            objective.by_resample(fold.truth, np.zeros_like(fold.truth), own, drawn) for fold, own, drawn in parts
+            objective.by_resample(fold.truth, np.zeros(len(fold.truth), int), outputs, drawn)
+            for fold, outputs, drawn in parts
         ]
         mean = np.nan_to_num(by_each).round(9).mean(axis=0).round(9)
         better = mean > best
-        best[better], numbers[better] = mean[better], number
+        best[better] = mean[better]
+        numbers[better] = number
         chosen[better] = np.hstack(kept)[better]
     return numbers, chosen
 
 
 def _left_out(search: Search) -> LeftOut:
     truth, folds = folds_of(search.trials)
-    draws = draws_within(truth, folds)
+    draws = draws_within(search.outcome.strata(truth), folds)
     return LeftOut(truth, folds, replay(search, draws), (draws == 0) * 1.0)
 
 
 def _best_epochs(fold: Validation, drawn: np.ndarray) -> np.ndarray:
     """For each resample, the epoch that training would have kept."""
     losses = drawn @ fold.losses.T
-    if fold.epoch_rule == "f1":
-        f1 = np.nan_to_num(scores.weighted_f1(fold.truth, fold.probabilities.argmax(axis=-1).T, drawn)).round(9)
-        losses = np.where(f1 == f1.max(axis=1, keepdims=True), losses, np.inf)
+    if fold.epoch_metric:
+        scores = np.nan_to_num(fold.epoch_metric.by_model(fold.truth, fold.outputs, drawn)).round(9)
+        losses = np.where(scores == scores.max(axis=1, keepdims=True), losses, np.inf)
     return losses.argmin(axis=1)

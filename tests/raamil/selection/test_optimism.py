@@ -2,17 +2,18 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from raamil.selection.comparison import compare
+from raamil.selection.optimism import Search, Validation, corrected_figures, gain_over_first, replay
 from raamil.stats import scores
-from raamil.stats.comparison import compare
 from raamil.stats.objectives import AUC, F1
-from raamil.stats.optimism import Search, Validation, corrected_figures, gain_over_first, replay
+from tests.cohorts import TWO_CLASSES
 
 TRUTH = np.arange(100) % 2
 
 
 def trial(predicted, truth=TRUTH):
     parts = zip(np.array_split(truth, 5), np.array_split(predicted, 5), strict=True)
-    return [Validation.without_epochs(own, np.eye(2)[called]) for own, called in parts]
+    return [Validation.without_epochs(truth, np.eye(2)[called]) for truth, called in parts]
 
 
 def guesses(rng, right):
@@ -23,15 +24,19 @@ def guesses(rng, right):
 def test_each_resample_keeps_the_epoch_that_its_rule_would(rule, kept):
     right_with_a_high_loss, wrong_with_a_low_loss = np.eye(2)[[0, 1]], np.eye(2)[[1, 1]]
     epochs = np.stack([right_with_a_high_loss, wrong_with_a_low_loss])
-    fold = Validation(np.array([0, 1]), epochs, np.array([[0.6, 0.6], [0.8, 0.1]]), rule)
-    everyone, only_the_first = replay(Search([[fold]]), np.array([[1.0, 1.0], [2.0, 0.0]])).argmax(axis=-1)
+    fold = Validation(np.array([0, 1]), epochs, np.array([[0.6, 0.6], [0.8, 0.1]]), F1 if rule == "f1" else None)
+    everyone, only_the_first = replay(Search(TWO_CLASSES, F1, [[fold]]), np.array([[1.0, 1.0], [2.0, 0.0]])).argmax(
+        axis=-1
+    )
     assert everyone.tolist() == kept
     assert only_the_first.tolist() == [0, 1]
 
 
 def test_the_scouts_optimism_moves_the_figure_and_its_interval():
     trials = [trial(guesses(np.random.default_rng(0), 0.8))]
-    plain, less = (corrected_figures(Search(trials, scout_optimism=each))["f1"] for each in (0, 0.05))
+    plain, less = (
+        corrected_figures(Search(TWO_CLASSES, F1, trials, scout_optimism=each))["weighted_f1"] for each in (0, 0.05)
+    )
     assert (less.value, less.low, less.high) == pytest.approx(
         (plain.value - 0.05, plain.low - 0.05, plain.high - 0.05), abs=0.005
     )
@@ -44,11 +49,11 @@ def test_a_search_gains_over_its_first_trial_only_what_is_real():
         calls = [guesses(rng, 0.7) for _ in range(15)]
         f1 = [scores.weighted_f1(TRUTH, called) for called in calls]
         raw.append(max(f1) - f1[0])
-        lucky.append(gain_over_first(Search([trial(called) for called in calls])).value)
+        lucky.append(gain_over_first(Search(TWO_CLASSES, F1, [trial(called) for called in calls])).value)
     assert np.mean(raw) > 0.06
     assert np.mean(lucky) == pytest.approx(0, abs=0.03)
 
-    real = gain_over_first(Search([trial(guesses(rng, 0.6)), trial(guesses(rng, 0.95))]))
+    real = gain_over_first(Search(TWO_CLASSES, F1, [trial(guesses(rng, 0.6)), trial(guesses(rng, 0.95))]))
     assert 0 < real.low < 0.35 < real.high
 
 
@@ -56,8 +61,8 @@ def test_searches_are_compared_on_the_patients_they_share_whatever_their_order()
     rng = np.random.default_rng(2)
     calls, order = guesses(rng, 0.8), rng.permutation(80)
     wrong_on_its_own_patients = np.where(np.arange(100) < 80, calls, 1 - TRUTH)
-    whole = Search([trial(wrong_on_its_own_patients)])
-    part = Search([trial(calls[order], TRUTH[order])])
+    whole = Search(TWO_CLASSES, F1, [trial(wrong_on_its_own_patients)])
+    part = Search(TWO_CLASSES, F1, [trial(calls[order], TRUTH[order])])
     result = compare([whole, part], [range(100), order], F1)
     assert result.patients == 80
     assert result.corrected[0].value == pytest.approx(scores.weighted_f1(TRUTH[:80], calls[:80]), abs=0.01)
@@ -69,12 +74,17 @@ def test_searches_are_compared_on_the_patients_they_share_whatever_their_order()
 
 def test_picking_the_best_of_equal_searches_is_optimistic_and_a_clear_winner_is_not():
     rng = np.random.default_rng(3)
-    results = [compare([Search([trial(guesses(rng, 0.7))]) for _ in range(5)], [range(100)] * 5, F1) for _ in range(6)]
+    results = [
+        compare([Search(TWO_CLASSES, F1, [trial(guesses(rng, 0.7))]) for _ in range(5)], [range(100)] * 5, F1)
+        for _ in range(6)
+    ]
     best = np.mean([result.corrected[result.best].value for result in results])
     assert best > 0.73
     assert best - np.mean([result.optimism for result in results]) == pytest.approx(0.7, abs=0.03)
 
-    clear = compare([Search([trial(guesses(rng, right))]) for right in (0.6, 0.97)], [range(100)] * 2, F1)
+    clear = compare(
+        [Search(TWO_CLASSES, F1, [trial(guesses(rng, right))]) for right in (0.6, 0.97)], [range(100)] * 2, F1
+    )
     assert (clear.best, clear.optimism) == (1, 0)
     assert clear.differences[1, 0].low > 0
 
@@ -94,7 +104,7 @@ def test_the_best_auc_of_many_useless_trials_is_corrected_to_chance():
         rng = np.random.default_rng(seed)
         trials = [[Validation.without_epochs(truth, rng.dirichlet([1, 1], 10)) for _ in range(5)] for _ in range(10)]
         best = max(np.mean([AUC.of(truth, fold.kept) for fold in folds]) for folds in trials)
-        figures.append((best, corrected_figures(Search(trials, objective=AUC))["auc"].value))
+        figures.append((best, corrected_figures(Search(TWO_CLASSES, AUC, trials))["roc_auc"].value))
     raw, corrected = np.mean(figures, axis=0)
     assert raw > 0.6
     assert corrected == pytest.approx(0.5, abs=0.05)

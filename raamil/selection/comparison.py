@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raamil.selection.optimism import RESAMPLES, LeftOut, Search, choice_optimism, draws_within, folds_of, replay
 from raamil.stats.intervals import Estimate, difference
 from raamil.stats.objectives import Objective
-from raamil.stats.optimism import RESAMPLES, LeftOut, Search, choice_optimism, draws_within, folds_of, replay
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,19 @@ def compare(searches: Sequence[Search], patients: Sequence[Sequence[int]], figur
     """
     everyone = np.unique(np.concatenate(patients))
     shared = sorted(set.intersection(*map(set, patients)))
-    draws, corrected = _draws(searches, patients, everyone), []
+    draws = _draws(searches, patients, everyone)
+    corrected = []
     left_out, drawn = np.empty((2, len(searches), RESAMPLES))
     for number, search in enumerate(searches):
-        own_draws, scored = draws[:, np.searchsorted(everyone, patients[number])], np.isin(patients[number], shared)
+        its_draws = draws[:, np.searchsorted(everyone, patients[number])]
+        scored = np.isin(patients[number], shared)
         truth, folds = (each[scored] for each in folds_of(search.trials))
-        probabilities, weights = replay(search, own_draws)[:, scored], own_draws[:, scored]
-        unseen = LeftOut(truth, folds, probabilities, (weights == 0) * 1.0)
+        outputs = replay(search, its_draws)[:, scored]
+        weights = its_draws[:, scored]
+        unseen = LeftOut(truth, folds, outputs, (weights == 0) * 1.0)
         corrected.append(unseen.estimate(figure, less=search.scout_optimism))
-        left_out[number] = (unseen.by_resample(figure) - search.scout_optimism).clip(min=0)
-        drawn[number] = figure.by_resample(truth, folds, probabilities, weights)
+        left_out[number] = (unseen.by_resample(figure) - search.scout_optimism).clip(min=figure.lowest)
+        drawn[number] = figure.by_resample(truth, folds, outputs, weights)
 
     values = np.array([estimate.value for estimate in corrected])
     # A user picks by the corrected figure, so a resample does too: by its own score, less that score's usual optimism.
@@ -53,9 +56,10 @@ def compare(searches: Sequence[Search], patients: Sequence[Sequence[int]], figur
 
 
 def _draws(searches: Sequence[Search], patients: Sequence[Sequence[int]], everyone: np.ndarray) -> np.ndarray:
-    """Drawn within each patient's class and fold in the first search that has them."""
-    truth, folds = np.empty((2, len(everyone)), int)
+    """Drawn within each patient's stratum and fold in the first search that has them."""
+    strata, folds = np.empty((2, len(everyone)), int)
     for search, numbers in zip(reversed(searches), reversed(patients), strict=True):
-        own = np.searchsorted(everyone, numbers)
-        truth[own], folds[own] = folds_of(search.trials)
-    return draws_within(truth, folds)
+        places = np.searchsorted(everyone, numbers)
+        truth, folds[places] = folds_of(search.trials)
+        strata[places] = search.outcome.strata(truth)
+    return draws_within(strata, folds)
