@@ -187,7 +187,8 @@ def test_an_own_model_is_searched_and_served_after_its_file_is_gone(tmp_path, mo
     with model_server(str(exported), tmp_path / "elsewhere") as url:
         assert served(url, path).json()["predictions"][0]["p_A"] == pytest.approx(first.p_A, abs=1e-6)
     assert (
-        json.loads(next(exported.glob("artifacts/*/ensemble.json")).read_text())["settings"]["own"]["source"] == MAXIMUM
+        json.loads(next(exported.glob("artifacts/*/ensemble.json")).read_text())["settings"]["own_model"]["source"]
+        == MAXIMUM
     )
     monkeypatch.setattr(networks, "MOST_VALUES", 100)
     with pytest.raises(InputError, match="--max-tiles"):
