@@ -13,7 +13,7 @@ from search.models.shipped_code import requirements
 
 MODULES = """
     search.workflows.run_study search.workflows.predict_patients search.workflows.check_cohort
-    raamil.features.pretrained raamil.training.trainer tests.processes tests.shortcuts
+    raamil.features.pretrained raamil.training.trainer tests.processes
     timm h5py scipy.ndimage sklearn.linear_model sklearn.model_selection sklearn.tree
     sqlalchemy.dialects.sqlite mlflow.store.model_registry.sqlalchemy_store optuna.storages._rdb.models
 """

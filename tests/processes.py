@@ -3,6 +3,7 @@
 import importlib
 import multiprocessing
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -17,6 +18,8 @@ import pytest
 import requests
 
 from raamil.files import cache_root
+from tests import shortcuts
+from tests.pauses import signal_all
 
 # Each command is forked from a server that has done the slow imports, which saves seconds a command.
 _FORKS = multiprocessing.get_context("forkserver")
@@ -29,7 +32,7 @@ def environment(**changes):
     return base | {"PATH": path, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | changes
 
 
-def _enter(words, folder, variables, logs, file_limit, shortcuts_cache):
+def _enter(words, folder, variables, logs, file_limit, shortcuts_cache, pause):
     os.setsid()
     os.chdir(folder)
     os.environ.clear()
@@ -37,13 +40,11 @@ def _enter(words, folder, variables, logs, file_limit, shortcuts_cache):
     for descriptor, name in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{logs}/{name}", os.O_WRONLY | os.O_APPEND), descriptor)
     if file_limit:
-        import resource
-
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     if shortcuts_cache:
-        from tests import shortcuts
-
         shortcuts.take(pytest.MonkeyPatch(), shortcuts_cache)
+    if pause:
+        pause.arm()
     sys.argv = words
     module = importlib.import_module(f"search.{words[0]}")
     module.run_command(module.main)
@@ -52,13 +53,13 @@ def _enter(words, folder, variables, logs, file_limit, shortcuts_cache):
 class Command:
     """``python -m search.<words>``, started in ``folder``. Unless it is ``fresh``, it takes tests/shortcuts.py."""
 
-    def __init__(self, folder, *words, file_limit=None, fresh=False, **variables):
+    def __init__(self, folder, *words, file_limit=None, fresh=False, pause=None, **variables):
         self._logs = tempfile.TemporaryDirectory()
         for name in ("out", "err"):
             Path(self._logs.name, name).touch()
         words = [str(word) for word in words]
         shortcuts_cache = None if fresh else cache_root()
-        arguments = (words, folder, environment(**variables), self._logs.name, file_limit, shortcuts_cache)
+        arguments = (words, folder, environment(**variables), self._logs.name, file_limit, shortcuts_cache, pause)
         self.process = _FORKS.Process(target=_enter, args=arguments)
         self.process.start()
 
@@ -75,6 +76,21 @@ class Command:
         assert text in self.err, self.err
         return self
 
+    def is_paused(self):
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED
+        return False
+
+    def paused(self):
+        """Wait until it has frozen as its ``pause`` says."""
+        wait_for(lambda: self.is_paused() or not self.process.is_alive(), pause=0.02)
+        assert self.is_paused(), self.err
+        return self
+
+    def resume(self):
+        signal_all([*self.children(), psutil.Process(self.process.pid)], signal.SIGCONT)
+        return self
+
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
@@ -85,8 +101,11 @@ class Command:
 
     def stop(self, number):
         """Signal the driver, or for Ctrl-C its whole group, and see that it leaves no process behind."""
+        driver = psutil.Process(self.process.pid)
         children = self.children()
+        signal_all(children, signal.SIGCONT)  # The system itself would end an orphan that is frozen.
         (os.killpg if number == signal.SIGINT else os.kill)(self.process.pid, number)
+        signal_all([driver], signal.SIGCONT)
         self.process.join(60)
         wait_for(lambda: not any(map(_alive, children)), seconds=20)
         return self.process.exitcode

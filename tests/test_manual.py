@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import signal
 import subprocess
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 
 from search.study import options
 from tests.cohorts import add_patients, picture, read_table, save, write_table
-from tests.processes import Command, model_server, overriding, run
+from tests.processes import model_server, overriding, run
 from tests.slides import scan, write_slide
 
 ROOT = Path(__file__).parents[1]
@@ -34,11 +33,15 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_resolves_and_every_flag_exists(page):
+def test_every_link_resolves(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.is_file(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_flag_exists(page):
     for _, verb, *words in (each for each in commands(page) if each[0] == "raamil" and not each[1].startswith("-")):
         declared = getattr(options, f"{verb.capitalize()}Options", options.Options).declared()
         flags = {word[2:].replace("-", "_") for word in words if word.startswith("--")}
@@ -91,7 +94,7 @@ def lay_out_the_manuals_files(folder):
 
 @pytest.mark.slow
 def test_the_manuals_commands_work_one_after_another(tmp_path, tiny):
-    """In one folder. A study has a tiny encoder and one short trial, and if no later command uses it, only begins."""
+    """In one folder. A study has a tiny encoder and one short trial."""
     assert {ROOT / name for name in READING_ORDER} == {*PAGES} - {ROOT / "CHANGELOG.md"}
     lay_out_the_manuals_files(tmp_path)
     pages = [ROOT / name for name in READING_ORDER if Path(name).stem not in ("tutorial", "teams", "benchmarks")]
@@ -101,11 +104,7 @@ def test_the_manuals_commands_work_one_after_another(tmp_path, tiny):
             for file in tmp_path.glob("for-qupath/*/*.geojson"):  # A reader confirms the regions in QuPath.
                 file.write_text(file.read_text().replace("Unreviewed", "Abnormal"))
             continue
-        study = words[words.index("--study" if "--study" in words else "--data") + 1]
-        command = Command(tmp_path, verb, *overriding(words, encoder=tiny, trials=1, max_epochs=1))
-        if study.startswith("my-cohort"):
-            command.finish()
-        else:
-            command.until("Searching on").stop(signal.SIGKILL)
+        command = run(tmp_path, verb, *overriding(words, encoder=tiny, trials=1, max_epochs=1))
+        assert "Registered model" in command.out, words
     made = {"predictions.csv", "review.html", "report.html", "maps", "model", "overviews", "for-the-paper"}
     assert made <= {path.name for path in tmp_path.iterdir()}

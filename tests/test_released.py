@@ -73,8 +73,11 @@ def test_a_released_model_keeps_its_columns_and_answers_in_a_process_with_todays
     assert result.attention.shape == (2, 4, 4)
 
 
-def test_older_formats_open_and_later_ones_are_refused():
+def test_an_older_format_opens():
     assert formats.loads("summary", '{"format": 1, "trial": 3, "rows": []}', "It")["first_trial"] == 0
+
+
+def test_only_a_format_that_is_known_opens():
     for kind, steps in formats.STEPS.items():
         assert formats.loads(kind, formats.dumps(kind, {"a": 1}), "It") == {"a": 1}
         for unknown in (len(steps) + 2, 0, "1", None):

@@ -48,14 +48,14 @@ def _importing_from(package: str, source: str) -> str:
     return re.sub(r"^(\s*from )raamil(?=[\w.]* import )", rf"\1{package}", source, flags=re.MULTILINE)
 
 
-def requirements(own_source: str = "") -> list[str]:
+def requirements(user_source: str = "") -> list[str]:
     """Every package that the entry file imports, directly or through raamil, or that a user's own model does.
 
     Each is pinned as it is installed here.
     """
     ours = _packages(_reached_from(ENTRY_FILE))
     names = {name for module in ours for name in _DISTRIBUTIONS.get(module, [module.replace("_", "-")])}
-    if theirs := _packages(_imports(own_source)) - ours:
+    if theirs := _packages(_imports(user_source)) - ours:
         providers = packages_distributions()  # It lists every installed file, which takes half a second.
         names |= {min(providers[module], key=len).lower() for module in theirs if module in providers}
     # No index has a build such as 2.9.1+cpu under that name.

@@ -34,8 +34,9 @@ except ImportError:
 PAUSE_SECONDS = 60.0
 """How long a worker may stay paused for memory before it is given up."""
 _PAUSE_ADVICE = "Give it more memory, or start it with --memory-limit 0."
-EMPTY_SECONDS, REMINDER_SECONDS = 3600.0, 300.0
-"""How long a cluster may have no worker before the run stops, and between the lines that say so."""
+EMPTY_SECONDS = 3600.0
+"""How long a cluster may have no worker before the run stops."""
+REMINDER_SECONDS = 300.0
 MESSAGE_BYTES = 32 * 2**20
 _one_fold_at_a_time = threading.Lock()  # Torch's random state belongs to the whole process.
 
@@ -51,7 +52,8 @@ class DaskCluster:
             ) from None
         self._device = device
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        self._last_seen, self._last_reminder = time.monotonic(), -math.inf
+        self._last_seen = time.monotonic()
+        self._last_reminder = -math.inf
         self._encoders: dict[str, str] = {}
         """The fingerprint of the one that each worker holds."""
         self._paused_since: dict[str, float] = {}
@@ -121,7 +123,8 @@ class DaskCluster:
         held.update(map(job.cache.path, unchecked))
 
     def collect(self) -> list[tuple[Task, Outcome | Lost]]:
-        futures, patience = [future for _, future in self._running.values()], time.monotonic() + 0.5
+        futures = [future for _, future in self._running.values()]
+        patience = time.monotonic() + 0.5
         while time.monotonic() < patience and not any(isinstance(each, Lost) or each.done() for each in futures):
             time.sleep(0.02)  # A future knows that by itself, whereas a survey costs the scheduler time.
         try:
@@ -147,7 +150,8 @@ class DaskCluster:
     def _wait_for_workers(self) -> None:
         now = time.monotonic()
         if self._workers:
-            self._last_seen, self._last_reminder = now, -math.inf
+            self._last_seen = now
+            self._last_reminder = -math.inf
         elif now > min(self._deadline, self._last_seen + EMPTY_SECONDS):
             raise MachineError(
                 f"The Dask cluster has had no worker for {console.duration(now - self._last_seen)}. Their jobs may "
@@ -206,14 +210,17 @@ Slice = tuple[str, int, bytes]
 
 def messages(cache: TokenCache, keys: Sequence[str]) -> Iterator[list[Slice]]:
     """The entries, ``MESSAGE_BYTES`` at a time."""
-    message, room = list[Slice](), MESSAGE_BYTES
+    message: list[Slice] = []
+    room = MESSAGE_BYTES
     for key in keys:
         with Path(cache.path(key)).open("rb") as file:
             while content := file.read(room):
                 message.append((key, file.tell() - len(content), content))
-                if not (room := room - len(content)):
+                room -= len(content)
+                if not room:
                     yield message
-                    message, room = [], MESSAGE_BYTES
+                    message = []
+                    room = MESSAGE_BYTES
     if message:
         yield message
 

@@ -18,7 +18,8 @@ from raamil.sources.tiles import Piece
 from search.own_process import reuse_freed_memory
 from search.workers.fold_queue import FoldQueue, Lost
 
-TILES_A_JOB, FEWEST_JOBS = 128, 16
+TILES_A_JOB = 128
+FEWEST_JOBS = 16
 
 _encoders: dict[str, AnyEncoder] = {}
 """A worker's, by fingerprint."""
@@ -48,7 +49,8 @@ class OnCluster:
     ) -> None:
         if not tokeniser.encoder.takes_pixels:  # Features are only read.
             return on_this_machine(tokeniser, work, keep, progress)
-        total, done = sum(each.tiles for each in work), list[int]()
+        total = sum(each.tiles for each in work)
+        done: list[int] = []
 
         def on_done(indices: range, bags: Sequence[Bag]) -> None:
             for index, bag in zip(indices, bags, strict=True):
@@ -72,7 +74,8 @@ def _batches(work: Sequence[Work], enough: int) -> Iterator[range]:
         tiles += each.tiles
         if tiles >= enough or index == len(work) - 1:
             yield range(start, index + 1)
-            start, tiles = index + 1, 0
+            start = index + 1
+            tiles = 0
 
 
 def _portable(work: Work) -> Work:

@@ -78,7 +78,8 @@ class LocalPool:
             worker, message = self._inbox.get(timeout=0.2)
         except Empty:
             return []
-        task, worker.task = worker.task, None
+        task = worker.task
+        worker.task = None
         if message is None:
             self._workers.pop(worker.index).stop()
             outcome = Lost(f"its worker ended with exit code {worker.process.returncode}.")

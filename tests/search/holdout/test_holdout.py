@@ -9,6 +9,7 @@ from search.holdout.record import Record
 from search.study.plan import Enrolled, Plan
 from search.study.stored import LatestRequest
 from tests.cohorts import AWKWARD, TWO_CLASSES, add_patients, picture, read_table, save, write_table
+from tests.pauses import Pause
 from tests.processes import Command, environment, run
 from tests.stores import Store
 
@@ -76,10 +77,13 @@ def test_a_month_of_work_spends_the_holdout_once(empty, flags):
 
 
 def test_of_two_studies_started_together_one_takes_look_1(empty, flags):
-    first, second = (Command(empty, "run", *flags, "--trials", 10, "--study", name) for name in ("one", "two"))
-    first.until("will open the hold-out")
+    words = ["run", *flags, "--trials", 10, "--study"]
+    first, second = (Command(empty, *words, name, pause=Pause("will open the hold-out")) for name in ("one", "two"))
+    first.paused()
+    second.paused()
     assert "already running" in run(empty, "run", *flags, "--study", "one", code=2).err
-    first.finish()
+    second.resume()
+    first.resume().finish()
     second.finish()
     assert Store(empty, "one").looks() + Store(empty, "two").looks() == ["1"]
     assert Store(empty, "one").splits() == Store(empty, "two").splits()
@@ -109,7 +113,7 @@ def turned_copy(cohort, folder):
     return folder
 
 
-def test_a_recompressed_copy_is_no_external_cohort_and_a_known_id_needs_a_flag(copied):
+def test_a_recompressed_copy_is_no_external_cohort(copied):
     outside = turned_copy(copied.folder / "cohort", copied.folder / "outside")
     words = ["evaluate", "--study", "cohort", "--data"]
     assert "it knows 36 of them" in run(copied.folder, *words, outside, code=2).err
@@ -118,6 +122,10 @@ def test_a_recompressed_copy_is_no_external_cohort_and_a_known_id_needs_a_flag(c
     places = {row["patient_id"]: (row["split"], "" if row["fold"] is None else str(row["fold"])) for row in checked}
     assert places == {name: (row["split"], row["fold"]) for name, row in copied.splits().items()}
 
+
+def test_a_known_id_with_new_images_needs_a_flag(copied):
+    outside = turned_copy(copied.folder / "cohort", copied.folder / "outside")
+    words = ["evaluate", "--study", "cohort", "--data"]
     add_patients(outside, range(100, 103), AWKWARD)
     for index in range(2):
         save(picture([999, index]), outside / f"images/pat007/{index}.jpg")

@@ -74,9 +74,9 @@ def test_the_server(reference, tiny, cut_off, tmp_path, pytestconfig):
     with model_server(MODEL, reference.folder, **cut_off) as url:
         first, second = post(url, ("007", images[:3]), ("=NA", images[3:4]), attention=True).json()["predictions"]
         assert (first["patient_id"], second["patient_id"]) == ("007", "=NA")
-        for answer, own in ((first, paths[:3]), (second, paths[3:4])):
+        for answer, files in ((first, paths[:3]), (second, paths[3:4])):
             np.testing.assert_allclose(
-                probabilities(answer), mean_of_the_fold_checkpoints(reference, tiny, own), atol=1e-4
+                probabilities(answer), mean_of_the_fold_checkpoints(reference, tiny, files), atol=1e-4
             )
             assert answer["prediction"] == CLASSES[np.argmax(probabilities(answer))]
         assert [(each["image"], each["box"]) for each in first["attention"]] == [(n, [0, 0, 64, 40]) for n in range(3)]

@@ -17,7 +17,7 @@ def page(browser):
     return browser.new_page(viewport={"width": 1500, "height": 900})
 
 
-def test_the_rebuilt_report_is_whole_and_offline_in_a_browser(reference, copied, page, tmp_path):
+def test_the_report_is_rebuilt_to_the_byte_without_the_cohort(reference, copied, tmp_path):
     shutil.rmtree(copied.folder / "cohort")
     run(copied.folder, "report", "--study", "cohort", "--out", tmp_path / "report.html")
     assert (tmp_path / "report.html").read_bytes() == reference.path(
@@ -25,10 +25,12 @@ def test_the_rebuilt_report_is_whole_and_offline_in_a_browser(reference, copied,
     ).read_bytes()
     assert (len(copied.runs()), copied.looks()) == (len(reference.runs()), ["1"])
 
+
+def test_the_report_is_whole_in_a_browser_with_no_network(reference, page):
     requested, complaints = [], []
     page.on("request", lambda request: requested.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))  # A blocked request shows here.
-    page.goto((tmp_path / "report.html").as_uri())
+    page.goto(reference.path(reference.runs("study")[0], "report.html").as_uri())
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) == page.locator("figure").count() == 10
     assert min(widths) > 0
@@ -57,9 +59,12 @@ def test_a_search_that_gained_nothing_says_so():
     assert gain_sentence(Estimate(-0.01, -0.05, 0.02), 1).startswith("The search gained nothing over trial 1")
 
 
-def test_skill_and_wins_are_claimed_only_with_evidence():
+def test_skill_is_claimed_only_with_evidence():
     assert "better than chance" in skill_sentence(0.049)
     assert skill_sentence(0.05).startswith("No skill")
+
+
+def test_a_win_is_claimed_only_with_evidence():
     gaps = {
         "vanilla MIL": Estimate(0.2, 0.0, 0.4),
         "logistic regression": Estimate(-0.2, -0.3, -0.1),

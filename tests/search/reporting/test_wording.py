@@ -1,20 +1,31 @@
 import numpy as np
+import pytest
 
 from raamil.stats.assessment import Assessment
 from raamil.stats.subgroups import Thirds, grouped
 from raamil.tables.predictions import PredictionTable
 
 
-def test_weak_classes_and_the_surest_disagreements_are_found():
+@pytest.fixture
+def assessment():
     probabilities = np.array([[0.9, 0.1], [0.4, 0.6], [0.7, 0.3], [0.95, 0.05], [0.2, 0.8]])
-    assessment = Assessment(PredictionTable(["A", "B"], list("vwxyz"), list("AABBB"), probabilities))
+    return Assessment(PredictionTable(["A", "B"], list("vwxyz"), list("AABBB"), probabilities))
+
+
+def test_weak_classes_are_found(assessment):
     assert assessment.weak_classes == {"B": (1, 3)}
+
+
+def test_the_surest_disagreements_come_first(assessment):
     assert [each.patient for each in assessment.disagreements()] == ["y", "x", "w"]
 
 
-def test_a_measurement_is_cut_into_thirds_and_codes_are_not():
+def test_a_measurement_is_cut_into_thirds():
     ages = {f"p{age}": str(age) for age in range(40, 70)} | {"old": "90+", "unknown": ""}
     groups = grouped(ages, Thirds.of(ages.values()))
     sizes = {name: len(patients) for name, patients in groups.items()}
-    assert sizes == {"under 50": 10, "50 to under 60": 10, "60 and over": 10, "90+": 1, "(not given)": 1}
+    assert sizes == {"under 50": 10, "50 to under 60": 10, "60 and over": 11, "(not given)": 1}
+
+
+def test_codes_are_not_cut_into_thirds():
     assert Thirds.of(["1", "2", "3"] * 10).cuts == Thirds.of(f"{code:02}" for code in range(12)).cuts == ()

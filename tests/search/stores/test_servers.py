@@ -9,6 +9,7 @@ import requests
 
 from search.stores.sqlite_stores import create_mlflow_store
 from tests.cohorts import AWKWARD, add_patients
+from tests.pauses import Pause
 from tests.processes import Command, answers, free_port, run, server
 
 PASSWORD = "a password of some length"
@@ -52,8 +53,8 @@ def test_a_second_user_is_told_to_ask_for_the_holdout_record(empty, flags, tmp_p
             user = {"username": name, "password": PASSWORD}
             requests.post(f"{uri}/api/2.0/mlflow/users/create", json=user, auth=("admin", PASSWORD)).raise_for_status()
         words = ["run", *flags, "--trials", 1, "--study"]
-        first = Command(empty, *words, "first", MLFLOW_TRACKING_USERNAME="first", **login).until("Encoded")
-        first.stop(signal.SIGKILL)
+        first = Command(empty, *words, "first", pause=Pause("Encoded"), MLFLOW_TRACKING_USERNAME="first", **login)
+        first.paused().stop(signal.SIGKILL)
         add_patients(empty / "cohort", range(50), AWKWARD)
         refused = run(empty, *words, "second", code=1, MLFLOW_TRACKING_USERNAME="second", **login)
     assert "EDIT" in refused.err

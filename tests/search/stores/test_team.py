@@ -19,13 +19,26 @@ from tests.search.conftest import TRIALS
 from tests.stores import Store
 
 
-def test_the_compose_file_is_valid_and_publishes_to_localhost_only(need, pytestconfig):
+def test_the_compose_file_is_valid(need, pytestconfig):
     file = pytestconfig.rootpath / "docker/compose.yaml"
     words = [need(shutil.which("docker-compose"), "docker-compose"), "-f", file, "config", "--quiet"]
     subprocess.run(words, env=environment(POSTGRES_PASSWORD="x"), check=True)
-    services = yaml.safe_load(file.read_text())["services"]
+
+
+@pytest.fixture
+def services(pytestconfig):
+    return yaml.safe_load((pytestconfig.rootpath / "docker/compose.yaml").read_text())["services"]
+
+
+def test_the_services_publish_to_localhost_only(services):
     assert [port[:10] for service in services.values() for port in service.get("ports", [])] == ["127.0.0.1:"] * 2
+
+
+def test_every_server_has_a_health_check(services):
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["search"]
+
+
+def test_no_two_services_build_one_image(services):
     # Services are built at once, and two that name one image race to tag it.
     tags = [service.get("image", name) for name, service in services.items() if "build" in service]
     assert len(set(tags)) == len(tags) == 5

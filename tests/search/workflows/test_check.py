@@ -57,7 +57,7 @@ def test_an_overview_outlines_the_tiles_that_a_study_encodes_and_joins_no_bag(tm
 
 
 def test_a_wrong_label_column_with_a_thousand_values_gives_a_short_summary(tmp_path):
-    data = add_patients(tmp_path / "data", [0])
+    data = add_patients(tmp_path / "data", range(1000), images=1)
     write_table(data / "labels.csv", ["id", "label"], [(f"pat{number:03d}", number) for number in range(1000)])
     summary = Workspace(tmp_path).check(data).summary
     assert "1000 classes are too many" in summary

@@ -55,10 +55,10 @@ def study(smoke_test, tmp_path):
 
 
 def test_the_stores_and_the_cache_are_closed_to_others_and_open_to_the_group(smoke_test):
-    own = [*smoke_test.glob("*.db"), smoke_test / "cache", *smoke_test.glob("cache/**/*")]
-    own += smoke_test.glob("mlruns/**/*")
-    assert len(own) > 100
-    assert {path.stat().st_mode & 0o067 for path in own} == {0o060}
+    stored = [*smoke_test.glob("*.db"), smoke_test / "cache", *smoke_test.glob("cache/**/*")]
+    stored += smoke_test.glob("mlruns/**/*")
+    assert len(stored) > 100
+    assert {path.stat().st_mode & 0o067 for path in stored} == {0o060}
 
 
 def test_later_commands_read_cohorts_as_the_study_did(study, tmp_path):
@@ -104,13 +104,16 @@ def test_settings_from_a_smoke_test_keep_the_hold_out_closed_until_they_are_type
     assert store.looks() == ["1"]
 
 
-def test_a_withdrawn_label_or_corrected_coordinates_stop_a_resume(study):
+def test_a_withdrawn_label_stops_a_resume(study):
     cohort = study.workspace.folder / "cohort"
     table = (cohort / "labels.csv").read_text()
     (cohort / "labels.csv").write_text(table.replace("P001,high", "P001,pending"))
     with pytest.raises(InputError, match="withdrawn: P001"):
         study.workspace.run(study="cohort", trials=2)
-    (cohort / "labels.csv").write_text(table)
+
+
+def test_corrected_coordinates_stop_a_resume(study):
+    cohort = study.workspace.folder / "cohort"
     write_features(cohort / f"P001_{PRIVATE} 0.h5", tokens(2, 1), np.stack([np.arange(16), np.zeros(16)], axis=1))
     with pytest.raises(InputError, match="coordinates: P001"):
         study.workspace.run(study="cohort", trials=2)

@@ -1,12 +1,11 @@
+import math
 import shutil
 import signal
-import time
-from contextlib import suppress
 
-import psutil
 import pytest
 from mlflow.entities import ViewType
 
+from tests.pauses import Pause, at_once, in_a_fold, in_the_proof, signal_all
 from tests.processes import Command, run, wait_for
 from tests.search.conftest import TRIALS
 from tests.stores import Store, contents
@@ -15,18 +14,19 @@ from tests.stores import Store, contents
 def test_a_study_killed_in_every_phase_ends_as_an_unbroken_one(reference, empty, flags, tmp_path):
     words, cache = ["run", *flags, "--trials", TRIALS], {"RAAMIL_CACHE": str(tmp_path / "cache")}
     phases = [
-        ("Encoding images", signal.SIGKILL),
-        ("trial 1:", signal.SIGKILL),
-        ("trial 3:", signal.SIGINT),
-        ("trial 6:", signal.SIGTERM),
-        ("Registering trial", signal.SIGKILL),
-        ("Look 1: scoring", signal.SIGKILL),
-        ("Writing the report", signal.SIGKILL),
+        (Pause("Encoding images"), signal.SIGKILL),
+        (Pause("trial 1:", in_a_fold), signal.SIGKILL),
+        (Pause("trial 3:", in_a_fold), signal.SIGINT),
+        (Pause("trial 6:", in_a_fold), signal.SIGTERM),
+        (Pause("Registering trial", in_the_proof), signal.SIGKILL),
+        (Pause("Look 1: scoring"), signal.SIGKILL),
+        (Pause("Writing the report"), signal.SIGKILL),
     ]
     finished_folds = set()
-    for phase, number in phases:
-        command = Command(empty, *words, fresh=True, **cache).until(phase)
-        time.sleep({"trial": 0.25, "Regis": 2}.get(phase[:5], 0))  # Well inside a fold, and the fresh process.
+    for pause, number in phases:
+        has_a_child = pause.moment is not at_once
+        command = Command(empty, *words, pause=pause, fresh=has_a_child, **cache).paused()
+        assert command.children() or not has_a_child
         assert command.stop(number) == (-9 if number == signal.SIGKILL else 130), command.err
         assert "Traceback" not in command.err
         store = Store(empty)
@@ -41,27 +41,28 @@ def test_a_study_killed_in_every_phase_ends_as_an_unbroken_one(reference, empty,
 
 
 def test_a_killed_worker_costs_only_its_fold_and_never_a_trial(reference, empty, flags):
-    words, killed = ["run", *flags, "--trials", 2], set()
+    words = ["run", *flags, "--trials", 2]
+    killed = set()
 
     def kill_workers():
-        for worker in command.workers():
-            killed.add(worker.pid)
-            with suppress(psutil.NoSuchProcess):
-                worker.kill()
+        if command.is_paused():
+            killed.update(worker.pid for worker in command.workers())
+            signal_all(command.workers(), signal.SIGKILL)
+            command.resume()
         return not command.process.is_alive()
 
-    command = Command(empty, *words, fresh=True)
+    command = Command(empty, *words, fresh=True, pause=Pause("Searching on", in_a_fold, times=math.inf))
     wait_for(kill_workers)
     assert "lost 3 times" in command.finish(code=1).err
     assert len(killed) == 3
 
-    command = Command(empty, *words, fresh=True).until("trial 0:")
+    command = Command(empty, *words, fresh=True, pause=Pause("trial 0:", in_a_fold)).paused()
     command.workers()[0].kill()
-    assert command.finish().err.count("was lost") == 1
+    assert command.resume().finish().err.count("was lost") == 1
     assert Store(empty).fold_results() == {k: v for k, v in reference.fold_results().items() if int(k[0]) < 2}
 
 
-def test_a_diverging_trial_fails_alone_and_all_failing_registers_nothing(copied, flags):
+def test_a_diverging_trial_fails_alone(copied, flags):
     (copied.folder / "mixed.toml").write_text("[space]\nlearning_rate = [1e-3, 1e30]")
     run(copied.folder, "run", *flags, "--study", "mixed", "--config", "mixed.toml", "--trials", 5)
     for trial in (trials := Store(copied.folder, "mixed").runs("trial")):
@@ -72,6 +73,8 @@ def test_a_diverging_trial_fails_alone_and_all_failing_registers_nothing(copied,
         assert ("stopped being finite" in trial.data.tags.get("reason", "")) == failed
     assert len({trial.info.status for trial in trials}) == 2
 
+
+def test_a_study_whose_trials_all_fail_registers_nothing(copied, flags):
     (copied.folder / "wild.toml").write_text("[space]\nlearning_rate = 1e30")
     err = run(copied.folder, "run", *flags, "--study", "wild", "--config", "wild.toml", "--trials", 2, code=1).err
     assert "All 2 trials failed" in err
@@ -86,7 +89,7 @@ def test_a_timeout_promotes_and_damaged_checkpoints_are_never_promoted(reference
     assert {run.info.status for run in store.runs()} == {"FINISHED"}
 
     # Stopped before it promotes its real winner. One checkpoint of that trial is then damaged.
-    Command(empty, *words, "--no-holdout").until("Training vanilla").stop(signal.SIGKILL)
+    Command(empty, *words, "--no-holdout", pause=Pause("Training vanilla")).paused().stop(signal.SIGKILL)
     assert "outdated model" in run(empty, "evaluate", "--study", "cohort", code=2).err
     best = reference.champion().tags["trial"]
     (winner,) = [trial for trial in store.runs("trial") if trial.data.params["trial"] == best]
@@ -104,7 +107,7 @@ def test_a_timeout_promotes_and_damaged_checkpoints_are_never_promoted(reference
     store.path(logistic, "model.safetensors").unlink()
     assert "search.run restores" in run(empty, "evaluate", "--study", "cohort", code=1).err
     run(empty, *words)
-    Command(empty, "evaluate", "--study", "cohort").until("Writing the report").stop(signal.SIGKILL)
+    Command(empty, "evaluate", "--study", "cohort", pause=Pause("Writing the report")).paused().stop(signal.SIGKILL)
     run(empty, "evaluate", "--study", "cohort")
     assert store.looks() == ["1"]
     assert store.result()["holdout"] == reference.result()["holdout"]
@@ -126,7 +129,7 @@ def test_a_full_disk_is_a_clear_error_and_the_study_resumes(reference, empty, fl
     # A limit on a file's size fails writes as a full disk does, and needs no privileges.
     words = ["run", *flags, "--trials", 2]
     assert "disk has room" in run(empty, *words, file_limit=50_000, code=1).err
-    Command(empty, *words).until("trial 0:").stop(signal.SIGTERM)
+    Command(empty, *words, pause=Pause("trial 0:")).paused().stop(signal.SIGTERM)
     assert "disk has room" in run(empty, *words, file_limit=50_000, code=1).err
     run(empty, *words)
     assert Store(empty).fold_results() == {k: v for k, v in reference.fold_results().items() if int(k[0]) < 2}

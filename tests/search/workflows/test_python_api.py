@@ -37,15 +37,19 @@ def test_the_manuals_example_runs_with_no_main_guard(tmp_path, tiny):
     assert not (tmp_path / "mlflow.db").exists()
 
 
-def test_list_shows_a_study_and_clean_deletes_only_the_cache(copied):
+def test_list_shows_a_study(copied):
     *_, row, report = (line.split() for line in run(copied.folder, "list").out.splitlines())
     assert row[:5] + row[6:8] == ["cohort", "finished", "10", "10", "1", "cohort", "paper"]
     assert float(row[-2]) == pytest.approx(copied.runs("holdout")[0].data.metrics["holdout_weighted_f1"], abs=1e-3)
     assert (copied.folder / report[-1]).read_text().startswith("<!DOCTYPE html>")
+
+
+def test_clean_deletes_only_the_cache(copied):
     cache = copied.folder / "cache"
     before = contents(copied.folder)
     assert "clean --delete" in run(copied.folder, "clean", RAAMIL_CACHE=str(cache)).out
     assert contents(copied.folder) == before
     run(copied.folder, "clean", "--delete", RAAMIL_CACHE=str(cache))
-    assert contents(copied.folder) == {path: own for path, own in before.items() if not path.startswith(str(cache))}
+    kept = {path: digest for path, digest in before.items() if not path.startswith(str(cache))}
+    assert contents(copied.folder) == kept
     assert len(contents(copied.folder)) < len(before)

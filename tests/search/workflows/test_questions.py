@@ -127,13 +127,16 @@ def test_the_holdouts_covariates_change_nothing_that_is_fitted(clinical, tmp_pat
     assert all((other / name).read_bytes() == (clinical / "model" / name).read_bytes() for name in files)
 
 
-def test_the_auc_is_the_objective_throughout_and_the_bundle_can_be_submitted(clinical, tmp_path):
+def test_the_auc_is_the_objective_throughout(clinical):
     store, study = Store(clinical), Workspace(clinical).study("cohort")
     assert [trial.value for trial in store.optuna_trials()] == pytest.approx(study.trials.cv_roc_auc.tolist())
     metrics = store.runs("study")[0].data.metrics
     assert f"CV AUC corrected         {metrics['corrected_cv_roc_auc']:.3f}" in study.summary
     assert "On AUC it beat" in study.summary
 
+
+def test_the_bundle_can_be_submitted(clinical, tmp_path):
+    study = Workspace(clinical).study("cohort")
     page = study.report(tmp_path / "report.html", bundle=tmp_path / "bundle").read_text()
     for text in ("Would more patients help?", f"its patients: {4 * HELD_OUT}", "are not shown to differ"):
         assert text in page

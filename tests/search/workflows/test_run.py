@@ -28,22 +28,37 @@ def figures(rows):
     }
 
 
-def test_the_runs_have_their_params_metrics_and_artifacts(reference):
+def test_an_unbroken_study_is_finished(reference):
     reference.assert_finished(TRIALS)
-    (study,), trials = reference.runs("study"), reference.runs("trial")
+
+
+def test_the_study_run_says_what_it_was_made_from(reference):
+    (study,) = reference.runs("study")
     assert {"data_hash", "split_hash", "encoder_hash", "seed", "patience"} <= study.data.params.keys()
-    assert reference.path(study, "plots/history.svg").exists()
-    first = trials[0].data.params
+
+
+def test_the_study_run_has_the_searchs_history(reference):
+    assert reference.path(reference.runs("study")[0], "plots/history.svg").exists()
+
+
+def test_the_first_trial_has_the_papers_values(reference):
+    first = reference.runs("trial")[0].data.params
     assert [first[k] for k in ("kernel_size", "focal_gamma", "label_smoothing", "learning_rate")] == [
         "3",
         "2.0",
         "0.05",
         "0.0002",
     ]
-    assert {trial.data.tags["state"] for trial in trials} == {"complete", "pruned"}
 
+
+def test_weak_trials_are_pruned(reference):
+    assert {trial.data.tags["state"] for trial in reference.runs("trial")} == {"complete", "pruned"}
+
+
+def test_a_trials_figures_are_those_of_its_folds_predictions(reference):
+    (study,) = reference.runs("study")
     splits = reference.splits()
-    for trial in trials:
+    for trial in reference.runs("trial"):
         folds = reference.folds_of(trial.info.run_id)
         assert trial.data.tags["mlflow.parentRunId"] == study.info.run_id
         assert (len(folds) == 5) == ("cv_weighted_f1" in trial.data.metrics) == (trial.data.tags["state"] == "complete")
@@ -60,6 +75,9 @@ def test_the_runs_have_their_params_metrics_and_artifacts(reference):
             assert (logged["cv_weighted_f1"], logged["cv_weighted_f1_std"]) == pytest.approx(
                 (np.mean(scores), np.std(scores))
             )
+
+
+def test_a_study_has_three_baselines(reference):
     assert {baseline.data.tags["model"] for baseline in reference.runs("baseline")} == {
         "vanilla",
         "logistic",
@@ -142,12 +160,20 @@ def test_a_trials_logged_params_and_seed_repeat_it(reference, copied, flags):
     assert run(copied.folder, "predict", model, "cohort/images/pat000").out.startswith("patient_id")
 
 
-def test_other_settings_data_or_encoder_are_refused_with_a_free_name(copied, flags):
+def test_other_settings_are_refused_with_a_free_name(copied, flags):
     err = run(copied.folder, "run", "--study=cohort", "--seed", 3, "--max-epochs", 4, "--no-prune", code=2).err
     assert all(text in err for text in ("seed is 3, and was 0", "max_epochs is 4, and was 3", "pruning is False"))
     assert shlex.split(err.splitlines()[-1])[3:9] == ["--seed", "3", "--max-epochs", "4", "--no-prune", "--data"]
     assert err.endswith("--trials 10 --study cohort-2\n")
+    copied.assert_finished(TRIALS)
+
+
+def test_another_encoder_is_refused(copied, flags):
     assert "other weights" in run(copied.folder, "run", *overriding(flags, encoder="resnet18.a1_in1k"), code=2).err
+    copied.assert_finished(TRIALS)
+
+
+def test_other_images_are_refused(copied, flags):
     save(picture(999), copied.folder / "cohort/images/pat004/2.png")
     assert "other images: pat004" in run(copied.folder, "run", *flags, code=2).err
     copied.assert_finished(TRIALS)
