@@ -193,8 +193,8 @@ def _deal_folds(development: list[Patient], folds: dict[str, int]) -> None:
 def _check(
     cohort: Cohort, folds: Assignment, people: Iterable[Sequence[str]], folds_by: str | None
 ) -> tuple[list[Finding], list[Finding]]:
-    if not folds:
-        return [], []
+    if not folds or any(patient.problems and not patient.paths for patient in cohort.patients):
+        return [], []  # The classes cannot be counted while patients' files are missing.
     faults, caveats = [], []
     if len(cohort.classes) < 2:
         cause = f'Every patient is "{cohort.classes[0]}"'

@@ -38,6 +38,8 @@ def test_every_problem_is_listed_at_once(tmp_path):
     assert [sum(text in error for error in cohort.errors) for text in expected] == [1] * len(cohort.errors)
     assert "stranger" in cohort.warnings[0]
     assert "pat007/empty.png" in cohort.warnings[1]
+    assert draw_split(cohort, 0).faults == ()  # Not while a patient's files are missing.
+    cohort = replace(cohort, patients=tuple(patient for patient in cohort.patients if patient.paths))
     assert '"A" has 5 patients, and five folds and a hold-out need 6 (A: 5, B: 5, C: 5)' in str(
         draw_split(cohort, 0).faults[0]
     )
