@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,11 @@ from search.reporting.study_results import StudyResults
 
 MOST_VALUES = 12
 """Rarer ones are pooled."""
+
+
+def cohort_section(results: StudyResults) -> dict[str, Any]:
+    """What ``cohort.html`` knows as ``cohort``."""
+    return {"characteristics": characteristics(results)}
 
 
 def characteristics(results: StudyResults) -> list[tuple[str, str, str]]:

@@ -13,15 +13,16 @@ from search import console
 from search.figures import result_figures
 from search.models.cv_summary import FIGURE_NAMES, ONE_FOLDS_MODEL
 from search.models.registry import describe_champion, model_uri
-from search.reporting.characteristics import characteristics
+from search.reporting.characteristics import cohort_section
 from search.reporting.decision_sentences import about_the_shift
 from search.reporting.exhibits import Exhibits
 from search.reporting.model_card import model_card
 from search.reporting.model_words import maps_note, member_words
 from search.reporting.pointing_sentences import pointing_tables
 from search.reporting.rendering import render
-from search.reporting.search_figures import search_figures
-from search.reporting.sentences import about_more_patients, choices_made, edge_warnings, look_sentences, opening
+from search.reporting.search_figures import search_section
+from search.reporting.sentences import about_more_patients, choices_made, look_sentences, opening
+from search.reporting.statistics import look_statistics
 from search.reporting.study_results import LookResult, StudyResults, gather
 from search.study.space import describe
 from search.study.stored import StoredStudy
@@ -50,10 +51,9 @@ def store_report(results: StudyResults, report: Report) -> None:
 
 
 def build_report(results: StudyResults) -> Report:
-    plan, winner, development = results.study.plan, results.winner, results.development
-    plots = search_figures(results)
+    plan, development = results.study.plan, results.development
+    search = search_section(results)
     exhibits, curve = Exhibits(), results.champion.summary.curve
-    folds = [fold for _, fold in sorted(winner.folds.items())] if winner and winner.settings.uses_raa else []
     reliability = development and result_figures.reliability(development.table, development.calibrated, plan.synthetic)
     page = render(
         "report.html",
@@ -73,16 +73,13 @@ def build_report(results: StudyResults) -> Report:
         choices_made=choices_made(results),
         looks=[_look(results, result) for result in results.looks],
         reliability=reliability,
-        characteristics=characteristics(results),
+        cohort=cohort_section(results),
         curve=curve and result_figures.learning_curve(curve, plan.maximises.name, plan.synthetic),
         more_patients=about_more_patients(results),
-        plots=plots,
-        states=Counter(trial.state for trial in results.trials),
-        gates=[f"{fold.history('gate')[fold.best_epoch]:+.3f}" for fold in folds],
-        edges=edge_warnings(plan.space, winner.values) if winner else [],
+        search=search,
         space={name: describe(entry) for name, entry in plan.space.items()},
     )
-    return Report(page, plots, exhibits)
+    return Report(page, search["plots"], exhibits)
 
 
 def _look(results: StudyResults, result: LookResult) -> dict[str, Any]:
@@ -95,6 +92,7 @@ def _look(results: StudyResults, result: LookResult) -> dict[str, Any]:
     summary = results.champion.summary
     return {
         "result": result,
+        "statistics": look_statistics(results, result),
         "sentences": look_sentences(result),
         "models": {summary.rows[0].model: result.figures, **result.baselines},
         "model_names": [results.title, *(results.words[name].title for name in result.baselines)],

@@ -1,7 +1,9 @@
 """Figures of the search itself."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,10 +12,22 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from search.figures.style import COLOURS, GREY, WIDTH, colour, figure_style, svg
 from search.reporting.study_results import StudyResults
-from search.study.space import brief, searched
+from search.study.space import Space, brief, describe, searched
 from search.tuning.trials import Trial
 
 _CURVES = {"train_loss": "Training loss", "val_loss": "Validation loss", "val_weighted_f1": "Validation weighted F1"}
+
+
+def search_section(results: StudyResults) -> dict[str, Any]:
+    """What ``search.html`` knows as ``search``. Its ``plots`` are also stored with the study's run."""
+    winner = results.winner
+    folds = [fold for _, fold in sorted(winner.folds.items())] if winner and winner.settings.uses_raa else []
+    return {
+        "plots": search_figures(results),
+        "states": Counter(trial.state for trial in results.trials),
+        "gates": [f"{fold.history('gate')[fold.best_epoch]:+.3f}" for fold in folds],
+        "edges": edge_warnings(results.study.plan.space, winner.values) if winner else [],
+    }
 
 
 @figure_style()
@@ -98,3 +112,23 @@ def _learning_curves(results: StudyResults) -> Figure | None:
         axes.set(title=title, xlabel="Epoch")
     figure.legend(loc="outside lower center", ncols=5, columnspacing=1)
     return figure
+
+
+def edge_warnings(space: Space, values: Mapping[str, Any]) -> list[str]:
+    """Where the best value is an end choice, or lies in the outer twentieth of its range."""
+    warnings = []
+    for name, entry in searched(space).items():
+        value = values[name]
+        if isinstance(entry, list) and len(entry) == 2:  # Either is at an edge.
+            continue
+        if isinstance(entry, list):
+            position = entry.index(value) / (len(entry) - 1)
+        else:
+            low, here, high = (math.log(x) if entry["log"] else x for x in (entry["low"], value, entry["high"]))
+            position = (here - low) / (high - low)
+        if not 0.05 < position < 0.95:
+            warnings.append(
+                f"The best {name}, {brief(value)}, lies at the {'lower' if position < 0.5 else 'upper'} edge of its "
+                f"range ({describe(entry)}). If the setting can go further, a wider range may do better."
+            )
+    return warnings

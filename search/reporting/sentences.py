@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from raamil.cohort.findings import Kind
 from raamil.members.regressions import Majority
@@ -15,7 +14,6 @@ from search.reporting.model_words import member_words, series
 from search.reporting.pointing_sentences import about_pointing
 from search.reporting.study_results import LookResult, StudyResults
 from search.study.presets import PAPER
-from search.study.space import Space, brief, describe, searched
 from search.tuning.scout import NO_SCALE
 
 SIGNIFICANCE = 0.05
@@ -189,23 +187,3 @@ def comparison_sentences(
             verdicts[verdict].append(rival)
     stated = [f"On {figure} it {verdict} {series(names)}." for verdict, names in verdicts.items() if names]
     return stated + hollow
-
-
-def edge_warnings(space: Space, values: Mapping[str, Any]) -> list[str]:
-    """Where the best value is an end choice, or lies in the outer twentieth of its range."""
-    warnings = []
-    for name, entry in searched(space).items():
-        value = values[name]
-        if isinstance(entry, list) and len(entry) == 2:  # Either is at an edge.
-            continue
-        if isinstance(entry, list):
-            position = entry.index(value) / (len(entry) - 1)
-        else:
-            low, here, high = (math.log(x) if entry["log"] else x for x in (entry["low"], value, entry["high"]))
-            position = (here - low) / (high - low)
-        if not 0.05 < position < 0.95:
-            warnings.append(
-                f"The best {name}, {brief(value)}, lies at the {'lower' if position < 0.5 else 'upper'} edge of its "
-                f"range ({describe(entry)}). If the setting can go further, a wider range may do better."
-            )
-    return warnings
