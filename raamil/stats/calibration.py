@@ -53,8 +53,9 @@ def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 
 
 def brier_scores(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Each patient's squared error, summed over the classes: from 0 to 2."""
-    return np.square(probabilities - np.eye(probabilities.shape[1])[truth]).sum(axis=1)
+    """Each patient's squared error, as in scikit-learn: that of one class of two, or the sum over more classes."""
+    errors = np.square(probabilities - np.eye(probabilities.shape[1])[truth])
+    return errors[:, 1] if probabilities.shape[1] == 2 else errors.sum(axis=1)
 
 
 def probability_scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, Estimate]:

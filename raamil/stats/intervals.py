@@ -121,12 +121,36 @@ def paired_differences(truth: np.ndarray, model: np.ndarray, baseline: np.ndarra
     return {name: difference(gap[0], gap[1:], len(truth)) for name, gap in gaps.items()}
 
 
-def permutation_p(truth: np.ndarray, probabilities: np.ndarray, shuffles: int = 9999) -> float:
-    """How often the model's own predictions, given to patients at random, reach its weighted F1."""
+def balanced_figures(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, Estimate]:
+    """``balanced_accuracy`` and ``macro_auc``, in which each class that these patients have counts alike."""
+    labels, sizes = np.unique(truth, return_counts=True)
+    if len(labels) < 2:
+        return {"balanced_accuracy": Estimate(), "macro_auc": Estimate()}
+    weights = _weightings(len(truth))
     predicted = probabilities.argmax(axis=1)
-    shuffled = np.random.default_rng(0).permuted(np.tile(predicted[:, None], shuffles), axis=0)
-    as_good = scores.weighted_f1(truth, shuffled) >= scores.weighted_f1(truth, predicted) - 1e-12
-    return float((as_good.sum() + 1) / (shuffles + 1))
+    recalls = np.mean([scores.accuracy(truth, predicted, weights * (truth == label)) for label in labels], axis=0)
+    areas = np.mean([scores.roc_auc(truth == label, probabilities[:, label], weights) for label in labels], axis=0)
+    # A mean of the classes' proportions is as sure as one proportion of this many patients.
+    effective = len(labels) ** 2 / (1 / sizes).sum()
+    return {
+        "balanced_accuracy": widened(wilson(float(recalls[0]), effective), recalls[1:]),
+        "macro_auc": widened(wilson(float(areas[0]), sizes.min() if len(labels) == 2 else effective), areas[1:]),
+    }
+
+
+def permutation_p(truth: np.ndarray, probabilities: np.ndarray, shuffles: int = 9999, of: str = "weighted_f1") -> float:
+    """How often the model's own predictions, given to patients at random, reach its ``weighted_f1`` or ``roc_auc``."""
+    patients = np.arange(len(truth))[:, None]
+    orders = np.hstack([patients, np.random.default_rng(0).permuted(np.tile(patients, shuffles), axis=0)])
+    if of == "roc_auc":
+        from scipy.stats import rankdata  # Here, since a served model takes numpy alone.
+
+        # The weighted AUC rises with each class's sum of ranks, divided by the number of other patients.
+        others = (len(truth) - np.bincount(truth)[truth]).clip(1)
+        figures = (1 / others) @ rankdata(probabilities, axis=0)[orders, truth[:, None]] / len(truth)
+    else:
+        figures = scores.weighted_f1(truth, probabilities.argmax(axis=1)[orders])
+    return float(np.mean(figures >= figures[0] - 1e-12))
 
 
 @lru_cache(maxsize=2)
