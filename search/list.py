@@ -18,7 +18,7 @@ _HEADINGS = {
     "cohort": "cohort",
     "preset": "preset",
     "corrected_cv_weighted_f1": "corrected CV F1",
-    "holdout_weighted_f1": "hold-out F1",
+    "holdout_weighted_f1": "test F1",
     "looks": "looks",
 }
 
@@ -33,10 +33,6 @@ def main(words: list[str] | None = None) -> None:
     print(console.table(list(_HEADINGS.values()), cells[list(_HEADINGS)].to_numpy().tolist()))
     for row in studies.dropna(subset="report").itertuples():
         print(f"The report of {row.study}: {row.report}")
-
-    from search.models.cv_summary import ONE_FOLDS_MODEL  # --help does not wait for it.
-
-    console.say(ONE_FOLDS_MODEL)
 
 
 if __name__ == "__main__":

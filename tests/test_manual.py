@@ -62,6 +62,7 @@ def test_the_tutorial_can_be_followed(tmp_path, tiny):
     (external,) = (text for text in printed if "External cohort" in text)
     assert ("Hold-out" in external, "CV weighted F1" in external) == (False, False)
     assert len(read_table(folder / "predictions.csv")) == 6
+    assert "Synthetic data" in (folder / "for-the-paper/model-card.md").read_text()
     assert "marked abnormal cell" in (folder / "for-the-paper/model-card.md").read_text()
     (request,) = (block for block in blocks(ROOT / "docs/tutorial.md") if "curl" in block)
     with model_server("model", folder) as url:

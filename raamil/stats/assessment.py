@@ -87,10 +87,9 @@ class Assessment:
     def disagreements(self) -> list[Disagreement]:
         """The patients who are predicted wrongly, the most confidently first."""
         table = self.table
-        best = table.probabilities if self.calibrated is None else self.calibrated
         found = []
-        for patient, label, raw, row in zip(table.ids, table.truth, table.probabilities, best, strict=True):
-            called = raw.argmax()
+        for patient, label, row in zip(table.ids, table.truth, table.probabilities, strict=True):
+            called = row.argmax()
             if called != label:
                 found.append(
                     Disagreement(patient, table.classes[label], table.classes[called], row[label], row[called])

@@ -13,6 +13,8 @@ COHORTS = {"smears": ("S", 60), "new-patients": ("N", 6), "other-laboratory": ("
 """The letter that starts each folder's ids, and its number of patients."""
 FIELDS = 2
 PIXELS = 336
+MARKER = "SYNTHETIC"
+"""A file in a cohort's folder, by which its studies are marked as synthetic."""
 _OTHER_STAIN = (1.0, 0.94, 0.9)
 
 
@@ -43,5 +45,6 @@ def _cohort(folder: str, rng: np.random.Generator) -> Iterator[tuple[str, bytes]
         diagnosis = "" if folder == "new-patients" else ("Healthy", "Dysplasia")[ill]
         rows.append((name, diagnosis, round(rng.normal(50 + 8 * ill, 11))))
     yield f"{folder}/labels.csv", csv_bytes(["patient_id", "label", "age"], rows)
+    yield f"{folder}/{MARKER}", b"These smears are drawn. While this file is here, their studies say so.\n"
     if folder == "smears":
         yield "cells.csv", csv_bytes(["patient_id", "image", "x", "y", "cell_label"], cells)

@@ -27,6 +27,26 @@ _UNIT = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 
 
 @figure_style()
+def forest(models: Mapping[str, Estimate], figure_name: str, synthetic: bool) -> bytes:
+    """``models`` are by title, the study's first."""
+    figure = Figure(figsize=(WIDTH, 0.8 + 0.25 * len(models)))
+    axes = figure.add_subplot()
+    axes.axvline(next(iter(models.values())).value, color=COLOURS[0], linestyle=":", linewidth=0.8)
+    for row, estimate in enumerate(models.values()):
+        shade = GREY if row else COLOURS[0]
+        axes.plot([estimate.low, estimate.high], [row, row], color=shade, linewidth=1.6)
+        axes.plot(estimate.value, row, "s", color=shade, ms=6)
+    axes.set_yticks(range(len(models)), [short(title, 28) for title in models])
+    axes.set(xlabel=f"{figure_name} (95% CI)", ylim=(len(models) - 0.5, -0.5))
+    values = axes.secondary_yaxis("right")
+    values.set_yticks(range(len(models)), [f"{estimate.value:.2f}" for estimate in models.values()])
+    for side in (axes, values):
+        side.tick_params(axis="y", length=0)
+        side.spines[["left", "right"]].set_visible(False)
+    return svg(figure, synthetic)
+
+
+@figure_style()
 def confusion(matrix: np.ndarray, classes: Sequence[str], synthetic: bool) -> bytes:
     side = min(1.9 + 0.38 * len(classes), 9)
     figure = Figure(figsize=(side + 0.3, side))
@@ -66,7 +86,7 @@ def curves(table: PredictionTable, synthetic: bool) -> bytes:
         if defined:
             precision, recall, _ = precision_recall_curve(positive, score)
             pr.step(recall, precision, where="post", color=colour(index), alpha=0.85)
-    roc.set(title="ROC", xlabel="False positive rate", ylabel="True positive rate", **_UNIT)
+    roc.set(title="ROC", xlabel="1 − specificity", ylabel="Sensitivity", **_UNIT)
     pr.set(title="Precision and recall", xlabel="Recall", ylabel="Precision", **_UNIT)
     figure.legend(lines, names, loc="outside lower center", ncols=2)
     return svg(figure, synthetic)
@@ -98,7 +118,7 @@ def _by_certainty(truth: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndar
 
 @figure_style()
 def confidence(table: PredictionTable, synthetic: bool) -> bytes:
-    """Accuracy as the least certain patients are referred."""
+    """Accuracy as the least certain patients are set aside."""
     figure = Figure(figsize=(3.4, 2.5))
     referral, right = figure.add_subplot(), _by_certainty(table.truth, table.probabilities)[1]
     kept = np.arange(1, len(right) + 1)
@@ -106,7 +126,7 @@ def confidence(table: PredictionTable, synthetic: bool) -> bytes:
     low, high = [share.low for share in shares], [share.high for share in shares]
     referral.fill_between(kept / len(right), low, high, color=COLOURS[0], alpha=0.15, linewidth=0)
     referral.plot(kept / len(right), [share.value for share in shares], color=COLOURS[0])
-    referral.set(title="Referring the least certain", xlabel="Share of patients kept", ylabel="Accuracy", **_UNIT)
+    referral.set(title="Setting aside the least certain", xlabel="Share of patients kept", ylabel="Accuracy", **_UNIT)
     return svg(figure, synthetic)
 
 
@@ -130,7 +150,7 @@ def roc_of_two(
         point = referred[~positive].mean(), referred[positive].mean()
         axes.plot(*point, "o", color="k", markerfacecolor="w", ms=6, zorder=4, label="Operating point")
     axes.set(xlabel="1 − specificity", ylabel=f"Sensitivity for {short(name)}", box_aspect=1, **_UNIT)
-    figure.legend(loc="outside lower center", title="AUC (95% interval)", alignment="left")
+    figure.legend(loc="outside lower center", title="AUC (95% CI)", alignment="left")
     return svg(figure, synthetic)
 
 

@@ -154,9 +154,10 @@ class Record:
             return "--no-holdout was given to this study"
         if self.unfinished(plan, "holdout", plan.holdout_hashes):
             return None
-        if not plan.synthetic and request.trials < SMOKE_TEST_TRIALS:
+        is_demo = plan.synthetic and request.reading is None
+        if not is_demo and request.trials < SMOKE_TEST_TRIALS:
             return f"a study of fewer than {SMOKE_TEST_TRIALS} trials is taken for a smoke test"
-        if request.from_smoke_test and not plan.synthetic:
+        if request.from_smoke_test and not is_demo:
             return "it inherits settings from a smoke test. If they are meant, type them in the command"
         if any(self.scored(enrolled.hashes) for enrolled in plan.patients):
             return "some of these patients were scored before"

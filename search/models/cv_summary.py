@@ -11,7 +11,6 @@ from raamil.stats.objectives import F1
 from raamil.stats.pointing import PointingTables
 
 ONE_FOLDS_MODEL = "The corrected figure is that of one fold's model, and the ensemble of five usually does better."
-"""It stands wherever that figure is shown."""
 IMAGES = "images"
 """The baseline that is the model without its clinical member."""
 FIGURE_NAMES = {
@@ -85,4 +84,4 @@ def p_in_words(p_value: float) -> str:
 def interval(estimate: Estimate, sign: str = "") -> str:
     if not estimate.defined:
         return "undefined"
-    return f"{estimate.value:{sign}z.3f} (95% interval {estimate.low:{sign}z.3f} to {estimate.high:{sign}z.3f})"
+    return f"{estimate.value:{sign}z.3f} (95% CI {estimate.low:{sign}z.3f} to {estimate.high:{sign}z.3f})"

@@ -8,7 +8,8 @@ from raamil.tables.spreadsheets import csv_bytes
 from search.figures.style import Drawing
 from search.reporting.exhibits import Cell, Exhibits, Figure, MeanAndSD, Table
 from search.reporting.methods import methods_paragraphs
-from search.reporting.model_card import as_text, model_card
+from search.reporting.model_card import model_card
+from search.reporting.rendering import as_text
 from search.reporting.study_results import StudyResults
 
 
@@ -18,7 +19,7 @@ def bundle_files(results: StudyResults, exhibits: Exhibits) -> dict[str, bytes]:
 
     def add(title: str, exhibit: Figure | Table, contents: dict[str, bytes]) -> None:
         files.update(contents)
-        captions.append(f"{title}. {exhibit.section}. {exhibit.caption}\n{', '.join(contents)}\n")
+        captions.append(f"{title}. {exhibit.section.title}. {exhibit.caption}\n{', '.join(contents)}\n")
 
     for number, figure in enumerate(exhibits.figures, 1):
         add(f"Figure {number}", figure, _figure_files(f"figure-{number:02d}{_where(figure)}", figure))
@@ -38,8 +39,7 @@ def bundle_files(results: StudyResults, exhibits: Exhibits) -> dict[str, bytes]:
 
 
 def _where(exhibit: Figure | Table) -> str:
-    """An external cohort has the same exhibits as the hold-out."""
-    return "-external" if exhibit.section.startswith("External") else ""
+    return "-external" if exhibit.section.external else ""
 
 
 def _figure_files(stem: str, figure: Figure) -> dict[str, bytes]:

@@ -19,9 +19,16 @@ class MeanAndSD:
 Cell = str | int | float | Estimate | MeanAndSD
 
 
+@dataclass(frozen=True)
+class Section:
+    title: str
+    external: bool = False
+    """Whether it is of an external cohort, which has the same exhibits as the hold-out."""
+
+
 @dataclass
 class Table:
-    section: str
+    section: Section
     caption: str
     headings: Sequence[str]
     signed: bool
@@ -31,7 +38,7 @@ class Table:
 
 @dataclass
 class Figure:
-    section: str
+    section: Section
     caption: str
     pictures: list[tuple[bytes, str]] = field(default_factory=list)
     """Each one's content and description."""
@@ -43,10 +50,10 @@ class Exhibits:
     def __init__(self) -> None:
         self.tables: list[Table] = []
         self.figures: list[Figure] = []
-        self._section = ""
+        self._section = Section("Summary")
 
-    def section(self, title: str) -> Markup:
-        self._section = title
+    def section(self, title: str, external: bool = False) -> Markup:
+        self._section = Section(title, external)
         return Markup("<h2>{}</h2>").format(title)
 
     def table(
@@ -54,8 +61,8 @@ class Exhibits:
     ) -> Markup:
         self.tables.append(Table(self._section, caption, list(map(str, headings)), signed))
         head = Markup("").join(Markup('<th scope="col">{}</th>').format(heading) for heading in headings)
-        inside = Markup("<caption>{}</caption><thead><tr>{}</tr></thead><tbody>{}</tbody>").format(
-            caption, head, caller()
+        inside = Markup("<caption><b>Table {}.</b> {}</caption><thead><tr>{}</tr></thead><tbody>{}</tbody>").format(
+            len(self.tables), caption, head, caller()
         )
         return Markup('<div class="scroll"><table>{}</table></div>').format(inside)
 
@@ -67,7 +74,8 @@ class Exhibits:
 
     def figure(self, caption: str, caller: Callable[[], str]) -> Markup:
         self.figures.append(Figure(self._section, caption))
-        return Markup("<figure>{}<figcaption>{}</figcaption></figure>").format(caller(), caption)
+        below = Markup("<figcaption><b>Figure {}.</b> {}</figcaption>").format(len(self.figures), caption)
+        return Markup("<figure>{}{}</figure>").format(caller(), below)
 
     def picture(self, content: bytes, description: str) -> Markup:
         self.figures[-1].pictures.append((content, description))

@@ -6,24 +6,17 @@ from typing import Any
 
 from raamil import formats
 from search.models.registry import find_version
-from search.reporting.decision_sentences import about_the_look
-from search.reporting.pointing_sentences import about_pointing
-from search.reporting.sentences import headline_sentences
+from search.reporting.rendering import say
 from search.reporting.study_results import StudyResults, gather
 from search.study.stored import StoredStudy
 
 FILE = "measured.json"
 """In an exported model's folder."""
-NO_LOOK = "This model has not been tested on held-out patients, so nothing shows that it does better than chance."
 NOT_ON_RECORD = "No test of this model is on record here, so nothing here shows that it does better than chance."
 
 
 def measured(results: StudyResults) -> list[str]:
-    sentences = [text for look in results.looks for text in (*headline_sentences(look), *about_the_look(look))]
-    target = results.champion.rules.target
-    if target and sentences and all(look.rules.target != target for look in results.looks):
-        sentences.append("Its threshold for referral has not been tested on held-out patients.")
-    return [*(sentences or [NO_LOOK]), *about_pointing(results)]
+    return [say["measured"](results)]
 
 
 def measured_file(results: StudyResults) -> bytes:

@@ -7,8 +7,7 @@ import raamil
 from raamil.features.view import describe_view
 from raamil.members import SEARCHED, member_for
 from search.models.cv_summary import ONE_FOLDS_MODEL
-from search.reporting.model_words import member_words, network_words, series
-from search.reporting.sentences import choices_made
+from search.reporting.model_words import choices_made, member_words, network_words, series
 from search.reporting.study_results import StudyResults
 from search.study.space import Space, brief, searched
 
@@ -155,7 +154,7 @@ def _search(results: StudyResults) -> list[str]:
     return [
         *sentences,
         "The final model averages the probabilities of the best trial's five fold models.",
-        f"The cross-validated figures were corrected for the choice of {choices_made(results)} by bootstrap "
+        f"The cross-validated figures were corrected for the choice of {choices_made(results.study.plan)} by bootstrap "
         f"bias-corrected cross-validation, with 1,000 resamples. {ONE_FOLDS_MODEL}",
         f"The baselines were {series([results.words[name].phrase for name in summary.baselines])}, on the same folds.",
         *(results.words[name].about for name in unblended),

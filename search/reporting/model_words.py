@@ -6,6 +6,7 @@ from raamil.members import CLINICAL, SEARCHED, members
 from raamil.members.member import Words
 from raamil.nn.settings import TrainingSettings
 from search.models.cv_summary import IMAGES, Summary
+from search.study.plan import Plan
 
 
 def words_of(summary: Summary) -> dict[str, Words]:
@@ -53,6 +54,11 @@ def member_words(name: str) -> Words:
 
 def phrases(names: Sequence[str]) -> str:
     return series([member_words(name).phrase for name in names])
+
+
+def choices_made(plan: Plan) -> str:
+    """What the corrected figure is corrected for."""
+    return series([*(["scale"] if plan.scout else []), "epoch", "trial", *(["weights"] if plan.learnt else [])])
 
 
 def maps_note(partners: Sequence[str], shown: str) -> str:

@@ -43,7 +43,7 @@ class LookResult:
     words: dict[str, Words]
     """For the model that was scored, and each baseline."""
     objective: Objective
-    """What the baselines are compared on."""
+    """What it is compared on, with chance and with the baselines."""
 
     @property
     def figures(self) -> Figures:
@@ -59,7 +59,7 @@ class LookResult:
     @property
     def title(self) -> str:
         look = self.stored.look
-        kind = "Hold-out" if look.level == "holdout" else f'External cohort "{self.stored.details["cohort"]}"'
+        kind = "Test set" if look.level == "holdout" else f'External cohort "{self.stored.details["cohort"]}"'
         return f"{kind}, look {look.number}"
 
 
@@ -79,6 +79,16 @@ class StudyResults:
     @property
     def looks(self) -> list[LookResult]:
         return [*([self.holdout] if self.holdout else []), *self.externals]
+
+    @property
+    def leading_look(self) -> LookResult | None:
+        """The one that the verdict rests on."""
+        return next(iter(self.looks), None)
+
+    @property
+    def scored_before(self) -> bool:
+        """Whether any look has scored a patient of the hold-out."""
+        return any(self.record.scored(hashes) for hashes in self.study.plan.holdout_hashes)
 
     @property
     def evaluated(self) -> bool:
@@ -183,7 +193,7 @@ def _result(study: StoredStudy, champion: Champion, stored: StoredLook) -> LookR
         latest_amendment(study, stored),
         baselines={name: evaluate(table.truth, other) for name, other in others.items()},
         differences={name: paired_differences(table.truth, table.probabilities, p) for name, p in others.items()},
-        p_value=permutation_p(table.truth, table.probabilities),
+        p_value=permutation_p(table.truth, table.probabilities, of=study.plan.maximises.key),
         never_scored=_among(table, fresh) if fresh.any() and not fresh.all() else None,
         words=words_of(champion.summary),
         objective=study.plan.maximises,

@@ -11,7 +11,7 @@ from raamil.selection.optimism import Search
 from raamil.tables.values import class_key
 from search import console
 from search.command_text import command
-from search.models.cv_summary import ONE_FOLDS_MODEL, interval
+from search.models.cv_summary import interval
 from search.models.summarising import validations
 from search.stores.locations import Location
 from search.study.plan import Enrolled
@@ -57,7 +57,6 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
         console.table(["pair", "paired difference", ""], gaps),
         f'Picking "{names[found.best]}" as the best of these overestimates it by {found.optimism:.3f}, which leaves '
         f"{best - found.optimism:.3f}. No hold-out was opened.",
-        ONE_FOLDS_MODEL,
     ]
     frames = estimates_frame(corrected), estimates_frame(differences)
     return Comparison(found.patients, *frames, found.optimism, "\n\n".join(lines))

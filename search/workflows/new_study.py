@@ -13,7 +13,7 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.outcomes.classes import Classes
 from raamil.stats.objectives import AUC
-from raamil.synthetic import demo
+from raamil.synthetic import demo, example
 from raamil.tables.covariates import Covariates
 from search import console
 from search.command_text import command
@@ -89,7 +89,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
         plan = Plan(
             name=name,
             id=experiment.tags[OWN_EXPERIMENT],
-            synthetic=request.reading is None,
+            synthetic=request.reading is None or any((folder / example.MARKER).exists() for folder in reading.folders),
             outcome=outcome,
             patients=[
                 Enrolled.of(p, final.folds[p.id], marks.by_patient.get(p.id, ()), covariates[p.id])

@@ -30,9 +30,9 @@ from search import console
 from search.command_text import command
 from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
-from search.reporting.decision_sentences import about_the_shift
 from search.reporting.measured import measured_for
 from search.reporting.model_words import maps_note
+from search.reporting.rendering import say
 from search.reporting.review.gallery import gallery_of
 from search.reporting.review.page import About, Entry, review_page
 from search.reporting.review.verdicts import no_verdict, verdict_of
@@ -113,13 +113,13 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     if options.out is not None and (done or not errors):
         writer.file("--out", options.out, table.to_csv())
         console.say(f"Wrote {len(done)} patients to {options.out}.")
-    shift = about_the_shift(ensemble.shift([result for _, result in done]))
+    measured = [*model.measured, say["shift"](ensemble.shift([result for _, result in done]))]
     if options.review:
         general = [error for error in cohort.manifest.errors if not error.owner]
-        about = About(options.review.name, metadata, [*model.measured, *shift], grouped(general), typical)
+        about = About(options.review.name, metadata, measured, grouped(general), typical)
         writer.file("--review", options.review, review_page(list(entries.values()), ensemble, about))
         console.say(f"Wrote the review page to {options.review}.")
-    console.say(" ".join([*model.measured, *shift]))
+    console.say(" ".join(measured).rstrip())
     if noted := [f"{p.id} ({result.covariate_notes})" for p, result in done if result.covariate_notes]:
         console.warn(
             f"These patients were predicted without some clinical values (see covariate_notes): {listed(noted)}."

@@ -52,7 +52,7 @@ def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> Op
         refuse(study, [f"the encoder {encoder.name} has other weights than its {plan.encoder}"], request, options)
 
     typed = {*options.given(), *changes, *(("encoder", "weights") if config.encoder else ())}
-    taken = {} if plan.synthetic else _inherited(plan, request, encoder, typed)
+    taken = {} if request.reading is None else _inherited(plan, request, encoder, typed)
     if taken:
         console.say(
             f"Inherited from the stored study: {'; '.join(_in_words(name, value) for name, value in taken.items())}."

@@ -1,10 +1,12 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 from mlflow.entities import ViewType
 from PIL import Image
 
+from raamil.cohort.patients import Reading
 from search.holdout.record import Record
 from search.study.plan import Enrolled, Plan
 from search.study.stored import LatestRequest
@@ -157,6 +159,8 @@ def test_when_a_run_leaves_the_holdout_closed():
     assert why([], plan("a", None, 0)) is None
     assert "smoke test" in why([], plan("a", None, 0), trials=9)
     assert why([], plan("a", None, 0, synthetic=True), trials=1) is None
+    tutorial = LatestRequest(4, False, Reading(Path("smears")), "", None)
+    assert "smoke test" in Record([]).why_closed(plan("a", None, 0, synthetic=True), tutorial)
     assert "--no-holdout" in why([], plan("a", None, 0), no_holdout=True)
     assert why(claimed, plan("a", None, 0)) is None  # An interrupted look is to be finished.
     assert "scored before" in why(finished, plan("a", None, 0))

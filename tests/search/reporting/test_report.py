@@ -3,10 +3,9 @@ import shutil
 
 import pytest
 
-from raamil.stats.intervals import Estimate
 from search.models.cv_summary import CrossValidated, Summary
 from search.reporting.model_words import words_of
-from search.reporting.sentences import comparison_sentences, edge_warnings, gain_sentence, skill_sentence
+from search.reporting.search_figures import edge_warnings
 from search.study.space import build_space
 from tests.cohorts import AWKWARD
 from tests.processes import run
@@ -53,36 +52,29 @@ def test_the_report_is_whole_in_a_browser_with_no_network(reference, page):
     assert not re.search(r"\bnan\b", text)
 
 
-def test_a_search_that_gained_nothing_says_so():
-    assert gain_sentence(Estimate(0.05, 0.01, 0.1), 0).startswith("The search gained over trial 0")
-    assert gain_sentence(Estimate(0.01, -0.02, 0.05), 0).startswith("The search gained nothing that can be shown over")
-    assert gain_sentence(Estimate(-0.01, -0.05, 0.02), 1).startswith("The search gained nothing over trial 1")
-
-
-def test_skill_is_claimed_only_with_evidence():
-    assert "better than chance" in skill_sentence(0.049)
-    assert skill_sentence(0.05).startswith("No skill")
-
-
-def test_a_win_is_claimed_only_with_evidence():
-    gaps = {
-        "vanilla MIL": Estimate(0.2, 0.0, 0.4),
-        "logistic regression": Estimate(-0.2, -0.3, -0.1),
-        "the majority class": Estimate(0.3, 0.1, 0.5),
-    }
-    won, lost, tied = comparison_sentences(gaps, p_value=0.01)
-    assert "beat" not in " ".join(comparison_sentences(gaps, p_value=0.2))
-    assert "beat the majority class" in won
-    assert "worse than logistic regression" in lost
-    assert "cannot be told apart from vanilla MIL" in tied
-
-
 def test_a_best_value_at_the_edge_of_its_range_is_flagged():
     middle = {"kernel_size": 5, "focal_gamma": 2, "label_smoothing": 0.1, "learning_rate": 5e-5}
     assert edge_warnings(build_space({}), middle) == []
     upper, lower = edge_warnings(build_space({}), middle | {"kernel_size": 7, "learning_rate": 2.1e-5})
     assert "kernel_size, 7, lies at the upper" in upper
     assert "learning_rate, 2.1e-05, lies at the lower" in lower
+
+
+def test_the_first_screen_holds_the_verdict_in_at_most_120_words(reference, browser):
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.goto(reference.path(reference.runs("study")[0], "report.html").as_uri())
+    rows = reference.table(reference.runs("holdout")[0], "predictions.csv")
+    right = sum(row["label"] == row["prediction"] for row in rows)
+    text, box = page.inner_text("#summary"), page.locator("#summary").bounding_box()
+    assert f"the right diagnosis for {right} of {len(rows)} patients" in text
+    assert len(text.split()) <= 120
+    assert box["y"] + box["height"] <= 800
+
+
+def test_a_table_keeps_its_number_when_sections_unfold(reference, page):
+    page.goto(reference.path(reference.runs("study")[0], "report.html").as_uri())
+    numbers = page.locator("caption b").all_text_contents()
+    assert numbers == [f"Table {number + 1}." for number in range(page.locator("table").count())] != []
 
 
 def test_the_ablation_of_a_blend_is_not_called_plain_vanilla_mil():

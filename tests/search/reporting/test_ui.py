@@ -98,7 +98,7 @@ def assert_rows_show(rows, trials):
 
 def holdout_sentence(store):
     score = store.runs("holdout")[0].data.metrics["holdout_weighted_f1"]
-    return f"version 1 of the model has a weighted F1 of {score:.3f}"
+    return f"Its weighted F1 of {score:.3f}"
 
 
 def report_in(page):
@@ -181,7 +181,7 @@ def test_a_remote_server_shows_a_failed_trial_and_a_second_version(ui, visit, fl
 
     page = visit(printed["The registered model"])
     expect(page.get_by_text("Version 2: the five fold models")).to_be_in_viewport()
-    expect(page.get_by_text("It was chosen afterwards")).to_be_in_viewport()
+    expect(page.get_by_text("chosen after the test set had been opened")).to_be_in_viewport()
     page.get_by_role("link", name="Version 1").click()
     expect(page.get_by_text("Version 1: the five fold models")).to_be_visible()
     expect(page.get_by_text(holdout_sentence(store))).to_be_visible()

@@ -39,9 +39,9 @@ def test_an_operating_point_is_added_with_no_training_and_marked_as_late(referen
     champion, printed = decided.champion(), (decided.folder / "printed.txt").read_text()
     assert (str(champion.version), champion.tags["chosen_afterwards"]) == ("2", "true")
     assert "chosen_afterwards" not in reference.champion().tags
-    assert "That operating point is not evaluated on the hold-out" in printed
+    assert "Its threshold is not evaluated on the test set" in printed
     assert "evaluate --study cohort --again" in printed
-    assert "It was chosen afterwards" in champion.description
+    assert "chosen after the test set had been opened" in champion.description
 
 
 def test_its_look_needs_again_and_reports_referrals_kappa_and_subgroups(decided, tmp_path):
@@ -59,7 +59,7 @@ def test_its_look_needs_again_and_reports_referrals_kappa_and_subgroups(decided,
     kappa = cohen_kappa_score(rows.label, rows.prediction, labels=list(GRADES), weights="quadratic")
     assert result.figures.value["quadratic_kappa"] == pytest.approx(kappa)
     printed = study.summary
-    assert "chosen after the hold-out had been opened" in printed
+    assert "chosen after the test set had been opened" in printed
     assert sum(-(-max(len(line), 1) // 120) for line in printed.splitlines()) <= 35
 
     study.report(bundle=tmp_path / "bundle")

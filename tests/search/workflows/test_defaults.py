@@ -122,7 +122,7 @@ def test_corrected_coordinates_stop_a_resume(study):
 def test_what_was_measured_stands_beside_the_verdicts_and_the_card_names_nobody(study, tmp_path, capsys):
     batch, page = msi_cohort(tmp_path / "batch", range(100, 102), seed=1), tmp_path / "review.html"
     study.predict(batch, review=page)
-    assert "has not been tested on held-out patients" in page.read_text()
+    assert "is not evaluated on the test set" in page.read_text()
     assert page.stat().st_mode & 0o007 == 0
 
     figures = study.evaluate().figures

@@ -54,7 +54,7 @@ def ensemble_json(folder):
 def test_three_tiles_in_a_thousand_are_found_with_no_marks(tmp_path):
     cells = rare_cohort(tmp_path / "cohort", 120, 1024)
     study = Workspace(tmp_path).run(features=tmp_path / "cohort", preset="auto", **QUICK)
-    assert "was not checked" in study.summary
+    assert "regions were not checked" in study.report().read_text()
     assert study.evaluate().figures.value["roc_auc"] >= 0.95
     weights = ensemble_json(tmp_path)["ensemble.json"]["blend"]["weights"]
     assert weights.keys() == {"attention", "paper", "detector", "linear", "logistic"}
@@ -115,7 +115,7 @@ def test_a_model_that_scores_well_and_points_at_nothing_is_called_that(tinted, t
     (tmp_path / "quick.toml").write_text("[space]\nlearning_rate = 3e-3")
     options = {"features": tinted / "cohort", "config": tmp_path / "quick.toml", **QUICK}
     study = Workspace(tmp_path).run(annotations=tinted / "cells.csv", **options)
-    assert "scores well, but is not shown to point at the abnormal cells" in study.summary
+    assert "Do not trust its regions" in study.summary
     Workspace(tmp_path).run(study="unmarked", **options)
     assert Store(tmp_path).fold_results() == Store(tmp_path, "unmarked").fold_results()
 

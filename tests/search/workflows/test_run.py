@@ -95,7 +95,7 @@ def test_the_champion_is_the_best_trials_own_checkpoints(reference):
         assert packed.read_bytes() == reference.path(fold, "model.safetensors").read_bytes()
     for text in (champion.description, (reference.folder / "printed.txt").read_text()):
         assert f"{best:.3f}" in text
-        assert f"{study['corrected_cv_weighted_f1']:.3f} (95% interval" in text
+        assert f"{study['corrected_cv_weighted_f1']:.3f} (95% CI" in text
 
 
 def test_the_holdout_figures_are_scikit_learns_on_the_logged_predictions(reference):

@@ -1,0 +1,118 @@
+"""What may be claimed of a study of any outcome, as values. ``templates/claims.txt`` words them."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from raamil.cohort.findings import Kind
+from raamil.members.regressions import Majority
+from raamil.stats import group_shift
+from raamil.stats.intervals import Estimate
+from raamil.stats.pointing import Pointing
+from search.holdout.record import Look
+from search.reporting.study_results import LookResult, StudyResults
+from search.study.presets import PAPER
+
+SIGNIFICANCE = 0.05
+NOTABLE_FALL = 0.05
+_SHORTCUTS = (Kind.SHORTCUT_BY_SITE, Kind.SHORTCUT_BY_SIZE, Kind.SHORTCUT_BY_COLOUR, Kind.SHORTCUT_BY_COLUMN)
+
+
+@dataclass(frozen=True)
+class Fall:
+    metric: str
+    cross_validated: float
+    tested: float
+
+
+def skilled(p_value: float) -> bool:
+    return p_value < SIGNIFICANCE
+
+
+def shifted(p_value: float | None) -> bool:
+    return p_value is not None and p_value < group_shift.SIGNIFICANCE
+
+
+def standing(baseline: str, gap: Estimate, p_value: float) -> str:
+    """A win or a loss needs a paired interval that excludes zero. Guessing beats the majority class too."""
+    if gap.low > 0:
+        return "hollow" if baseline == Majority.name and not skilled(p_value) else "won"
+    return "lost" if gap.high < 0 else "tied"
+
+
+def standings(look: LookResult) -> dict[str, list[str]]:
+    """The baselines' phrases, by how the model stands against them."""
+    found = defaultdict(list)
+    for name, gaps in look.differences.items():
+        found[standing(name, gaps[look.objective.key], look.p_value)].append(look.words[name].phrase)
+    return found
+
+
+def against_baselines(results: StudyResults) -> dict[str, Estimate]:
+    """The objective by title, the model's first: at the leading look, or else cross-validated and corrected."""
+    summary = results.champion.summary
+    if look := results.leading_look:
+        models = {summary.rows[0].model: look.figures, **look.baselines}
+        return {results.words[name].title: figures.overall[summary.objective] for name, figures in models.items()}
+    return {results.words[row.model].title: row.figures[summary.objective].corrected for row in summary.rows}
+
+
+def fall(results: StudyResults, look: LookResult) -> Fall | None:
+    """The largest from a corrected figure to the look's, if any is notable."""
+    figures = results.champion.summary.rows[0].figures
+    falls = [Fall(key, each.corrected.value, look.figures.overall[key].value) for key, each in figures.items()]
+    notable = [each for each in falls if each.cross_validated - each.tested >= NOTABLE_FALL]
+    return max(notable, key=lambda each: each.cross_validated - each.tested, default=None)
+
+
+def shortcuts(results: StudyResults) -> list[Kind]:
+    found = {finding.kind for finding in results.study.plan.warnings}
+    return [kind for kind in _SHORTCUTS if kind in found]
+
+
+def unseen_column(results: StudyResults) -> str | None:
+    """A column, such as the site, in which the hold-out shares no value with the development patients."""
+    plan = results.study.plan
+    sites = {patient.site for patient in plan.holdout}
+    if all(sites) and sites.isdisjoint(patient.site for patient in plan.development):
+        return "site"
+    return None if any(finding.kind is Kind.GROUPS_ON_BOTH_SIDES for finding in plan.warnings) else plan.folds_by
+
+
+def pointing(results: StudyResults, marks: str) -> dict[str, Mapping[str, Pointing]]:
+    """For one kind of mark, by where it was measured and by member."""
+    looked = results.holdout.stored.pointing if results.holdout else {}
+    tables = {"in cross-validation": results.champion.summary.pointing, "in the test set": looked}
+    return {where: table[marks] for where, table in tables.items() if marks in table}
+
+
+def reasons_for_auto(results: StudyResults) -> list[str]:
+    plan = results.study.plan
+    best, *baselines = (row.main.corrected.value for row in results.champion.summary.rows)
+    reasons = {
+        "shrunk": any(warning.kind is Kind.SHRUNK for warning in plan.warnings),
+        "matched": any(baseline >= best for baseline in baselines),
+    }
+    return [reason for reason, holds in reasons.items() if holds and plan.preset == PAPER]
+
+
+def lost_look(results: StudyResults) -> Look | None:
+    """The last look at the champion's hold-out, where it was interrupted or deleted."""
+    wanted = (results.study.plan.id, results.champion.summary.trial, "holdout")
+    return next((one for one in reversed(results.other_looks) if (one.study_id, one.trial, one.level) == wanted), None)
+
+
+def next_step(results: StudyResults) -> str:
+    """A test that shows no skill may just be too small, where cross-validation shows some."""
+    summary = results.champion.summary
+    if results.study.trials_judged < results.study.request.trials:
+        return "resume"
+    if results.leading_look and not skilled(results.leading_look.p_value):
+        guessing = next(row.main.corrected for row in summary.rows if row.model == Majority.name)
+        return "enlarge" if summary.rows[0].main.corrected.low > guessing.high else "rethink"
+    if not results.evaluated:
+        return "evaluate"
+    if not results.externals:
+        return "validate"
+    last = results.externals[-1]
+    return "retrain" if fall(results, last) or not skilled(last.p_value) else "publish"
