@@ -1,49 +1,59 @@
-"""How good one risk is as a probability, and as ground for a decision. ``positive`` says who has the condition."""
+"""How good the risk of one condition is as a probability, and as ground for a decision."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtri
 from sklearn.linear_model import LogisticRegression
 
-from raamil.stats.intervals import Estimate
+from raamil.stats.intervals import Estimate, wilson
 
 _SMALLEST = 1e-9
 
 
-def calibration_intercept(positive: np.ndarray, risk: np.ndarray) -> Estimate:
-    """What must be added to every log-odds for the mean risk to be right. Under 0, the risks are too high."""
-    if positive.all() or not positive.any():
-        return Estimate()
-    logits = _log_odds(risk)
-    intercept = brentq(lambda shift: expit(logits + shift).sum() - positive.sum(), -50, 50)
-    return _wald(intercept, np.ones((len(risk), 1)), expit(logits + intercept))
+@dataclass(frozen=True)
+class Risks:
+    positive: np.ndarray
+    """Who has the condition. Some do, and some do not."""
+    risk: np.ndarray
 
+    @property
+    def log_odds(self) -> np.ndarray:
+        return logit(self.risk.astype(float).clip(_SMALLEST, 1 - _SMALLEST))
 
-def calibration_slope(positive: np.ndarray, risk: np.ndarray) -> Estimate:
-    """Of a logistic regression on the log-odds. Under 1, the risks are too extreme.
+    @property
+    def intercept(self) -> Estimate:
+        """What must be added to every log-odds for the mean risk to be right."""
+        shift = brentq(lambda shift: expit(self.log_odds + shift).sum() - self.positive.sum(), -50, 50)
+        return _wald(shift, np.ones((len(self.risk), 1)), expit(self.log_odds + shift))
 
-    It has no finite value unless the risks of those with and without the condition overlap.
-    """
-    logits = _log_odds(risk)
-    cases = logits[positive]
-    others = logits[~positive]
-    if not (len(cases) and len(others)) or cases.min() >= others.max() or others.min() >= cases.max():
-        return Estimate()
-    centred = logits[:, None] - logits.mean()
-    standard = centred / logits.std()
-    model = LogisticRegression(C=1e12, tol=1e-9, max_iter=1000).fit(standard, positive)
-    design = np.column_stack([np.ones(len(risk)), centred])
-    return _wald(model.coef_.item() / logits.std(), design, model.predict_proba(standard)[:, 1])
+    @property
+    def slope(self) -> Estimate:
+        """Of a logistic regression on the log-odds. It has no finite value unless the two sides' risks overlap."""
+        logits = self.log_odds
+        cases = logits[self.positive]
+        others = logits[~self.positive]
+        if cases.min() >= others.max() or others.min() >= cases.max():
+            return Estimate()
+        centred = logits[:, None] - logits.mean()
+        standard = centred / logits.std()
+        model = LogisticRegression(C=1e12, tol=1e-9, max_iter=1000).fit(standard, self.positive)
+        design = np.column_stack([np.ones(len(logits)), centred])
+        return _wald(model.coef_.item() / logits.std(), design, model.predict_proba(standard)[:, 1])
 
+    def groups(self) -> list[tuple[float, Estimate]]:
+        """The mean risk and the share of positives, in three to ten quantiles of risk. Equal risks stay together."""
+        count = np.clip(len(self.risk) // 10, 3, 10)
+        numbers = np.searchsorted(np.quantile(self.risk, np.arange(1, count) / count), self.risk)
+        groups = [numbers == number for number in np.unique(numbers)]
+        return [(self.risk[group].mean(), wilson(self.positive[group].mean(), group.sum())) for group in groups]
 
-def net_benefit(positive: np.ndarray, risk: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """Of acting on those whose risk is at least each threshold: true positives a patient, less weighted false ones."""
-    acted_on = risk >= thresholds[:, None]
-    return (acted_on & positive).mean(axis=1) - (acted_on & ~positive).mean(axis=1) * thresholds / (1 - thresholds)
-
-
-def _log_odds(risk: np.ndarray) -> np.ndarray:
-    return logit(risk.astype(float).clip(_SMALLEST, 1 - _SMALLEST))
+    def net_benefit(self, thresholds: np.ndarray) -> np.ndarray:
+        """Of referring at each threshold: true positives a patient, less false ones weighted by its odds."""
+        referred = self.risk >= thresholds[:, None]
+        odds = thresholds / (1 - thresholds)
+        return (referred & self.positive).mean(axis=1) - (referred & ~self.positive).mean(axis=1) * odds
 
 
 def _wald(value: float, design: np.ndarray, fitted: np.ndarray) -> Estimate:

@@ -59,6 +59,13 @@ class Covariate:
         numbers = [number for number in map(self.numbers.read, values) if number is not None]
         return replace(self, usual=Range.fit(np.array(numbers)))
 
+    @property
+    def terms(self) -> list[str]:
+        """A name for each of the numbers that ``encoded`` gives."""
+        if self.categories is None:
+            return [self.name, *(f"{self.name}: {level:g}" for level in self.levels)]
+        return [f"{self.name}: {category}" for category in self.categories]
+
     def is_far(self, text: str) -> bool:
         number = self.numbers.read(text)
         return self.usual is not None and number is not None and not self.usual.holds(number)

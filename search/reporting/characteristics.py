@@ -1,14 +1,24 @@
-"""The table of the patients' characteristics, by side of the split."""
+"""The report's section on the cohort: its flow, its characteristics, and the covariates' coefficients."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
+from raamil.members import CLINICAL
 from raamil.tables.covariates import Covariate
 from raamil.tables.values import class_key
+from search.reporting.exhibits import MeanAndSD
+from search.reporting.flow import flow_figure, stored_exclusions
 from search.reporting.study_results import StudyResults
+from search.stores.tracking import DamagedArtifact
+from search.study.plan import Enrolled
+from search.study.stored import StoredStudy
+from search.tuning.baseline_runs import stored_weights
+from search.tuning.baselines import Baseline
 
 MOST_VALUES = 12
 """Rarer ones are pooled."""
@@ -16,30 +26,63 @@ MOST_VALUES = 12
 
 def cohort_section(results: StudyResults) -> dict[str, Any]:
     """What ``cohort.html`` knows as ``cohort``."""
-    return {"characteristics": characteristics(results)}
-
-
-def characteristics(results: StudyResults) -> list[tuple[str, str, str]]:
-    """Rows of a name, and the figures of the development and the hold-out patients."""
-    plan = results.study.plan
+    study, plan = results.study, results.study.plan
     sides = (plan.development, plan.holdout)
-    rows = [("Patients", *(str(len(side)) for side in sides))]
-    rows += [
+    classes = [
         (name, *(_share([p.label for p in side].count(name), len(side)) for side in sides)) for name in results.classes
     ]
+    # The test set is left out, so that nothing is learnt from its diagnoses.
+    by_class = [[patient for patient in plan.development if patient.label == name] for name in results.classes]
+    excluded = stored_exclusions(study)
+    commonest = Counter(patient.label for patient in plan.development).most_common()[0][0]
+    section: dict[str, Any] = {
+        "excluded": excluded,
+        "flow": flow_figure(study, excluded),
+        "characteristics": _characteristics(results, sides, classes),
+        "by_class": _characteristics(results, by_class),
+        "reference": commonest,
+        "coefficients": {},
+    }
+    if CLINICAL in results.champion.summary.partners:
+        with suppress(DamagedArtifact):
+            section["coefficients"] = coefficients(study, commonest)
+    return section
+
+
+def coefficients(study: StoredStudy, reference: str) -> dict[str, list[MeanAndSD]]:
+    """Over the folds, by term: the log odds ratio of each other class against ``reference``."""
+    checkpoints = stored_weights(study, Baseline.of_member(study.plan, CLINICAL))
+    weights = np.array([safetensors.numpy.load(checkpoint)["weight"] for checkpoint in checkpoints], float)
+    is_reference = np.array([name == reference for name in study.plan.classes])
+    ratios = (weights[:, ~is_reference] - weights[:, is_reference]).T
+    terms = [term for column in study.plan.covariates.columns for term in column.terms]
+    return {
+        term: [MeanAndSD(folds.mean(), folds.std(ddof=1)) for folds in by_class]
+        for term, by_class in zip(terms, ratios, strict=True)
+    }
+
+
+def _characteristics(
+    results: StudyResults, sides: Sequence[Sequence[Enrolled]], classes: Sequence[tuple[str, ...]] = ()
+) -> list[tuple[str, ...]]:
+    """Rows of a name, and a figure for each of the ``sides``."""
+    plan = results.study.plan
+    rows = [("Patients", *(str(len(side)) for side in sides)), *classes]
     rows.append(("Files a patient", *(_median([len(p.keys) for p in side]) for side in sides)))
-    columns = {"site": {p.id: p.site for p in plan.patients}} | dict(results.choices.subgroups)
+    columns = dict(results.choices.subgroups)
+    if "site" not in map(str.lower, columns):
+        columns = {"site": {p.id: p.site for p in plan.patients}, **columns}
     columns |= {name: {p.id: p.covariates[name] for p in plan.patients} for name in plan.covariates.names}
     for name, values in columns.items():
         if any(values.values()):
             rows += _column(name, [[values.get(p.id, "") for p in side] for side in sides])
-    return [(name, development, holdout) for name, development, holdout in rows]
+    return rows
 
 
 def _column(name: str, sides: Sequence[Sequence[str]]) -> Iterator[tuple[str, ...]]:
     everyone = [value for side in sides for value in side if value]
     column = Covariate.of(name, everyone)
-    if column.categories is None and name != "site" and len(set(map(class_key, everyone))) > 8:
+    if column.categories is None and name.lower() != "site" and len(set(map(class_key, everyone))) > 8:
         numbers = ([number for number in map(column.numbers.read, side) if number is not None] for side in sides)
         yield name, *map(_median, numbers)
     else:

@@ -83,12 +83,17 @@ def train_partners(study: StoredStudy, jobs: Jobs, queue: FoldQueue) -> dict[str
 
 def baseline_model(study: StoredStudy, baseline: Baseline, tokeniser: Tokeniser) -> Ensemble:
     """Like the champion, it averages its five folds."""
+    checkpoints = stored_weights(study, baseline)
+    return Ensemble(tokeniser, baseline.settings, study.plan.outcome, checkpoints, blend=baseline.blend)
+
+
+def stored_weights(study: StoredStudy, baseline: Baseline) -> list[bytes]:
+    """By fold."""
     if not _is_intact(study, baseline):
         raise DamagedArtifact(
             f"The {baseline.name} baseline's weights are missing or damaged. {command('run')} restores them."
         )
-    checkpoints = [fold.weights() for fold in _folds(study, baseline)]
-    return Ensemble(tokeniser, baseline.settings, study.plan.outcome, checkpoints, blend=baseline.blend)
+    return [fold.weights() for fold in _folds(study, baseline)]
 
 
 def stored_validations(study: StoredStudy, baseline: Baseline) -> list[Validation]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 from scipy.stats import mannwhitneyu, permutation_test
+from sklearn.calibration import calibration_curve
 from sklearn.metrics import balanced_accuracy_score, brier_score_loss, f1_score, roc_auc_score
 
 from raamil.stats.assessment import Assessment
@@ -9,7 +10,7 @@ from raamil.stats.calibration import probability_scores
 from raamil.stats.disparities import Disparity, Gap, disparity
 from raamil.stats.intervals import balanced_figures, permutation_p
 from raamil.stats.operating_point import OperatingPoint, Target
-from raamil.stats.risks import calibration_intercept, calibration_slope, net_benefit
+from raamil.stats.risks import Risks
 from raamil.tables.predictions import PredictionTable
 
 
@@ -73,27 +74,35 @@ def test_a_model_that_ranks_well_and_names_one_class_beats_chance_by_auc_alone()
 
 def test_the_slope_of_two_risks_is_the_log_odds_ratio_with_woolfs_interval():
     positive = np.repeat([True, False, True, False], [10, 30, 24, 16])
-    slope = calibration_slope(positive, expit(np.repeat([-1.0, 1.0], 40)))
+    slope = Risks(positive, expit(np.repeat([-1.0, 1.0], 40))).slope
     half = 1.96 * np.sqrt(1 / 10 + 1 / 30 + 1 / 24 + 1 / 16)
     expected = (np.log(24 / 16 * 30 / 10) + np.array([0, -half, half])) / 2
     assert [slope.value, slope.low, slope.high] == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_intercept_of_one_risk_is_the_gap_in_log_odds():
-    intercept = calibration_intercept(np.arange(40) < 10, np.full(40, 0.5))
+    intercept = Risks(np.arange(40) < 10, np.full(40, 0.5)).intercept
     assert intercept.value == pytest.approx(np.log(10 / 30))
     assert intercept.high - intercept.value == pytest.approx(1.96 * np.sqrt(1 / 10 + 1 / 30), abs=1e-4)
 
 
 @pytest.mark.parametrize("risk", [[0, 0.2, 0.8, 1], [0.9, 0.8, 0.2, 0.1], [0.5] * 4, [0.1, 0.5, 0.5, 0.9]])
 def test_risks_that_do_not_overlap_have_no_slope(risk):
-    assert not calibration_slope(np.arange(4) > 1, np.array(risk)).defined
+    assert not Risks(np.arange(4) > 1, np.array(risk)).slope.defined
 
 
-def test_net_benefit_is_that_of_vickers_and_elkins_example():
+def test_the_calibration_plots_points_are_scikit_learns():
+    truth, probabilities = drawn([35, 18])
+    risk = probabilities[:, 1].round(1)
+    observed, predicted = calibration_curve(truth, risk, n_bins=5, strategy="quantile")
+    points = [(mean, share.value) for mean, share in Risks(truth == 1, risk).groups()]
+    assert np.array(points) == pytest.approx(np.c_[predicted, observed])
+
+
+def test_net_benefit_is_that_of_a_worked_example():
     positive = np.repeat([True, False, True, False], [65, 225, 22, 590])
     risk = np.repeat([0.1, 0.05], [290, 612])
-    assert net_benefit(positive, risk, np.array([0.1])) == pytest.approx([0.0443], abs=1e-4)
+    assert Risks(positive, risk).net_benefit(np.array([0.1])) == pytest.approx([0.0443], abs=1e-4)
 
 
 def test_a_site_with_one_class_has_an_accuracy_and_no_f1():

@@ -11,12 +11,17 @@ import pytest
 import requests
 import torch
 from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 from raamil import Ensemble, InputError
 from raamil.members import networks
 from raamil.nn.settings import OwnModel, TrainingSettings
 from search import Workspace
+from search.reporting.characteristics import coefficients
+from search.stores.locations import Location
 from search.study.own_model_check import try_own_model
+from search.study.stored import open_study
 from tests.cohorts import feature_cohort, write_features, write_table
 from tests.processes import model_server
 from tests.stores import Store
@@ -71,6 +76,21 @@ def clinical(shared):
 def served(url, path, **fields):
     record = {"patient_id": "P", "images": [base64.b64encode(path.read_bytes()).decode()], **fields}
     return requests.post(f"{url}/invocations", json={"dataframe_records": [record]}, timeout=60)
+
+
+def test_the_coefficients_are_scikit_learns_mean_over_the_folds(clinical):
+    study = open_study(Location.of(clinical), "cohort")
+    plan = study.plan
+    values = np.array([plan.covariates.read(patient.covariates).numbers for patient in plan.development])
+    truth = np.array([patient.label == "ill" for patient in plan.development])
+    fitted = []
+    for fold in range(5):
+        training = plan.folds != fold
+        standard = np.nan_to_num(StandardScaler().fit_transform(values[training]))
+        fitted.append(LogisticRegression(class_weight="balanced").fit(standard, truth[training]).coef_[0])
+    found = coefficients(study, "well")
+    assert list(found) == ["age", "sex: f", "sex: m"]
+    assert [ratio.mean for (ratio,) in found.values()] == pytest.approx(np.mean(fitted, axis=0), abs=0.005)
 
 
 def test_images_and_columns_together_beat_each_alone_and_agree_everywhere(clinical, tmp_path):
