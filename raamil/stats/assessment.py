@@ -30,15 +30,10 @@ class Assessment:
     """The operating point that gave the table its ``refer``."""
     graded: bool = False
     """Whether the table's classes are grades, in order."""
-    lacks_a_class: bool = False
-    """Such a subgroup has no F1: nobody of the missing class can be mistaken for another, which inflates precision."""
 
     @cached_property
     def figures(self) -> Figures:
-        figures = evaluate(self.table.truth, self.table.probabilities)
-        if self.lacks_a_class:
-            return replace(figures, overall=figures.overall | {"weighted_f1": Estimate()})
-        return figures
+        return evaluate(self.table.truth, self.table.probabilities)
 
     @cached_property
     def calibrated(self) -> np.ndarray | None:
@@ -100,12 +95,7 @@ class Assessment:
         """``groups`` has each group's patients. One with nobody in this table is left out."""
         rows = {patient: row for row, patient in enumerate(self.table.ids)}
         chosen = {name: [rows[patient] for patient in ids if patient in rows] for name, ids in groups.items()}
-        tables = {name: self.table.rows(numbers) for name, numbers in chosen.items() if numbers}
-        classes = max(len(set(self.table.labels)), 2)
-        return {
-            name: replace(self, table=table, lacks_a_class=len(set(table.labels)) < classes)
-            for name, table in tables.items()
-        }
+        return {name: replace(self, table=self.table.rows(numbers)) for name, numbers in chosen.items() if numbers}
 
 
 def with_decisions(table: PredictionTable, calibration: Calibration, point: OperatingPoint | None) -> PredictionTable:

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit, softmax
 from scipy.stats import mannwhitneyu, permutation_test
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import balanced_accuracy_score, brier_score_loss, f1_score, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, brier_score_loss, roc_auc_score
 
 from raamil.stats.assessment import Assessment
 from raamil.stats.calibration import probability_scores
@@ -103,14 +103,6 @@ def test_net_benefit_is_that_of_a_worked_example():
     positive = np.repeat([True, False, True, False], [65, 225, 22, 590])
     risk = np.repeat([0.1, 0.05], [290, 612])
     assert Risks(positive, risk).net_benefit(np.array([0.1])) == pytest.approx([0.0443], abs=1e-4)
-
-
-def test_a_site_with_one_class_has_an_accuracy_and_no_f1():
-    sites = by_site(north=("AAAA", "AABB"), south=("AABB", "ABBB"))
-    assert not sites["north"].figures.overall["weighted_f1"].defined
-    assert sites["north"].figures.overall["accuracy"].value == 0.5
-    expected = f1_score(list("AABB"), list("ABBB"), average="weighted")
-    assert sites["south"].figures.overall["weighted_f1"].value == pytest.approx(expected)
 
 
 def test_a_site_that_misses_a_class_is_named_with_fishers_p():
