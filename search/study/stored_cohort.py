@@ -31,13 +31,14 @@ MANIFEST = "manifest.csv"
 
 def stamp_of(reading: Reading) -> str:
     """A hash of all that decides how a cohort is read, apart from what its files hold. A move does not change it."""
-    tables = [path for path in (reading.labels, reading.manifest) if path]
+    given = [path for path in (reading.labels, reading.manifest) if path]
+    tables = list(given)
     names = []
     for folder in () if reading.manifest else reading.folders:
         listing = list_files(replace(reading, data=folder))
         names.append([file.path.relative_to(folder).as_posix() for file in listing.files])
-        tables += tables_in(folder, listing.root, *(table.parent for table in tables[:1]))
-    contents = sorted({fingerprint(path.read_bytes()) for path in tables if path.is_file()})
+        tables += tables_in(folder, listing.root, *(table.parent for table in given))
+    contents = [fingerprint(path.read_bytes()) for path in tables if path.is_file()]
     return fingerprint([reading.habits, reading.encoding, names, contents])
 
 
@@ -76,10 +77,10 @@ def unchanged_cohort(study: StoredStudy, reading: Reading) -> Cohort | None:
     moves = dict(zip(map(Path, plan.cohort_folders), reading.folders, strict=False))
     rows = [replace(row, path=_moved(row.path, moves)) for row in stored.rows if not row.why]
     sources = _sources([row.path for row in rows], reading)
-    manifest = _as_enrolled(plan, Manifest([replace(row, source=sources.get(row.path)) for row in rows]), reading)
-    cohort = replace(manifest, warnings=plan.warnings, split_by=plan.split_by).cohort()
-    is_whole = [patient.keys for patient in cohort.patients] == [tuple(patient.keys) for patient in plan.patients]
-    return cohort if is_whole else None
+    if any(row.path not in sources or sources[row.path].key != row.columns["hash"] for row in rows):
+        return None
+    manifest = _as_enrolled(plan, Manifest([replace(row, source=sources[row.path]) for row in rows]), reading)
+    return replace(manifest, warnings=plan.warnings, split_by=plan.split_by).cohort() if not stored.errors else None
 
 
 def found_by_hashes(plan: Plan, today: Manifest, reading: Reading) -> Cohort:

@@ -15,7 +15,7 @@ from raamil.sources.picture import Picture
 from search import InputError, Workspace
 from search.study.differences import data_differences
 from search.study.plan import Enrolled, Plan
-from search.study.stored_cohort import found_by_hashes
+from search.study.stored_cohort import found_by_hashes, stamp_of
 from tests.cohorts import (
     TWO_CLASSES,
     add_patients,
@@ -203,6 +203,13 @@ def test_a_changed_cohort_is_noticed(study, change, cause):
     change(study.workspace.folder / "home")
     with pytest.raises(InputError, match=cause):
         study.workspace.run(study=study.name, trials=2)
+
+
+def test_choosing_another_table_of_the_folder_changes_the_stamp(tmp_path):
+    feature_cohort(tmp_path, ["P0", "P1"])
+    other = write_table(tmp_path / "second reader.csv", ["patient_id", "label"], [("P0", "B"), ("P1", "B")])
+    tables = (None, other, tmp_path / "labels.csv")
+    assert len({stamp_of(Reading(tmp_path, table, features=True)) for table in tables}) == 3
 
 
 def store_splits(folder):
