@@ -5,6 +5,25 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveFloat
 
 UNKNOWN_LICENCE = "not stated; ask the weights' publisher"
+_CITATIONS = {
+    "lunit": "Kang M, et al. Benchmarking self-supervised learning on diverse pathology datasets. CVPR 2023.",
+    "dinov2": "Oquab M, et al. DINOv2: learning robust visual features without supervision. arXiv:2304.07193.",
+    "uni": "Chen RJ, et al. Towards a general-purpose foundation model for computational pathology. "
+    "Nat Med 2024;30:850–862.",
+    "virchow2": "Zimmermann E, et al. Virchow2: scaling self-supervised mixed magnification models in pathology. "
+    "arXiv:2408.00738.",
+    "h-optimus-0": "Saillard C, et al. H-optimus-0. Bioptimus, 2024.",
+    "phikon": "Filiot A, et al. Scaling self-supervised learning for histopathology with masked image modeling. "
+    "medRxiv 2023.",
+    "phikon-v2": "Filiot A, et al. Phikon-v2, a large and public feature extractor for biomarker prediction. "
+    "arXiv:2409.09173.",
+    "kaiko": "kaiko.ai, Aben N, et al. Towards large-scale training of pathology foundation models. arXiv:2404.15217.",
+    "midnight": "Karasikov M, et al. Training state-of-the-art pathology foundation models with orders of magnitude "
+    "less data. arXiv:2504.05186.",
+    "dinobloom": "Koch V, et al. DinoBloom: a foundation model for generalizable cell embeddings in hematology. "
+    "arXiv:2404.05022.",
+}
+"""By an encoder's name, or by its family's: the part before the first hyphen."""
 
 
 class EncoderRow(BaseModel):
@@ -25,6 +44,11 @@ class EncoderRow(BaseModel):
     """On Hugging Face."""
     files: tuple[str, ...] = Field(default=("model.safetensors", "pytorch_model.bin"), min_length=1)
     """The weights are the first of these that the repository has."""
+
+    @property
+    def citation(self) -> str:
+        """Empty where none is known."""
+        return _CITATIONS.get(self.name) or _CITATIONS.get(self.name.partition("-")[0], "")
 
 
 _IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}

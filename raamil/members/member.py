@@ -38,7 +38,7 @@ class Words:
     phrase: str
     """In a sentence."""
     about: str
-    """Whole sentences on what it is, for the methods."""
+    """Whole sentences on what it is, for the report."""
 
 
 @dataclass(frozen=True)

@@ -115,10 +115,7 @@ class Attention(NetworkMember):
 
     @classmethod
     def words(cls, settings: TrainingSettings) -> Words:
-        neighbours = f"{settings.kernel_size} x {settings.kernel_size} neighbours"
-        parts = [f"region-affinity attention over {neighbours}"] if settings.uses_raa else []
-        parts.append("gated-attention multiple-instance pooling")
-        about = _training(" and ".join(parts), settings)
+        about = "The network weighs each part of a patient's images by attention, and pools them."
         return Words("RAA-MIL", "RAA-MIL", about) if settings.uses_raa else Words("Vanilla MIL", "vanilla MIL", about)
 
 
@@ -139,18 +136,7 @@ class UsersModel(NetworkMember):
     def words(cls, settings: TrainingSettings) -> Words:
         assert settings.own_model is not None
         name = settings.own_model.name
-        return Words(name, name, _training(f"the authors' own architecture ({name})", settings))
-
-
-def _training(architecture: str, settings: TrainingSettings) -> str:
-    extras = ", with standardised tokens" if settings.standardise else ""
-    if settings.token_share < 1:
-        extras += f", with a random {settings.token_share:.0%} of a bag's tokens in each step"
-    kept = "highest validation weighted F1" if settings.epoch_rule == "f1" else "lowest validation loss"
-    return (
-        f"In each fold, a network with {architecture} was trained with AdamW on a class-weighted focal loss{extras}, "
-        f"for at most {settings.max_epochs} epochs, and the epoch with the {kept} was kept."
-    )
+        return Words(name, name, f"{name} is the authors' own network.")
 
 
 class Paper(NetworkMember):

@@ -96,13 +96,28 @@ def corrected_figures(search: Search) -> dict[str, Estimate]:
     return {figure.key: left_out.estimate(figure, search.scout_optimism) for figure in search.outcome.objectives}
 
 
-def gain_over_first(search: Search) -> Estimate:
-    """The corrected objective of the whole search, minus that of its first trial alone, on the same resamples."""
-    figure = search.objective
-    whole = _left_out(search)
-    first = _left_out(replace(search, trials=search.trials[:1]))
-    gain = whole.pooled(figure) - first.pooled(figure)
-    return widened(Estimate(gain, gain, gain), whole.by_resample(figure) - first.by_resample(figure))
+@dataclass(frozen=True)
+class TrialCurve:
+    """The corrected objective had the search ended sooner: at its first complete trial, ..., halfway, and whole."""
+
+    trials: Sequence[int]
+    scores: Sequence[Estimate]
+    gains: Sequence[Estimate]
+    """The whole search's figure minus each, on the same resamples."""
+
+    @classmethod
+    def of(cls, search: Search, numbers: Sequence[int], total: int) -> "TrialCurve":
+        """``numbers`` are those of the complete trials. The ``total`` counts pruned and failed ones too."""
+        figure = search.objective
+        sizes = sorted({max(int(total * share), min(numbers) + 1) for share in (0, 0.125, 0.25, 0.5, 1)})
+        counts = [sum(number < size for number in numbers) for size in sizes]
+        by_count = {count: _left_out(replace(search, trials=search.trials[:count])) for count in set(counts)}
+        parts = [by_count[count] for count in counts]
+        pooled = np.array([part.pooled(figure) for part in parts])
+        resampled = np.array([part.by_resample(figure) for part in parts])
+        differences = zip((pooled[-1] - pooled).tolist(), resampled[-1] - resampled, strict=True)
+        gains = [widened(Estimate(gain, gain, gain), each) for gain, each in differences]
+        return cls(sizes, [part.estimate(figure, search.scout_optimism) for part in parts], gains)
 
 
 def draws_within(strata: np.ndarray, folds: np.ndarray) -> np.ndarray:

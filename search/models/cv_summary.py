@@ -6,6 +6,7 @@ from typing import Any
 
 from raamil.members import SEARCHED
 from raamil.selection.learning_curve import LearningCurve
+from raamil.selection.optimism import TrialCurve
 from raamil.stats.intervals import Estimate
 from raamil.stats.objectives import F1
 from raamil.stats.pointing import PointingTables
@@ -62,6 +63,7 @@ class Summary:
     images_blend: Mapping[str, Any] | None = None
     """The fields of the blend without the clinical member, where the model has one."""
     curve: LearningCurve | None = None
+    by_trials: TrialCurve | None = None
 
     @property
     def result(self) -> Figure:

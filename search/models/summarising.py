@@ -12,7 +12,7 @@ from raamil.members import CLINICAL, SEARCHED, members
 from raamil.members.blend import Blend
 from raamil.members.member import FittedMember
 from raamil.selection.learning_curve import SHARES, LearningCurve, subsample
-from raamil.selection.optimism import Search, Validation, corrected_figures, gain_over_first
+from raamil.selection.optimism import Search, TrialCurve, Validation, corrected_figures
 from raamil.stats.intervals import Estimate
 from raamil.stats.pointing import UNAIDED, PointingTables, aims_of, pointing_of
 from raamil.training.fitting import fit_folds, in_patients_order
@@ -91,19 +91,23 @@ def summarise(
         alone = Search(outcome, outcome.main_metric, [[fold.validation() for fold in trained.folds]])
         rows.append(row(trained.baseline.name, logged(trained.run), trained.baseline.blend, alone))
     shares = {name: weight / sum(blend.weights.values()) for name, weight in blend.weights.items()}
+    searched = replace(whole, scout_optimism=scout_optimism(plan, blend))
+    numbers = [trial.number for trial in trials]
+    by_trials = TrialCurve.of(searched, numbers, total=max(len(study.runs("trial")), max(numbers) + 1))
     return Summary(
         trial=winner.trial.number,
         complete_trials=len(trials),
         rows=rows,
         partners=blend.partners,
-        first_trial=min(trial.number for trial in trials),
-        gain=gain_over_first(whole),
+        first_trial=min(numbers),
+        gain=by_trials.gains[0],
         weights=shares if plan.learnt else {},
         pointing=winner.pointing,
         regions_from=blend.regions_from,
         objective=plan.maximises.key,
         images_blend=asdict(images_blend) if images_blend else None,
         curve=_learning_curve(jobs, rows, baselines),
+        by_trials=by_trials,
     )
 
 

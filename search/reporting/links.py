@@ -7,12 +7,13 @@ from urllib.parse import quote, urlencode
 
 from mlflow.entities import Run
 
-from search.models.registry import model_name, model_uri
+from search.models.registry import find_champion, model_name, model_uri
 from search.stores.saved_views import TAG_PREFIX, chart_view, column, table_view
 from search.stores.tracking import DESCRIPTION
 from search.study.space import searched
 from search.study.stored import StoredStudy
-from search.tuning.driver import FOLDS_DONE, MEAN_SO_FAR
+from search.tuning.driver import FOLDS_DONE, MEAN_SO_FAR, STANDING
+from search.tuning.trials import ranked, stored_trials
 
 _USUAL_PORT = "5000"
 _RANKED, _COMPARED = "ranked", "compared"
@@ -59,8 +60,10 @@ def pages(study: StoredStudy) -> dict[str, str]:
 def publish_views(study: StoredStudy) -> None:
     """Save the views of the trials, and describe the experiment. A description that a user wrote is kept below."""
     settings, score = list(searched(study.plan.space)), f"cv_{study.plan.maximises.key}"
+    has_ranks = _rank_trials(study)
+    columns = _ranked_columns(study, score)
     tags = {
-        TAG_PREFIX + _RANKED: table_view(_TRIALS, score, _ranked_columns(study, score)),
+        TAG_PREFIX + _RANKED: table_view(_TRIALS, "rank" if has_ranks else score, columns, rising=has_ranks),
         TAG_PREFIX + _COMPARED: chart_view(_TRIALS, score, settings),
     }
     stored = study.tracker.client.get_experiment(study.experiment).tags
@@ -70,12 +73,26 @@ def publish_views(study: StoredStudy) -> None:
             study.tracker.client.set_experiment_tag(study.experiment, name, value)
 
 
+def _rank_trials(study: StoredStudy) -> bool:
+    """Once there is a champion. By score alone, the UI would put the latest of tied trials first."""
+    champion = find_champion(study)
+    first = champion and champion.summary.trial
+    trials = stored_trials(study)
+    order = sorted((trial.number for trial in ranked(trials)), key=lambda number: number != first)
+    for trial in trials:
+        standing = "champion" if trial.number == first else trial.state
+        rank = {"rank": order.index(trial.number) + 1} if champion and trial.number in order else {}
+        if standing != trial.run.data.tags.get(STANDING) or not rank.items() <= trial.run.data.metrics.items():
+            study.tracker.log(trial.run, metrics=rank, tags={STANDING: standing})
+    return champion is not None
+
+
 def _ranked_columns(study: StoredStudy, other: str) -> dict[str, int]:
     """A new browser of 1280 px gives the table 700: room for the state, one score and the paper's four settings."""
     score = MEAN_SO_FAR.format(study.plan.objective)  # A pruned trial has only this one.
     if any(other in run.data.metrics and score not in run.data.metrics for run in study.runs("trial")):
         score, other = other, score  # Trials from raamil 0.1.
-    widths = {column("tags", "state"): 85, column("metrics", score): 80}
+    widths = {column("tags", STANDING): 85, column("metrics", score): 80}
     for name, entry in searched(study.plan.space).items():
         may_have_exponent = isinstance(entry, dict) and entry["log"]
         widths[column("params", name)] = 190 if may_have_exponent else 75

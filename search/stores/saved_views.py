@@ -18,10 +18,11 @@ def column(kind: str, name: str) -> str:
     return f"{kind}.`{name}`"
 
 
-def table_view(where: str, metric: str, widths: Mapping[str, int]) -> str:
-    """The runs that match ``where``, by falling ``metric``. ``widths`` has the columns in order, in pixels."""
+def table_view(where: str, metric: str, widths: Mapping[str, int], *, rising: bool) -> str:
+    """The runs that match ``where``, sorted by ``metric``. ``widths`` has the columns in order, in pixels."""
     shown = _FIXED_COLUMNS | dict(widths)
-    return _view(where, metric, selectedColumns=list(widths), columnOrder=list(shown), columnWidths=shown)
+    columns = {"selectedColumns": list(widths), "columnOrder": list(shown), "columnWidths": shown}
+    return _view(where, metric, orderByAsc=rising, **columns)
 
 
 def chart_view(where: str, metric: str, params: Sequence[str]) -> str:

@@ -27,6 +27,8 @@ at once, it would choose none."""
 MOST_UNCHECKED_CRASHES = 3
 """While no fold has ever finished, this many crashed trials point to the machine, and the run stops."""
 FOLDS_DONE, MEAN_SO_FAR = "folds", "mean_{}_so_far"
+STANDING = "standing"
+"""The tag that the ranked table shows: a trial's state, or that it is the champion."""
 _RULE = PruningRule()
 
 
@@ -162,7 +164,7 @@ class Driver:
 
     def _close(self, trial: Trial, state: str, reason: str = "") -> None:
         trial.state, trial.reason = state, reason
-        tags = ({"reason": reason} if reason else {}) | {"state": state}
+        tags = ({"reason": reason} if reason else {}) | {"state": state, STANDING: state}
         self._study.tracker.log(trial.run, metrics=_progress_metrics(trial, self._study.plan.objective), tags=tags)
         self._tell(trial)
         self._report(trial)

@@ -16,6 +16,7 @@ from search.study.stored import StoredStudy
 from search.tuning.fold_runs import FoldRun, finished_folds
 
 _VALUES = "raamil.values"
+_OF_RAA = {"kernel_size", "affinity_width", "gate_start", "gate_learning_rate"}
 
 
 @dataclass
@@ -23,18 +24,26 @@ class Trial:
     run: Run
     number: int
     values: dict[str, Any]
-    """The searched settings."""
+    """The searched settings that acted in it."""
     settings: TrainingSettings
     folds: dict[int, FoldRun]
     state: str | None = None
     """``complete``, ``pruned`` or ``failed``; ``None`` while it is open."""
     reason: str = ""
 
+    def __post_init__(self) -> None:
+        if self.settings.model == "vanilla":
+            self.values = {name: value for name, value in self.values.items() if name not in _OF_RAA}
+
     @property
     def scores(self) -> list[float]:
         """The objective on folds 0, 1, ... as far as they are all finished."""
         count = next((fold for fold in range(FOLDS) if fold not in self.folds), FOLDS)
         return [self.folds[fold].score for fold in range(count)]
+
+    @property
+    def has_result(self) -> bool:
+        return self.state in ("complete", "pruned") and bool(self.scores)
 
     @property
     def objective(self) -> float:

@@ -68,6 +68,7 @@ def run_study(location: Location, name: str, options: RunOptions) -> StudyResult
         if not promoted:
             _encode(study, cohort, tokeniser, machine)
             _search_and_promote(study, trials, Jobs(study.plan, tokeniser, cohort), machine)
+            publish_views(study)
         if not _searched(study, trials):
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
         elif not closed:

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from raamil.selection.comparison import compare
-from raamil.selection.optimism import Search, Validation, corrected_figures, gain_over_first, replay
+from raamil.selection.optimism import Search, TrialCurve, Validation, corrected_figures, replay
 from raamil.stats import scores
 from raamil.stats.objectives import AUC, F1
 from tests.cohorts import TWO_CLASSES
@@ -40,6 +40,20 @@ def test_the_scouts_optimism_moves_the_figure_and_its_interval():
     assert (less.value, less.low, less.high) == pytest.approx(
         (plain.value - 0.05, plain.low - 0.05, plain.high - 0.05), abs=0.005
     )
+
+
+def gain_over_first(search):
+    return TrialCurve.of(search, range(len(search.trials)), len(search.trials)).gains[0]
+
+
+def test_the_curve_of_trials_counts_pruned_ones_and_ends_on_the_corrected_figure():
+    rng = np.random.default_rng(2)
+    search = Search(TWO_CLASSES, F1, [trial(guesses(rng, right)) for right in (0.6, 0.6, 0.95)], scout_optimism=0.02)
+    curve = TrialCurve.of(search, numbers=[0, 7, 30], total=40)
+    assert curve.trials == [1, 5, 10, 20, 40]
+    assert curve.scores[0] == curve.scores[1] != curve.scores[2] == curve.scores[3]
+    assert curve.scores[-1] == corrected_figures(search)["weighted_f1"]
+    assert curve.gains[-2].low > 0
 
 
 def test_a_search_gains_over_its_first_trial_only_what_is_real():

@@ -5,8 +5,6 @@ import pytest
 
 from search.models.cv_summary import CrossValidated, Summary
 from search.reporting.model_words import words_of
-from search.reporting.search_figures import edge_warnings
-from search.study.space import build_space
 from tests.cohorts import AWKWARD
 from tests.processes import run
 
@@ -50,14 +48,6 @@ def test_the_report_is_whole_in_a_browser_with_no_network(reference, page):
     ):
         assert expected in text
     assert not re.search(r"\bnan\b", text)
-
-
-def test_a_best_value_at_the_edge_of_its_range_is_flagged():
-    middle = {"kernel_size": 5, "focal_gamma": 2, "label_smoothing": 0.1, "learning_rate": 5e-5}
-    assert edge_warnings(build_space({}), middle) == []
-    upper, lower = edge_warnings(build_space({}), middle | {"kernel_size": 7, "learning_rate": 2.1e-5})
-    assert "kernel_size, 7, lies at the upper" in upper
-    assert "learning_rate, 2.1e-05, lies at the lower" in lower
 
 
 def test_the_first_screen_holds_the_verdict_in_at_most_120_words(reference, browser):

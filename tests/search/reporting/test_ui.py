@@ -67,8 +67,8 @@ def visit(ui, browser):
 
 def ranked_rows(page, count):
     """The table as it is read by scrolling down, and never sideways."""
-    expect(page.locator('[role=gridcell][col-id="tags.`state`"]').first).to_be_visible()
-    page.locator('[role=gridcell][col-id="tags.`state`"]').first.hover()
+    expect(page.locator('[role=gridcell][col-id="tags.`standing`"]').first).to_be_visible()
+    page.locator('[role=gridcell][col-id="tags.`standing`"]').first.hover()
     rows = {}
 
     def read_on():
@@ -87,12 +87,12 @@ def assert_rows_show(rows, trials):
     assert sorted(row["Run Name"] for row in rows) == sorted(runs)
     for row in rows:
         data = runs[row["Run Name"]]
-        assert row["state"] == data.tags["state"]
+        assert row["standing"] == ("champion" if row is rows[0] else data.tags["state"])
         assert {name: row.get(name) for name in SEARCHED} == {name: data.params[name] for name in SEARCHED}
-        if row["state"] != "failed":
-            score = data.metrics["cv_weighted_f1" if row["state"] == "complete" else "mean_f1_so_far"]
+        if row["standing"] != "failed":
+            score = data.metrics["cv_weighted_f1" if row["standing"] in ("champion", "complete") else "mean_f1_so_far"]
             assert float(row["mean_f1_so_far"]) == pytest.approx(score)
-    complete = [float(row["mean_f1_so_far"]) for row in rows if row["state"] == "complete"]
+    complete = [float(row["mean_f1_so_far"]) for row in rows if row["standing"] in ("champion", "complete")]
     assert [float(row["mean_f1_so_far"]) for row in rows[: len(complete)]] == sorted(complete, reverse=True)
 
 
@@ -111,7 +111,8 @@ def test_the_ranked_link_shows_each_trials_state_score_and_searched_values(ui, v
     trials = ui.store.runs("trial")
     rows = ranked_rows(visit(ui.printed["The trials, ranked"]), len(trials))
     assert_rows_show(rows, trials)
-    assert {row["state"] for row in rows} == {"complete", "pruned"}
+    assert {row["standing"] for row in rows} == {"champion", "complete", "pruned"}
+    assert rows[0]["Run Name"] == f"trial {ui.store.champion().tags['trial']}"
 
 
 def test_the_compared_link_shows_all_trials_with_an_axis_for_each_setting(ui, visit):
@@ -176,7 +177,7 @@ def test_a_remote_server_shows_a_failed_trial_and_a_second_version(ui, visit, fl
 
     rows = ranked_rows(visit(printed["The trials, ranked"]), 5)
     assert_rows_show(rows, store.runs("trial"))
-    assert (rows[-1]["state"], rows[-1]["learning_rate"]) == ("failed", "1e+30")
+    assert (rows[-1]["standing"], rows[-1]["learning_rate"]) == ("failed", "1e+30")
     expect(report_in(visit(printed["The report"])).locator(".byline")).to_contain_text("models:/raamil-remote/2")
 
     page = visit(printed["The registered model"])

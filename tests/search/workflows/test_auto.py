@@ -113,7 +113,8 @@ def test_flags_override_the_preset_and_studies_are_compared(auto, deep, tmp_path
     assert "vanilla" in {each.data.tags["model"] for each in fixed.runs("baseline")}
     Workspace(folder).study("fixed").report(bundle=tmp_path / "bundle")
     assert (
-        "The baselines were the attention member alone, vanilla MIL, " in (tmp_path / "bundle/methods.md").read_text()
+        "were: the tuned network; the tuned network without region-affinity attention"
+        in (tmp_path / "bundle/methods.md").read_text()
     )
 
     compared = Workspace(folder).compare("fixed", "cohort")

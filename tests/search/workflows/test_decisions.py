@@ -74,7 +74,7 @@ def test_its_look_needs_again_and_reports_referrals_kappa_and_subgroups(decided,
         "10 trials",
         "90% sensitivity",
         "scored 2 times",
-        "after the hold-out",
+        "after the test set",
     ):
         assert fact in methods
     with pytest.raises(InputError, match="not an empty folder"):
