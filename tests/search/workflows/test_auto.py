@@ -13,7 +13,7 @@ from tests.cohorts import HELD_OUT, fine_cohort, read_table, tiny_encoder
 from tests.processes import run
 from tests.stores import Store
 
-WORDS = ["--data", "cohort", "--preset", "auto", "--trials", 3, "--max-epochs", 2, "--workers", 1]
+WORDS = ["--data", "cohort", "--preset", "auto", "--max-epochs", 2, "--workers", 1]
 WORDS += ["--positive", "ill", "--sensitivity", 0.8]
 
 
@@ -26,7 +26,7 @@ def deep(shared):
 def auto(shared, deep):
     def build(folder):
         fine_cohort(folder / "cohort")
-        command = run(folder, "run", *WORDS, "--encoder", deep)
+        command = run(folder, "run", *WORDS, "--trials", 3, "--encoder", deep)
         run(folder, "evaluate", "--study", "cohort")
         (folder / "printed.txt").write_text(command.err + command.out)
 
@@ -87,7 +87,7 @@ def test_a_folds_one_checkpoint_holds_every_member_as_it_was_scored(auto):
 
 def test_nothing_is_fitted_on_or_chosen_by_the_holdout(auto, deep, tmp_path):
     fine_cohort(tmp_path / "cohort", other_holdout=True)
-    run(tmp_path, "run", *WORDS, "--encoder", deep)
+    run(tmp_path, "run", *WORDS, "--trials", 3, "--encoder", deep)
     other = Store(tmp_path)
     assert plan_of(other)["patients"][0]["keys"] != plan_of(auto)["patients"][0]["keys"]
     for part in ("view", "scout", "scout_optimism"):
