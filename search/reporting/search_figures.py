@@ -59,7 +59,7 @@ def _trials(axes: Axes, results: StudyResults, places: Mapping[int, float]) -> N
 
 def _labelled(figure: Figure, results: StudyResults) -> Figure:
     handles = {line.get_label(): line for axes in figure.axes for line in axes.lines if line.get_label() in _MARKS}
-    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=3)
+    figure.legend(handles=list(handles.values()), loc="outside lower center", ncols=3)
     figure.supylabel(f"Difference in {results.study.plan.maximises.name}", fontsize="medium")
     return figure
 
