@@ -11,7 +11,6 @@ from raamil.stats.intervals import Estimate
 from raamil.stats.objectives import F1
 from raamil.stats.pointing import PointingTables
 
-ONE_FOLDS_MODEL = "The corrected figure is that of one fold's model, and the ensemble of five usually does better."
 IMAGES = "images"
 """The baseline that is the model without its clinical member."""
 FIGURE_NAMES = {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from raamil.cohort.findings import Kind
 from raamil.members.regressions import Majority
+from raamil.selection.learning_curve import LearningCurve
 from raamil.stats import group_shift
 from raamil.stats.intervals import Estimate
 from raamil.stats.pointing import Pointing
@@ -102,14 +103,23 @@ def lost_look(results: StudyResults) -> Look | None:
     return next((one for one in reversed(results.other_looks) if (one.study_id, one.trial, one.level) == wanted), None)
 
 
+def _above_guessing(results: StudyResults, cross_validated: Estimate) -> bool:
+    summary = results.champion.summary
+    guessing = next(row for row in summary.rows if row.model == Majority.name)
+    return cross_validated.low > guessing.figures[summary.objective].corrected.high
+
+
+def more_patients_help(results: StudyResults, curve: LearningCurve) -> bool:
+    """A curve that ends no higher than guessing has risen by luck."""
+    return curve.last_gain.low > 0 and _above_guessing(results, curve.scores[-1])
+
+
 def next_step(results: StudyResults) -> str:
     """A test that shows no skill may just be too small, where cross-validation shows some."""
-    summary = results.champion.summary
     if results.study.trials_judged < results.study.request.trials:
         return "resume"
     if results.leading_look and not skilled(results.leading_look.p_value):
-        guessing = next(row.main.corrected for row in summary.rows if row.model == Majority.name)
-        return "enlarge" if summary.rows[0].main.corrected.low > guessing.high else "rethink"
+        return "enlarge" if _above_guessing(results, results.champion.summary.corrected) else "rethink"
     if not results.evaluated:
         return "evaluate"
     if not results.externals:

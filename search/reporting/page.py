@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from raamil.stats.pointing import SUGGESTED, UNAIDED
 from search import console
 from search.figures import result_figures
-from search.models.cv_summary import ONE_FOLDS_MODEL
 from search.models.registry import describe_champion
 from search.reporting.characteristics import cohort_section
 from search.reporting.claims import against_baselines, pointing
@@ -58,7 +57,6 @@ def build_report(results: StudyResults) -> Report:
         model_names={name: words.title for name, words in results.words.items()},
         maps_note=maps_note(results.champion.summary.partners, results.champion.summary.regions_from),
         pointing={kind: tables for kind in (UNAIDED, SUGGESTED) if (tables := pointing(results, kind))},
-        one_folds_model=ONE_FOLDS_MODEL,
         forest=result_figures.forest(against_baselines(results), plan.maximises.name, plan.synthetic),
         looks=[(each, look_values(results, each), look_statistics(results, each)) for each in results.looks],
         reliability=reliability,

@@ -51,7 +51,7 @@ def test_the_verdict_counts_patients_by_the_threshold_if_there_is_one(referring)
 
 
 def test_a_class_that_the_threshold_finds_is_not_called_missed(referring):
-    assert outcome["weakness"](assessed()) == f"It missed most with {ILL} (2 of 3)."
+    assert outcome["weakness"](assessed()) == f"It missed 2 of 3 with {ILL}."
     assert outcome["weakness"](referring) == ""
 
 
