@@ -29,7 +29,7 @@ def test_the_report_is_whole_in_a_browser_with_no_network(reference, page):
     page.on("console", lambda message: complaints.append(message.text))  # A blocked request shows here.
     page.goto(reference.path(reference.runs("study")[0], "report.html").as_uri())
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == page.locator("figure").count() == 10
+    assert len(widths) == page.locator("figure").count() == 14
     assert min(widths) > 0
     assert ([url for url in requested if not url.startswith("data:")], complaints) == ([page.url], [])
 
