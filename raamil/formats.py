@@ -77,7 +77,7 @@ def _options_4(study: Document) -> Document:
         "stain": view.get("stain", {}).get("method"),
         "no_prune": not study["prune"],
         "model": study["own_model_flag"] or None,
-        "annotations": study["annotations"] or None,
+        "annotations": [study["annotations"]] if study["annotations"] else None,
         "covariates": [column["name"] for column in study["covariates"]["columns"]],
     }
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from raamil.cohort.patients import Patient
 from raamil.ensemble import Prediction
-from raamil.images.positions import Box
 from raamil.marks.annotation_files import EVIDENCE
 from raamil.marks.annotations import geojson_names
+from raamil.marks.qupath_frame import QuPathFrame, Rectangle
 
 _UNREVIEWED = {"name": "Unreviewed", "color": [255, 200, 0]}
 """QuPath refuses a class that has no colour."""
@@ -20,7 +20,7 @@ def qupath_files(patient: Patient, prediction: Prediction, count: int) -> dict[s
     for rank, region in enumerate(prediction.regions(count), 1):
         source = patient.sources[region.source]
         if region.box is not None:
-            geometry = {"type": "Polygon", "coordinates": [_ring(region.box, source.scanned_corner())]}
+            geometry = {"type": "Polygon", "coordinates": [_ring(QuPathFrame(source).to_qupath(region.box))]}
             properties = {
                 "objectType": "annotation",
                 "name": f"Region {rank}",
@@ -35,7 +35,6 @@ def qupath_files(patient: Patient, prediction: Prediction, count: int) -> dict[s
     }
 
 
-def _ring(box: Box, origin: tuple[int, int]) -> list[list[int]]:
+def _ring(box: Rectangle) -> list[tuple[float, float]]:
     left, top, right, bottom = box
-    corners = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
-    return [[x - origin[0], y - origin[1]] for x, y in corners]
+    return [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]

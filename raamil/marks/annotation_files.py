@@ -2,22 +2,24 @@
 
 import gzip
 import json
+import re
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from raamil.errors import InputError
-from raamil.tables.spreadsheets import read_sheets
-from raamil.tables.values import Numbers, plain
+from raamil.cohort.findings import grouped
+from raamil.cohort.label_table import read_table
+from raamil.errors import InputError, refuse_errors
+from raamil.marks.qupath_frame import Rectangle
+from raamil.tables.values import Numbers, class_key, plain, words_in
 
 MOST_BYTES = 256 * 2**20
 """Of one GeoJSON file, unpacked."""
-GEOJSON = (".geojson", ".geojson.gz", ".geojson.zip")
+_GEOJSON = re.compile(r"(.+?)(\.(geo)?json(\.gz|\.zip)?|\.zip)", re.IGNORECASE)
 _COLUMNS = {
     "patient": ("patientid", "patient", "caseid", "id"),
     "image": ("image", "file", "filename", "slide"),
@@ -25,10 +27,12 @@ _COLUMNS = {
     "y": ("y",),
     "label": ("celllabel", "label", "class", "classification"),
     "suggested": ("suggested",),
+    "unit": ("unit", "units"),
 }
+_OF_POSITIONS = {"x", "left", "bbox", "centroid", "coordinates", "geometry"}
+UNCLASSIFIED = "Unclassified"
 EVIDENCE = "raamil evidence"
 """The measurement that a region takes to QuPath, and by which it is known when it comes back."""
-_HEADER_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -38,47 +42,63 @@ class Annotation:
     patient: str
     image: str
     """Empty where the patient has only one."""
-    box: tuple[float, float, float, float] | None
+    box: Rectangle | None
     label: str
     suggested: bool = False
+    from_page: bool = False
+    """The review page asks for a class only where the cell is abnormal."""
+    unit_stated: bool = True
 
 
-def read_table(path: Path, encoding: str | None) -> list[Annotation]:
-    for sheet in read_sheets(path, encoding):
-        for _, header in islice(sheet.rows, _HEADER_ROWS):
-            names = list(map(plain, header))
-            found = {
-                role: next((names.index(s) for s in known if s in names), None) for role, known in _COLUMNS.items()
-            }
-            columns = {role: column for role, column in found.items() if column is not None}
-            if "patient" not in columns or len(columns) == 1:
-                continue
-            if "label" not in columns or ("x" in columns) != ("y" in columns):
-                raise InputError(f"{path} lacks a column. It needs cell_label, and both x and y or neither.")
-            others = [name for column, name in enumerate(header) if name and column not in columns.values()]
-            if "x" not in columns and any(
-                plain(name).strip("0123456789")[-1:] == "x" or plain(name)[:1] == "x" for name in others
-            ):
-                raise InputError(f"{path} has no columns x and y. Give the cells' centres, in pixels, those names.")
-            if repeated := [header[column] for column in columns.values() if names.count(names[column]) > 1]:
-                raise InputError(f'{path} has the column "{repeated[0]}" twice. Delete or rename one.')
-            rows = [_row(f"{path}, row {n}", cells, columns, len(header)) for n, cells in sheet.rows if cells != header]
-            if sheet.faults:
-                raise InputError(f"{path}, {sheet.faults[0]}")
-            return rows
-    raise InputError(f"{path} is no table of cells. Its columns should be patient_id, image, x, y and cell_label.")
+def is_ignored(label: str) -> bool:
+    """QuPath ignores a class that ends in an asterisk."""
+    return class_key(label) == "unreviewed" or label.endswith("*")
 
 
-def _row(where: str, cells: list[str], columns: dict[str, int], width: int) -> Annotation:
-    if any(cells[width:]):
-        raise InputError(f"{where} has more cells than the header. Put quotes around a value that holds a comma.")
-    own = dict.fromkeys(_COLUMNS, "") | {role: cells[n] for role, n in columns.items() if n < len(cells)}
+def read_cells(path: Path, encoding: str | None) -> list[Annotation]:
+    table = read_table(path, encoding, lambda cells: "patient" in (found := _columns(cells)) and len(found) > 1)
+    if table is None:
+        raise InputError(f"{path} is no table of cells. Its columns should be patient_id, image, x, y and cell_label.")
+    columns = _columns(table.headers)
+    _check_header(path, table.headers, columns)
+    refuse_errors([error for error in grouped(table.errors) if "a header and no rows" not in error])
+    return [_row(f"{path}, row {number}", cells, columns) for number, cells in table.rows]
+
+
+def _columns(header: list[str]) -> dict[str, int]:
+    names = list(map(plain, header))
+    found = {role: [names.index(name) for name in known if name in names] for role, known in _COLUMNS.items()}
+    return {role: indices[0] for role, indices in found.items() if indices}
+
+
+def _check_header(path: Path, header: list[str], columns: dict[str, int]) -> None:
+    names = list(map(plain, header))
+    if "label" not in columns or ("x" in columns) != ("y" in columns):
+        raise InputError(f"{path} lacks a column. It needs cell_label, and both x and y or neither.")
+    has_pair = any("x" in name and name.replace("x", "y", 1) in names for name in names)
+    if "x" not in columns and (has_pair or _OF_POSITIONS.intersection(words_in(" ".join(header)))):
+        raise InputError(f"{path} has no columns x and y. Give the cells' centres those names, in pixels, not microns.")
+    if "x" in columns and ({"w", "h"} <= set(names) or {"width", "height"} <= set(names)):
+        raise InputError(
+            f"{path} has a width and a height, so x and y may be a box's corner or its centre. Give the cells' "
+            "centres, and delete those two columns."
+        )
+    if repeated := [header[column] for column in columns.values() if names.count(names[column]) > 1]:
+        raise InputError(f'{path} has the column "{repeated[0]}" twice. Delete or rename one.')
+
+
+def _row(where: str, cells: list[str], columns: dict[str, int]) -> Annotation:
+    given = dict.fromkeys(_COLUMNS, "") | {role: cells[column] for role, column in columns.items()}
     box = None
-    if own["x"] or own["y"]:
-        x, y = (_pixels(where, own[name]) for name in "xy")
+    if given["x"] or given["y"]:
+        if re.fullmatch(r"[μumn]m|micro.*|%|percent", class_key(given["unit"])):
+            raise InputError(f'{where}: the unit is "{given["unit"]}". Give x and y in pixels at full resolution.')
+        x, y = (_pixels(where, given[name]) for name in "xy")
         box = (x, y, x, y)
-    suggested = own["suggested"].casefold() not in ("", "no", "false", "0")
-    return Annotation(where, own["patient"], own["image"], box, own["label"], suggested)
+    suggested = given["suggested"].casefold() not in ("", "no", "false", "0")
+    label = given["label"] or UNCLASSIFIED
+    unit_stated = suggested or bool(given["unit"])
+    return Annotation(where, given["patient"], given["image"], box, label, suggested, suggested, unit_stated)
 
 
 def _pixels(where: str, text: str) -> float:
@@ -87,17 +107,18 @@ def _pixels(where: str, text: str) -> float:
     raise InputError(f'{where}: "{text}" is not clearly a number of pixels. Write x and y as 1024 or 1024.5.')
 
 
-def stem_of(path: Path) -> str | None:
+def geojson_stem(path: Path) -> str | None:
     """The name of a GeoJSON file without its suffixes. ``None`` for any other file."""
-    return next((path.name[: -len(suffix)] for suffix in GEOJSON if path.name.lower().endswith(suffix)), None)
+    found = _GEOJSON.fullmatch(path.name)
+    return found[1] if found else None
 
 
 def read_geojson(path: Path, patient: str, image: str) -> list[Annotation]:
-    """An outline stands for the rectangle around it."""
+    """What a person drew or classified. An outline stands for its rectangle, and a frame gets an ignored class."""
     try:
-        return [
-            Annotation(str(path), patient, image, box, label, suggested)
-            for geometry, label, suggested in _marked(json.loads(_unpacked(path)))
+        objects = [
+            (Annotation(str(path), patient, image, box, label or UNCLASSIFIED, suggested), bool(label) or drawn)
+            for geometry, label, suggested, drawn in _objects(json.loads(_unpacked(path)))
             for box in _boxes(geometry)
         ]
     except (
@@ -111,14 +132,38 @@ def read_geojson(path: Path, patient: str, image: str) -> list[Annotation]:
         zipfile.BadZipFile,
     ) as error:
         raise InputError(
-            f"{path} cannot be read as GeoJSON ({error}). In QuPath, use File > Export objects as GeoJSON."
+            f"{path} cannot be read as GeoJSON ({type(error).__name__}: {error}). "
+            "In QuPath, use File > Export objects as GeoJSON."
         ) from None
+    marks = [each for each, is_mark in objects if is_mark]
+    all_boxes = _sorted_boxes([each for each, _ in objects])
+    marks_boxes = _sorted_boxes(marks)
+    for index, mark in enumerate(marks):
+        if _within(mark, all_boxes) if mark.label == UNCLASSIFIED else _within(mark, marks_boxes) > 1:
+            marks[index] = replace(mark, label=f"Frame ({mark.label})*")
+    return marks
+
+
+def _sorted_boxes(objects: Sequence[Annotation]) -> np.ndarray:
+    boxes = {each.box for each in objects if each.box and not is_ignored(each.label)}
+    return np.array(sorted(boxes), order="F").reshape(-1, 4)
+
+
+def _within(outline: Annotation, boxes: np.ndarray) -> int:
+    """How many other boxes it holds."""
+    box = np.array(outline.box)
+    near = boxes[boxes[:, 0].searchsorted(box[0]) : boxes[:, 0].searchsorted(box[2], "right")]
+    return int(((near[:, 1] >= box[1]) & (near[:, 2:] <= box[2:]).all(axis=1) & (near != box).any(axis=1)).sum())
 
 
 def _unpacked(path: Path) -> bytes:
     if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive, archive.open(archive.namelist()[0]) as file:
-            content = file.read(MOST_BYTES + 1)
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if name.rpartition("/")[2][:1] not in ("", ".")]
+            if len(names) != 1:
+                raise ValueError(f"it is a ZIP archive of {len(names)} files: unpack it, and give the folder")
+            with archive.open(names[0]) as file:
+                content = file.read(MOST_BYTES + 1)
     else:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as packed:
             content = packed.read(MOST_BYTES + 1)
@@ -127,21 +172,25 @@ def _unpacked(path: Path) -> bytes:
     return content
 
 
-def _marked(document: Any) -> Iterator[tuple[Any, str, bool]]:
-    """What a person drew or classified. A cell that was only detected is no mark, nor is a frame around others."""
+def _objects(document: Any) -> Iterator[tuple[Any, str, bool, bool]]:
+    """Each one's geometry and class, whether raamil suggested it, and whether a person drew it."""
     for feature in document if isinstance(document, list) else document.get("features", [document]):
         properties = feature.get("properties") or {}
-        label, children = properties.get("classification") or "", properties.get("childObjects") or []
+        label = properties.get("classification") or properties.get("class") or properties.get("label") or ""
+        if isinstance(label, str) and label.startswith("{"):  # As GIS libraries save an object.
+            label = json.loads(label)
         if isinstance(label, dict):
             label = label.get("name") or ": ".join(label["names"])
-        kind = properties.get("objectType") or properties.get("object_type") or "annotation"
-        if label or (kind == "annotation" and not children):
-            suggested = EVIDENCE in str(properties.get("measurements"))  # An object, or before QuPath 0.4 a list.
-            yield feature.get("nucleusGeometry") or feature["geometry"], label, suggested
-        yield from _marked(children)
+        kind = properties.get("objectType") or properties.get("object_type") or str(feature.get("id"))
+        drawn = not re.fullmatch(r"(path)?(detection|cell|tile|tma_?core|root)(object)?", kind.lower())
+        suggested = EVIDENCE in str(properties.get("measurements"))  # An object, or before QuPath 0.4 a list.
+        children = properties.get("childObjects") or []
+        if label or not children:
+            yield feature.get("nucleusGeometry") or feature["geometry"], str(label).strip(), suggested, drawn
+        yield from _objects(children)
 
 
-def _boxes(geometry: Any) -> Iterator[tuple[float, float, float, float]]:
+def _boxes(geometry: Any) -> Iterator[Rectangle]:
     if geometry["type"] == "GeometryCollection":
         for part in geometry["geometries"]:
             yield from _boxes(part)

@@ -8,9 +8,9 @@ from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
-from raamil.images import decoding, foreign_formats
+from raamil.images import decoding, foreign_formats, pillow_images
 from raamil.images.likeness import likeness_of
 from raamil.images.masks import is_mask
 from raamil.images.pixels import pixel_key
@@ -65,6 +65,13 @@ class Picture(Source):
 
     def whole_field(self, frame: Frame) -> Image.Image | None:
         return frame.size and self.region((0, 0, *frame.size), frame.size)
+
+    def orientation(self) -> object:
+        try:
+            with self.path.open("rb") as file:
+                return pillow_images.open_image(file).getexif().get(ExifTags.Base.Orientation)
+        except Exception:  # An image with unreadable EXIF is decoded as it is stored.
+            return None
 
     def stain_sample(self, cut: Cut) -> AbstractContextManager[Image.Image]:
         return self._decoded()

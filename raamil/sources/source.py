@@ -114,6 +114,10 @@ class Source(ABC):
         """Where QuPath counts its pixels from."""
         return 0, 0
 
+    def orientation(self) -> object:
+        """The EXIF turn that makes its stored pixels upright."""
+        return None
+
     def stain_sample(self, cut: Cut) -> AbstractContextManager[Image.Image]:
         """The picture from which its stain is estimated."""
         raise NotImplementedError

@@ -196,8 +196,11 @@ class SplitOptions(_SlideOptions):
 class InputOptions(SplitOptions):
     """The part of ``StudyOptions`` that ``check`` takes too."""
 
-    annotations: Path | None = option(
-        "marked cells: a table, or a folder of QuPath's GeoJSON files", "FILE|DIR", by_content=True
+    annotations: tuple[Path, ...] | None = option(
+        "marked cells: tables, or folders of QuPath's GeoJSON; the latest last", "FILE|DIR", by_content=True
+    )
+    abnormal_cells: tuple[str, ...] = option(
+        "the classes of marked cells that are abnormal", "CLASS", default=(), by_content=True
     )
     normal_cells: tuple[str, ...] = option(
         "the classes of marked cells that are normal", "CLASS", default=(), by_content=True
@@ -208,8 +211,9 @@ class InputOptions(SplitOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.normal_cells and not self.annotations:
-            raise InputError("--normal-cells names classes of marked cells. Give --annotations too.")
+        for name in ("normal_cells", "abnormal_cells"):
+            if name in self.given() and not self.annotations:
+                raise InputError(f"{flag(name)} names classes of marked cells. Give --annotations too.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -248,7 +252,7 @@ class RunOptions(StudyOptions, CohortOptions):
     GROUPS = (
         ("what most studies need", "data trials preset study encoder no_holdout"),
         ("referral, grades and subgroups", "positive sensitivity class_order subgroups"),
-        ("marked cells and clinical variables", "annotations normal_cells covariates"),
+        ("marked cells and clinical variables", "annotations abnormal_cells normal_cells covariates"),
         ("the split", "holdout_where folds_by ignore_split split_seed"),
         ("from images to features", "tile mpp max_tiles stain layer weights"),
         ("the search", "objective model config max_epochs patience seed no_prune timeout"),

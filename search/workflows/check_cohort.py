@@ -124,7 +124,9 @@ def _further_inputs(split: SplitCohort, options: CheckOptions, warnings: list[st
     cohort = split.cohort
     lines = []
     if options.annotations:
-        marks = read_marks(options.annotations, cohort, options.normal_cells, (), options.encoding)
+        marks = read_marks(
+            options.annotations, cohort, options.normal_cells, (), options.encoding, options.abnormal_cells
+        )
         warnings += map(str, marks.caveats)
         lines.append(marks.description)
     values = covariate_values(cohort.patients, Covariates.named(options.covariates))
@@ -138,7 +140,9 @@ def marks_of(cohort: Cohort, options: RunOptions, target: Target | None) -> Mark
     if options.annotations is None:
         return Marks({})
     positive = target.positive if target else ()
-    marks = read_marks(options.annotations, cohort, options.normal_cells, positive, options.encoding)
+    marks = read_marks(
+        options.annotations, cohort, options.normal_cells, positive, options.encoding, options.abnormal_cells
+    )
     for finding in marks.caveats:
         console.warn(str(finding))
     console.say(marks.description)

@@ -1,10 +1,11 @@
 """Amending a look with corrected labels, which takes no new look."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from raamil.cohort.findings import Finding, Kind, grouped
 from raamil.cohort.ids import IdPattern, NameMatcher
-from raamil.cohort.label_table import Line, read_label_table
+from raamil.cohort.label_table import Line, read_label_table, read_table
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import Reading
 from raamil.errors import InputError, listed, refuse_errors
@@ -48,7 +49,7 @@ def relabel(study: StoredStudy, path: Path, options: EvaluateOptions) -> tuple[S
 
 
 def _reading(study: StoredStudy, path: Path, options: EvaluateOptions, look: StoredLook) -> Reading:
-    """The table is read as the look's own was, unless the options say otherwise."""
+    """The table is read as the look's own was, unless the options say otherwise or it has the review page's columns."""
     studys = study.request.reading
     is_the_studys = studys is not None and (path.resolve().parent == studys.data.resolve() or path == studys.labels)
     reading = Reading(
@@ -58,6 +59,8 @@ def _reading(study: StoredStudy, path: Path, options: EvaluateOptions, look: Sto
         id_pattern=options.id_pattern,
         encoding=options.encoding or (studys.encoding if studys and is_the_studys else None),
     )
+    if read_table(path, reading.encoding, lambda cells: cells == ["patient_id", "label", "note"]):
+        reading = replace(reading, id_column="patient_id", label_column="label")
     return reading.inheriting(study.request.habits if look.look.level == "holdout" else look.details["habits"])
 
 
