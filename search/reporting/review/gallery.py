@@ -19,7 +19,8 @@ from raamil.sources.source import Source
 
 OVERVIEW_SIDE, HEAT_SIDE = 900, 200
 SURROUNDINGS = (288, 576)
-"""The least and the most pixels a side around a region. They are at full detail: a larger region shows its middle."""
+"""The least and the most pixels a side around a region, unless twice the region's own side is more."""
+_LARGEST_PICTURE = 1152
 _LEAST_CLOSE_UP = 96
 
 
@@ -30,6 +31,8 @@ class Crop:
     size: tuple[int, int]
     outline: Sequence[float]
     """The region's left, top, width and height, in per cent of the picture's."""
+    spot: Sequence[float]
+    """The left and top of the region's centre, likewise."""
     close_up: Sequence[float]
     """The picture's left, top and width, in per cent of a square that shows little more than the region."""
     bar: tuple[float, float] | None
@@ -44,6 +47,8 @@ class ShownRegion:
     """That of its strongest token."""
     row: int
     heat: float
+    weak: bool
+    """Its evidence is under twice an even spread, or under a tenth of the first region's."""
     speaks_for: str
     crop: Crop | None
     """A feature file has none."""
@@ -74,10 +79,10 @@ def gallery_of(patient: Patient, prediction: Prediction, count: int, mpp: float 
         source, box = patient.sources[region.source], region.box
         boxes = heats[region.source].frame.boxes(heats[region.source].cells)
         centre = None if boxes is None else tuple((boxes[region.token].reshape(2, 2).sum(axis=0) // 2).tolist())
-        crop = _crop(source, box, source.mpp or mpp) if box and source.has_pixels else None
-        shown.append(
-            ShownRegion(number, names[source], centre, region.row, region.heat, prediction.class_of(region), crop)
-        )
+        crop = _crop(source, box, centre, source.mpp or mpp) if box and centre and source.has_pixels else None
+        weak = region.heat < max(2, regions[1].heat / 10)
+        speaks_for = prediction.class_of(region)
+        shown.append(ShownRegion(number, names[source], centre, region.row, region.heat, weak, speaks_for, crop))
     overviews = []
     for index in dict.fromkeys(region.source for region in regions.values()) or [0]:
         in_source = {number: region for number, region in regions.items() if region.source == index}
@@ -87,20 +92,22 @@ def gallery_of(patient: Patient, prediction: Prediction, count: int, mpp: float 
     return Gallery(shown, overviews)
 
 
-def _crop(source: Source, box: Box, mpp: float | None) -> Crop:
+def _crop(source: Source, box: Box, centre: tuple[int, int], mpp: float | None) -> Crop:
     longest = max(box[2] - box[0], box[3] - box[1])
-    width, height = (min(int(np.clip(3 * longest, *SURROUNDINGS)), whole) for whole in source.size)
+    width, height = (min(max(int(np.clip(3 * longest, *SURROUNDINGS)), 2 * longest), whole) for whole in source.size)
     x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
     left, top = (
         int(np.clip(x - width / 2, 0, source.size[0] - width)),
         int(np.clip(y - height / 2, 0, source.size[1] - height)),
     )
     around = (left, top, left + width, top + height)
-    side = min(max(1.5 * longest, _LEAST_CLOSE_UP), width, height)
+    side = min(max(1.5 * longest, _LEAST_CLOSE_UP), max(min(width, height), longest))
     offsets = np.clip([x - left - side / 2, y - top - side / 2], 0, [width - side, height - side])
     close_up = [*(-100 * offsets / side).tolist(), 100 * width / side]
     bar = _scale_bar(width * mpp) if mpp else None
-    return Crop(_webp(source.picture(around), 85), (left, top), (width, height), _within(box, around), close_up, bar)
+    picture = _webp(source.picture(around, _LARGEST_PICTURE), 85)
+    spot = _within((*centre, *centre), around)[:2]
+    return Crop(picture, (left, top), (width, height), _within(box, around), spot, close_up, bar)
 
 
 def _scale_bar(microns: float) -> tuple[float, float]:

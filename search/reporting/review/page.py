@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from importlib.resources import files
 from typing import Any
 
@@ -32,13 +33,21 @@ class Entry:
     gallery: Gallery = field(default_factory=Gallery)
     trained_on: bool = False
 
+    @cached_property
+    def key(self) -> str:
+        """What the browser keeps this patient's answers under. It depends on no other patient."""
+        return fingerprint([self.patient.id, self.patient.keys])[:16]
+
+    def key_of(self, region: ShownRegion) -> str:
+        return f"{self.key} {fingerprint([region.image, region.centre])[:8]} mark"
+
 
 @dataclass(frozen=True)
 class About:
     """What the page says beside its patients."""
 
     name: str
-    """The page's file name. With what the page asks, it tells its answers from another's."""
+    """The page's file name. With the model, it tells its answers from another's."""
     model: Mapping[str, Any]
     """The registered model's metadata."""
     measured: Sequence[str]
@@ -51,13 +60,12 @@ class About:
 def review_page(entries: Sequence[Entry], ensemble: Ensemble, about: About) -> bytes:
     assert ensemble.decisions is not None
     ordered = sorted(entries, key=lambda entry: (entry.verdict.urgency, entry.patient.id))
-    asked = [(e.patient.id, e.patient.keys, [(r.image, r.centre) for r in e.gallery.regions]) for e in ordered]
     script = "\n".join((files("search.reporting") / "templates" / name).read_text("utf-8") for name in _SCRIPTS)
     return render(
         "review.html",
         entries=ordered,
         about=about,
-        page_id=fingerprint([about.name, about.model["study_id"], about.model["trial"], asked])[:16],
+        page_id=fingerprint([about.name, about.model["study_id"], about.model["trial"]])[:16],
         point=ensemble.decisions.operating_point,
         maps_note=maps_note(ensemble.blend.partners, ensemble.blend.regions_from),
         classes=about.model.get("class_order") or ensemble.classes,

@@ -60,16 +60,15 @@ def verdict_of(prediction: Prediction, point: OperatingPoint | None, grades: Seq
         }[decision.status]
         return Verdict(f"Refer: {words.lower()}" if point else words, reason, "flagged", need)
     if point is None or decision.risk is None:
-        reason, likeliest = (
-            f"The probability of {label} is {percent(calibrated[label])}.",
-            max(calibrated, key=calibrated.__getitem__),
-        )
-        if likeliest != label:
+        reason = f"The probability of {label} is {percent(calibrated[label])}."
+        rival = max((name for name in calibrated if name != label), key=calibrated.__getitem__)
+        if calibrated[rival] > calibrated[label]:
             reason += (
                 f" The model's prediction weighs every diagnosis alike. Allowing for how common each was among its own "
-                f"patients, {likeliest} is likelier, at {percent(calibrated[likeliest])}."
+                f"patients, {rival} is likelier, at {percent(calibrated[rival])}."
             )
-        return Verdict(f"Suggests {label}", reason, "plain", need, percent(calibrated[label]), calibrated[label])
+        words = f"Suggests {label}" if round(calibrated[label], 2) > 0.5 else f"Unsure: {label} or {rival}"
+        return Verdict(words, reason, "plain", need, percent(calibrated[label]), calibrated[label])
     positive, side = " or ".join(point.target.positive), "at or above" if decision.refer else "below"
     reason = (
         f"The risk of {positive} is {100 * decision.risk:.3g}%, {side} the threshold of {100 * point.threshold:.3g}%."
