@@ -17,7 +17,7 @@ def typed(line, options=RunOptions):
 @pytest.mark.parametrize("name", LISTS)
 def test_a_list_that_is_typed_twice_adds_up(name):
     flag = "--" + name.replace("_", "-")
-    assert typed(f"{flag} a b --trials 3 {flag}=c")[name] == ["a", "b", "c"]
+    assert typed(f"{flag} a --trials 3 {flag}=b")[name] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,10 @@ def test_another_flag_with_two_values_is_refused(line):
         typed(line)
 
 
+def test_a_list_may_have_several_words_each_time():
+    assert typed("--positive a b --positive c")["positive"] == ["a", "b", "c"]
+
+
 def test_a_flag_that_is_repeated_with_one_value_is_harmless():
     keywords = typed("--seed 1 --seed 01 --labels a/b.csv --labels ./a/b.csv --no-prune --no-prune")
     assert (keywords["seed"], keywords["labels"], keywords["no_prune"]) == (1, "a/b.csv", True)
@@ -35,7 +39,8 @@ def test_a_flag_that_is_repeated_with_one_value_is_harmless():
 
 def test_positional_arguments_are_as_typed():
     assert typed("a b", CompareOptions)["studies"] == ["a", "b"]
-    assert typed("model --out a.csv folder", PredictOptions).items() >= {"data": "folder", "out": "a.csv"}.items()
+    keywords = typed("--features f model --out a.csv folder", PredictOptions)
+    assert (keywords["model"], keywords["data"], keywords["features"]) == ("model", ["folder"], ["f"])
 
 
 def test_an_offered_command_reads_back_though_a_class_looks_like_a_flag():

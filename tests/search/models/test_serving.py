@@ -160,4 +160,6 @@ def test_one_bad_patient_does_not_lose_the_others(reference, tmp_path):
     assert Image.open(tmp_path / "maps/%3Dcmd/001-a.png").size == (90, 50)
     for model in ("models:/raamil-other@champion", "models:/raamil-cohort/9", "raamil-cohort"):
         assert model in run(reference.folder, "predict", model, tmp_path / "new", code=2).err
-    assert "label table" in run(reference.folder, "predict", MODEL, "cohort", "--out", "cohort/labels.csv", code=2).err
+    assert (
+        "is not replaced" in run(reference.folder, "predict", MODEL, "cohort", "--out", "cohort/labels.csv", code=2).err
+    )

@@ -172,6 +172,7 @@ def test_no_output_flag_changes_a_byte_of_any_input_or_store(study, tmp_path, mo
         "report --out": lambda path: study.report(path),
         "report --bundle": lambda path: study.report(bundle=path),
         "export --out": lambda path: study.export(path),
+        "check --out": lambda path: study.workspace.check(features=batch, out=path),
         "check --overviews": lambda path: study.workspace.check(inputs / "slides", overviews=path, labels=slides),
     }
     slides = write_table(inputs / "slides/labels.csv", ["patient_id", "label"], [("S1", "A")])
@@ -192,7 +193,8 @@ def output_flags():
     declared = [each.declared() for each in vars(options).values() if hasattr(each, "declared")]
     paths = {name for each in declared for name, option in each.items() if option.kind is Path}
     return {
-        f"--{name}" for name in paths - {"data", "features", "labels", "weights", "config", "relabel", "annotations"}
+        f"--{name}"
+        for name in paths - {"data", "features", "manifest", "labels", "weights", "config", "relabel", "annotations"}
     }
 
 

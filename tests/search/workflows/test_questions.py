@@ -258,7 +258,7 @@ def test_the_manuals_models_keep_the_contract_and_learn(name, pytestconfig):
     try_own_model(settings, 8, 2)
     torch.manual_seed(0)
     network, places = (
-        networks.Attention.untrained(settings, 8, 2),
+        networks.UsersModel.untrained(settings, 8, 2),
         torch.tensor([[n // 6, 0, n % 6] for n in range(12)]),
     )
     optimiser = torch.optim.Adam(network.parameters(), 0.02)
