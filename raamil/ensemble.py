@@ -14,7 +14,7 @@ from raamil import formats
 from raamil.errors import InputError, listed
 from raamil.features.tokeniser import Tokeniser, repeatable_inference, saved_encoder
 from raamil.features.view import View
-from raamil.images.evidence import Evidence, Region, stacked, top_regions
+from raamil.images.evidence import Evidence, Region, is_flat, stacked, top_regions
 from raamil.members import SEARCHED, members
 from raamil.members.blend import Blend
 from raamil.members.case import Case, mean_token, token_count
@@ -81,10 +81,7 @@ class Prediction:
 
     def regions(self, count: int) -> list[Region]:
         """Empty glass has none, and nor has a model that gives no evidence."""
-        values = np.concatenate([source.values for source in self.shown])
-        return top_regions(
-            self.shown, 0 if self.status == "blank" or (len(values) > 1 and not np.ptp(values)) else count
-        )
+        return top_regions(self.shown, 0 if self.status == "blank" or is_flat(self.shown) else count)
 
     def class_of(self, region: Region) -> str:
         """What one of the ``shown`` regions speaks for. Attention speaks for the prediction."""

@@ -84,6 +84,12 @@ def relative(sources: Sequence[Evidence]) -> list[Evidence]:
     return [replace(source, values=source.values * tokens) for source in sources]
 
 
+def is_flat(sources: Sequence[Evidence]) -> bool:
+    """Whether it favours none of several tokens, as that of a module that gives no evidence."""
+    values = np.concatenate([source.values for source in sources])
+    return len(values) > 1 and not np.ptp(values)
+
+
 def scale_top(heats: Sequence[Evidence]) -> float:
     """The top of a patient's scale. It is never below 2, so that a flat map does not look like a finding."""
     return max(*(heat.peak for heat in heats), 2.0)

@@ -1,6 +1,7 @@
 """Cells that a reader has marked, the tokens under them, and whether evidence points at them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,18 +24,38 @@ class Mark:
     suggested: bool = False
     """Whether it answers a region that a model showed. Such marks flatter that model's aim."""
 
-    def touches(self, frame: Frame, cells: np.ndarray, reach: int = 0) -> np.ndarray:
-        """(tokens,): whose box holds any of it, once grown by ``reach`` tokens."""
-        boxes = frame.boxes(cells, reach) if self.box and frame.source == self.source else None
-        if self.box is None or boxes is None:
-            return np.full(len(cells), self.box is None and frame.source == self.source)
-        left, top, right, bottom = self.box
-        return (boxes[:, 0] <= right) & (boxes[:, 2] > left) & (boxes[:, 1] <= bottom) & (boxes[:, 3] > top)
 
-    def under(self, frame: Frame, cells: np.ndarray) -> np.ndarray:
-        """The tokens that show it: its own, or those beside it where a tile keeps only some."""
-        touched = self.touches(frame, cells)
-        return touched if touched.any() else self.touches(frame, cells, REACH)
+def by_source(marks: Iterable[Mark]) -> defaultdict[str, list[Mark]]:
+    grouped = defaultdict[str, list[Mark]](list)
+    for mark in marks:
+        grouped[mark.source].append(mark)
+    return grouped
+
+
+def touched(marks: Sequence[Mark], frame: Frame, cells: np.ndarray, reach: int = 0) -> list[np.ndarray]:
+    """For each of one source's marks, the tokens whose box holds any of it, once grown by ``reach`` tokens."""
+    from scipy.spatial import KDTree  # Here, since a worker or a server never looks for marks.
+
+    boxes = frame.boxes(cells, reach) if marks and len(cells) else None
+    everywhere = np.arange(len(cells))
+    if boxes is None:
+        return [everywhere[:0] if mark.box else everywhere for mark in marks]
+    corners = KDTree(boxes[:, :2], balanced_tree=False, compact_nodes=False)
+    longest_side = (boxes[:, 2:] - boxes[:, :2]).max()
+
+    def touching(left: float, top: float, right: float, bottom: float) -> np.ndarray:
+        radius = max(right - left, bottom - top) / 2 + longest_side
+        middle = (left + right) / 2, (top + bottom) / 2
+        near = np.sort(corners.query_ball_point(middle, radius, p=np.inf)).astype(int)
+        return near[((boxes[near, :2] <= (right, bottom)) & (boxes[near, 2:] > (left, top))).all(axis=1)]
+
+    return [touching(*mark.box) if mark.box else everywhere for mark in marks]
+
+
+def tokens_under(marks: Sequence[Mark], frame: Frame, cells: np.ndarray) -> list[np.ndarray]:
+    """The tokens that show each: those that it touches, or those beside it where a tile keeps only some."""
+    pairs = zip(touched(marks, frame, cells), touched(marks, frame, cells, REACH), strict=True)
+    return [beneath if len(beneath) else beside for beneath, beside in pairs]
 
 
 @dataclass(frozen=True)
@@ -50,8 +71,11 @@ class Aim:
 
 def aim_of(evidence: Sequence[Evidence], marks: Sequence[Mark]) -> Aim | None:
     """``None`` for a patient with no abnormal mark."""
-    if not (abnormal := [mark for mark in marks if not mark.normal]):
+    if not (abnormal := by_source(mark for mark in marks if not mark.normal)):
         return None
-    on_a_mark = [np.any([m.touches(each.frame, each.cells, REACH) for m in abnormal], axis=0) for each in evidence]
+    on_a_mark = [np.zeros(len(each.cells), bool) for each in evidence]
+    for each, flags in zip(evidence, on_a_mark, strict=True):
+        for tokens in touched(abnormal[each.frame.source], each.frame, each.cells, REACH):
+            flags[tokens] = True
     hits = [bool(on_a_mark[region.source][region.token]) for region in top_regions(evidence, FIRST_FEW)]
     return Aim(hits[0], any(hits), float(np.concatenate(on_a_mark).mean()))

@@ -4,7 +4,7 @@ A checkpoint holds all the members' states. The first member's keys are as they 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from raamil.members.member import Member, Setup, State
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.outcome import Outcome
 from raamil.selection import blending
+from raamil.stats.pointing import UNAIDED, PointingTables
 
 MEAN, LOG_ODDS = "mean", "log-odds"
 """The rules: the weighted mean of the members' outputs, or the weighted sum of their scaled logits."""
@@ -44,8 +45,20 @@ class Blend:
         (fitted,) = blending.fit_weights(outcome, list(out_of_fold.values()), truth, np.ones((1, len(truth))))
         weights = dict(zip(out_of_fold, fitted.tolist(), strict=True))
         spreads = {name: outcome.spread(outputs) for name, outputs in out_of_fold.items()}
-        shown = max((name for name in weights if members()[name].has_evidence), key=weights.__getitem__)
-        return cls(weights, LOG_ODDS, spreads, shown)
+        return cls(weights, LOG_ODDS, spreads).shown_by(weights, {})
+
+    def shown_by(self, names: Iterable[str], pointing: PointingTables) -> "Blend":
+        """With the regions of the one of these that has most say or, given marks, that learns from them.
+
+        A few marks are easily hit by luck, so another takes its place only by pointing clearly better. Marks made on
+        a model's suggestions would favour the member that suggested them, and do not count for that.
+        """
+        able = [name for name in names if members()[name].has_evidence]
+        taught = [name for name in able if pointing and members()[name].learns_from_marks]
+        shown = max(taught or able, key=self.weights.__getitem__, default=self.regions_from)
+        aims = pointing.get(UNAIDED, {})
+        better = [name for name in able if aims and aims[name].clear_lead > aims[shown].lead]
+        return replace(self, regions_from=max(better, key=lambda name: aims[name].lead, default=shown))
 
     @property
     def lead(self) -> str:

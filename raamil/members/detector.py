@@ -1,7 +1,7 @@
 """The member for rare cells: for each class, a linear score of one token. A bag's score is its highest token's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Self
 
@@ -15,6 +15,7 @@ from raamil.members.case import Case
 from raamil.members.member import FittedMember, Opinion, Setup, State, Words
 from raamil.nn import matched_filter
 from raamil.nn.matched_filter import FilterSearch, Whitening
+from raamil.nn.neighbours import blurred, neighbour_index
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.classes import Classes
 from raamil.outcomes.outcome import Outcome
@@ -23,6 +24,8 @@ from raamil.stats.logistic import fit_logistic
 
 UNLIKE_TOKENS = 8
 INNER_FOLDS = 4
+BLURS = torch.tensor([0, 0.15, 0.4])
+"""How much each of a token's eight neighbours may count beside it."""
 _SAMPLE_A_BAG, _MOST_VALUES = 1024, 2**26
 """Tokens for the whitening; and the most values in those, or in the candidates, of all bags together."""
 
@@ -41,6 +44,8 @@ class Detector(FittedMember):
     bias: Tensor
     telling: Tensor
     """(classes,), up to 1: how much each filter counts in the evidence."""
+    blur: Tensor = field(default_factory=lambda: torch.zeros(()))
+    """One of ``BLURS``. It is in the evidence only, and is 0 unless single cells are marked."""
 
     @classmethod
     def tokeniser_for(cls, tokeniser: Tokeniser) -> Tokeniser:
@@ -87,11 +92,12 @@ class Detector(FittedMember):
                 return matched_filter.highest(cases[number].bag(tokeniser).tokens, weights[fold], offsets[fold])
 
             scores = torch.stack(in_threads(left_out, range(len(cases)))).double().numpy()
+            blur = _best_blur(cases, truth, weights[inner], offsets[inner])
         weight, bias = map(torch.tensor, fit_logistic(scores, truth))
         usefulness = (weight.diag() - weight.mean(0)).clamp_min(1e-9)
         telling = torch.tensor(marked).float() if any(marked) else usefulness
         mean_filters, mean_offsets = map(torch.stack, zip(*means, strict=True))
-        return cls(mean_filters, mean_offsets, weight, bias, (telling / telling.max()).float())
+        return cls(mean_filters, mean_offsets, weight, bias, (telling / telling.max()).float(), blur)
 
     def state(self) -> State:
         return {name: tensor.contiguous() for name, tensor in vars(self).items()}
@@ -101,8 +107,11 @@ class Detector(FittedMember):
         return cls(**state)
 
     def opinion(self, case: Case) -> Opinion:
-        scores = matched_filter.scores(case.bag(self.tokeniser_for(case.tokeniser)).tokens, self.filters, self.offsets)
+        bag = case.bag(self.tokeniser_for(case.tokeniser))
+        scores = matched_filter.scores(bag.tokens, self.filters, self.offsets)
         probabilities = (self.weight @ scores.amax(0).double() + self.bias).softmax(0)
+        if self.blur:
+            scores = blurred(scores, neighbour_index(bag.places, 3), self.blur)
         telling = (scores * self.telling).masked_fill(self.telling == 0, -torch.inf)
         return Opinion(probabilities.numpy(), telling.double().flatten().softmax(0).view_as(scores).numpy())
 
@@ -149,6 +158,31 @@ def _from_marks(cases: Sequence[Case], whitening: Whitening, in_class: Tensor, i
             for among in teachers
         ]
     )
+
+
+def _best_blur(cases: Sequence[Case], truth: np.ndarray, weights: Tensor, offsets: Tensor) -> Tensor:
+    """The least under which marked cells most often outscore the best token of another class's patient.
+
+    ``weights`` and ``offsets`` are, for each patient, those of the inner fold that left them out.
+    """
+    cells = [[mark for mark in case.marks if mark.box and not mark.normal] for case in cases]
+    if not any(cells):
+        return BLURS[0].clone()
+
+    def peaks(number: int) -> tuple[Tensor, Tensor]:
+        """The patient's highest scores, as (classes, blurs); and those around each marked cell, as (cells, blurs)."""
+        bag = cases[number].bag(Detector.tokeniser_for(cases[number].tokeniser))
+        index = neighbour_index(bag.places, 3)
+        scores = blurred(matched_filter.scores(bag.tokens, weights[number], offsets[number])[..., None], index, BLURS)
+        around = scores[index, truth[number]].masked_fill(index[..., None] < 0, -torch.inf).amax(1)
+        return scores.amax(0), replace(bag, tokens=around).under(cells[number])
+
+    highest, at_cells = zip(*in_threads(peaks, range(len(cases))), strict=True)
+    rivals = torch.stack(highest)
+    wins = torch.zeros(len(BLURS))
+    for label, found in zip(truth, at_cells, strict=True):
+        wins += (found[:, None] > rivals[truth != label, label]).sum((0, 1))
+    return BLURS[wins.argmax()].clone()
 
 
 def _under_marks(case: Case, normal: bool) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from raamil.images.evidence import Evidence
-from raamil.images.marks import Mark
+from raamil.images.marks import Mark, by_source, tokens_under
 from raamil.images.positions import Frame, Grid
 
 
@@ -70,14 +70,13 @@ class Bag:
 
     def under(self, marks: Sequence[Mark]) -> Tensor:
         """(marks, D): the mean of the tokens under each. A mark with none, as on a tile left unread, has no row."""
-        sources = list(zip(self.frames, self._cells(), self.tokens.split(self.counts), strict=True))
-        found = [
-            tokens[mark.under(frame, cells)]
-            for mark in marks
-            for frame, cells, tokens in sources
-            if frame.source == mark.source
+        grouped = by_source(marks)
+        means = [
+            tokens[numbers].float().mean(0, keepdim=True)
+            for frame, cells, tokens in zip(self.frames, self._cells(), self.tokens.split(self.counts), strict=True)
+            for numbers in tokens_under(grouped[frame.source], frame, cells)
+            if len(numbers)
         ]
-        means = [tokens.float().mean(0, keepdim=True) for tokens in found if len(tokens)]
         return torch.cat([torch.empty(0, self.tokens.shape[1]), *means])
 
     def _cells(self) -> list[np.ndarray]:

@@ -29,6 +29,15 @@ def neighbour_index(places: Tensor, kernel_size: int) -> Tensor:
     return torch.where(ranked[found] == wanted, order[found], -1).int()
 
 
+def blurred(values: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    """Each value, plus ``weight`` times each of its neighbours'. A missing neighbour has the value 0.
+
+    Noise keeps its variance, so that a fold that blurs is not outvoted by one that does not.
+    """
+    padded = torch.cat([values, torch.zeros_like(values[:1])])
+    return (values + weight * (padded[index].sum(1) - values)) / (1 + weight**2 * (index.shape[1] - 1)).sqrt()
+
+
 @cache
 def grid_index(grid: Grid, kernel_size: int) -> Tensor:
     """The index of one full grid."""

@@ -45,8 +45,13 @@ class Pointing:
         return self.top.value - self.top_chance
 
     @property
+    def clear_lead(self) -> float:
+        """The least that its interval allows."""
+        return self.top.low - self.top_chance
+
+    @property
     def beats_chance(self) -> bool:
-        return self.top.low > self.top_chance
+        return self.clear_lead > 0
 
 
 PointingTables = Mapping[str, Mapping[str, Pointing]]

@@ -8,13 +8,15 @@ from mlflow.entities import Run
 
 from raamil.cohort.patients import FOLDS
 from raamil.ensemble import Ensemble
+from raamil.images.evidence import is_flat
 from raamil.members import CLINICAL, SEARCHED, members
 from raamil.members.blend import Blend
 from raamil.members.member import FittedMember
+from raamil.nn.settings import OWN
 from raamil.selection.learning_curve import SHARES, LearningCurve, subsample
 from raamil.selection.optimism import Search, TrialCurve, Validation, corrected_figures
 from raamil.stats.intervals import Estimate
-from raamil.stats.pointing import UNAIDED, PointingTables, aims_of, pointing_of
+from raamil.stats.pointing import PointingTables, aims_of, pointing_of
 from raamil.training.fitting import fit_folds, in_patients_order
 from search.models.cv_summary import IMAGES, CrossValidated, Figure, Summary
 from search.study.stored import StoredStudy
@@ -38,21 +40,20 @@ class Winner:
 
     @classmethod
     def of(cls, study: StoredStudy, trial: Trial, jobs: Jobs) -> "Winner":
-        """Given marks, its regions come from the member that points at them best.
-
-        Marks made on a model's suggestions would favour the member that suggested them. If there are no others, the
-        regions come from the member that learns from marks.
-        """
         outputs, blend = model_out_of_fold(study, trial)
         checkpoints = [trial.folds[fold].weights() for fold in range(FOLDS)]
         model = Ensemble(jobs.tokeniser, trial.settings, study.plan.outcome, checkpoints, blend=blend)
         marked = [(case, fold) for case, fold in zip(jobs.cases, jobs.folds.tolist(), strict=True) if case.marks]
         pointing = pointing_of(aims_of(model.judge(case, fold).evidence, case.marks) for case, fold in marked)
-        leads = {name: aim.lead for name, aim in pointing.get(UNAIDED, {}).items()}
-        leads = leads or {name: 1.0 for name in blend.weights if pointing and members()[name].learns_from_marks}
-        if leads:
-            blend = replace(blend, regions_from=max(leads, key=lambda name: (leads[name], name == blend.regions_from)))
-        return cls(trial, checkpoints, blend, outputs, pointing)
+        speaking = _with_evidence(model, jobs) if trial.settings.model == OWN else list(blend.weights)
+        return cls(trial, checkpoints, blend.shown_by(speaking, pointing), outputs, pointing)
+
+
+def _with_evidence(model: Ensemble, jobs: Jobs) -> list[str]:
+    """Whether a user's module gives any can be told only by asking it, here about one patient of each fold."""
+    firsts = np.unique(jobs.folds, return_index=True)[1]
+    evidence = [model.judge(jobs.cases[first], fold).evidence for fold, first in enumerate(firsts)]
+    return [name for name in evidence[0] if not all(is_flat(each[name]) for each in evidence)]
 
 
 def summarise(

@@ -13,15 +13,17 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.features.unlike_tokens import most_unlike
 from raamil.features.view import View
 from raamil.images.evidence import Evidence, top_regions
-from raamil.images.marks import Mark, aim_of
+from raamil.images.marks import Mark, aim_of, touched
 from raamil.images.positions import Frame
 from raamil.members.blend import Blend
 from raamil.members.case import Case
 from raamil.members.detector import Detector
+from raamil.nn.bag import Bag
 from raamil.selection.blending import cross_fitted
 from raamil.selection.optimism import Search, Validation, corrected_figures, impartial, replay
 from raamil.sources.kinds import inspect_file
 from raamil.stats.objectives import F1
+from raamil.stats.pointing import SUGGESTED, UNAIDED, Pointing
 from tests.cohorts import TWO_CLASSES
 from tests.slides import scan, write_slide
 
@@ -138,3 +140,69 @@ def test_an_aim_counts_abnormal_marks_in_their_own_file():
     assert not aim_of(sources, [Mark("other", (25, 25, 25, 25)), Mark("key", (25, 25, 25, 25), normal=True)]).top
     assert aim_of(sources, [Mark("key", None)]).chance == 0.5
     assert aim_of(sources, [Mark("key", None, normal=True)]) is None
+
+
+def test_marks_touch_the_tokens_that_a_look_at_every_box_finds():
+    random = np.random.default_rng(0)
+    cells = np.argwhere(random.random((12, 15)) < 0.7)
+    corners = cells[:, ::-1] * 10 + random.integers(-4, 5, cells.shape)
+    frame = Frame((12, 15), (0, 0, 150, 120), corners=corners, size=(147, 120), source="key")
+    starts = random.integers(-20, 160, (200, 2))
+    marks = [Mark("key", (*start, *(start + random.choice([0, 0, 5, 70], 2)))) for start in starts]
+    for reach in (0, 1):
+        boxes = frame.boxes(cells, reach)
+        for mark, found in zip(marks, touched(marks, frame, cells, reach), strict=True):
+            overlap = (boxes[:, :2] <= mark.box[2:]) & (boxes[:, 2:] > mark.box[:2])
+            assert found.tolist() == np.flatnonzero(overlap.all(axis=1)).tolist()
+
+
+def pointed(**hits):
+    return {name: Pointing(10, count, count, 0.01, 0.05) for name, count in hits.items()}
+
+
+@pytest.mark.parametrize(
+    ("names", "pointing", "shown"),
+    [
+        (["attention", "detector", "linear"], {}, "attention"),
+        (["detector", "linear"], {}, "detector"),
+        (["linear"], {}, "attention"),
+        (["attention", "detector"], {UNAIDED: pointed(attention=5, detector=4)}, "detector"),
+        (["attention", "detector"], {UNAIDED: pointed(attention=9, detector=4)}, "attention"),
+        (["attention", "detector"], {SUGGESTED: pointed(attention=10, detector=0)}, "detector"),
+    ],
+)
+def test_regions_come_from_a_member_with_evidence_and_not_from_a_lucky_one(names, pointing, shown):
+    blend = Blend({"attention": 2, "detector": 1, "linear": 3})
+    assert blend.shown_by(names, pointing).regions_from == shown
+
+
+def fields(tokeniser, side, count, marked):
+    """Every other one has a cell of ``side`` tokens a side. Beside a large cell, all have a brighter speck."""
+    random = torch.Generator().manual_seed(count)
+    cases = []
+    for number in range(count):
+        tokens = torch.randn(12, 12, tokeniser.shape[1], generator=random)
+        tokens[9, 9, 0] += 12 * (side > 1)
+        tokens[3 - side // 2 : 4 + side // 2, 3 - side // 2 : 4 + side // 2, 0] += 8 * (number % 2)
+        bag = Bag.of_full_grid(tokens.flatten(0, 1), Frame((12, 12), (0, 0, 120, 120), source="key"))
+        marks = [Mark("key", (35, 35, 35, 35))] if marked and number % 2 else []
+        cases.append(Case(tokeniser, lambda _, bag=bag: bag, marks=marks))
+    return cases
+
+
+@pytest.mark.parametrize(("side", "marked", "blurs"), [(3, True, True), (1, True, False), (3, False, False)])
+def test_evidence_is_blurred_only_where_marked_cells_gain_by_it(tiny, side, marked, blurs):
+    cases = fields(Tokeniser(load_encoder(tiny), View()), side, 20, marked)
+    assert bool(Detector.fit(cases, TRUTH[:20], TWO_CLASSES).blur) == blurs
+
+
+def test_the_blur_tells_a_cell_from_a_speck_and_changes_no_probability(tiny):
+    tokeniser = Tokeniser(load_encoder(tiny), View())
+    detector = Detector.fit(fields(tokeniser, 3, 20, marked=True), TRUTH[:20], TWO_CLASSES)
+    without = Detector.restored({name: value for name, value in detector.state().items() if name != "blur"}, None)
+    ill = fields(tokeniser, 3, 40, marked=False)[1::2]
+    blurred, sharp = ([each.opinion(case) for case in ill] for each in (detector, without))
+    cell = {12 * row + column for row in (2, 3, 4) for column in (2, 3, 4)}
+    assert {int(opinion.evidence[:, 1].argmax()) for opinion in blurred} <= cell
+    assert 9 * 12 + 9 in {int(opinion.evidence[:, 1].argmax()) for opinion in sharp}
+    np.testing.assert_array_equal([each.output for each in blurred], [each.output for each in sharp])

@@ -164,3 +164,33 @@ def test_patients_too_large_to_read_whole_do_not_stop_a_sampled_study(tmp_path, 
     study = Workspace(tmp_path).run(features=smears(tmp_path / "cohort", 30, 200, seed=1), max_tiles=50, **QUICK)
     assert study.version == 1
     assert "too large to be read whole" in capsys.readouterr().err
+
+
+NO_EVIDENCE = """
+import torch
+
+class Mean(torch.nn.Module):
+    def __init__(self, width, classes):
+        super().__init__()
+        self.out = torch.nn.Linear(width, classes)
+
+    def forward(self, tokens, places):
+        return self.out(tokens.mean(0)), None
+"""
+
+
+def test_where_a_module_with_most_say_gives_no_evidence_another_member_gives_the_regions(tmp_path):
+    names = [f"P{number:02}" for number in range(30)]
+    for number, name in enumerate(names):
+        values = np.random.default_rng(number).normal(size=(16, 16))
+        values[:, 3] = 3 * (values[:, 3] - values[:, 3].mean()) + 1.5 * (number % 2)
+        write_features(tmp_path / f"cohort/{name}.h5", values)
+    write_table(tmp_path / "cohort/labels.csv", ["patient_id", "label"], zip(names, "AB" * 15, strict=True))
+    (tmp_path / "mean.py").write_text(NO_EVIDENCE)
+    (tmp_path / "quick.toml").write_text("[space]\nlearning_rate = 0.03")
+    options = {"model": f"{tmp_path}/mean.py:Mean", "config": tmp_path / "quick.toml", **QUICK, "max_epochs": 5}
+    study = Workspace(tmp_path).run(features=tmp_path / "cohort", preset="auto", **options)
+    weights = ensemble_json(tmp_path)["ensemble.json"]["blend"]["weights"]
+    assert weights["attention"] > max(weights["detector"], weights["paper"])
+    study.predict(features=tmp_path / "cohort", heatmaps=tmp_path / "maps")
+    assert read_table(tmp_path / "maps/P01/regions.csv")[0]["member"] in {"detector", "paper"}
