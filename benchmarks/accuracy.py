@@ -27,7 +27,7 @@ from search.reporting.study_results import gather
 from search.stores.locations import Location
 from search.study.options import RunOptions
 from search.study.stored import open_study
-from search.workflows.set_up import set_up
+from search.workflows.run_study import set_up
 
 OUTER_FOLDS = 3
 MEMBERS = ("attention", "detector", "linear", "logistic", "paper")

@@ -18,7 +18,7 @@ from raamil.features.view import View
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.classes import Classes
 from raamil.training.jobs import DevelopmentBag, FoldJob
-from search.workflows.choose_view import foreign_encoder
+from search.workflows.opened_study import foreign_encoder
 
 
 def first_job(data: Path, encoder: Encoder) -> FoldJob:

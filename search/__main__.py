@@ -7,8 +7,6 @@ from importlib import import_module
 import raamil
 from search.cli.exit_codes import run_command
 
-__all__: list[str] = []
-
 VERBS = ("run", "check", "predict", "evaluate", "export", "report", "ui", "list", "compare", "clean", "example")
 
 

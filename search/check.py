@@ -7,8 +7,6 @@ from search.cli.flags import Parser
 from search.study.options import CheckOptions
 from search.workflows.workspace import Workspace
 
-__all__: list[str] = []
-
 
 def main(words: list[str] | None = None) -> int:
     parser = Parser("check", __doc__, CheckOptions, words)

@@ -1,25 +1,34 @@
 """Show the size of the cache, or empty it. No study, run or model is ever deleted."""
 
+import shutil
+
 from raamil.files import cache_root
 from search import console
 from search.cli.exit_codes import run_command
 from search.cli.flags import Parser
 from search.command_text import command
 from search.study.options import CleanOptions
-from search.workflows.clean_cache import clean_cache
 
-__all__: list[str] = []
+# Only folders that raamil fills, and can fill again: RAAMIL_CACHE may name a folder that holds other things too.
+_ENTRIES = {"tokens": "tokens-v[0-9]", "image checks": "images-v[0-9]", "empty stores": "stores-v[0-9]"}
 
 
 def main(words: list[str] | None = None) -> None:
     options = CleanOptions(**Parser("clean", __doc__, CleanOptions, words).keywords())
-    parts = clean_cache(options)
-    total = console.size(sum(part.size for part in parts))
+    parts = {}
+    for name, pattern in _ENTRIES.items():
+        folders = list(cache_root().glob(pattern))
+        if sizes := [path.stat().st_size for folder in folders for path in folder.rglob("*") if path.is_file()]:
+            parts[name] = sizes
+        if options.delete:
+            for folder in folders:
+                shutil.rmtree(folder)
     if not parts:
         print(f"The cache in {cache_root()} is empty.")
         return
-    rows = [(part.name, part.files, console.size(part.size)) for part in parts]
+    rows = [(name, len(sizes), console.size(sum(sizes))) for name, sizes in parts.items()]
     print(console.table(["entries", "files", "size"], rows))
+    total = console.size(sum(map(sum, parts.values())))
     if options.delete:
         print(f"Deleted {total} from {cache_root()}.")
     else:

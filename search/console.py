@@ -23,8 +23,9 @@ def say(message: str) -> None:
     _errors.print(redacted(message).encode(errors="backslashreplace").decode())
 
 
-def warn(message: str) -> None:
-    say(f"Warning: {message}")
+def warn(*messages: object) -> None:
+    for message in messages:
+        say(f"Warning: {message}")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -53,13 +54,8 @@ def size(count: float) -> str:
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal; in a log or a notebook, a line at the start, every half minute, and at the end."""
-    columns = (
-        TextColumn(title, markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TimeRemainingColumn(),
-    )
+    times = (TimeElapsedColumn(), TimeRemainingColumn())
+    columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), *times)
     bar = Progress(*columns, console=_errors, refresh_per_second=2, redirect_stdout=False)
     task = bar.add_task(title, total=None)
     started = time.monotonic()

@@ -5,8 +5,6 @@ from search.cli.flags import Parser
 from search.stores.locations import Location
 from search.study.options import ExampleOptions
 
-__all__: list[str] = []
-
 
 def main(words: list[str] | None = None) -> None:
     options = ExampleOptions(**Parser("example", __doc__, ExampleOptions, words).keywords())

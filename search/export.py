@@ -7,8 +7,6 @@ from search.cli.flags import Parser
 from search.study.options import ExportOptions
 from search.workflows.workspace import Workspace
 
-__all__: list[str] = []
-
 
 def main(words: list[str] | None = None) -> None:
     keywords = Parser("export", __doc__, ExportOptions, words).keywords()

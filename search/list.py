@@ -6,8 +6,6 @@ from search.cli.flags import Parser
 from search.study.declaration import Options
 from search.workflows.workspace import Workspace
 
-__all__: list[str] = []
-
 _HEADINGS = {
     "study": "study",
     "state": "state",

@@ -21,8 +21,3 @@ def reuse_freed_memory() -> None:
         mmap_threshold = -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
-
-
-def skip_last_collection() -> None:
-    """Python's exit would spend a second on it."""
-    gc.freeze()

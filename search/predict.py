@@ -8,8 +8,6 @@ from search.cli.flags import Parser
 from search.stores.locations import Location
 from search.study.options import PredictOptions
 
-__all__: list[str] = []
-
 
 def main(words: list[str] | None = None) -> int:
     options = PredictOptions(**Parser("predict", __doc__, PredictOptions, words).keywords())

@@ -5,8 +5,6 @@ from search.cli.flags import Parser
 from search.study.options import ReportOptions
 from search.workflows.workspace import Workspace
 
-__all__: list[str] = []
-
 
 def main(words: list[str] | None = None) -> None:
     keywords = Parser("report", __doc__, ReportOptions, words).keywords()

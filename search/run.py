@@ -6,8 +6,6 @@ from search.cli.flags import Parser
 from search.study.options import RunOptions
 from search.workflows.workspace import Workspace
 
-__all__: list[str] = []
-
 
 def main(words: list[str] | None = None) -> None:
     keywords = Parser("run", __doc__, RunOptions, words).keywords()

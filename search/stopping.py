@@ -7,32 +7,18 @@ only asks, and the work calls ``check`` wherever it is safe to stop.
 
 import threading
 
-_pending = False
+pending = False
+"""Whether a stop is waiting. It is raised by ``check``, once, so that the tidying up can use the stores."""
 faults: list[Exception] = []
 """What a background thread has found that must stop the work. It is raised by ``check``, once."""
 
 
-def request() -> None:
-    global _pending
-    _pending = True
-
-
-def is_pending() -> bool:
-    return _pending
-
-
-def take_request() -> bool:
-    """Whether a stop is waiting. It is given out once, so that the tidying up can use the stores."""
-    global _pending
-    was_pending = _pending
-    _pending = False
-    return was_pending
-
-
 def check() -> None:
+    global pending
     if threading.current_thread() is not threading.main_thread():
         return
-    if take_request():
+    if pending:
+        pending = False
         raise KeyboardInterrupt
     if faults:
         raise faults.pop()

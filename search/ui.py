@@ -5,8 +5,6 @@ from search.cli.flags import Parser
 from search.stores.locations import Location
 from search.study.options import UiOptions
 
-__all__: list[str] = []
-
 
 def main(words: list[str] | None = None) -> None:
     options = UiOptions(**Parser("ui", __doc__, UiOptions, words).keywords())

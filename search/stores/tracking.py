@@ -25,8 +25,7 @@ from raamil.files import close_to_others, make_folder
 from search import stopping
 from search.stores.locations import Location
 from search.stores.locks import database_lock
-from search.stores.schemas import require_installed_schema
-from search.stores.sqlite_stores import OWN_EXPERIMENT, create_mlflow_store, follow_move
+from search.stores.sqlite_stores import OWN_EXPERIMENT, create_mlflow_store, follow_move, require_installed_schema
 
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
@@ -70,16 +69,15 @@ class Tracker:
     def __init__(self, location: Location) -> None:
         self.location = location
         self.uri = location.tracking_uri
-        self.database = location.database
-        if self.database is not None:
-            create_mlflow_store(self.database)
+        if location.database is not None:
+            create_mlflow_store(location.database)
         registry = location.registry_uri or self.uri
         with database_lock(location.server):  # Two first users would both create the tables.
             for uri in dict.fromkeys([self.uri, registry]):
                 require_installed_schema(uri)
             self._client = MlflowClient(self.uri, registry)
-        if self.database is not None:
-            follow_move(self.database)
+        if location.database is not None:
+            follow_move(location.database)
 
     @property
     def client(self) -> MlflowClient:
@@ -176,7 +174,7 @@ class Tracker:
 
     def get(self, run: Run, name: str, expected: str | None = None) -> bytes:
         """An artifact's content, held to the ``expected`` checksum if there is one."""
-        bare_database = self.database is None and not self.location.is_served
+        bare_database = self.location.database is None and not self.location.is_served
         advice = _SHARE_THE_FOLDER if bare_database else "Restore it from a backup."
         damaged = DamagedArtifact(f"{run.info.artifact_uri}/{name} is missing or damaged. {advice}")
         repository = get_artifact_repository(run.info.artifact_uri, self.uri)

@@ -49,10 +49,9 @@ class DecisionOptions:
     @property
     def options(self) -> dict[str, Any]:
         """The options that ask for these."""
-        target = (
-            {"positive": tuple(self.target.positive), "sensitivity": self.target.sensitivity} if self.target else {}
-        )
-        return target | {"class_order": self.class_order, "subgroups": tuple(self.subgroups)}
+        target = self.target
+        referral = {"positive": tuple(target.positive), "sensitivity": target.sensitivity} if target else {}
+        return referral | {"class_order": self.class_order, "subgroups": tuple(self.subgroups)}
 
     def remember(self, study: StoredStudy) -> None:
         """If they are new, the study is unfinished until a run has acted on them."""

@@ -112,10 +112,9 @@ def _range(name: str, entry: dict[str, Any]) -> Any:
     given = validated(_Range, entry, name, "a range such as { low = 1, high = 3, log = false }")
     low = _value(name, given.low)
     high = _value(name, given.high)
-    log = given.log
-    if low >= high or (log and low <= 0):
+    if low >= high or (given.log and low <= 0):
         raise InputError(f"{name} needs low below high, and above 0 on a log scale, not {low} to {high}.")
     if name in _LISTED_RANGES:
         return list(range(low, high + 1, _LISTED_RANGES[name]))
     low, high = (low, high) if type(low) is type(high) else (float(low), float(high))
-    return {"low": low, "high": high, "log": log}
+    return {"low": low, "high": high, "log": given.log}

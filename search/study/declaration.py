@@ -117,11 +117,6 @@ class Options:
         """The options that were typed, even if with their default values."""
         return dict(vars(self)["_given"])
 
-    def changed(self) -> dict[str, Any]:
-        """The options that are not at their defaults."""
-        declared = self.declared()
-        return {name: value for name, value in self.given().items() if value != declared[name].default}
-
 
 def suggestion(name: str, known: Iterable[str], plural: str) -> str:
     close = difflib.get_close_matches(name.lower(), list(known), n=1)

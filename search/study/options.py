@@ -163,8 +163,8 @@ def cohort_name(folders: Sequence[Path], manifest: Path | None) -> str | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SplitOptions(_SlideOptions):
-    """How images are cut, who is held out, and who shares a fold."""
+class InputOptions(_SlideOptions):
+    """The part of ``StudyOptions`` that ``check`` takes too: the tiles, the split, the marks and the covariates."""
 
     tile: int | None = option(
         "cut images into tiles of this side (default: none; for slides, the encoder's)", "PIXELS", least=8, most=8192
@@ -185,17 +185,6 @@ class SplitOptions(_SlideOptions):
     ignore_split: bool = switch(
         "pool the folders or the column that state a split, and draw a new one", shapes_model=False
     )
-
-    def view(self) -> "View":
-        from raamil.features.view import View
-
-        return View(self.tile, self.mpp, self.slide_mpp, self.max_tiles)
-
-
-@dataclass(frozen=True, kw_only=True)
-class InputOptions(SplitOptions):
-    """The part of ``StudyOptions`` that ``check`` takes too."""
-
     annotations: tuple[Path, ...] | None = option(
         "marked cells: tables, or folders of QuPath's GeoJSON; the latest last", "FILE|DIR", by_content=True
     )
@@ -214,6 +203,11 @@ class InputOptions(SplitOptions):
         for name in ("normal_cells", "abnormal_cells"):
             if name in self.given() and not self.annotations:
                 raise InputError(f"{flag(name)} names classes of marked cells. Give --annotations too.")
+
+    def view(self) -> "View":
+        from raamil.features.view import View
+
+        return View(self.tile, self.mpp, self.slide_mpp, self.max_tiles)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -287,9 +281,8 @@ class RunOptions(StudyOptions, CohortOptions):
             raise InputError("--encode-on-cluster needs the scheduler's address. Give --cluster too.")
 
     def machine(self) -> Machine:
-        return Machine(
-            self.device, self.workers, self.cluster, self.timeout, self.cluster if self.encode_on_cluster else None
-        )
+        encoding_cluster = self.cluster if self.encode_on_cluster else None
+        return Machine(self.device, self.workers, self.cluster, self.timeout, encoding_cluster)
 
     def given_settings(self) -> dict[str, Any]:
         given = {name: value for name, value in self.given().items() if name in SETTINGS}

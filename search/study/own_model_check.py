@@ -42,11 +42,9 @@ def _require_installed_imports(module: OwnModel) -> None:
     known = {*sys.stdlib_module_names, *packages_distributions()} - {"raamil", "search"}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            imported = (
-                [each.name for each in node.names]
-                if isinstance(node, ast.Import)
-                else ["." * node.level + (node.module or "")]
-            )
+            imported = [each.name for each in node.names]
+            if isinstance(node, ast.ImportFrom):
+                imported = ["." * node.level + (node.module or "")]
             if unknown := [name for name in imported if name.partition(".")[0] not in known]:
                 raise InputError(
                     f"{module.file}, line {node.lineno}: {unknown[0]} would be missing where the model is served, "
@@ -62,9 +60,8 @@ def try_own_model(settings: TrainingSettings, width: int, classes: int) -> None:
     with torch.random.fork_rng(devices=[]):
         network, again = (OwnNetwork(settings, width=width, classes=classes) for _ in range(2))
         for grids in ([(5, 7), (3, 2)], [(4, 4)], [(1, 1)]):
-            places = torch.cat(
-                [torch.nn.functional.pad(all_cells(grid), (1, 0), value=n) for n, grid in enumerate(grids)]
-            )
+            by_source = [torch.nn.functional.pad(all_cells(grid), (1, 0), value=n) for n, grid in enumerate(grids)]
+            places = torch.cat(by_source)
             bag = (torch.randn(1, len(places), width), places)
             logits = network.train()(*bag)
             with blamed_on(module, "forward"):

@@ -48,18 +48,8 @@ class Enrolled:
 
     @classmethod
     def of(cls, patient: Patient, fold: int | None, marks: Sequence[Mark], covariates: Mapping[str, str]) -> "Enrolled":
-        return cls(
-            patient.id,
-            patient.label,
-            patient.site,
-            fold,
-            patient.keys,
-            patient.hashes,
-            patient.token_keys,
-            patient.aliases,
-            marks,
-            covariates,
-        )
+        known_by = (patient.keys, patient.hashes, patient.token_keys, patient.aliases)
+        return cls(patient.id, patient.label, patient.site, fold, *known_by, marks, covariates)
 
 
 @dataclass(frozen=True)

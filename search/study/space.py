@@ -64,10 +64,9 @@ def first_values(space: Space, preferred: Mapping[str, Any] | None = None) -> di
     values = {}
     for name, entry in searched(space).items():
         wanted: Any = (TrainingSettings().params | dict(preferred or {})).get(name)
-        if wanted not in extremes(space, name) and any(
-            not isinstance(x, int | float) for x in (wanted, *extremes(space, name))
-        ):
-            values[name] = extremes(space, name)[0]
+        allowed = extremes(space, name)
+        if wanted not in allowed and any(not isinstance(x, int | float) for x in (wanted, *allowed)):
+            values[name] = allowed[0]
         elif isinstance(entry, dict):
             values[name] = min(max(wanted, entry["low"]), entry["high"])
         elif wanted in entry:

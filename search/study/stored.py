@@ -208,9 +208,8 @@ def create_study(
 ) -> StoredStudy:
     for unfinished in tracker.runs(experiment.experiment_id, "study"):
         tracker.discard(unfinished)
-    run = tracker.start(
-        experiment.experiment_id, "study", f"{plan.name} (synthetic)" if plan.synthetic else plan.name, {}
-    )
+    title = f"{plan.name} (synthetic)" if plan.synthetic else plan.name
+    run = tracker.start(experiment.experiment_id, "study", title, {})
     if plan.synthetic:
         note = "Synthetic data: drawn cells. These figures say nothing about real smears."
         tracker.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", note)

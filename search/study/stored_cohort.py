@@ -6,6 +6,7 @@ the rules of a later release cannot touch it. One that stored none finds its fil
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,10 +47,8 @@ def manifest_to_store(plan: Plan, cohort: Cohort, columns: Iterable[str]) -> byt
     """With the study's split and each file's hash. A table can hold names, so only the ``columns`` in use are kept."""
     headers = []
     for name in ("site", "folder", *columns):
-        try:
+        with suppress(InputError):
             headers.append(header_for(cohort.patients, name, ""))
-        except InputError:
-            continue
     folds = {patient.id: patient.fold for patient in plan.patients}
 
     def stored(row: Row) -> Row:
@@ -131,10 +130,8 @@ def _as_enrolled(plan: Plan, manifest: Manifest, reading: Reading) -> Manifest:
                 for source in former_sources(row.path, reading.slide_mpp):
                     by_key[source.key].append(replace(row, source=source))
     is_understood = not manifest.errors
-    rows = [
-        row for patient in plan.patients for row in _rows_of(patient, by_key, is_understood, bool(plan.cohort_stamp))
-    ]
-    return Manifest(rows)
+    has_geometry = bool(plan.cohort_stamp)
+    return Manifest([row for one in plan.patients for row in _rows_of(one, by_key, is_understood, has_geometry)])
 
 
 def _rows_of(

@@ -29,7 +29,7 @@ from raamil.tables.covariates import Covariates
 from search import console
 from search.command_text import command
 from search.stores.locations import Location
-from search.study.options import CheckOptions, RunOptions, SplitOptions, options_of
+from search.study.options import CheckOptions, InputOptions, RunOptions, options_of
 from search.workflows.results import Audit
 
 if TYPE_CHECKING:
@@ -143,8 +143,7 @@ def marks_of(cohort: Cohort, options: RunOptions, target: Target | None) -> Mark
     marks = read_marks(
         options.annotations, cohort, options.normal_cells, positive, options.encoding, options.abnormal_cells
     )
-    for finding in marks.caveats:
-        console.warn(str(finding))
+    console.warn(*marks.caveats)
     console.say(marks.description)
     return marks
 
@@ -197,7 +196,7 @@ def read_cohort(reading: Reading) -> Cohort:
         return audit(reading, progress)
 
 
-def with_split(cohort: Cohort, reading: Reading, options: SplitOptions, record: "Record | None") -> SplitCohort:
+def with_split(cohort: Cohort, reading: Reading, options: InputOptions, record: "Record | None") -> SplitCohort:
     cohort = with_stated_split(cohort.manifest, reading.folders, options.holdout_where, options.ignore_split).cohort()
     seed = options.split_seed
     earlier = None

@@ -49,11 +49,10 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
         for (first, second), gap in differences.items()
     ]
     best = found.corrected[found.best].value
+    figures = [(name, interval(estimate)) for name, estimate in corrected.items()]
     lines = [
         f"On their {found.patients} common development patients:",
-        console.table(
-            ["study", f"corrected CV {figure.name}"], [(name, interval(f1)) for name, f1 in corrected.items()]
-        ),
+        console.table(["study", f"corrected CV {figure.name}"], figures),
         console.table(["pair", "paired difference", ""], gaps),
         f'Picking "{names[found.best]}" as the best of these overestimates it by {found.optimism:.3f}, which leaves '
         f"{best - found.optimism:.3f}. No hold-out was opened.",

@@ -25,8 +25,8 @@ from search.study.plan import Hashes
 from search.study.stored import StoredStudy, open_study
 from search.tuning.optuna_store import remembered_storage
 from search.workflows.check_cohort import read_cohort
+from search.workflows.opened_study import cohort_of
 from search.workflows.relabel import amend_from_table, corrected_labels, relabel
-from search.workflows.study_cohort import cohort_of
 
 _DIFFERENT_PEOPLE = "With --different-people, patients who share an id with one of the study's are scored as new."
 
@@ -40,9 +40,14 @@ def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[StudyR
         _require_finished_search(study)
         record = Record.read(study.tracker)
         level = "holdout" if reading is None else "external"
-        patients, notes, corrected = (
-            _external(study, reading, record, options.different_people) if reading else _holdout(study)
-        )
+        if reading:
+            patients, notes = _external(study, reading, record, options.different_people)
+            corrected = {}
+        else:
+            cohort = cohort_of(study, study.request)
+            patients = holdout_patients(study.plan, cohort)
+            notes = {}
+            corrected = corrected_labels(study.plan, cohort)
         hashes = [patient.hashes for patient in patients]
         if not (options.again or record.unfinished(study.plan, level, hashes)):
             _refuse_repeat(record, hashes, corrected)
@@ -93,24 +98,16 @@ def _refuse_repeat(record: Record, hashes: Sequence[Hashes], corrected: dict[str
         raise AlreadyScored(f"{error}{hint}" if corrected else str(error)) from None
 
 
-_Scoring = tuple[list[Patient], dict[str, object], dict[str, str]]
-"""Whom to score, what the look is to note of them, and their labels that were corrected since the study began."""
-
-
-def _holdout(study: StoredStudy) -> _Scoring:
-    cohort = cohort_of(study, study.request)
-    patients = holdout_patients(study.plan, cohort)
-    return patients, {}, corrected_labels(study.plan, cohort)
-
-
-def _external(study: StoredStudy, reading: Reading, record: Record, different_people: bool) -> _Scoring:
+def _external(
+    study: StoredStudy, reading: Reading, record: Record, different_people: bool
+) -> tuple[list[Patient], dict[str, object]]:
+    """Whom to score, and what the look is to note of them."""
     takes_features = study.request.reading is not None and study.request.reading.features
     if reading.features and not takes_features:
         raise InputError(f'The study "{study.plan.name}" takes images or slides. Give those with --data.')
     reading = replace(reading, features=takes_features).inheriting(study.request.habits)
     cohort = read_cohort(reading.keeping(study.plan.classes))
-    for warning in cohort.warnings:
-        console.warn(warning)
+    console.warn(*cohort.warnings)
     patients, left_out = external_patients(study.plan, cohort, reading, record, different_people=different_people)
     notes: dict[str, object] = {
         "cohort": cohort_name(reading.folders, reading.manifest),
@@ -119,7 +116,7 @@ def _external(study: StoredStudy, reading: Reading, record: Record, different_pe
         "habits": reading.habits,
         "subgroups": _subgroups(study, patients),
     }
-    return patients, notes, {}
+    return patients, notes
 
 
 def _subgroups(study: StoredStudy, patients: list[Patient]) -> Columns:

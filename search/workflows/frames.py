@@ -54,6 +54,5 @@ def trials_table(study: StoredStudy) -> pd.DataFrame:
         }
         for trial in stored_trials(study)
     ]
-    return pd.DataFrame(
-        rows, columns=["trial", "state", *searched(study.plan.space), "cv_weighted_f1", "folds", "cv_roc_auc"]
-    )
+    columns = ["trial", "state", *searched(study.plan.space), "cv_weighted_f1", "folds", "cv_roc_auc"]
+    return pd.DataFrame(rows, columns=columns)

@@ -40,13 +40,14 @@ def studies_table(location: Location) -> pd.DataFrame:
 
 
 def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
+    looks = [look for look in record.looks if look.study_id == study.plan.id]
     searched_out = study.trials_judged >= study.request.trials
     row: dict[str, object] = {
         "study": study.plan.name,
         "state": _STATES.get(study.run.info.status, "finished" if searched_out else "unfinished"),
         "trials": sum("state" in run.data.tags for run in study.runs("trial")),
         "trials_planned": study.request.trials,
-        "looks": sum(look.study_id == study.plan.id for look in record.looks),
+        "looks": len(looks),
         "date": date.fromtimestamp(study.run.info.start_time / 1000).isoformat(),
         "cohort": cohort_name(reading.folders, reading.manifest) if (reading := study.request.reading) else "the demo",
         "preset": study.plan.preset,
@@ -57,10 +58,6 @@ def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
         row["champion"] = champion.version
         row["cv_weighted_f1"] = best.mean
         row["corrected_cv_weighted_f1"] = best.corrected.value
-        looks = [
-            look
-            for look in record.looks
-            if (look.study_id, look.trial, look.level) == (study.plan.id, champion.summary.trial, "holdout")
-        ]
-        row["holdout_weighted_f1"] = looks[-1].figures.get("weighted_f1") if looks else None
+        tests = [look for look in looks if look.level == "holdout" and look.trial == champion.summary.trial]
+        row["holdout_weighted_f1"] = tests[-1].figures.get("weighted_f1") if tests else None
     return row

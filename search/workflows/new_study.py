@@ -1,17 +1,24 @@
 """Making a study: its options are resolved into a plan, which is all that later steps and commands go by."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from raamil.cohort.covariates import checked_covariates, covariate_values
+from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.manifest import Cohort
-from raamil.cohort.patients import FOLDS
+from raamil.cohort.patients import FOLDS, Patient
 from raamil.errors import InputError, refuse_errors
 from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
-from raamil.features.tokeniser import Tokeniser
-from raamil.features.view import View
+from raamil.features.tokeniser import AnyEncoder, Tokeniser
+from raamil.features.view import DEFAULT_MPP, View, shrinking_warnings
+from raamil.features.view_fitting import fit_view, unusable_files
+from raamil.members import CLINICAL, members
+from raamil.members.networks import Paper
+from raamil.nn.settings import OWN, model_for
 from raamil.outcomes.classes import Classes
+from raamil.outcomes.outcome import Outcome
 from raamil.stats.objectives import AUC
 from raamil.synthetic import demo, example
 from raamil.tables.covariates import Covariates
@@ -28,22 +35,12 @@ from search.study.options import DEFAULT_TRIALS, Machine, RunOptions
 from search.study.own_model_check import try_own_model
 from search.study.plan import Enrolled, Plan
 from search.study.presets import PRESETS
-from search.study.space import build_space, extremes, settings_for
+from search.study.space import Space, build_space, extremes, may_use_raa, settings_for
 from search.study.stored import LatestRequest, create_study, find_experiment
 from search.study.stored_cohort import MANIFEST, manifest_to_store, stamp_of
 from search.tuning.scout import Scouting, scales, scout
 from search.workflows.check_cohort import fresh_test_hint, marks_of, read_cohort, with_split
-from search.workflows.choose_view import (
-    asked_view,
-    fitted_view,
-    foreign_encoder,
-    learnt_members,
-    members_for,
-    settings_for_encoder,
-    view_warnings,
-)
-from search.workflows.opened_study import OpenedStudy, named_encoder, requested_encoder
-from search.workflows.study_cohort import reading_of
+from search.workflows.opened_study import OpenedStudy, foreign_encoder, named_encoder, reading_of, requested_encoder
 
 
 def new_study(location: Location, name: str, options: RunOptions, config: Config, machine: Machine) -> OpenedStudy:
@@ -52,8 +49,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     cohort = read_cohort(reading)
     record = Record.read(Tracker(location)) if location.has_store else None
     split = with_split(cohort, reading, options, record)
-    for warning in (*split.cohort.warnings, *fresh_test_hint(split.cohort, reading, record)):
-        console.warn(warning)
+    console.warn(*split.cohort.warnings, *fresh_test_hint(split.cohort, reading, record))
     refuse_errors(split.cohort.errors)
     stamp = stamp_of(reading)
     labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
@@ -67,13 +63,11 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request, is_new=True)
     preset = options.preset
     changes = config.space | options.given_settings()
-    settings = settings_for_encoder(encoder, preset, changes)
+    settings = _settings_for_encoder(encoder, preset, changes)
     space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
     outcome = Classes(cohort.classes)
-    members = members_for(
-        preset, outcome, with_own_model=bool(config.own_model), with_covariates=bool(options.covariates)
-    )
-    asked = asked_view(encoder, cohort, space, members, options.view())
+    partners = _partners(options, config, outcome)
+    asked = _asked_view(encoder, cohort, space, partners, options.view())
     if config.own_model:
         for pick in (0, -1):
             values = {name: extremes(space, name)[pick] for name in space}
@@ -101,9 +95,9 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             encoder_licence=encoder.licence,
             space=space,
             options=options.study_options(),
-            view=fitted_view(asked, options.stain, cohort, development).view.changes(),
-            members=members,
-            learnt=learnt_members(preset, members),
+            view=_fitted_view(asked, options.stain, cohort, development).view.changes(),
+            members=partners,
+            learnt=_learnt_members(preset, partners),
             own_model=config.own_model,
             covariates=columns if final.folds == split.folds else checked_covariates(covariates, development),
             split_by=final.cohort.manifest.split_by,
@@ -114,9 +108,8 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
 
     plan = record_split(tracker, cohort.patients, draw)
     scouting = _scouted(plan, Tokeniser(encoder, View.from_changes(plan.view)), cohort, options.view(), machine)
-    about_the_view = view_warnings(scouting.chosen, cohort, scouted=bool(scouting.table))
-    for finding in about_the_view:
-        console.warn(str(finding))
+    about_the_view = _view_warnings(scouting.chosen, cohort, scouted=bool(scouting.table))
+    console.warn(*about_the_view)
     plan = replace(
         plan,
         view=scouting.chosen.view.changes(),
@@ -166,3 +159,104 @@ def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, asked: View, machine
         console.say("Single cells are marked, so the study takes the finest scale, and no scout is needed.")
         return Scouting(candidates[-1])
     return scout(plan, candidates, development, machine)
+
+
+def _settings_for_encoder(encoder: AnyEncoder, preset: str, changes: Space) -> Space:
+    """The preset with the user's changes, and with RAA off where tokens have no neighbours."""
+    if changes.get("layer") and not encoder.takes_pixels:
+        raise InputError("layer is for pixels, and --features are encoded already. Leave it out of --config.")
+    if "model" in changes and may_use_raa(changes) and not encoder.placed:
+        raise InputError(
+            "Region-affinity attention needs the tiles' coordinates, and not all of these feature files have them. "
+            "Give .h5 files with coords, or leave model out."
+        )
+    adapted: Space = {} if encoder.placed else {"model": model_for(placed=False)}
+    if PRESETS[preset].adapts and (earlier := _thirds(encoder, None)):
+        adapted["layer"] = [earlier[-1], encoder.layers]
+    if changes.get("model") == OWN:
+        if changes.get("token_share", 1) != 1:
+            raise InputError("A module of your own is handed whole bags. Leave token_share out of --config.")
+        adapted["token_share"] = 1.0
+    return PRESETS[preset].space | adapted | changes
+
+
+def _partners(options: RunOptions, config: Config, outcome: Outcome) -> list[str]:
+    """The members that a study trains beside the searched one."""
+    wanted = set(PRESETS[options.preset].members)
+    if config.own_model:  # No trial is then the paper's recipe.
+        wanted.add(Paper.name)
+    if options.covariates:
+        wanted.add(CLINICAL)
+    return [name for name, member in members().items() if name in wanted and isinstance(outcome, member.predicts)]
+
+
+def _learnt_members(preset: str, names: Sequence[str]) -> list[str]:
+    """Those that are blended with the searched one. The clinical member is, under any preset."""
+    if PRESETS[preset].adapts:
+        return [name for name in names if members()[name].reads_the_patient]
+    return [CLINICAL] if CLINICAL in names else []
+
+
+def _asked_view(encoder: AnyEncoder, cohort: Cohort, space: Space, names: Sequence[str], asked: View) -> Tokeniser:
+    """The view as far as the user, the settings, the members and the kinds of file decide it."""
+    sources = [source for patient in cohort.patients for source in patient.sources]
+    slides = sum(source.mpp is not None for source in sources)
+    fields = sum(source.is_field for source in sources)
+    if slides and fields and not asked.mpp:
+        raise InputError(
+            f"The cohort has {slides} slides and {fields} plain images, which do not state their scale. "
+            "Give the images' microns a pixel with --mpp, and the slides are read at that too."
+        )
+    if asked.mpp and not (asked.tile or slides):
+        raise InputError("--mpp is the scale of tiles, and this cohort has no slides. Add --tile, or leave --mpp out.")
+    if slides:  # One token a tile: whole grids would be 150 GB for 200 slides.
+        view = replace(asked, tile=asked.tile or encoder.input_size[1], mpp=asked.mpp or DEFAULT_MPP, tile_tokens=1)
+    else:
+        view = replace(asked, slide_mpp=None)
+    with_thirds = any(members()[name].wants_earlier_layers for name in names)
+    tokeniser = Tokeniser(encoder, view).given(**_layers(encoder, space, with_thirds))
+    return tokeniser.given(edge_strips=True) if view.tile else tokeniser
+
+
+def _layers(encoder: AnyEncoder, space: Space, with_thirds: bool) -> dict[str, Any]:
+    """The deepest layer that a trial may attend to, and the earlier ones that trials or members need."""
+    choices = {layer or encoder.layers for layer in extremes(space, "layer")}
+    deepest = max(choices)
+    # A convolutional network's own output is not its last stage's, which a user gets by naming that stage.
+    is_own_output = deepest == 0 or (deepest == encoder.layers and space["layer"] != deepest)
+    main_layer = None if is_own_output else deepest
+    shape = encoder.shape(main_layer)  # Refuses a layer that the encoder does not have.
+    earlier = choices - {deepest}
+    if unlike := [layer for layer in earlier if encoder.shape(layer) != shape]:
+        raise InputError(
+            f"In {encoder.name}, the layers {min(unlike)} and {deepest} give tokens of different shapes, so one study "
+            "cannot search among them. Run a study for each --layer, and compare those."
+        )
+    if with_thirds:
+        earlier |= set(_thirds(encoder, main_layer))
+    return {"layer": main_layer, "layers": tuple(sorted(earlier)) or None}
+
+
+def _thirds(encoder: AnyEncoder, layer: int | None) -> list[int]:
+    """The layers a third and two thirds of the way to ``layer``, if their tokens have its shape."""
+    depth = layer or encoder.layers
+    earlier = sorted({depth // 3, 2 * depth // 3} - {0})
+    return [each for each in earlier if encoder.shape(each) == encoder.shape(layer)]
+
+
+def _fitted_view(asked: Tokeniser, stain: str | None, cohort: Cohort, development: Sequence[Patient]) -> Tokeniser:
+    tokeniser = fit_view(asked, stain, development)
+    if stain:
+        with console.progress("Measuring stains") as progress:
+            refuse_errors(unusable_files(tokeniser, cohort.patients, progress))
+    return tokeniser
+
+
+def _view_warnings(tokeniser: Tokeniser, cohort: Cohort, *, scouted: bool) -> list[Finding]:
+    if not tokeniser.encoder.placed:
+        cause = (
+            "Not all of the feature files have coordinates, so region-affinity attention is off: the model is "
+            "vanilla MIL, and kernel_size is not searched"
+        )
+        return [Finding(Kind.NO_COORDINATES, cause)]
+    return [] if scouted else shrinking_warnings(cohort.patients, tokeniser.view.tile, tokeniser.encoder.input_size[1])

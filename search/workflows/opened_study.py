@@ -1,20 +1,26 @@
-"""What a run needs of its study, whether that is new or resumed."""
+"""What a command needs of its study, whether that is new or stored: its encoder, and its cohort."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from raamil.cohort.manifest import Cohort
+from raamil.cohort.patients import Reading, header_for
+from raamil.cohort.stated_split import with_stated_split
 from raamil.errors import InputError
 from raamil.features.catalogue import EncoderRow
 from raamil.features.encoder import Encoder
+from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import Tokeniser
-from raamil.features.view import describe_view
+from raamil.sources.feature_file import FeatureFile
+from raamil.synthetic.demo import demo_cohort
 from search import console
 from search.study.choices import DecisionOptions
 from search.study.config import Config
 from search.study.options import RunOptions
 from search.study.stored import LatestRequest, StoredStudy
-from search.workflows.check_cohort import SplitCohort
+from search.study.stored_cohort import found_by_hashes, unchanged_cohort
+from search.workflows.check_cohort import read_cohort
 
 
 @dataclass(frozen=True)
@@ -24,12 +30,6 @@ class OpenedStudy:
     decision_options: DecisionOptions
     cohort: Cohort
     tokeniser: Tokeniser
-
-    @property
-    def description(self) -> str:
-        plan = self.study.plan
-        table = SplitCohort(self.cohort, {patient.id: patient.fold for patient in plan.patients}).table()
-        return f"{table}\nThe study uses {describe_view(plan.view)}." if plan.view else table
 
 
 def named_encoder(options: RunOptions, config: Config) -> str | dict[str, Any] | None:
@@ -49,3 +49,34 @@ def requested_encoder(request: LatestRequest, *, is_new: bool = False) -> Encode
         pretrained.require_publishers_normalisation(encoder.spec)
     console.say(pretrained.describe(encoder.spec))
     return encoder
+
+
+def foreign_encoder(cohort: Cohort) -> ForeignEncoder:
+    """What made a cohort's feature files. The audit has found them all alike."""
+    files = [file for patient in cohort.patients for file in patient.sources if isinstance(file, FeatureFile)]
+    extractor = max(file.extractor for file in files)
+    return ForeignEncoder(extractor, files[0].width, placed=all(file.placed for file in files))
+
+
+def reading_of(request: LatestRequest) -> Reading:
+    return request.reading or Reading(demo_cohort())
+
+
+def cohort_of(study: StoredStudy, request: LatestRequest, columns: Iterable[str] = ()) -> Cohort:
+    """A stored study's cohort as it now is on disk. ``columns`` are those of its table that a command asks for."""
+    plan = study.plan
+    reading = reading_of(request)
+    unchanged = unchanged_cohort(study, reading)
+    if unchanged and _has_columns(unchanged, columns):
+        return unchanged
+    today = read_cohort(reading).manifest
+    if unchanged or not plan.cohort_stamp:
+        return found_by_hashes(plan, today, reading)
+    return with_stated_split(today, reading.folders, plan.holdout_where, plan.options.ignore_split).cohort()
+
+
+def _has_columns(cohort: Cohort, names: Iterable[str]) -> bool:
+    try:
+        return all(header_for(cohort.patients, name, "") for name in names)
+    except InputError:
+        return False

@@ -33,7 +33,7 @@ from search.holdout.record import Record
 from search.reporting.measured import measured_for
 from search.reporting.model_words import maps_note
 from search.reporting.rendering import say
-from search.reporting.review.gallery import gallery_of
+from search.reporting.review.gallery import ShownRegion, gallery_of
 from search.reporting.review.page import About, Entry, review_page
 from search.reporting.review.verdicts import no_verdict, verdict_of
 from search.stores.locations import Location
@@ -41,17 +41,18 @@ from search.stores.tracking import Tracker
 from search.study.options import PredictOptions
 from search.study.stored import StoredStudy, study_with_id
 from search.tuning.encoding import encoding_on
-from search.workflows.typical_cells import typical_cells
+from search.tuning.learnt_blend import model_out_of_fold
+from search.tuning.trials import stored_trials
+from search.workflows.opened_study import cohort_of
 
 _CLOSED = "This patient is in a hold-out that is still closed."
+PATIENTS_A_CLASS = 4
 
 
 @dataclass(frozen=True)
 class _Model:
     ensemble: Ensemble
     metadata: dict[str, Any]
-    habits: dict[str, Any]
-    """How its study's cohort was read."""
     measured: list[str]
     study: StoredStudy | None
 
@@ -76,7 +77,8 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     if not splits:
         console.warn("The model's study is not in this tracking store, so its own patients cannot be recognised.")
     tokeniser = _tokeniser(ensemble, options)
-    reading = replace(reading, features=not tokeniser.encoder.takes_pixels).inheriting(model.habits)
+    habits = model.study.request.habits if model.study else metadata.get("habits", {})
+    reading = replace(reading, features=not tokeniser.encoder.takes_pixels).inheriting(habits)
     cohort = record.recognised(_read(reading, ensemble.classes, options.one_patient))
     patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
     asker = f"This model also takes {listed(ensemble.covariates.names)} from a table"
@@ -84,7 +86,7 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     writer = location.writer(cohort.manifest.table)
     _check_outputs(writer, reading, options, cohort.patients)
 
-    typical = typical_cells(model.study, metadata["trial"], ensemble) if options.typical_cells else {}
+    typical = _typical_cells(model.study, metadata["trial"], ensemble) if options.typical_cells else {}
     errors = cohort.errors
     done = list[tuple[Patient, Prediction]]()
     entries = {p.id: Entry(p, no_verdict(" ".join(map(str, p.problems)) or _CLOSED)) for p in cohort.patients}
@@ -164,8 +166,7 @@ def _read(reading: Reading, classes: Sequence[str], one_patient: bool) -> Cohort
         refuse_errors(grouped(manifest.errors))
     with console.progress("Checking images") as progress:
         cohort = inspected(manifest, progress, reading.slide_mpp).cohort()
-    for warning in cohort.warnings:
-        console.warn(warning)
+    console.warn(*cohort.warnings)
     names = [patient.id for patient in cohort.patients]
     console.say(f"Patients found in {listed(reading.folders)}: {len(names)} ({listed(names)}).")
     console.say("If that is not how they are grouped, see --one-patient, --id-pattern and --labels.")
@@ -211,8 +212,7 @@ def _load(location: Location, uri: str, device: str) -> _Model:
         metadata = Model.load(folder).metadata or {}
         study = study_with_id(Tracker(location), metadata["study_id"]) if location.has_store else None
         point = ensemble.decisions and ensemble.decisions.operating_point
-        habits = study.request.habits if study else metadata.get("habits", {})
-        return _Model(ensemble, metadata, habits, measured_for(study, folder, metadata, point and point.target), study)
+        return _Model(ensemble, metadata, measured_for(study, folder, metadata, point and point.target), study)
 
     if Path(uri).is_dir() or ":" not in uri:
         return read(Path(uri))
@@ -238,3 +238,31 @@ def _tokeniser(ensemble: Ensemble, options: PredictOptions) -> Tokeniser:
             "for slides that do not state their own pixel size, give --slide-mpp."
         )
     return trained.given(mpp=options.mpp, max_tiles=options.max_tiles)
+
+
+def _typical_cells(study: StoredStudy | None, trial: int, ensemble: Ensemble) -> dict[str, list[ShownRegion]]:
+    """By class, the top region of the patients who were most surely given it, rightly, out of fold."""
+    if not ensemble.encoder.takes_pixels:
+        raise InputError("This model takes features, which have no pictures. Leave --typical-cells out.")
+    winner = study and next((each for each in stored_trials(study) if each.number == trial), None)
+    patients = {p.id: p for p in cohort_of(study, study.request).patients} if study else {}
+    if not (
+        study
+        and winner
+        and all(one.id in patients and patients[one.id].keys == tuple(one.keys) for one in study.plan.development)
+    ):
+        raise InputError(
+            "--typical-cells are cut from the study's own development patients, and the study or their images are not "
+            "here as they were. Run this in the study's folder, or leave --typical-cells out."
+        )
+    values = {one.id: ensemble.covariates.read(one.covariates) for one in study.plan.development}
+    outputs, _ = model_out_of_fold(study, winner)
+    table = study.plan.outcome.table(study.plan.development, outputs)
+    found: dict[str, list[ShownRegion]] = {name: [] for name in table.classes}
+    for number, name in enumerate(table.classes):
+        rightly = np.flatnonzero((table.truth == number) & (table.probabilities.argmax(axis=1) == number))
+        surest = rightly[np.argsort(-table.probabilities[rightly, number], kind="stable")[:PATIENTS_A_CLASS]]
+        for patient in (patients[table.ids[index]] for index in surest):
+            result = ensemble.judge(Case.of_sources(ensemble.tokeniser, patient.sources, values[patient.id]))
+            found[name] += gallery_of(patient, result, 1, None).regions
+    return found

@@ -1,12 +1,15 @@
 """The whole job, step by step. Each step skips what is stored already, so any run can be resumed."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from raamil.cohort.manifest import Cohort
 from raamil.devices import choose_device, usable_gpus
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import describe_view
 from raamil.members import members
+from raamil.nn.own_model import keywords_of
+from raamil.nn.settings import OwnModel
 from raamil.parallel import usable_cores, usable_memory
 from search import console
 from search.holdout.patients import holdout_patients
@@ -18,24 +21,30 @@ from search.models.summarising import Winner, summarise
 from search.reporting.links import publish_views
 from search.reporting.page import publish_report
 from search.reporting.study_results import StudyResults, gather
-from search.stores.locations import Location
+from search.stores.locations import Location, storage_url
+from search.stores.tracking import Tracker
 from search.study.choices import DecisionOptions
+from search.study.config import Config, read_config
 from search.study.options import Machine, RunOptions
+from search.study.own_model_check import read_own_model
 from search.study.space import kernel_sizes
-from search.study.stored import PROMOTED_AT, StoredStudy
+from search.study.stored import PROMOTED_AT, StoredStudy, find_study
 from search.tuning.baseline_runs import baselines_intact, train_baseline, train_partners
 from search.tuning.baselines import baselines_of
 from search.tuning.driver import Driver
 from search.tuning.encoding import backlog_of, encode, encoding_on, tokenisers_for
 from search.tuning.fold_runs import discard_unfinished_folds
 from search.tuning.jobs import Jobs
-from search.tuning.optuna_store import OptunaStudy
+from search.tuning.optuna_store import OptunaStudy, open_optuna_study
 from search.tuning.trials import stored_trials
 from search.tuning.winner import intact_trials
 from search.workers.fold_queue import Executor, FoldQueue
 from search.workers.local_pool import LocalPool
+from search.workflows.check_cohort import SplitCohort
+from search.workflows.new_study import new_study
+from search.workflows.opened_study import OpenedStudy
 from search.workflows.relabel import amend_from_table, corrected_labels
-from search.workflows.set_up import set_up
+from search.workflows.resumed_study import resumed_study
 
 DRIVER_BYTES = 1_500_000_000
 WORKER_BYTES = 1_200_000_000
@@ -49,7 +58,6 @@ def run_study(location: Location, name: str, options: RunOptions) -> StudyResult
     opened, trials = set_up(location, name, options, machine)
     study = opened.study
     cohort = opened.cohort
-    tokeniser = opened.tokeniser
     require_willing_registry(study)
     publish_views(study)
     request = study.request
@@ -66,8 +74,8 @@ def run_study(location: Location, name: str, options: RunOptions) -> StudyResult
     look = None
     with study.at_work():
         if not promoted:
-            _encode(study, cohort, tokeniser, machine)
-            _search_and_promote(study, trials, Jobs(study.plan, tokeniser, cohort), machine)
+            _encode(study, cohort, opened.tokeniser, machine)
+            _search_and_promote(study, trials, Jobs(study.plan, opened.tokeniser, cohort), machine)
             publish_views(study)
         if not _searched(study, trials):
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
@@ -151,3 +159,29 @@ def _open_holdout(study: StoredStudy, cohort: Cohort, machine: Machine) -> Look 
         return None
     amend_from_table(study, look, corrected_labels(study.plan, cohort))
     return look
+
+
+def set_up(location: Location, name: str, options: RunOptions, machine: Machine) -> tuple[OpenedStudy, OptunaStudy]:
+    """A new study, or the stored one. All input is checked before anything is stored."""
+    stored = find_study(Tracker(location), name) if location.has_store else None
+    config = _config(options, stored.plan.own_model if stored else None)
+    opened = resumed_study(stored, options, config) if stored else new_study(location, name, options, config, machine)
+    trials = open_optuna_study(opened.study, storage_url(options.storage))
+    opened.study.remember(opened.request)
+    opened.decision_options.remember(opened.study)
+    plan = opened.study.plan
+    table = SplitCohort(opened.cohort, {patient.id: patient.fold for patient in plan.patients}).table()
+    console.say(f"{table}\nThe study uses {describe_view(plan.view)}." if plan.view else table)
+    return opened, trials
+
+
+def _config(options: RunOptions, stored: OwnModel | None) -> Config:
+    typed = read_own_model(options.own_model) if options.own_model else None
+    model = typed or stored
+    defaults = keywords_of(model) if options.config and model else {}
+    config = read_config(options.config, defaults) if options.config else Config()
+    if typed is None:
+        return config
+    named = {name: defaults[name] for name in config.space if name in defaults}
+    plain = {name: value if isinstance(value, int | float | str) else None for name, value in named.items()}
+    return replace(config, own_model=replace(typed, keywords=plain))

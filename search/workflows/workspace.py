@@ -11,17 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from search.stores.locations import Location, storage_url, study_name
 from search.stores.locks import database_lock, study_lock
-from search.study.options import (
-    CheckOptions,
-    CompareOptions,
-    EvaluateOptions,
-    ExportOptions,
-    PredictOptions,
-    ReportOptions,
-    RunOptions,
-)
-from search.workflows.failures import machine_errors
-from search.workflows.results import Audit, Comparison, Evaluation, IncompletePrediction
+from search.study import options as declared
+from search.workflows.results import Audit, Comparison, Evaluation, IncompletePrediction, machine_errors
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -56,7 +47,7 @@ class Workspace:
     @machine_errors()
     def run(self, data: Folders | None = None, **options: Any) -> "Study":
         """Search, register the best trial's ensemble, and evaluate it once. The same call again resumes."""
-        checked = RunOptions.from_keywords({"data": data, **options})
+        checked = declared.RunOptions.from_keywords({"data": data, **options})
         name = study_name(checked.study, checked.cohort_name)
         with study_lock(self._location, name), database_lock(storage_url(checked.storage), name):
             from search.workflows.run_study import run_study
@@ -66,7 +57,7 @@ class Workspace:
     @machine_errors()
     def check(self, data: Folders | None = None, **options: Any) -> Audit:
         """Audit a cohort. Its problems are in the result, and are not raised."""
-        checked = CheckOptions.from_keywords({"data": data, **options})
+        checked = declared.CheckOptions.from_keywords({"data": data, **options})
         from search.workflows.check_cohort import check_cohort
 
         return check_cohort(self._location, checked)
@@ -74,7 +65,7 @@ class Workspace:
     @machine_errors()
     def predict(self, model: AnyPath, data: Folders | None = None, **options: Any) -> "DataFrame":
         """A row for each patient, from a model's URI or an exported folder. May raise ``IncompletePrediction``."""
-        checked = PredictOptions.from_keywords({"model": model, "data": data, **options})
+        checked = declared.PredictOptions.from_keywords({"model": model, "data": data, **options})
         from search.workflows.frames import predictions_frame
         from search.workflows.predict_patients import predict_patients
 
@@ -99,7 +90,8 @@ class Workspace:
     @machine_errors()
     def compare(self, *studies: "str | Study") -> Comparison:
         """Compare studies on their common development patients. It takes no look."""
-        checked = CompareOptions(studies=tuple(each.name if isinstance(each, Study) else each for each in studies))
+        names = tuple(each.name if isinstance(each, Study) else each for each in studies)
+        checked = declared.CompareOptions(studies=names)
         from search.workflows.compare_studies import compare_studies
 
         return compare_studies(self._location, checked.studies)
@@ -159,7 +151,7 @@ class Study:
 
         With ``relabel``, a look's stored predictions are scored against corrected labels, and none is taken.
         """
-        checked = EvaluateOptions.from_keywords({"data": data, **options, "study": self.name})
+        checked = declared.EvaluateOptions.from_keywords({"data": data, **options, "study": self.name})
         from search.workflows.evaluate_study import evaluate_study
         from search.workflows.frames import evaluation_of
 
@@ -169,16 +161,16 @@ class Study:
     @machine_errors()
     def export(self, out: AnyPath, **options: Any) -> Path:
         """Copy the champion to a new or empty folder, which serves without the tracking store."""
-        checked = ExportOptions.from_keywords({"out": out, **options, "study": self.name})
-        from search.workflows.export_model import export_model
+        checked = declared.ExportOptions.from_keywords({"out": out, **options, "study": self.name})
+        from search.workflows.write_outputs import export_model
 
         return export_model(self._stored(), checked.out)
 
     @machine_errors()
     def report(self, out: AnyPath | None = None, **options: Any) -> Path:
         """Write the report as one HTML file, by default in the workspace's folder."""
-        checked = ReportOptions.from_keywords({"out": out, **options, "study": self.name})
-        from search.workflows.write_report import write_report
+        checked = declared.ReportOptions.from_keywords({"out": out, **options, "study": self.name})
+        from search.workflows.write_outputs import write_report
 
         return write_report(self._stored(), checked.out, checked.bundle)
 

@@ -12,7 +12,7 @@ from raamil.cohort.patients import Reading
 from raamil.cohort.people import with_people
 from raamil.sources.feature_file import FeatureFile
 from search.holdout.record import Record, RecordedSplit
-from search.study.options import SplitOptions
+from search.study.options import InputOptions
 from search.workflows.check_cohort import with_split
 from tests.cohorts import feature_cohort, list_cohort, with_stated_split
 
@@ -164,7 +164,7 @@ def test_no_stated_test_patient_is_trained_on_and_nobody_is_on_both_sides(
     reading, entries, told = Reading(tmp_path_factory.getbasetemp()), [], set()
     for number, study in enumerate(sequence):
         cohort, people = drawn_cohort(samples, tested, naming, study["statement"], study["absent"])
-        options = SplitOptions(split_seed=study["seed"], folds_by=study["folds_by"])
+        options = InputOptions(split_seed=study["seed"], folds_by=study["folds_by"])
         options = replace(options, holdout_where=("year=2020",)) if study["statement"] == "year" else options
         split = with_split(cohort, reading, options, Record(entries))
         assert split.cohort.errors == []

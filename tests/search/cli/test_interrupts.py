@@ -9,7 +9,7 @@ import pytest
 PROGRAM = """
 import signal, sys, time, weakref
 from search import console, stopping
-from search.cli import exit_codes, interrupts
+from search.cli import exit_codes
 
 def interrupt(*_):
     signal.raise_signal(int(sys.argv[2]))
@@ -31,7 +31,7 @@ def in_long_work():
     print("went on")
 
 def in_a_call_that_hangs():
-    interrupts.GRACE_SECONDS = 0.2
+    exit_codes.GRACE_SECONDS = 0.2
     interrupt()
     time.sleep(30)
     print("went on")
@@ -46,7 +46,7 @@ def twice():
         print("tidied")
 
 def in_tidying_that_hangs():
-    interrupts.GRACE_SECONDS = 0.1
+    exit_codes.GRACE_SECONDS = 0.1
     try:
         in_a_write()
     finally:

@@ -5,11 +5,11 @@ import pytest
 from raamil import InputError
 from search.stores.locations import Location
 from search.stores.tracking import Tracker
-from search.study.differences import option_differences, refuse
 from search.study.options import RunOptions, StudyOptions
 from search.study.plan import Plan
 from search.study.space import build_space
 from search.study.stored import LatestRequest, create_study, open_study
+from search.workflows.resumed_study import option_differences, refuse
 from tests.cohorts import TWO_CLASSES
 from tests.stores import unpack
 

@@ -13,9 +13,9 @@ from raamil.images.slides import inspect_slide
 from raamil.outcomes.classes import Classes
 from raamil.sources.picture import Picture
 from search import InputError, Workspace
-from search.study.differences import data_differences
 from search.study.plan import Enrolled, Plan
 from search.study.stored_cohort import found_by_hashes, stamp_of
+from search.workflows.resumed_study import data_differences
 from tests.cohorts import (
     TWO_CLASSES,
     add_patients,
