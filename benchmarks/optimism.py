@@ -23,7 +23,7 @@ from raamil.stats.scores import weighted_f1
 from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from raamil.training.trainer import train_fold
 from search.study.space import build_space, settings_for
-from search.tuning.sampling import distributions, propose
+from search.tuning.optuna_store import distributions, propose
 
 SPACE = build_space({"model": "vanilla"})
 FIGURES = ("raw", "corrected", "one fold's model", "ensemble")

@@ -19,7 +19,7 @@ from raamil.features.pretrained import load_encoder
 from raamil.training.jobs import FoldJob, FoldResult
 from raamil.training.trainer import train_fold
 from search.study.space import build_space, settings_for
-from search.tuning.sampling import distributions, propose
+from search.tuning.optuna_store import distributions, propose
 
 TRIALS, MAX_EPOCHS, PATIENCE = 40, 30, 12
 

@@ -12,7 +12,7 @@ from raamil.cohort.patients import FOLDS
 from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import best_epoch
 from search.console import table
-from search.tuning.pruning import PruningRule
+from search.tuning.driver import PruningRule
 
 ORDERS = 500
 Curves = dict[str, list[float]]

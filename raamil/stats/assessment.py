@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from raamil.stats.calibration import Calibration, probability_scores
-from raamil.stats.intervals import Estimate, Figures, confusion_matrix, evaluate
-from raamil.stats.kappa import quadratic_kappa
+from raamil.stats.intervals import Estimate, Figures, evaluate, quadratic_kappa
 from raamil.stats.operating_point import OperatingPoint, Referrals
 from raamil.tables.predictions import PredictionTable
 
@@ -41,12 +40,23 @@ class Assessment:
         columns = [self.table.extras.get(f"calibrated_{name}") for name in self.table.classes]
         return None if columns[0] is None else np.array(columns, float).T
 
+    @property
+    def referred(self) -> np.ndarray:
+        """For each patient. It takes an operating point."""
+        return np.array(self.table.extras["refer"], str) == "True"
+
+    @cached_property
+    def right(self) -> np.ndarray:
+        """For each patient: by the threshold if there is one, and else by the likeliest class."""
+        if self.point is None:
+            return self.table.probabilities.argmax(axis=1) == self.table.truth
+        return self.point.target.is_positive(self.table.labels) == self.referred
+
     @cached_property
     def referrals(self) -> Referrals | None:
         if self.point is None:
             return None
-        referred = np.array(self.table.extras["refer"], str) == "True"
-        return Referrals.count(self.point.target.is_positive(self.table.labels), referred)
+        return Referrals.count(self.point.target.is_positive(self.table.labels), self.referred)
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
@@ -74,21 +84,20 @@ class Assessment:
 
     @property
     def weak_classes(self) -> dict[str, tuple[int, int]]:
-        """Those with a sensitivity under a half: how many patients were found, and of how many."""
-        confusion = confusion_matrix(self.table.truth, self.table.probabilities)
-        counts = zip(self.table.classes, confusion.diagonal().tolist(), confusion.sum(axis=1).tolist(), strict=True)
-        return {name: (found, patients) for name, found, patients in counts if 2 * found < patients}
+        """Those to be found of which under half are: how many patients were, and of how many."""
+        labels = np.array(self.table.labels)
+        sought = self.point.target.positive if self.point else self.table.classes
+        by_class = {name: self.right[labels == name] for name in sought}
+        return {name: (int(hits.sum()), len(hits)) for name, hits in by_class.items() if 2 * hits.sum() < len(hits)}
 
     def disagreements(self) -> list[Disagreement]:
         """The patients who are predicted wrongly, the most confidently first."""
         table = self.table
         found = []
-        for patient, label, row in zip(table.ids, table.truth, table.probabilities, strict=True):
-            called = row.argmax()
+        for patient, label, row in zip(table.ids, table.labels, table.probabilities, strict=True):
+            called = table.classes[row.argmax()]
             if called != label:
-                found.append(
-                    Disagreement(patient, table.classes[label], table.classes[called], row[label], row[called])
-                )
+                found.append(Disagreement(patient, label, called, row[table.classes.index(label)], row.max()))
         return sorted(found, key=lambda each: each.for_label - each.for_prediction)
 
     def by_group(self, groups: Mapping[str, Sequence[str]]) -> dict[str, "Assessment"]:

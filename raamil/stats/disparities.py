@@ -49,7 +49,8 @@ def disparity(columns: Mapping[str, Mapping[str, Assessment]]) -> Disparity | No
 
 
 def _gaps(column: str, groups: Mapping[str, Assessment]) -> Iterator[Gap]:
-    kinds, right = map(np.concatenate, zip(*map(_kinds_and_hits, groups.values()), strict=True))
+    kinds = np.concatenate([_kinds(group) for group in groups.values()])
+    right = np.concatenate([group.right for group in groups.values()])
     names = np.repeat(list(groups), [len(group.table.ids) for group in groups.values()])
     for name in groups:
         for kind in np.unique(kinds).tolist():
@@ -58,9 +59,5 @@ def _gaps(column: str, groups: Mapping[str, Assessment]) -> Iterator[Gap]:
             yield Gap(column, name, kind, *counts)
 
 
-def _kinds_and_hits(group: Assessment) -> tuple[np.ndarray, np.ndarray]:
-    table = group.table
-    if group.point is None:
-        return np.array(table.labels), table.probabilities.argmax(axis=1) == table.truth
-    positive = group.point.target.is_positive(table.labels)
-    return positive, positive == (np.array(table.extras["refer"], str) == "True")
+def _kinds(group: Assessment) -> np.ndarray:
+    return group.point.target.is_positive(group.table.labels) if group.point else np.array(group.table.labels)

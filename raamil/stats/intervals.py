@@ -138,6 +138,15 @@ def balanced_figures(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, 
     }
 
 
+def quadratic_kappa(truth: np.ndarray, predicted: np.ndarray) -> Estimate:
+    """Cohen's, of grades as numbers: a near miss counts for less. It is undefined where one grade is all there is."""
+    weights = _weightings(len(truth)) / len(truth)
+    observed = weights @ (truth - predicted) ** 2
+    by_chance = weights @ (truth**2 + predicted**2) - 2 * (weights @ truth) * (weights @ predicted)
+    kappas = 1 - scores.ratio(observed, by_chance.round(9))
+    return difference(kappas[0], kappas[1:], len(truth))
+
+
 def permutation_p(truth: np.ndarray, probabilities: np.ndarray, shuffles: int = 9999, of: str = "weighted_f1") -> float:
     """How often the model's own predictions, given to patients at random, reach its ``weighted_f1`` or ``roc_auc``."""
     patients = np.arange(len(truth))[:, None]

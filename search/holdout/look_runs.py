@@ -23,7 +23,7 @@ from raamil.stats.pointing import Aims, PointingTables, pointing_of
 from raamil.tables.predictions import PredictionTable
 from search.figures.result_figures import confusion_files, curves
 from search.holdout.record import Look
-from search.models.rules import VersionRules
+from search.models.registry import VersionRules
 from search.study.stored import StoredStudy
 
 IMAGES_SHOWN = 3

@@ -62,20 +62,17 @@ def take_look(
         scored = []
         with console.progress("Scoring patients") as progress:
             for patient in patients:
-                case = Case.of_sources(
-                    tokeniser, patient.sources, ensemble.covariates.read(covariates[patient.id]), encoding
-                )
+                clinical = ensemble.covariates.read(covariates[patient.id])
+                case = Case.of_sources(tokeniser, patient.sources, clinical, encoding)
                 prediction = ensemble.judge(case)
                 others = {name: each.judge(case).output for name, each in baselines.items()}
                 others |= {name: by_fold.mean(axis=0) for name, by_fold in prediction.members.items()}
                 if images := champion.summary.images_blend:
                     others[IMAGES] = Blend(**images).mix(plan.outcome, prediction.members).mean(axis=0)
                 others = {name: others[name] for name in champion.summary.baselines}
-                scored.append(
-                    Scored(patient, prediction, others, aims_of(prediction.evidence, marks.get(patient.id, ())))
-                )
+                aims = aims_of(prediction.evidence, marks.get(patient.id, ()))
+                scored.append(Scored(patient, prediction, others, aims))
                 progress(len(scored), len(patients))
-        run = log_look(
-            study, look, champion.rules, scored, notes | {"shift": ensemble.shift([one.prediction for one in scored])}
-        )
+        shift = ensemble.shift([one.prediction for one in scored])
+        run = log_look(study, look, champion.rules, scored, notes | {"shift": shift})
     return replace(look, figures=headline(plan.outcome, run))

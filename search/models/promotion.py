@@ -5,23 +5,28 @@ from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+import torch
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from raamil import formats
+from raamil.devices import choose_device, release_memory
 from raamil.ensemble import Ensemble
+from raamil.errors import BagTooLarge, listed
 from raamil.files import fingerprint
+from raamil.members.case import Case, mean_token, token_count
+from raamil.stats.decisions import Readings
 from search import console
 from search.models.cv_summary import Summary
-from search.models.development_readings import development_readings
 from search.models.packaging import prove_model, write_model
-from search.models.registry import ALIAS, OWNER, RULES, SUMMARY, model_name, rules_of, versions_of
-from search.models.rules import VersionRules
+from search.models.registry import ALIAS, OWNER, RULES, SUMMARY, VersionRules, model_name, rules_of, versions_of
 from search.models.summarising import Winner
 from search.stores.tracking import checksum
 from search.study.choices import DecisionOptions
 from search.study.options import Machine
 from search.study.stored import StoredStudy
+from search.tuning.encoding import encoding_on
 from search.tuning.jobs import Jobs
 
 
@@ -45,7 +50,7 @@ def _register(
 ) -> ModelVersion:
     console.say(f"Registering trial {winner.trial.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
-    readings = development_readings(winner, jobs, machine)
+    readings = _development_readings(winner, jobs, machine)
     decisions = plan.outcome.fit_decisions(jobs.truth, readings, choices.target)
     read_whole = ""
     if jobs.tokeniser.view.max_tiles:
@@ -91,3 +96,45 @@ def _register(
     }
     tags |= {"chosen_afterwards": "true"} if afterwards else {}
     return tracker.client.create_model_version(name, source, winner.trial.run.info.run_id, tags)
+
+
+def _development_readings(winner: Winner, jobs: Jobs, machine: Machine) -> Readings:
+    if jobs.tokeniser.view.max_tiles:
+        return _read_whole(winner, jobs, machine)
+    mean_tokens = np.array([case.derived(mean_token) for case in jobs.cases])
+    token_counts = np.array([case.derived(token_count) for case in jobs.cases])
+    return Readings(winner.out_of_fold, mean_tokens, token_counts, jobs.folds)
+
+
+def _read_whole(winner: Winner, jobs: Jobs, machine: Machine) -> Readings:
+    """A patient's highest score rises with their tiles, so a threshold that suits samples would refer too many.
+
+    The whole bags are not cached: bounding the cache is one reason to sample.
+    """
+    console.say("New patients are read whole, so the development patients are now read whole to fit the decisions.")
+    device = choose_device(machine.own_device)
+    jobs.tokeniser.encoder.to(device)
+    model = Ensemble(jobs.tokeniser, winner.trial.settings, jobs.plan.outcome, winner.checkpoints, blend=winner.blend)
+    rows, too_large = [], []
+    with (
+        encoding_on(machine.encoding_cluster, machine.device) as encoding,
+        console.progress("Reading patients whole") as progress,
+    ):
+        for patient, sample, fold in zip(jobs.plan.development, jobs.cases, jobs.folds.tolist(), strict=True):
+            whole = Case.of_sources(model.tokeniser, sample.sources, sample.clinical, encoding)
+            try:
+                rows.append(_row(model, whole, fold))
+            except BagTooLarge:  # A new patient of that size can only be sampled too.
+                rows.append(_row(model, sample, fold))
+                too_large.append(patient.id)
+            progress(len(rows), len(jobs.cases))
+    jobs.tokeniser.encoder.to(torch.device("cpu"))
+    release_memory(device)
+    if too_large:
+        console.warn(f"These patients are too large to be read whole, so their samples count: {listed(too_large)}.")
+    out_of_fold, mean_tokens, token_counts = map(np.array, zip(*rows, strict=True))
+    return Readings(out_of_fold, mean_tokens, token_counts, jobs.folds)
+
+
+def _row(model: Ensemble, case: Case, fold: int) -> tuple[np.ndarray, np.ndarray, int]:
+    return model.judge(case, fold).output, case.derived(mean_token), case.derived(token_count)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from raamil.cohort.findings import Kind
 from raamil.members.regressions import Majority
@@ -17,13 +16,6 @@ from search.study.presets import PAPER
 SIGNIFICANCE = 0.05
 NOTABLE_FALL = 0.05
 _SHORTCUTS = (Kind.SHORTCUT_BY_SITE, Kind.SHORTCUT_BY_SIZE, Kind.SHORTCUT_BY_COLOUR, Kind.SHORTCUT_BY_COLUMN)
-
-
-@dataclass(frozen=True)
-class Fall:
-    metric: str
-    cross_validated: float
-    tested: float
 
 
 def skilled(p_value: float) -> bool:
@@ -58,12 +50,11 @@ def against_baselines(results: StudyResults) -> dict[str, Estimate]:
     return {results.words[row.model].title: row.figures[summary.objective].corrected for row in summary.rows}
 
 
-def fall(results: StudyResults, look: LookResult) -> Fall | None:
-    """The largest from a corrected figure to the look's, if any is notable."""
+def fall(results: StudyResults, look: LookResult) -> str | None:
+    """The metric that fell furthest from its corrected figure to the look's, if any fell notably."""
     figures = results.champion.summary.rows[0].figures
-    falls = [Fall(key, each.corrected.value, look.figures.overall[key].value) for key, each in figures.items()]
-    notable = [each for each in falls if each.cross_validated - each.tested >= NOTABLE_FALL]
-    return max(notable, key=lambda each: each.cross_validated - each.tested, default=None)
+    falls = {key: each.corrected.value - look.figures.overall[key].value for key, each in figures.items()}
+    return max((key for key in falls if falls[key] >= NOTABLE_FALL), key=falls.__getitem__, default=None)
 
 
 def shortcuts(results: StudyResults) -> list[Kind]:

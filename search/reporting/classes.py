@@ -7,7 +7,9 @@ import numpy as np
 
 from raamil.members.regressions import Majority
 from raamil.stats.assessment import Assessment
-from raamil.stats.intervals import Estimate
+from raamil.stats.disparities import disparity
+from raamil.stats.intervals import Estimate, balanced_figures
+from raamil.stats.risks import Risks
 from raamil.stats.subgroups import grouped
 from search.figures import result_figures
 from search.reporting.study_results import LookResult, StudyResults
@@ -26,52 +28,75 @@ def headline(assessment: Assessment) -> dict[str, Estimate]:
     return {key: figures[key] for key in keys}
 
 
-def mostly_missed(assessment: Assessment) -> dict[str, tuple[int, int]]:
-    """The classes of which under half are found, by the same rule: how many were, and of how many."""
-    if assessment.point is None:
-        return assessment.weak_classes
-    referred = np.array(assessment.table.extras["refer"], str) == "True"
-    labels = np.array(assessment.table.labels)
-    by_class = {name: referred[labels == name] for name in assessment.point.target.positive}
-    return {name: (int(found.sum()), len(found)) for name, found in by_class.items() if 2 * found.sum() < len(found)}
-
-
 def refers_nearly_everyone(assessment: Assessment) -> bool:
     return assessment.referrals is not None and assessment.referrals.figures["specificity"].value < NEARLY_EVERYONE
 
 
 def look_values(results: StudyResults, result: LookResult) -> dict[str, Any]:
-    stored, table, synthetic = result.stored, result.assessment.table, results.study.plan.synthetic
+    """What ``look.html`` and ``statistics.html`` know as ``look``."""
+    stored, assessment, synthetic = result.stored, result.assessment, results.study.plan.synthetic
+    table = assessment.table
     examples = stored.details["examples"]
     names = [image["thumbnail"] for example in examples for image in example["images"]]
     thumbnails = {name: results.study.tracker.get(stored.run, name) for name in names}
-    sites = dict(zip(table.ids, map(str, table.extras["site"]), strict=True))
     external = stored.details["subgroups"] if stored.look.level == "external" else None
-    summary = results.champion.summary
+    subgroups = results.by_subgroup(assessment, external)
+    sites = dict(zip(table.ids, map(str, table.extras["site"]), strict=True))
+    adds_sites = any(sites.values()) and "site" not in map(str.lower, subgroups)
+    by_site = {"site": assessment.by_group(grouped(sites))} if adds_sites else {}
+    model = results.champion.summary.rows[0].model
+    figures = {model: result.figures, **result.baselines}
+    tables = {model: table} | {name: other.in_order(table.classes) for name, other in stored.baselines.items()}
+    development = Counter(patient.label for patient in results.study.plan.development)
+    risks = conditions(assessment, development)
+    roc = None
+    if len(table.classes) == len(set(table.labels)) == 2:
+        positive = _positive_classes(assessment, development)[0][0]
+        column = table.classes.index(positive)
+        curves = {
+            results.words[name].title: (each.probabilities[:, column], figures[name].overall["roc_auc"])
+            for name, each in tables.items()
+            if name != Majority.name
+        }
+        referred = assessment.referred if assessment.point else None
+        roc = result_figures.roc_of_two(table.truth == column, positive, curves, referred, synthetic)
     return {
-        "models": {summary.rows[0].model: result.figures, **result.baselines},
-        "model_names": [results.title, *(results.words[name].title for name in result.baselines)],
-        "subgroups": results.by_subgroup(result.assessment, external),
-        "sites": result.assessment.by_group(grouped(sites)) if any(sites.values()) else {},
+        "models": figures,
+        "model_names": [results.words[name].title for name in figures],
+        "balanced": {name: balanced_figures(table.truth, each.probabilities) for name, each in tables.items()},
+        "subgroups": subgroups,
+        "by_site": by_site,
+        "disparity": disparity(subgroups | by_site),
+        "conditions": risks,
+        "calibration_plot": risks and result_figures.calibration_plot(risks, synthetic),
+        "decision_curve": risks and result_figures.decision_curve(risks, synthetic),
         "confusion": result_figures.confusion(result.figures.confusion, table.classes, synthetic),
         "curves": result_figures.curves(table, synthetic),
-        "confidence": None if result.assessment.point else result_figures.confidence(table, synthetic),
+        "confidence": None if assessment.point else result_figures.confidence(table, synthetic),
         "examples": examples,
         "examples_figure": examples and result_figures.examples(examples, thumbnails, synthetic),
-        "roc": _roc(results, result) if len(table.classes) == len(set(table.labels)) == 2 else None,
+        "roc": roc,
     }
 
 
-def _roc(results: StudyResults, result: LookResult) -> bytes:
-    """The positive class is the one to refer, or the worse grade, or else the rarer among the development patients."""
-    table, point, plan = result.assessment.table, result.rules.operating_point, results.study.plan
-    rarer = Counter(patient.label for patient in plan.development).most_common()[-1][0]
-    name = point.target.positive[0] if point else table.classes[-1] if result.assessment.graded else rarer
-    column = table.classes.index(name)
-    models = {results.title: (table.probabilities[:, column], result.figures.overall["roc_auc"])}
-    for baseline, predictions in result.stored.baselines.items():
-        if baseline != Majority.name:
-            scores = predictions.in_order(table.classes).probabilities[:, column]
-            models[result.words[baseline].title] = (scores, result.baselines[baseline].overall["roc_auc"])
-    referred = np.array(table.extras["refer"]).astype(str) == "True" if point else None
-    return result_figures.roc_of_two(table.truth == column, name, models, referred, plan.synthetic)
+def _positive_classes(assessment: Assessment, development: Counter[str]) -> list[tuple[str, ...]]:
+    """The classes to refer, together; of two classes the worse grade or the rarer; or else each against the rest."""
+    classes = assessment.table.classes
+    if assessment.point:
+        return [assessment.point.target.positive]
+    if len(classes) == 2:
+        return [(classes[-1] if assessment.graded else development.most_common()[-1][0],)]
+    return [(name,) for name in classes]
+
+
+def conditions(assessment: Assessment, development: Counter[str]) -> dict[str, Risks]:
+    """The risks of the positive classes, where some of these patients have them and some do not."""
+    table = assessment.table
+    probabilities = table.probabilities if assessment.calibrated is None else assessment.calibrated
+    found = {}
+    for names in _positive_classes(assessment, development):
+        chosen = np.array([name in names for name in table.classes])
+        positive = chosen[table.truth]
+        if positive.any() and not positive.all():
+            found[" or ".join(names)] = Risks(positive, probabilities[:, chosen].sum(axis=1))
+    return found

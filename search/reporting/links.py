@@ -5,8 +5,6 @@ import re
 import shlex
 from urllib.parse import quote, urlencode
 
-from mlflow.entities import Run
-
 from search.models.registry import find_champion, model_name, model_uri
 from search.stores.saved_views import TAG_PREFIX, chart_view, column, table_view
 from search.stores.tracking import DESCRIPTION
@@ -40,17 +38,13 @@ def _page(study: StoredStudy, path: str, **query: str) -> str:
     return f"{_address(study.tracker.uri)}/{_route(path, **query)}"
 
 
-def run_link(study: StoredStudy, run: Run, tab: str = "") -> str:
-    return _page(study, f"experiments/{study.experiment}/runs/{run.info.run_id}{tab}")
-
-
 def pages(study: StoredStudy) -> dict[str, str]:
     """The study's pages in the UI, by title. The two of its trials need ``publish_views``."""
     runs = f"experiments/{study.experiment}/runs"
     registry = _address(study.tracker.location.registry_uri or study.tracker.uri)
     model = f"models/{quote(model_name(study.plan.name), safe='')}"
     return {
-        "The report": run_link(study, study.run, "/artifacts/report.html"),
+        "The report": _page(study, f"{runs}/{study.run.info.run_id}/artifacts/report.html"),
         "The trials, ranked": _page(study, runs, viewStateShareKey=_RANKED),
         "The trials, compared": _page(study, runs, viewStateShareKey=_COMPARED, compareRunsMode="CHART"),
         "The registered model": f"{registry}/{_route(model)}",

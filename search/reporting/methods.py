@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from raamil.cohort.findings import Kind
 from raamil.features.catalogue import CATALOGUE, row_for_repository
 from raamil.features.view import View
-from search.reporting.flow import stored_exclusions
+from search.reporting.characteristics import stored_exclusions
 from search.reporting.model_words import series
 from search.reporting.study_results import StudyResults
 from search.stores.tracking import DamagedArtifact

@@ -37,7 +37,8 @@ def _words(model: str, summary: Summary) -> Words:
         f"{network.title} has the best trial's settings and no search of its own, so it is an ablation that favours "
         "RAA."
     )
-    phrase = f"{network.phrase} with {phrases(partners)}" if partners else network.phrase
+    others = series([member_words(name).phrase for name in partners])
+    phrase = f"{network.phrase} with {others}" if partners else network.phrase
     return Words(" + ".join([network.title, *partners]), phrase, about)
 
 
@@ -50,10 +51,6 @@ def member_words(name: str) -> Words:
     """For a member as a part of the model."""
     words = members()[name].words(TrainingSettings())
     return Words("Attention member", "the attention member", words.about) if name == SEARCHED else words
-
-
-def phrases(names: Sequence[str]) -> str:
-    return series([member_words(name).phrase for name in names])
 
 
 def choices_made(plan: Plan) -> str:

@@ -14,7 +14,6 @@ from search.reporting.model_card import model_card
 from search.reporting.model_words import maps_note
 from search.reporting.rendering import render
 from search.reporting.search_figures import search_section
-from search.reporting.statistics import look_statistics
 from search.reporting.study_results import StudyResults, gather
 from search.study.space import describe
 from search.study.stored import StoredStudy
@@ -58,7 +57,7 @@ def build_report(results: StudyResults) -> Report:
         maps_note=maps_note(results.champion.summary.partners, results.champion.summary.regions_from),
         pointing={kind: tables for kind in (UNAIDED, SUGGESTED) if (tables := pointing(results, kind))},
         forest=result_figures.forest(against_baselines(results), plan.maximises.name, plan.synthetic),
-        looks=[(each, look_values(results, each), look_statistics(results, each)) for each in results.looks],
+        looks=[(each, look_values(results, each)) for each in results.looks],
         reliability=reliability,
         cohort=cohort_section(results),
         curve=curve and result_figures.learning_curve(curve, plan.maximises.name, plan.synthetic),

@@ -15,8 +15,7 @@ from raamil.tables.predictions import PredictionTable
 from search.holdout.amendments import Amendment, latest_amendment
 from search.holdout.look_runs import StoredLook, read_look
 from search.holdout.record import Look, Record
-from search.models.registry import Champion, find_champion, require_champion
-from search.models.rules import VersionRules
+from search.models.registry import Champion, VersionRules, find_champion, require_champion
 from search.reporting.model_words import words_of
 from search.stores.tracking import DamagedArtifact
 from search.study.choices import Columns, DecisionOptions
@@ -194,11 +193,7 @@ def _result(study: StoredStudy, champion: Champion, stored: StoredLook) -> LookR
         baselines={name: evaluate(table.truth, other) for name, other in others.items()},
         differences={name: paired_differences(table.truth, table.probabilities, p) for name, p in others.items()},
         p_value=permutation_p(table.truth, table.probabilities, of=study.plan.maximises.key),
-        never_scored=_among(table, fresh) if fresh.any() and not fresh.all() else None,
+        never_scored=evaluate(table.truth[fresh], table.probabilities[fresh]) if 0 < fresh.sum() < len(fresh) else None,
         words=words_of(champion.summary),
         objective=study.plan.maximises,
     )
-
-
-def _among(table: PredictionTable, chosen: np.ndarray) -> Figures:
-    return evaluate(table.truth[chosen], table.probabilities[chosen])

@@ -6,8 +6,11 @@ into line with what the runs say.
 
 import math
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+
+import numpy as np
 
 from raamil.cohort.patients import FOLDS
 from raamil.training.jobs import Diverged, FoldJob
@@ -15,9 +18,7 @@ from search import console
 from search.study.stored import TRIALS_STARTED, StoredStudy
 from search.tuning.fold_runs import log_cross_validation, log_fold
 from search.tuning.jobs import Jobs
-from search.tuning.optuna_store import OptunaStudy
-from search.tuning.pruning import PruningRule
-from search.tuning.sampling import distributions, propose
+from search.tuning.optuna_store import OptunaStudy, distributions, propose
 from search.tuning.trials import Trial, ranked, start_trial, stored_trials, trial_params
 from search.workers.fold_queue import FoldQueue, Lost, Outcome, machine_failure
 
@@ -29,6 +30,26 @@ MOST_UNCHECKED_CRASHES = 3
 FOLDS_DONE, MEAN_SO_FAR = "folds", "mean_{}_so_far"
 STANDING = "standing"
 """The tag that the ranked table shows: a trial's state, or that it is the champion."""
+
+
+@dataclass(frozen=True)
+class PruningRule:
+    """Stop a trial whose mean so far is below a percentile of the complete trials' means on the same folds.
+
+    ``benchmarks.replay`` holds the evidence for the rule.
+    """
+
+    percentile: float = 50
+    min_folds: int = 1
+    min_complete: int = 5
+
+    def stops(self, scores: Sequence[float], complete: Sequence[Sequence[float]]) -> bool:
+        if len(scores) < self.min_folds or len(complete) < self.min_complete:
+            return False
+        bar = np.percentile([np.mean(other[: len(scores)]) for other in complete], self.percentile)
+        return bool(np.mean(scores) < bar - 1e-9)
+
+
 _RULE = PruningRule()
 
 
@@ -165,7 +186,9 @@ class Driver:
     def _close(self, trial: Trial, state: str, reason: str = "") -> None:
         trial.state, trial.reason = state, reason
         tags = ({"reason": reason} if reason else {}) | {"state": state, STANDING: state}
-        self._study.tracker.log(trial.run, metrics=_progress_metrics(trial, self._study.plan.objective), tags=tags)
+        # What the UI can show of any trial. Only a complete one has the ``cv_`` figures, by which they are ranked.
+        mean = {MEAN_SO_FAR.format(self._study.plan.objective): trial.objective} if trial.scores else {}
+        self._study.tracker.log(trial.run, metrics={FOLDS_DONE: len(trial.scores), **mean}, tags=tags)
         self._tell(trial)
         self._report(trial)
 
@@ -192,11 +215,3 @@ class Driver:
             pace = (time.monotonic() - self._clock) / self._folds_trained
             parts.append(f"about {console.duration(folds_left * pace)} left")
         console.say(" | ".join(parts))
-
-
-def _progress_metrics(trial: Trial, objective: str) -> dict[str, float]:
-    """What the UI can show of any trial. Only a complete one has the ``cv_`` figures, by which they are ranked."""
-    metrics: dict[str, float] = {FOLDS_DONE: len(trial.scores)}
-    if trial.scores:
-        metrics[MEAN_SO_FAR.format(objective)] = trial.objective
-    return metrics

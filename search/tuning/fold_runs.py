@@ -108,7 +108,8 @@ def log_fold(
     truth = study.plan.outcome.truth(study.plan.validation(job.fold))
     kept = result.outputs[result.best_epoch]
     figures = {f"best_{each.key}": each.of(truth, kept) for each in study.plan.outcome.objectives}
-    metrics = _defined(figures) | {"best_epoch": result.best_epoch}
+    metrics = {name: value for name, value in figures.items() if not np.isnan(value)}
+    metrics["best_epoch"] = result.best_epoch
     history = [epoch.metrics for epoch in result.history]
     tracker.log(run, params={"fold": job.fold, **params}, metrics=metrics, history=history)
     tracker.finish(run, finished=result.finished)
@@ -137,10 +138,6 @@ def fold_figures(outcome: Outcome, truth: np.ndarray, outputs: np.ndarray, folds
             figures[metric.key] = float(np.nanmean(values))
             figures[f"{metric.key}_std"] = float(np.nanstd(values))
     return figures
-
-
-def _defined(figures: Mapping[str, float]) -> dict[str, float]:
-    return {name: value for name, value in figures.items() if not np.isnan(value)}
 
 
 def _files(plan: Plan, fold: int, result: FoldResult) -> dict[str, bytes]:

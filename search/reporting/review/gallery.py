@@ -96,10 +96,8 @@ def _crop(source: Source, box: Box, centre: tuple[int, int], mpp: float | None) 
     longest = max(box[2] - box[0], box[3] - box[1])
     width, height = (min(max(int(np.clip(3 * longest, *SURROUNDINGS)), 2 * longest), whole) for whole in source.size)
     x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
-    left, top = (
-        int(np.clip(x - width / 2, 0, source.size[0] - width)),
-        int(np.clip(y - height / 2, 0, source.size[1] - height)),
-    )
+    left = int(np.clip(x - width / 2, 0, source.size[0] - width))
+    top = int(np.clip(y - height / 2, 0, source.size[1] - height))
     around = (left, top, left + width, top + height)
     side = min(max(1.5 * longest, _LEAST_CLOSE_UP), max(min(width, height), longest))
     offsets = np.clip([x - left - side / 2, y - top - side / 2], 0, [width - side, height - side])

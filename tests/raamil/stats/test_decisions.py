@@ -10,7 +10,7 @@ from raamil.errors import InputError
 from raamil.stats.calibration import Calibration, probability_scores
 from raamil.stats.decisions import DecisionRules
 from raamil.stats.familiarity import MOST_LEVERAGE, Familiarity, Spread
-from raamil.stats.kappa import quadratic_kappa
+from raamil.stats.intervals import quadratic_kappa
 from raamil.stats.operating_point import OperatingPoint, Referrals, Target
 
 

@@ -11,9 +11,9 @@ from raamil.stats.disparities import Disparity, Gap
 from raamil.stats.operating_point import OperatingPoint, Target
 from raamil.tables.covariates import Covariate
 from raamil.tables.predictions import PredictionTable
-from search.reporting.flow import Count, exclusions
+from search.reporting.characteristics import Count, exclusions
+from search.reporting.classes import conditions
 from search.reporting.rendering import render
-from search.reporting.statistics import conditions
 
 POINT = OperatingPoint(Target(("B", "C"), 0.9), 0.5, 10)
 
@@ -52,9 +52,9 @@ def test_a_class_that_nobody_or_everybody_has_is_not_plotted():
     ],
 )
 def test_one_sentence_says_whether_a_subgroup_is_worse(disparity, sentence):
-    statistics = {"disparity": disparity, "balanced": {}, "conditions": {}}
+    look = {"disparity": disparity, "balanced": {}, "conditions": {}}
     result = {"assessment": assessed("ABC", point=POINT)}
-    page = render("statistics.html", statistics=statistics, result=result, plan={"synthetic": False}).decode()
+    page = render("statistics.html", look=look, result=result, synthetic_note="").decode()
     assert sentence in " ".join(page.split())
     assert page.count("</p>") == 1
 

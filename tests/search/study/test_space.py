@@ -6,8 +6,8 @@ from raamil.files import file_name
 from search.redaction import redacted
 from search.study.config import read_config
 from search.study.space import build_space, searched, settings_for
-from search.tuning.pruning import PruningRule
-from search.tuning.sampling import distributions, propose
+from search.tuning.driver import PruningRule
+from search.tuning.optuna_store import distributions, propose
 
 EXAMPLE = """[space]
 kernel_size = [5, 7]  # choices

@@ -11,9 +11,9 @@ from raamil.selection.optimism import TrialCurve
 from raamil.selection.setting_effects import leads
 from raamil.stats.intervals import Estimate
 from search.study.space import build_space, settings_for
+from search.tuning.driver import PruningRule
 from search.tuning.lessons import lessons, more_trials
-from search.tuning.pruning import PruningRule
-from search.tuning.sampling import distributions, propose
+from search.tuning.optuna_store import distributions, propose
 from search.tuning.trials import Trial
 
 SPACE = build_space({})
