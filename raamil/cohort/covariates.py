@@ -20,9 +20,7 @@ _RESERVED = ("patient_id", "images")
 
 def covariate_values(patients: Sequence[Patient], covariates: Covariates, flag: str = "--covariates") -> Values:
     """``flag`` says in an error what asks for the columns."""
-    columns = {
-        each.name: column_values(patients, each.name, flag, each.categories or ()) for each in covariates.columns
-    }
+    columns = {c.name: column_values(patients, c.name, flag, c.categories or ()) for c in covariates.columns}
     for name, values in columns.items():
         if several := [patient for patient, text in values.items() if text == SEVERAL]:
             raise InputError(
@@ -96,9 +94,8 @@ def _fault(column: Covariate, values: Sequence[str], labels: Sequence[str]) -> s
 def _numbers_patients(name: str, numbers: np.ndarray) -> bool:
     if len(set(numbers)) < len(numbers) or (numbers % 1).any() or not len(numbers):
         return False
-    in_sequence = (
-        len(numbers) >= 15 and np.median(np.diff(np.sort(numbers))) == 1 and np.ptp(numbers) < 2.5 * len(numbers)
-    )
+    steps = np.diff(np.sort(numbers))
+    in_sequence = len(numbers) >= 15 and np.median(steps) == 1 and np.ptp(numbers) < 2.5 * len(numbers)
     return bool(in_sequence or _ID_WORDS & set(words_in(name)))
 
 
@@ -119,8 +116,7 @@ def _unreadable(column: Covariate, values: Values) -> str | None:
     if column.categories is not None:
         return None
     texts = {patient: row[column.name] for patient, row in values.items() if row[column.name]}
-    numbers = {patient: number for patient, text in texts.items() if (number := column.numbers.read(text)) is not None}
-    if odd := [f'"{text}" ({patient})' for patient, text in texts.items() if patient not in numbers]:
+    if odd := [f'"{text}" ({patient})' for patient, text in texts.items() if column.numbers.read(text) is None]:
         return (
             f"holds numbers, but also {listed(odd)}. Write one plain number for each patient, in one unit and with no "
             "comma between thousands, or leave the cell empty."

@@ -102,6 +102,10 @@ def grouped(errors: Iterable[Finding]) -> list[str]:
     return messages
 
 
+def quoted(names: Iterable[str]) -> str:
+    return listed((f'"{name}"' for name in sorted(names)), 30)
+
+
 def _with_examples(heading: str, examples: Sequence[str]) -> str:
     lines = [heading, *examples[:_EXAMPLES]]
     if len(examples) > _EXAMPLES:

@@ -10,7 +10,7 @@ from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.ids import name_of, stem_of
 from raamil.cohort.listing import File, Listing
 from raamil.cohort.manifest import Manifest, Row
-from raamil.cohort.sides import side_named
+from raamil.cohort.patients import side_named
 from raamil.errors import InputError, listed
 from raamil.images.dicom import is_dicom
 from raamil.tables.values import class_key

@@ -69,16 +69,11 @@ def deal_groups(
             "and a hold-out. Use a finer column, or see these groups' figures with --subgroups."
         )
 
-    chosen = _balanced(lots, seed)
-    places = {
-        p.id: None if place == _HELD else place for lot, place in zip(lots, chosen, strict=True) for p in lot.patients
-    }
-    caveat = Finding(
-        Kind.GROUPS_ON_BOTH_SIDES,
-        f"{flag}: {listed(sorted(straddling))} each have patients on both sides of the split that was stated",
-        "The folds keep each group together, and the hold-out is no test of unseen groups.",
-    )
-    return places, [caveat] if straddling else []
+    chosen = [None if place == _HELD else place for place in _balanced(lots, seed)]
+    places = {p.id: place for lot, place in zip(lots, chosen, strict=True) for p in lot.patients}
+    cause = f"{flag}: {listed(sorted(straddling))} each have patients on both sides of the split that was stated"
+    fix = "The folds keep each group together, and the hold-out is no test of unseen groups."
+    return places, [Finding(Kind.GROUPS_ON_BOTH_SIDES, cause, fix)] if straddling else []
 
 
 def _groups(

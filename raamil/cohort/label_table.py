@@ -1,6 +1,6 @@
 """Finding a table's header, and which of its columns give the patient, the diagnosis and the files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -100,8 +100,8 @@ def read_label_table(path: Path, reading: Reading | None = None, *, need_labels:
     wanted = [{"patient", "label"}] if reading.id_column else [{role, "label"} for role in ("patient", "slide", "path")]
     if not need_labels and (not reading.label_column or "label_column" in reading.inherited):
         wanted += [{"patient"}] if reading.id_column else [{"patient"}, {"slide"}]
-    for roles in wanted:
-        table = read_table(path, reading.encoding, lambda cells, roles=roles: roles <= _roles(cells, spellings).keys())  # type: ignore[misc]
+    for need in wanted:
+        table = read_table(path, reading.encoding, lambda cells, need=need: need <= roles_of(cells, spellings).keys())  # type: ignore[misc]
         if table:
             labels = _label_table(table, spellings)
             for name, other in table.other_sheets:
@@ -143,7 +143,7 @@ def _has_row_names(rows: list[NumberedRow], width: int) -> bool:
     return all_one_wider and like_names and len({cells[0] for _, cells in rows}) == len(rows) > 1
 
 
-def _roles(headers: list[str], spellings: dict[str, list[str]]) -> dict[str, list[int]]:
+def roles_of(headers: list[str], spellings: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
     places: dict[str, list[int]] = {}
     for index, header in enumerate(headers):
         places.setdefault(plain(header), []).append(index)
@@ -152,7 +152,8 @@ def _roles(headers: list[str], spellings: dict[str, list[str]]) -> dict[str, lis
 
 
 def _label_table(table: Table, spellings: dict[str, list[str]]) -> LabelTable:
-    roles, errors, warnings = _roles(table.headers, spellings), list(table.errors), list(table.warnings)
+    roles = roles_of(table.headers, spellings)
+    errors, warnings = list(table.errors), list(table.warnings)
     names_patients = "patient" in roles or any(plain(header).startswith("slide") for header in table.headers)
     if "patient" not in roles:
         roles["patient"] = roles.pop("slide")[:1] if "slide" in roles else roles["path"][:1]

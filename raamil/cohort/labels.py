@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from raamil.cohort.findings import Finding, Kind
+from raamil.cohort.findings import Finding, Kind, quoted
 from raamil.cohort.manifest import Manifest, Row, Why
 from raamil.cohort.patients import Reading
-from raamil.errors import listed
 from raamil.tables.values import class_key, commonest_spellings, possible_codes, says_missing
 
 
@@ -32,19 +31,17 @@ def with_labels(manifest: Manifest, reading: Reading, *, need_labels: bool) -> M
     manifest = manifest.filled(tidied).noting(*_merged(spellings, str(where)))
     if codes:
         flags = " ".join(sorted(codes))
-        cause = f"{where}: the label {_quoted(codes)} may be a class, or a code for a missing diagnosis"
-        fix = (
-            f"If it is a class, give --keep-labels {flags}. To leave those patients out, give --missing-labels {flags}."
-        )
+        cause = f"{where}: the label {quoted(codes)} may be a class, or a code for a missing diagnosis"
+        to_drop = f"To leave those patients out, give --missing-labels {flags}."
+        fix = f"If it is a class, give --keep-labels {flags}. {to_drop}"
         manifest = manifest.noting(errors=[Finding(Kind.LAYOUT, cause, fix)])
     undiagnosed = {row.patient_id for row in manifest.rows if row.why is Why.NO_DIAGNOSIS and row.label in missing}
     if partly := sorted(undiagnosed & manifest.bags.keys()):
-        cause = f"{where}: some files of these patients have a diagnosis, and some {_quoted(missing)}"
+        cause = f"{where}: some files of these patients have a diagnosis, and some {quoted(missing)}"
         manifest = manifest.noting(errors=[Finding(Kind.UNUSABLE, cause, "Keep one label for each patient.", partly)])
     elif undiagnosed:
-        cause = (
-            f"{where}: a label of {_quoted(missing)} means no diagnosis, so {len(undiagnosed)} patients are left out"
-        )
+        who = f"{len(undiagnosed)} patients"
+        cause = f"{where}: a label of {quoted(missing)} means no diagnosis, so {who} are left out"
         note = Finding(Kind.NO_DIAGNOSIS, cause, "If it is a class, name it with --keep-labels.", sorted(undiagnosed))
         manifest = manifest.noting(note) if manifest.bags else manifest.noting(errors=[note])
     if not manifest.bags and not manifest.errors:
@@ -52,20 +49,13 @@ def with_labels(manifest: Manifest, reading: Reading, *, need_labels: bool) -> M
     return manifest.noting(errors=_contradictions(manifest, str(where)) if manifest.literal else ())
 
 
-def _quoted(labels: set[str]) -> str:
-    return listed(f'"{label}"' for label in sorted(labels))
-
-
 def _merged(spellings: dict[str, str], where: str) -> list[Finding]:
     alike = defaultdict(set)
     for text, label in spellings.items():
         alike[label].add(text)
-    causes = [
-        f'{_quoted(texts)} differ only in case or spacing, and are one label, "{label}"'
-        for label, texts in alike.items()
-        if len(texts) > 1
-    ]
-    return [Finding(Kind.NOTE, f"{where}: {cause}") for cause in causes[:20]]
+    merged = [(texts, label) for label, texts in alike.items() if len(texts) > 1][:20]
+    how = "differ only in case or spacing, and are one label"
+    return [Finding(Kind.NOTE, f'{where}: {quoted(texts)} {how}, "{label}"') for texts, label in merged]
 
 
 def _contradictions(manifest: Manifest, where: str) -> Iterator[Finding]:

@@ -1,26 +1,27 @@
 """From a cohort's folders to its manifest. Each layout's reader is tried in turn, and they are not scored."""
 
-import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from os.path import abspath
 from pathlib import Path
 
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.folder_readers import Ids, from_class_folders, named_after, unlabelled
-from raamil.cohort.ids import IdPattern, name_of
+from raamil.cohort.ids import IdPattern, name_of, stem_of
 from raamil.cohort.labels import with_labels
 from raamil.cohort.listing import File, Listing, image_root
-from raamil.cohort.manifest import Manifest, Row
+from raamil.cohort.manifest import Manifest, Row, Why
 from raamil.cohort.manifest_file import read_manifest
 from raamil.cohort.patients import Reading
-from raamil.cohort.spare_files import with_spare_files
 from raamil.cohort.table_readers import from_table
 from raamil.cohort.table_search import find_table, tables_in, unused_tables
 from raamil.errors import InputError, listed
 
 FOLDER = "folder"
 """The column that says which of several folders a file is from."""
+_ARCHIVES = {".zip", ".gz", ".tgz", ".tar", ".7z", ".rar", ".bz2", ".xz", ".zst"}
 
 
 def list_cohort(reading: Reading, classes: Sequence[str] | None = None, *, one_patient: bool = False) -> Manifest:
@@ -47,7 +48,7 @@ def _of_folder(reading: Reading, classes: Sequence[str] | None, one_patient: boo
         manifest = _read(reading, listing, classes, one_patient)
     except InputError as error:
         manifest = Manifest(errors=[Finding(Kind.LAYOUT, str(error))])
-    return with_spare_files(manifest, listing, as_patients=classes is not None)
+    return _with_spare_files(manifest, listing, as_patients=classes is not None)
 
 
 def _read(reading: Reading, listing: Listing, classes: Sequence[str] | None, one_patient: bool) -> Manifest:
@@ -60,7 +61,7 @@ def _read(reading: Reading, listing: Listing, classes: Sequence[str] | None, one
     if not (table and table.names_patients) and (classes is None or named_after(listing, classes)):
         by_folders = from_class_folders(listing, ids).noting(errors=unmatched)
     if by_folders.rows:
-        return by_folders.noting(*_numbered_classes(by_folders, classes), errors=_doubts(reading, by_folders, classes))
+        return _with_doubts(reading, by_folders, predicting=classes is not None)
     if table:
         files = [File(file.path, (ids[file.path],)) for file in listing.files if ids.get(file.path)] or listing.files
         by_table = from_table(reading, table, listing, files, need_labels=classes is None)
@@ -91,19 +92,15 @@ def _by_pattern(reading: Reading, listing: Listing, has_table: bool) -> tuple[Id
     return ids, [Finding(Kind.LAYOUT, cause, fix, paths=unmatched)] if unmatched else []
 
 
-def _numbered_classes(manifest: Manifest, classes: Sequence[str] | None) -> Iterator[Finding]:
-    labels = sorted({row.label for row in manifest.rows})
-    if classes is not None and any(map(str.isdigit, labels)):
-        fix = "If they are patients, list them in a table with the column patient_id, and give it as --labels."
-        yield Finding(Kind.NOTE, f"The folders {listed(labels)} were read as classes", fix)
-
-
-def _doubts(reading: Reading, by_folders: Manifest, classes: Sequence[str] | None) -> Iterator[Finding]:
-    if classes is None:
-        yield from unused_tables(reading, by_folders)
+def _with_doubts(reading: Reading, by_folders: Manifest, predicting: bool) -> Manifest:
+    errors = [] if predicting else list(unused_tables(reading, by_folders))
     if reading.label_column and "label_column" not in reading.inherited:
         cause = f'{reading.data} has no table with the patients and the column "{reading.label_column}"'
-        yield Finding(Kind.LAYOUT, cause, "Give it with --labels, or leave --label-column out.")
+        errors.append(Finding(Kind.LAYOUT, cause, "Give it with --labels, or leave --label-column out."))
+    labels = sorted({row.label for row in by_folders.rows})
+    fix = "If they are patients, list them in a table with the column patient_id, and give it as --labels."
+    note = Finding(Kind.NOTE, f"The folders {listed(labels)} were read as classes", fix)
+    return by_folders.noting(note if predicting and any(map(str.isdigit, labels)) else None, errors=errors)
 
 
 def _no_layout(reading: Reading, listing: Listing, unmatched: Sequence[Finding]) -> str:
@@ -121,7 +118,7 @@ def _no_layout(reading: Reading, listing: Listing, unmatched: Sequence[Finding])
 
 def _pooled(reading: Reading, parts: Sequence[Manifest]) -> Manifest:
     """Several folders as one cohort. Under ``--labels``, a row may have its files in any of them."""
-    names = [name_of(Path(os.path.abspath(folder))) for folder in reading.folders]  # noqa: PTH100
+    names = [name_of(Path(abspath(folder))) for folder in reading.folders]  # noqa: PTH100
     if len(set(names)) < len(names):
         names = [str(folder) for folder in reading.folders]
     rows, homes = [], defaultdict(list)
@@ -141,3 +138,75 @@ def _pooled(reading: Reading, parts: Sequence[Manifest]) -> Manifest:
         errors.append(Finding(Kind.LAYOUT, cause, fix, shared))
     warnings = [warning for part in parts for warning in part.warnings]
     return replace(parts[0], rows=rows, errors=errors, warnings=warnings)
+
+
+def _with_spare_files(manifest: Manifest, listing: Listing, as_patients: bool) -> Manifest:
+    """With ``as_patients``, a folder or slide that the table lacks is a patient with no diagnosis."""
+    known = {abspath(row.path) for row in manifest.rows}  # noqa: PTH100
+    spare = [file for file in listing.files if abspath(file.path) not in known]  # noqa: PTH100
+    units = _unnamed_units(manifest, listing, spare) if manifest.table and known else {}
+    rows = list(manifest.rows)
+    for file in spare:
+        if as_patients and file in units:
+            rows.append(Row(file.path, units[file]))
+        else:  # Where the layout is not understood, the user has only the ids and the labels to fill in.
+            rows.append(Row(file.path, why=Why.NO_PATIENT if known else ""))
+    rows += [Row(path, why=why) for path, why in listing.aside.items() if abspath(path) not in known]  # noqa: PTH100
+    rowless = [] if as_patients else sorted(set(units.values()))
+    loose = [file.path for file in spare if known and file not in units]
+    warnings = [
+        Finding(Kind.NO_ROW, f"{listing.root}: left out, since no row of the table names them", patients=rowless),
+        Finding(Kind.NO_PATIENT, "Left out, since they are no patient's", paths=loose),
+        Finding(Kind.NO_SPECIMEN, "Left out as raamil's own heatmaps", paths=_aside(listing, Why.OUTPUT)),
+    ]
+    manifest = replace(manifest, rows=rows).noting(*(each for each in warnings if each.patients or each.paths))
+    return _with_unknown_formats(manifest, listing)
+
+
+def _unnamed_units(manifest: Manifest, listing: Listing, spare: Sequence[File]) -> dict[File, str]:
+    """For each spare file that has one, the topmost folder that holds no patient's file, or the slide's own name."""
+    used = {row.path for row in manifest.rows}
+    taken = {file.folders[:end] for file in listing.files if file.path in used for end in range(len(file.folders) + 1)}
+    patients_depth = max((len(folders) for folders in taken if folders and folders[-1] in manifest.bags), default=1)
+    units = {}
+    for file in spare:
+        ends = range(patients_depth, len(file.folders) + 1)
+        free = [file.folders[end - 1] for end in ends if file.folders[:end] not in taken]
+        if manifest.bags.keys().isdisjoint(file.folders) and (free or file.stands_alone):
+            units[file] = free[0] if free else stem_of(file.path)
+    return {file: unit for file, unit in units.items() if unit not in manifest.bags}
+
+
+def _with_unknown_formats(manifest: Manifest, listing: Listing) -> Manifest:
+    """Such a file in a patient's folder, or named after them, is an error: it may be their slide."""
+    strangers = _aside(listing, Why.UNKNOWN_FORMAT)
+    if not strangers:
+        return manifest
+    convert = "Save features as .h5, .pt, .npy or .npz" if listing.features else "Convert a slide to OME-TIFF in QuPath"
+    fix = f"{convert}, unpack an archive, and move anything else out of the cohort's folder."
+    if not listing.files:
+        error = Finding(Kind.UNUSABLE, f"{listing.root} holds only files of unknown formats", fix, paths=strangers)
+        return replace(manifest, errors=[error])
+    owners = defaultdict(set)
+    for patient, bag in manifest.bags.items():
+        for folder in {folder for row in bag for folder in row.path.parents}:
+            owners[folder].add(patient)
+    # A table that lists files leaves none to doubt, and an archive is mostly what the folder was unpacked from.
+    are_listed = any(row.named for row in manifest.rows)
+    errors, others = [], []
+    for file in strangers:
+        starts = {file.name[: mark.start()] for mark in re.finditer(r"[-_. ]", file.name)}
+        neighbours = next((owners[folder] for folder in file.parents if folder in owners), set())
+        patients = starts & manifest.bags.keys() or neighbours
+        if len(patients) != 1 or are_listed or file.suffix.lower() in _ARCHIVES:
+            others.append(file)
+            continue
+        (patient,) = patients
+        cause = f'Patient "{patient}" has a file that may be a specimen, in a format that raamil does not know'
+        errors.append(Finding(Kind.LAYOUT, cause, fix, paths=[file], owner=patient))
+    note = Finding(Kind.NOTE, "Not read, since raamil does not know their format", fix, paths=others)
+    return manifest.noting(note if others else None, errors=errors)
+
+
+def _aside(listing: Listing, why: Why) -> list[Path]:
+    return sorted(path for path in listing.aside if listing.aside[path] is why)

@@ -102,9 +102,8 @@ class Listing:
             of_whole_slides = has_tool_folder and inner.name.startswith("slide_features_")
             if inner in mirax or of_whole_slides or (self.features and _BESIDE_FEATURES.fullmatch(inner.name)):
                 continue
-            is_mute = inner.name.lower() in ("images", "masks") or (
-                self.features and _TOOL_FOLDER.fullmatch(inner.name)
-            )
+            is_a_tools = self.features and _TOOL_FOLDER.fullmatch(inner.name)
+            is_mute = is_a_tools or inner.name.lower() in ("images", "masks")
             self._walk(inner, names if is_mute else (*names, name_of(inner)), above | {real, real.parent})
         if has_tool_folder:  # The tool's other folders, such as its thumbnails, are no patients.
             self.empty = [file for file in self.empty if file.path.parent != folder]
@@ -116,7 +115,7 @@ class Listing:
             return True
         if suffix in _PASSED_OVER[self.features] or file.name.upper() == "DICOMDIR":
             return False
-        start = _first_bytes(file)
+        start = first_bytes(file)
         if not self.features and (start.startswith(decoding.SIGNATURES) or (start and dicom.is_dicom(file))):
             return True
         is_text = start.startswith((b"\xff\xfe", b"\xfe\xff")) or not _CONTROL_BYTES.search(start[:512])
@@ -133,9 +132,8 @@ class Listing:
             folders = sorted({path.parent for path in paths if path.parent.name not in ("pt_files", "h5_files")})
             if len(folders) > 1:
                 names = listed(folder.relative_to(self.root) for folder in folders)
-                raise InputError(
-                    f"{self.root} holds each slide's features twice: {names}. Give --features one of them."
-                )
+                cause = f"{self.root} holds each slide's features twice: {names}"
+                raise InputError(f"{cause}. Give --features one of them.")
             paths.sort(key=lambda path: path.suffix.lower() not in (".h5", ".hdf5"))
             self.aside |= dict.fromkeys(paths[1:], Why.SECOND_COPY)
         self.files = [file for file in self.files if file.path not in self.aside]
@@ -155,7 +153,7 @@ def image_root(data: Path) -> Path:
     return next((path for path in entries(data) if path.name.lower() == "images" and path.is_dir()), data)
 
 
-def _first_bytes(file: Path) -> bytes:
+def first_bytes(file: Path) -> bytes:
     try:
         if not file.is_file():  # Reading a pipe would wait for ever.
             return b""
@@ -166,7 +164,7 @@ def _first_bytes(file: Path) -> bytes:
 
 
 def _drawn_by_raamil(files: Sequence[Path]) -> set[Path]:
-    signed = {file for file in files if file.suffix == ".png" and _SIGNATURE in _first_bytes(file)}
+    signed = {file for file in files if file.suffix == ".png" and _SIGNATURE in first_bytes(file)}
     unsigned = {file.name: file for file in files if file not in signed}
     if not unsigned.keys() >= {"scale.png", "region-1.png"}:
         return signed

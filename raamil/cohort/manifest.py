@@ -85,11 +85,11 @@ class Manifest:
             patients = [replace(patient, site=sites[patient.id]) for patient in patients]
         return tuple(patients)
 
-    def noting(self, *warnings: Finding, errors: Iterable[Finding] = ()) -> "Manifest":
+    def noting(self, *warnings: Finding | None, errors: Iterable[Finding] = ()) -> "Manifest":
         errors = tuple(errors)
-        if not warnings and not errors:
+        if not any(warnings) and not errors:
             return self
-        return replace(self, warnings=(*self.warnings, *warnings), errors=(*self.errors, *errors))
+        return replace(self, warnings=(*self.warnings, *filter(None, warnings)), errors=(*self.errors, *errors))
 
     def filled(self, fill: Callable[[Row], Row]) -> "Manifest":
         return replace(self, rows=[fill(row) for row in self.rows])

@@ -11,8 +11,7 @@ from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.ids import loosely, stem_of
 from raamil.cohort.label_table import read_table
 from raamil.cohort.manifest import Manifest, Row, Why
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT
-from raamil.cohort.sides import side_named
+from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, side_named
 from raamil.errors import InputError, listed
 from raamil.sources.kinds import source_at
 from raamil.tables.spreadsheets import csv_bytes

@@ -1,14 +1,16 @@
 """How to read a cohort, and the patients that come of it."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from raamil.cohort.findings import Finding
 from raamil.errors import InputError, listed
 from raamil.sources.source import Source
-from raamil.tables.values import commonest_spellings, missing_values, plain
+from raamil.tables.values import commonest_spellings, missing_values, plain, words_in
 
 FOLDS = 5
 HOLDOUT_SHARE = 0.2
@@ -19,6 +21,22 @@ SEVERAL = "(several values)"
 HABITS = ("label_column", "id_column", "id_pattern", "keep_labels", "missing_labels")
 """The fields of ``Reading`` that say what a study asks, and so hold for its later cohorts too."""
 SITE_HEADERS = ("site", "siteid", "centre", "center", "hospital", "institution")
+VALIDATION = "validation"
+"""Part of development where there is a test set too. Alone, it is what many clinical papers call their test set."""
+
+_SIDES = {
+    **dict.fromkeys(["development", "dev", "train", "training", "trainval"], DEVELOPMENT),
+    **dict.fromkeys(["learn", "learning", "discovery", "derivation"], DEVELOPMENT),
+    **dict.fromkeys(["holdout", "test", "testing"], HOLDOUT),
+    **dict.fromkeys(["val", "valid", "validation", "eval", "evaluation", "tune", "tuning", "replication"], VALIDATION),
+}
+_FILLERS = {
+    "set", "sets", "data", "dataset", "cohort", "split", "part", "group", "subset", "images", "image", "img", "imgs",
+    "slides", "wsi", "wsis", "features", "feats", "files", "patients", "cases", "samples", "tiles", "patches",
+    "internal", "external", "ext", "independent", "final", "official", "public", "private", "is", "in", "for", "flag",
+    "used",
+}  # fmt: skip
+_GLUED = re.compile(r"(is)?(test|train|val|valid|holdout)(set|data|images)?")
 
 
 @dataclass(frozen=True)
@@ -131,13 +149,26 @@ def all_values(patients: Sequence[Patient], name: str, flag: str, known: Iterabl
     written = {patient.id: patient.columns.get(header, ()) for patient in patients}
     spellings = commonest_spellings(text for texts in written.values() for text in texts)
     missing = missing_values([*spellings, *known])
-    return {
-        patient: sorted({spellings[text] for text in texts if text not in missing})
-        for patient, texts in written.items()
-    }
+    return {who: sorted({spellings[text] for text in set(texts) - missing}) for who, texts in written.items()}
 
 
 def column_values(patients: Sequence[Patient], name: str, flag: str, known: Iterable[str] = ()) -> dict[str, str]:
     """Each patient's one value in a column. It is empty where it is missing, and ``SEVERAL`` where rows differ."""
     values = all_values(patients, name, flag, known)
     return {patient: SEVERAL if len(texts) > 1 else "".join(texts) for patient, texts in values.items()}
+
+
+@lru_cache(maxsize=4096)
+def side_named(text: str) -> str | None:
+    """The side that a whole name, such as ``Training`` or ``TestA``, stands for. ``p16 test`` stands for none."""
+    words = words_in(re.sub(r"(?i)h[eo]ld[-_ ]?out", " holdout ", text))
+    words = [match[2] if (match := _GLUED.fullmatch(word)) else word for word in words]
+    named = [word for word in words if word not in _FILLERS]
+    while named and (named[-1].isdigit() or len(named[-1]) == 1):
+        named.pop()
+    sides = {_SIDES.get(word) for word in named}
+    if sides == {VALIDATION} and not {"external", "ext", "independent"}.isdisjoint(words):
+        return HOLDOUT
+    if sides == {DEVELOPMENT, VALIDATION}:
+        return DEVELOPMENT
+    return sides.pop() if len(sides) == 1 else None

@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TypeVar
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -101,16 +102,11 @@ def _most_of_one_person(patients: Sequence[Patient]) -> float:
 
 def _signs(manifest: Manifest, patients: Sequence[Patient]) -> Iterator[tuple[str, _Groups]]:
     """Each sign in words, and whom it joins."""
-    texts = {
-        p.id: [p.id, *(text for cell in p.columns.values() for text in cell), *(f.name for f in p.paths)]
-        for p in patients
-    }
-    if manifest.literal:  # Its further columns decide nothing.
-        texts = {patient.id: [patient.id, *(path.name for path in patient.paths)] for patient in patients}
-    yield (
-        _with_pattern("a barcode", _BARCODE.pattern),
-        _grouped(patients, {n: _BARCODE.findall(" ".join(t)) for n, t in texts.items()}),
-    )
+    barcodes = {}
+    for patient in patients:
+        cells = () if manifest.literal else chain(*patient.columns.values())  # A manifest's columns decide nothing.
+        barcodes[patient.id] = _BARCODE.findall(" ".join([patient.id, *cells, *(path.name for path in patient.paths)]))
+    yield _with_pattern("a barcode", _BARCODE.pattern), _grouped(patients, barcodes)
     if manifest.literal:
         stated = {name: [row.person_id for row in rows] for name, rows in manifest.bags.items()}
         yield 'the column "person_id"', _grouped(patients, stated)
@@ -229,6 +225,5 @@ def _shared_pixels(patients: Sequence[Patient]) -> Iterator[Finding]:
             owners[source.key].setdefault(patient.id, source)
     for copies in (copies for copies in owners.values() if len(copies) > 1):
         fix = "Keep the file with its own patient, or give one person one id."
-        yield Finding(
-            Kind.UNUSABLE, "The same pixels or features are under more than one patient", fix, paths=_whose(copies)
-        )
+        cause = "The same pixels or features are under more than one patient"
+        yield Finding(Kind.UNUSABLE, cause, fix, paths=_whose(copies))

@@ -60,19 +60,19 @@ def draw_split(cohort: Cohort, seed: int, earlier: Earlier | None = None, folds_
     patients = sorted((p for p in cohort.patients if p.label), key=lambda p: fingerprint([seed, p.id]))
     ids = {patient.id for patient in patients}
     people = [group for names in cohort.linked if len(group := sorted(ids.intersection(names))) > 1]
-    own, caveats = _own(patients)
-    caveats += _against_earlier(own, earlier, ids)
+    now, caveats = _stated_now(patients)
+    caveats += _against_earlier(now, earlier, ids)
     try:
-        dealt, notes = _deal(patients, people, own, earlier, folds_by, seed)
+        dealt, notes = _deal(patients, people, now, earlier, folds_by, seed)
     except InputError as error:
         return Split(unsplit, faults=(Finding.of_error(error),))
     folds = {patient.id: dealt[patient.id] for patient in cohort.patients if patient.label}
     faults, gaps = _check(cohort, folds, people, folds_by)
-    stated = frozenset(ids & {*own.sides, *earlier.stated})
-    return Split(folds, stated, (*_parted(people, own), *faults), (*caveats, *notes, *gaps))
+    stated = frozenset(ids & {*now.sides, *earlier.stated})
+    return Split(folds, stated, (*_parted(people, now), *faults), (*caveats, *notes, *gaps))
 
 
-def _own(patients: Sequence[Patient]) -> tuple[_Given, list[Finding]]:
+def _stated_now(patients: Sequence[Patient]) -> tuple[_Given, list[Finding]]:
     """What this cohort states."""
     sides = {p.id: p.side for p in patients if p.side is not None}
     folds = {p.id: p.fold for p in patients if p.fold is not None}
@@ -89,13 +89,13 @@ def _own(patients: Sequence[Patient]) -> tuple[_Given, list[Finding]]:
     return _Given(sides, folds), [Finding(Kind.NOTE, note)] if note else []
 
 
-def _against_earlier(own: _Given, earlier: Earlier, ids: set[str]) -> list[Finding]:
+def _against_earlier(now: _Given, earlier: Earlier, ids: set[str]) -> list[Finding]:
     before = {name: _side(fold) for name, fold in {**earlier.drawn, **earlier.stated}.items()}
     caveats = []
-    if moved := sum(before.get(name, side) != side for name, side in own.sides.items()):
+    if moved := sum(before.get(name, side) != side for name, side in now.sides.items()):
         cause = f"The stated split moves {moved} patients from the side that they had in an earlier study"
         caveats.append(Finding(Kind.MOVED, cause))
-    if kept := sum(fold is None for name, fold in earlier.stated.items() if name in ids and name not in own.sides):
+    if kept := sum(fold is None for name, fold in earlier.stated.items() if name in ids and name not in now.sides):
         cause = f"{kept} patients are held out because an earlier study was told that they are for testing"
         caveats.append(Finding(Kind.NOTE, cause, "--ignore-split pools them with the others."))
     return caveats
@@ -105,7 +105,7 @@ def _side(fold: int | None) -> str:
     return HOLDOUT if fold is None else DEVELOPMENT
 
 
-def _parted(people: Sequence[Sequence[str]], own: _Given) -> list[Finding]:
+def _parted(people: Sequence[Sequence[str]], now: _Given) -> list[Finding]:
     fix = (
         "One person on both sides inflates the figures. Give them one side and fold, or give --ignore-split. If they "
         "are different people, remove each copied file, and tell them apart in a column person_id."
@@ -113,31 +113,31 @@ def _parted(people: Sequence[Sequence[str]], own: _Given) -> list[Finding]:
     return [
         Finding(Kind.LAYOUT, "These patients may be one person, and the stated split parts them", fix, names)
         for names in people
-        if any(len({given[name] for name in names if name in given}) > 1 for given in (own.sides, own.folds))
+        if any(len({given[name] for name in names if name in given}) > 1 for given in (now.sides, now.folds))
     ]
 
 
-def _settled(people: Sequence[Sequence[str]], own: _Given, earlier: Earlier) -> _Given:
+def _settled(people: Sequence[Sequence[str]], now: _Given, earlier: Earlier) -> _Given:
     """Each person's side and fold, from the highest authority that gives one."""
-    sides = {name: _side(fold) for name, fold in {**earlier.drawn, **earlier.stated}.items()} | own.sides
-    folds = {name: fold for name, fold in {**earlier.drawn, **earlier.stated}.items() if fold is not None} | own.folds
+    sides = {name: _side(fold) for name, fold in {**earlier.drawn, **earlier.stated}.items()} | now.sides
+    folds = {name: fold for name, fold in {**earlier.drawn, **earlier.stated}.items() if fold is not None} | now.folds
     for names in people:
         # A test patient is never trained on. Otherwise, someone who was trained on cannot be held out.
         ranked = [
-            *(own.sides[name] for name in names if name in own.sides),
+            *(now.sides[name] for name in names if name in now.sides),
             *(HOLDOUT for name in names if earlier.stated.get(name, 0) is None),
             *sorted((sides[name] for name in names if name in sides), key=HOLDOUT.__eq__),
         ]
         sides |= dict.fromkeys(names, ranked[0]) if ranked else {}
-        known = [given[name] for given in (own.folds, folds) for name in names if name in given]
+        known = [given[name] for given in (now.folds, folds) for name in names if name in given]
         folds |= dict.fromkeys(names, known[0]) if known else {}
     return _Given(sides, folds)
 
 
 def _deal(
-    patients: list[Patient], people: list[list[str]], own: _Given, earlier: Earlier, folds_by: str | None, seed: int
+    patients: list[Patient], people: list[list[str]], now: _Given, earlier: Earlier, folds_by: str | None, seed: int
 ) -> tuple[dict[str, int | None], list[Finding]]:
-    given = _settled(people, own, earlier)
+    given = _settled(people, now, earlier)
     if folds_by is None or not patients:
         return _deal_patients(patients, people, given), []
     with suppress(InputError):
@@ -145,7 +145,7 @@ def _deal(
         if not straddling:
             return dealt, []
     # A split that raamil drew gives way to the groups that the user asks for.
-    given = _settled(people, own, replace(earlier, drawn={}))
+    given = _settled(people, now, replace(earlier, drawn={}))
     return deal_groups(patients, folds_by, people, given.sides, given.folds, seed)
 
 
@@ -207,8 +207,8 @@ def _check(
     if folds_by:
         spread = f"It needs patients in more groups of --folds-by {folds_by}."
     for label in cohort.classes:
-        own = {folds[patient.id] for patient in cohort.patients if patient.label == label}
-        in_folds, start = len(own - {None}), f'The class "{label}"'
+        places = {folds[patient.id] for patient in cohort.patients if patient.label == label}
+        in_folds, start = len(places - {None}), f'The class "{label}"'
         if sizes[label] <= FOLDS:
             cause = f"{start} has {sizes[label]} {unit}, and five folds and a hold-out need {FOLDS + 1} ({counts})"
             fix = "Add patients, merge it with a related class, or remove its rows."
@@ -216,11 +216,10 @@ def _check(
         elif in_folds < 2:
             cause = f"{start} is in {in_folds} folds, so some fold would train without it"
             faults.append(Finding(Kind.UNUSABLE, cause, spread))
-        elif in_folds < FOLDS or None not in own:
-            part = "some folds" if None in own else "the hold-out"
-            caveats.append(
-                Finding(Kind.CLASS_MISSING, f"{start} is missing from {part}, where its figures are undefined")
-            )
+        elif in_folds < FOLDS or None not in places:
+            part = "some folds" if None in places else "the hold-out"
+            cause = f"{start} is missing from {part}, where its figures are undefined"
+            caveats.append(Finding(Kind.CLASS_MISSING, cause))
     empty = ["the hold-out" if p is None else f"fold {p}" for p in (None, *range(FOLDS)) if p not in folds.values()]
     if empty and not faults:
         fix = "Fill it in the split and fold columns, give --ignore-split, or use another --split-seed."

@@ -11,8 +11,7 @@ from pathlib import Path
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.layouts import FOLDER
 from raamil.cohort.manifest import Manifest, Row
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, Patient, all_values
-from raamil.cohort.sides import VALIDATION, side_named
+from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, VALIDATION, Patient, all_values, side_named
 from raamil.cohort.table_search import first_rows, tables_in
 from raamil.errors import InputError, listed
 from raamil.tables.values import class_key, plain, says_missing, words_in
@@ -183,7 +182,7 @@ def _of_names(origin: str, values: Values, others: str) -> _Statement:
         start = f'By {origin}, patient "{patient}"'
         if None in named:
             fix = f"Write {DEVELOPMENT} or {HOLDOUT}, or name the test set with --holdout-where COLUMN=VALUE."
-            errors.append(Finding(Kind.LAYOUT, f'{start} has the split "{texts[0]}"', fix))
+            errors.append(Finding(Kind.LAYOUT, f'{start} has the split "{listed(texts)}"', fix))
         elif HOLDOUT in named and len(named) > 1:
             fix = "Keep each patient on one side of the split."
             errors.append(Finding(Kind.LAYOUT, f"{start} is under both {' and '.join(texts[:8])}", fix))

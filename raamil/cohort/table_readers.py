@@ -46,15 +46,12 @@ def from_table(
     by = {role: f'the column "{headers[0]}" of {table.path.name}' for role, headers in table.roles.items()}
     patients_by = by["patient"] + (", with --id-pattern" if pattern else "")
     rows = list(join.rows())
-    return Manifest(
-        rows, join.errors, join.warnings, table.path, patients_by=patients_by, labels_by=by.get("label", "")
-    )
+    manifest = Manifest(rows, join.errors, join.warnings, table.path)
+    return replace(manifest, patients_by=patients_by, labels_by=by.get("label", ""))
 
 
 def _of_patient(line: Line, patient: str, by_slide: bool) -> Line:
-    if not patient:
-        return line
-    return replace(line, patient=patient, slide=line.slide or line.patient * by_slide)
+    return replace(line, patient=patient, slide=line.slide or line.patient * by_slide) if patient else line
 
 
 def _naming_the_files(reading: Reading, table: LabelTable, files: Sequence[File], need_labels: bool) -> LabelTable:

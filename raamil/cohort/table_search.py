@@ -9,10 +9,9 @@ from pathlib import Path
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.ids import loosely, stem_of
 from raamil.cohort.label_table import LabelTable, read_label_table
-from raamil.cohort.listing import entries, image_root
+from raamil.cohort.listing import entries, first_bytes, image_root
 from raamil.cohort.manifest import Manifest
-from raamil.cohort.patients import SITE_HEADERS, Reading
-from raamil.cohort.sides import side_named
+from raamil.cohort.patients import SITE_HEADERS, Reading, side_named
 from raamil.errors import InputError, listed
 from raamil.tables.spreadsheets import FOREIGN_SUFFIXES, SUFFIXES, read_sheets
 from raamil.tables.values import class_key, plain, says_missing, words_in
@@ -95,10 +94,8 @@ def unused_tables(reading: Reading, by_folders: Manifest) -> Iterator[Finding]:
 
 def _is_ours(path: Path) -> bool:
     """In any separator, since a spreadsheet may have saved it again."""
-    with suppress(OSError), path.open("rb") as file:
-        start = file.read(80).removeprefix(b"\xef\xbb\xbf").replace(b";", b",").replace(b'"', b"")
-        return start.startswith(_OUR_HEADERS) and plain(path.stem) != "labels"
-    return False
+    start = first_bytes(path).removeprefix(b"\xef\xbb\xbf").replace(b";", b",").replace(b'"', b"")
+    return start.startswith(_OUR_HEADERS) and plain(path.stem) != "labels"
 
 
 def _rival_columns(rows: Sequence[list[str]], manifest: Manifest) -> list[str]:

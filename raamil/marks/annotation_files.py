@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from raamil.cohort.findings import grouped
-from raamil.cohort.label_table import read_table
+from raamil.cohort.label_table import read_table, roles_of
 from raamil.errors import InputError, refuse_errors
 from raamil.marks.qupath_frame import Rectangle
 from raamil.tables.values import Numbers, class_key, plain, words_in
@@ -56,19 +56,13 @@ def is_ignored(label: str) -> bool:
 
 
 def read_cells(path: Path, encoding: str | None) -> list[Annotation]:
-    table = read_table(path, encoding, lambda cells: "patient" in (found := _columns(cells)) and len(found) > 1)
+    table = read_table(path, encoding, lambda cells: roles_of(cells, _COLUMNS).keys() > {"patient"})
     if table is None:
         raise InputError(f"{path} is no table of cells. Its columns should be patient_id, image, x, y and cell_label.")
-    columns = _columns(table.headers)
+    columns = {role: indices[0] for role, indices in roles_of(table.headers, _COLUMNS).items()}
     _check_header(path, table.headers, columns)
     refuse_errors([error for error in grouped(table.errors) if "a header and no rows" not in error])
     return [_row(f"{path}, row {number}", cells, columns) for number, cells in table.rows]
-
-
-def _columns(header: list[str]) -> dict[str, int]:
-    names = list(map(plain, header))
-    found = {role: [names.index(name) for name in known if name in names] for role, known in _COLUMNS.items()}
-    return {role: indices[0] for role, indices in found.items() if indices}
 
 
 def _check_header(path: Path, header: list[str], columns: dict[str, int]) -> None:
@@ -121,16 +115,7 @@ def read_geojson(path: Path, patient: str, image: str) -> list[Annotation]:
             for geometry, label, suggested, drawn in _objects(json.loads(_unpacked(path)))
             for box in _boxes(geometry)
         ]
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-        zipfile.BadZipFile,
-    ) as error:
+    except Exception as error:  # A damaged archive, or JSON of another shape, raises many kinds of error.
         raise InputError(
             f"{path} cannot be read as GeoJSON ({type(error).__name__}: {error}). "
             "In QuPath, use File > Export objects as GeoJSON."

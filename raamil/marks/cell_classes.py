@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from raamil.cohort.findings import quoted
 from raamil.cohort.manifest import Cohort
-from raamil.errors import InputError, listed
+from raamil.errors import InputError
 from raamil.marks.annotation_files import UNCLASSIFIED, Annotation
 from raamil.tables.values import class_key, possible_codes, says_missing
 
@@ -40,7 +41,7 @@ def normal_classes(
         first = next(mark for mark in marks if class_key(mark.label) in unexplained)
         raise InputError(
             f"{first.where}: nothing says whether cells of these classes are abnormal: "
-            f"{_quoted([names[key] for key in unexplained])}. Name the abnormal classes with --abnormal-cells, or "
+            f"{quoted([names[key] for key in unexplained])}. Name the abnormal classes with --abnormal-cells, or "
             f"the normal ones with --normal-cells. {_LEAVE_OUT}"
         )
     _refuse_ordinary_cells([mark for mark in marks if class_key(mark.label) not in stated], cohort)
@@ -50,12 +51,12 @@ def normal_classes(
 def check_named_classes(found: Sequence[Annotation], normal: Sequence[str], abnormal: Sequence[str]) -> None:
     names = {class_key(each.label): each.label for each in found}
     if both := [name for name in abnormal if class_key(name) in map(class_key, normal)]:
-        raise InputError(f"--normal-cells and --abnormal-cells both name {_quoted(both)}. Give it to one of them.")
+        raise InputError(f"--normal-cells and --abnormal-cells both name {quoted(both)}. Give it to one of them.")
     for flag, named in {"--normal-cells": normal, "--abnormal-cells": abnormal}.items():
         if absent := [name for name in named if class_key(name) not in {"normal", "abnormal", *names}]:
             raise InputError(
-                f"{flag}: no cell in --annotations has the class {_quoted(absent)}. The classes there are "
-                f"{_quoted(list(names.values()))}. Put quotes around a name that has spaces."
+                f"{flag}: no cell in --annotations has the class {quoted(absent)}. The classes there are "
+                f"{quoted(names.values())}. Put quotes around a name that has spaces."
             )
 
 
@@ -89,12 +90,8 @@ def _refuse_ordinary_cells(presumed: Sequence[Annotation], cohort: Cohort) -> No
     diagnoses = {patient.id: patient.label for patient in cohort.patients}
     counts = Counter(diagnoses[mark.patient] for mark in presumed if not mark.suggested)
     if counts and all(counts[name] > max(max(counts.values()) / 10, 1) for name in cohort.classes):
-        names = _quoted(list({mark.label for mark in presumed}))
+        names = quoted({mark.label for mark in presumed})
         raise InputError(
             f"{presumed[0].where}: cells of the class {names} are marked in patients of every diagnosis. If they are "
             "normal, name the class with --normal-cells, and mark some abnormal ones. If not, with --abnormal-cells."
         )
-
-
-def _quoted(names: Sequence[str]) -> str:
-    return listed((f'"{name}"' for name in sorted(names)), 30)

@@ -83,10 +83,8 @@ class Covariate:
             values = [float(key == each) if key in self.categories else np.nan for each in self.categories]
         if not np.isnan(values).any():
             return values, ""
-        return (
-            values,
-            f'{self.name} "{text[:80]}" {cause}, and counts as missing' if text else f"{self.name} is missing",
-        )
+        note = f'{self.name} "{text[:80]}" {cause}, and counts as missing' if text else f"{self.name} is missing"
+        return values, note
 
 
 @dataclass(frozen=True)

@@ -243,3 +243,11 @@ def test_marks_that_crowd_where_microns_would_are_asked_about(tmp_path, cohort):
     assert len(marks(written(1), slides)) == len(marks(written(0.25, "px"), slides)) == 9
     with pytest.raises(InputError, match="microns"):
         marks(written(0.25), slides)
+
+
+def test_geojson_whose_compressed_data_is_damaged_is_refused(tmp_path, cohort):
+    path = tmp_path / "marks/pat000/0.geojson.gz"
+    path.parent.mkdir(parents=True)
+    path.write_bytes(gzip.compress(b"[]")[:10] + b"\xff" * 20)
+    with pytest.raises(InputError, match=r"0\.geojson\.gz cannot be read as GeoJSON"):
+        marks(tmp_path / "marks", cohort)
