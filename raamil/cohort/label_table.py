@@ -182,7 +182,10 @@ def _label_table(table: Table, spellings: dict[str, list[str]]) -> LabelTable:
         cause = f"{table.path} has unnamed cells beside the labels"
         warnings.append(Finding(Kind.NOTE, cause, "If they belong to them, quote the labels."))
     decisive = {taken.get(role) for role in ("patient", "label", "path")}
-    others = {header: index for index, header in enumerate(table.headers) if header and index not in decisive}
+    named = {index: header for index, header in enumerate(table.headers) if header and index not in decisive}
+    others = {header: index for index, header in named.items()}
+    # Of columns with one name, the last keeps it. The rest get their numbers, since one may state a split.
+    others |= {f"{header} ({index + 1})": index for index, header in named.items() if others[header] != index}
     lines = []
     for number, cells in table.rows:
         stated = {role: cells[index] for role, index in taken.items()}

@@ -14,7 +14,7 @@ from raamil.sources.feature_file import FeatureFile
 from search.holdout.record import Record, RecordedSplit
 from search.study.options import InputOptions
 from search.workflows.check_cohort import with_split
-from tests.cohorts import feature_cohort, list_cohort, with_stated_split
+from tests.cohorts import feature_cohort, list_cohort, with_stated_split, write_table
 
 IDS = [f"P{number:02d}" for number in range(20)]
 TEST = set(IDS[16:])
@@ -85,6 +85,15 @@ def test_an_ambiguous_split_is_refused_until_a_flag_settles_it(tmp_path, layout,
     assert named in error
     assert "--holdout-where" in error
     assert stated(tmp_path, holdout_where=[settled_by], **layout) == (TEST, [])
+
+
+def test_two_columns_called_split_that_disagree_are_refused(tmp_path):
+    feature_cohort(tmp_path, IDS)
+    sides = column("train", "test")
+    rows = zip(IDS, "AB" * 10, sides, reversed(sides), strict=True)
+    write_table(tmp_path / "labels.csv", ["patient_id", "label", "split", "split"], rows)
+    (error,) = with_stated_split(list_cohort(Reading(tmp_path, features=True)), tmp_path).errors
+    assert "states two splits" in error
 
 
 def test_a_split_in_a_file_of_its_own_is_not_passed_over(tmp_path):
