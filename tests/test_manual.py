@@ -60,7 +60,7 @@ def test_the_tutorial_can_be_followed(tmp_path, tiny):
             words = overriding(words, max_epochs=1, trials=1) if verb == "run" else words
             printed.append(run(folder, verb, *words).out)
     (external,) = (text for text in printed if "External cohort" in text)
-    assert ("Hold-out" in external, "CV weighted F1" in external) == (False, False)
+    assert ("Test set" in external, "CV weighted F1" in external) == (False, False)
     assert len(read_table(folder / "predictions.csv")) == 6
     assert "Synthetic data" in (folder / "for-the-paper/model-card.md").read_text()
     assert "marked abnormal cell" in (folder / "for-the-paper/model-card.md").read_text()

@@ -3,7 +3,8 @@
 Each holds a working folder: the test cohort, the tiny encoder, its cache, a finished study of ten
 trials with one look, and ``expected.csv``, which ``search.predict`` wrote at the time. That of format 2 is an auto
 study of stain-normalised tiles, with an operating point, a class order, subgroups and an amendment. That of
-format 3 has a learnt blend, marks, a covariate and the AUC as its objective.
+format 3 has a learnt blend, marks, a covariate and the AUC as its objective. That of format 4 has a manifest, sampled
+tiles, an operating point, and a covariate with its range.
 """
 
 import sqlite3
@@ -24,12 +25,12 @@ LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict
 
 
 @pytest.mark.parametrize(
-    ("name", "baseline"), [("format-1", "vanilla"), ("format-2", "paper"), ("format-3", "detector")]
+    ("name", "baseline"), [("format-1", "vanilla"), ("format-2", "paper"), ("format-3", "detector"), ("format-4", "clinical")]
 )
 def test_a_stored_study_opens_predicts_and_goes_on(name, baseline, tmp_path):
     store = unpack(name, tmp_path)
     cache = {"RAAMIL_CACHE": str(tmp_path / "cache")}
-    assert "Hold-out, look 1, version 1, 8 patients" in run(tmp_path, "run", "--study", "cohort", **cache).out
+    assert "Test set, look 1, version 1, 8 patients" in run(tmp_path, "run", "--study", "cohort", **cache).out
     store.assert_finished(10)
     assert "--again" in run(tmp_path, "evaluate", "--study", "cohort", code=2).err
 
