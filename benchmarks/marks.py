@@ -1,6 +1,7 @@
 """How the time to score a slide's marks, and to find the tokens under them, grows with its tiles and its marks."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -26,7 +27,10 @@ def marked_slide(tiles: int) -> tuple[Bag, list[Mark], np.ndarray]:
 def main() -> None:
     for tiles in (10_000, 100_000):
         bag, marks, values = marked_slide(tiles)
-        steps = {"score": partial(aim_of, bag.evidence(values), marks), "learn": partial(bag.under, marks)}
+        steps: dict[str, Callable[[], object]] = {
+            "score": partial(aim_of, bag.evidence(values), marks),
+            "learn": partial(bag.under, marks),
+        }
         times = interleaved(steps, rounds=5)
         print(f"{tiles:,} tiles, {len(marks):,} marks:", *(f"{name} {time:.3f} s" for name, time in times.items()))
 

@@ -194,7 +194,7 @@ def record_split(
         drawn.append(plan)
         folds = {key: enrolled.fold for enrolled in (*plan.holdout, *plan.development) for key in enrolled.hashes}
         given = sorted(_flat(enrolled.hashes for enrolled in plan.patients if enrolled.id in stated))
-        split = RecordedSplit(plan.name, plan.id, plan.split_seed, folds, given)
+        split = RecordedSplit(plan.name, plan.id, plan.options.split_seed, folds, given)
         return {"split": asdict(split), "likenesses": record.unrecorded(likenesses), "decoders": DECODERS}
 
     append_entry(tracker, decide)

@@ -68,7 +68,9 @@ def unseen_column(results: StudyResults) -> str | None:
     sites = {patient.site for patient in plan.holdout}
     if all(sites) and sites.isdisjoint(patient.site for patient in plan.development):
         return "site"
-    return None if any(finding.kind is Kind.GROUPS_ON_BOTH_SIDES for finding in plan.warnings) else plan.folds_by
+    return (
+        None if any(finding.kind is Kind.GROUPS_ON_BOTH_SIDES for finding in plan.warnings) else plan.options.folds_by
+    )
 
 
 def pointing(results: StudyResults, marks: str) -> dict[str, Mapping[str, Pointing]]:
@@ -85,7 +87,7 @@ def reasons_for_auto(results: StudyResults) -> list[str]:
         "shrunk": any(warning.kind is Kind.SHRUNK for warning in plan.warnings),
         "matched": any(baseline >= best for baseline in baselines),
     }
-    return [reason for reason, holds in reasons.items() if holds and plan.preset == PAPER]
+    return [reason for reason, holds in reasons.items() if holds and plan.options.preset == PAPER]
 
 
 def lost_look(results: StudyResults) -> Look | None:

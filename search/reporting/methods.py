@@ -49,7 +49,7 @@ def _split(results: StudyResults) -> dict[str, Any]:
     developed, tested = ({patient.site for patient in side} for side in (plan.development, plan.holdout))
     are_sites_apart = "" not in developed | tested and developed.isdisjoint(tested)
     return {
-        "columns": sorted({term.partition("=")[0].strip() for term in plan.holdout_where if "=" in term}),
+        "columns": sorted({term.partition("=")[0].strip() for term in plan.options.holdout_where if "=" in term}),
         "groups_straddle": any(finding.kind == Kind.GROUPS_ON_BOTH_SIDES for finding in plan.warnings),
         "unseen_sites": len(tested) if are_sites_apart else 0,
     }

@@ -137,7 +137,9 @@ class StudyResults:
         found, plan = {}, self.study.plan
         for name, column in self.choices.subgroups.items():
             values = [column.get(enrolled.id, "") for enrolled in plan.development]
-            codes = name.casefold() == (plan.folds_by or "").casefold() or values == [m.site for m in plan.development]
+            codes = name.casefold() == (plan.options.folds_by or "").casefold() or values == [
+                m.site for m in plan.development
+            ]
             cuts = Thirds() if codes else Thirds.of(values)
             found[name] = assessment.by_group(grouped(column if external is None else external.get(name, {}), cuts))
         return found

@@ -100,45 +100,17 @@ class Plan:
     """Where the cohort was when its manifest was stored."""
 
     @property
-    def seed(self) -> int:
-        return self.options.seed
-
-    @property
-    def split_seed(self) -> int:
-        return self.options.split_seed
-
-    @property
-    def prune(self) -> bool:
-        return not self.options.no_prune
-
-    @property
-    def preset(self) -> str:
-        return self.options.preset
-
-    @property
-    def objective(self) -> str:
-        return self.options.objective
-
-    @property
-    def folds_by(self) -> str | None:
-        return self.options.folds_by
-
-    @property
-    def holdout_where(self) -> tuple[str, ...]:
-        return self.options.holdout_where
-
-    @property
     def classes(self) -> Sequence[str]:
         return self.outcome.names
 
     @property
     def maximises(self) -> Objective:
-        return self.outcome.objective(self.objective)
+        return self.outcome.objective(self.options.objective)
 
     @property
     def first_values(self) -> dict[str, Any]:
         """Those that trial 0 prefers to the settings' defaults."""
-        return PRESETS[self.preset].first | dict(self.own_model.keywords if self.own_model else {})
+        return PRESETS[self.options.preset].first | dict(self.own_model.keywords if self.own_model else {})
 
     def settings(self, values: Mapping[str, Any]) -> TrainingSettings:
         """The settings of a trial that has these values."""

@@ -222,7 +222,7 @@ def create_study(
     versions |= {package: version(package) for package in PACKAGES}
     tracker.log(
         run,
-        params=settings | options | {"encoder": plan.encoder, "prune": plan.prune} | plan.checksums,
+        params=settings | options | {"encoder": plan.encoder, "prune": not plan.options.no_prune} | plan.checksums,
         tags={
             **{f"version.{package}": number for package, number in versions.items()},
             **({"data": "synthetic"} if plan.synthetic else {}),

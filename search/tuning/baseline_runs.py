@@ -130,7 +130,7 @@ def _train_network(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs,
     what = members()[baseline.blend.lead].words(baseline.settings).phrase
     whose = "" if baseline.ablates is None else f" with the settings of trial {baseline.ablates}"
     console.say(f"Training {what}{whose}.")
-    params = every_job[0].settings.params | {"seed": study.plan.seed}
+    params = every_job[0].settings.params | {"seed": study.plan.options.seed}
     failures: list[str] = []
     tracker.reopen(run)
     tracker.log(run, params=params)

@@ -62,7 +62,7 @@ class Jobs:
             outcome=self.plan.outcome,
             fold=fold,
             settings=settings,
-            seed=self.plan.seed,
+            seed=self.plan.options.seed,
             blend=blend,
             partners={name: self.partners[name][fold] for name in blend.partners},
         )

@@ -58,7 +58,7 @@ class Trial:
 
 
 def trial_params(study: StoredStudy, trial: Trial) -> dict[str, object]:
-    return {"trial": trial.number, **trial.settings.params, "seed": study.plan.seed}
+    return {"trial": trial.number, **trial.settings.params, "seed": study.plan.options.seed}
 
 
 def start_trial(study: StoredStudy, number: int, values: dict[str, Any]) -> Trial:

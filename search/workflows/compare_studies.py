@@ -39,7 +39,9 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
     _require_common_patients(names, by_study, numbered)
 
     plan = studies[0].plan
-    figure = plan.maximises if len({study.plan.objective for study in studies}) == 1 else plan.outcome.main_metric
+    figure = (
+        plan.maximises if len({study.plan.options.objective for study in studies}) == 1 else plan.outcome.main_metric
+    )
     found = comparison.compare(list(map(_search, studies)), numbered, figure)
     order = sorted(range(len(names)), key=lambda index: -found.corrected[index].value)
     corrected = {names[index]: found.corrected[index] for index in order}

@@ -50,7 +50,7 @@ def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
         "looks": len(looks),
         "date": date.fromtimestamp(study.run.info.start_time / 1000).isoformat(),
         "cohort": cohort_name(reading.folders, reading.manifest) if (reading := study.request.reading) else "the demo",
-        "preset": study.plan.preset,
+        "preset": study.plan.options.preset,
         "report": study.report_file and str(study.report_file),
     }
     if champion := find_champion(study):

@@ -151,7 +151,7 @@ def _request(options: RunOptions, config: Config) -> LatestRequest:
 
 
 def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, asked: View, machine: Machine) -> Scouting:
-    if not PRESETS[plan.preset].adapts:
+    if not PRESETS[plan.options.preset].adapts:
         return Scouting(fitted)
     development = plan.development_of(cohort)
     candidates = scales(fitted, development, asked)

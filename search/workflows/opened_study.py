@@ -72,7 +72,7 @@ def cohort_of(study: StoredStudy, request: LatestRequest, columns: Iterable[str]
     today = read_cohort(reading).manifest
     if unchanged or not plan.cohort_stamp:
         return found_by_hashes(plan, today, reading)
-    return with_stated_split(today, reading.folders, plan.holdout_where, plan.options.ignore_split).cohort()
+    return with_stated_split(today, reading.folders, plan.options.holdout_where, plan.options.ignore_split).cohort()
 
 
 def _has_columns(cohort: Cohort, names: Iterable[str]) -> bool:

@@ -166,7 +166,7 @@ def _difference(name: str, now: Any, then: Any) -> str:
 
 def changed_settings(plan: Plan) -> Space:
     """The training settings in which a study differs from its preset."""
-    preset = PRESETS[plan.preset]
+    preset = PRESETS[plan.options.preset]
     defaults = build_space(preset.space | {"model": plan.space["model"]})
     defaults["model"] = preset.space.get("model", TrainingSettings.model)
     if plan.own_model:

@@ -25,7 +25,8 @@ LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict
 
 
 @pytest.mark.parametrize(
-    ("name", "baseline"), [("format-1", "vanilla"), ("format-2", "paper"), ("format-3", "detector"), ("format-4", "clinical")]
+    ("name", "baseline"),
+    [("format-1", "vanilla"), ("format-2", "paper"), ("format-3", "detector"), ("format-4", "clinical")],
 )
 def test_a_stored_study_opens_predicts_and_goes_on(name, baseline, tmp_path):
     store = unpack(name, tmp_path)
