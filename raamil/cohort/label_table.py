@@ -183,9 +183,11 @@ def _label_table(table: Table, spellings: dict[str, list[str]]) -> LabelTable:
         warnings.append(Finding(Kind.NOTE, cause, "If they belong to them, quote the labels."))
     decisive = {taken.get(role) for role in ("patient", "label", "path")}
     named = {index: header for index, header in enumerate(table.headers) if header and index not in decisive}
-    others = {header: index for index, header in named.items()}
-    # Of columns with one name, the last keeps it. The rest get their numbers, since one may state a split.
-    others |= {f"{header} ({index + 1})": index for index, header in named.items() if others[header] != index}
+    last = {header: index for index, header in named.items()}
+    twins = {index: last[header] for index, header in named.items() if last[header] != index}
+    # Columns of one name that differ get their numbers, so that a flag must say which it means.
+    unclear = {named[one] for one, other in twins.items() if any(cells[one] != cells[other] for _, cells in table.rows)}
+    others = {f"{header} ({index + 1})" if header in unclear else header: index for index, header in named.items()}
     lines = []
     for number, cells in table.rows:
         stated = {role: cells[index] for role, index in taken.items()}

@@ -123,7 +123,9 @@ def _pooled(reading: Reading, parts: Sequence[Manifest]) -> Manifest:
         names = [str(folder) for folder in reading.folders]
     rows, homes = [], defaultdict(list)
     for name, part in zip(names, parts, strict=True):
-        rows += [replace(row, columns={**row.columns, FOLDER: name}) for row in part.rows]
+        for row in part.rows:
+            columns = {f"{FOLDER} (table)" if key == FOLDER else key: text for key, text in row.columns.items()}
+            rows.append(replace(row, columns=columns | {FOLDER: name}))
         for patient in part.bags:
             homes[patient].append(name)
     errors = [

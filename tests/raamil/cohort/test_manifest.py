@@ -198,3 +198,11 @@ def test_check_says_how_it_read_the_marks_and_the_covariates(tmp_path, check):
     ):
         assert line in summary
     assert 'no column "stage"' in check(features=folder, covariates=["stage"]).errors[0]
+
+
+@pytest.mark.parametrize(("later", "refused"), [(0, False), (5, True)])
+def test_two_columns_of_one_name_are_a_covariate_only_if_they_agree(tmp_path, check, later, refused):
+    rows = [(name, "AB"[n % 2], 40 + n * 7 % 31, 40 + n * 7 % 31 + later) for n, name in enumerate(IDS)]
+    write_table(feature_cohort(tmp_path, IDS) / "labels.csv", ["patient_id", "label", "age", "age"], rows)
+    errors = check(features=tmp_path, covariates=["age"]).errors
+    assert ["age (3), age (4)" in error for error in errors] == [True] * refused
