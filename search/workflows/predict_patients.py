@@ -115,7 +115,7 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     if options.out is not None and (done or not errors):
         writer.file("--out", options.out, table.to_csv())
         console.say(f"Wrote {len(done)} patients to {options.out}.")
-    measured = [*model.measured, say["shift"](ensemble.shift([result for _, result in done]))]
+    measured = [*model.measured, say["shift"](ensemble.shift([result for _, result in done]), tested=False)]
     if options.review:
         general = [error for error in cohort.manifest.errors if not error.owner]
         about = About(options.review.name, metadata, measured, grouped(general), typical)

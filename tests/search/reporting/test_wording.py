@@ -4,6 +4,7 @@ import pytest
 from raamil.stats.assessment import Assessment
 from raamil.stats.subgroups import Thirds, grouped
 from raamil.tables.predictions import PredictionTable
+from search.reporting.rendering import say
 
 
 @pytest.fixture
@@ -29,3 +30,8 @@ def test_a_measurement_is_cut_into_thirds():
 
 def test_codes_are_not_cut_into_thirds():
     assert Thirds.of(["1", "2", "3"] * 10).cuts == Thirds.of(f"{code:02}" for code in range(12)).cuts == ()
+
+
+def test_patients_who_differ_as_a_group_are_given_the_next_step():
+    assert "raamil evaluate --data), and then train again on both cohorts" in say["shift"](0.001, tested=False)
+    assert "If it does, train again on both cohorts" in say["shift"](0.001)
