@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from raamil.stats.assessment import Assessment
+from raamil.stats.intervals import Estimate
 from raamil.stats.subgroups import Thirds, grouped
 from raamil.tables.predictions import PredictionTable
 from search.reporting.rendering import say
@@ -35,3 +38,15 @@ def test_codes_are_not_cut_into_thirds():
 def test_patients_who_differ_as_a_group_are_given_the_next_step():
     assert "raamil evaluate --data), and then train again on both cohorts" in say["shift"](0.001, tested=False)
     assert "If it does, train again on both cohorts" in say["shift"](0.001)
+
+
+@pytest.mark.parametrize(
+    ("winner", "gain", "start"),
+    [
+        (3, Estimate(0.05, 0.01, 0.1), "The search gained over trial 1: the corrected figure changed by +0.050"),
+        (3, Estimate(0.01, -0.02, 0.05), "The search gained nothing that can be shown over trial 1"),
+        (1, Estimate(0.05, 0.01, 0.1), "The search gained nothing over trial 1, which stayed the best"),
+    ],
+)
+def test_a_gain_by_the_search_is_claimed_only_with_evidence(winner, gain, start):
+    assert say["gain"](SimpleNamespace(complete_trials=5, trial=winner, first_trial=1, gain=gain)).startswith(start)

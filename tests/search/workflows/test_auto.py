@@ -52,7 +52,7 @@ def test_the_scout_says_its_cost_and_finds_the_scale(auto):
     assert len(auto.table(study, "scout/predictions.csv")) == 60
     assert plan_of(auto)["view"] == {"tile": 32, "layers": [1, 2], "edge_strips": True}
     assert "tiles of 32 px (chosen)" in auto.path(study, "report.html").read_text()
-    assert "best scale, epoch, trial and weights" in printed
+    assert "best scale, epoch, trial and weights" in auto.path(study, "report.html").read_text()
     assert "over trial 0" in printed
 
 

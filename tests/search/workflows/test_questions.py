@@ -201,7 +201,7 @@ def test_an_own_model_is_searched_and_served_after_its_file_is_gone(tmp_path, mo
     first = study.evaluate().predictions.iloc[0]
     assert study.trials.k[0] == 1
     assert "the paper's recipe" in study.summary
-    assert "<h1>Study “cohort”: Maximum" in study.report().read_text()
+    assert "<h1>cohort: Maximum" in study.report().read_text()
 
     exported, path = (
         shutil.move(study.export(tmp_path / "model"), tmp_path / "elsewhere"),
