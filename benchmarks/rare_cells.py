@@ -6,6 +6,7 @@ cells.csv stands in for a reader who answers the development patients' regions, 
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,12 +27,13 @@ def one_split(arguments: argparse.Namespace, seed: int) -> dict[str, float]:
     options = cohort_options(cohort) | {"labels": split_table(cohort, folder / "labels.csv", sides)}
     held_out = [name for name, side in sides.items() if side == "test"]
     options |= {"preset": "auto", "trials": arguments.trials, "workers": arguments.workers}
+    marked = {}
     if arguments.marks:
-        options["annotations"] = folder / "marks.csv"
         marks = cells[~cells.patient_id.isin(held_out)].sample(arguments.marks, random_state=seed)
-        marks.to_csv(options["annotations"], index=False)
+        marks.to_csv(folder / "marks.csv", index=False)
+        marked = {"annotations": folder / "marks.csv", "abnormal_cells": sorted(set(marks.cell_label))}
 
-    def measured(name: str, **more: Path) -> tuple[dict[str, float], pd.DataFrame]:
+    def measured(name: str, **more: Any) -> tuple[dict[str, float], pd.DataFrame]:
         study = Workspace(folder).run(**options | more, study=name)
         look = study.evaluate(again=True).predictions
         study.predict(cohort, heatmaps=folder / name)
@@ -46,7 +48,7 @@ def one_split(arguments: argparse.Namespace, seed: int) -> dict[str, float]:
         auc = roc_auc_score(look.label == positive, look[f"p_{positive}"])
         return {"AUC": auc, "hits": (top.distance <= arguments.within).mean()}, nearest
 
-    figures, regions = measured("first")
+    figures, regions = measured("first", **marked)
     if arguments.loop:
         answers = answered(regions[~regions.patient_id.isin(held_out)])
         answers.to_csv(folder / "answers.csv", index=False)
