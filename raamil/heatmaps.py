@@ -13,6 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from raamil.ensemble import Prediction
 from raamil.images.evidence import Evidence, relative, scale_top
+from raamil.images.positions import fitted
 from raamil.members import SEARCHED
 from raamil.sources.source import LONGEST, Source
 from raamil.tables.spreadsheets import csv_bytes
@@ -39,7 +40,7 @@ def drawn(source: Source, heat: Evidence, longest: int) -> tuple[Image.Image, np
     """A picture of what the source's grid covers, and the heat to lay over it. Each cell shows its hottest token."""
     grid, box = heat.on_grid(np.maximum, most_cells=longest**2)
     assert box is not None
-    return source.picture(box, longest), grid
+    return source.picture(box, longest) or Image.new("RGB", fitted(box, longest), "white"), grid
 
 
 def overlay(image: Image.Image, heat: np.ndarray, top: float) -> Image.Image:
@@ -65,7 +66,7 @@ def heatmap_files(sources: Sequence[Source], prediction: Prediction, regions: in
     rows = []
     for rank, region in enumerate(prediction.regions(regions), 1):
         source = sources[region.source]
-        if region.box and (picture := source.close_up(region.box)):
+        if region.box and (picture := source.picture(region.box)):
             files[f"region-{rank}.png"] = signed_png(picture)
         attended = region.heat if prediction.regions_from == SEARCHED else attention[region.source].at(region)
         place = (str(source.path), *(region.box or [""] * 4), attended, region.row, region.column)

@@ -24,6 +24,7 @@ from raamil.images.slides import MPP_AT_1X
 from raamil.parallel import Progress, in_threads
 from raamil.sources.feature_file import FeatureFile
 from raamil.sources.kinds import inspect_file
+from raamil.sources.picture import Picture
 from raamil.sources.source import Source
 from raamil.sources.whole_slide import WholeSlide
 
@@ -85,7 +86,7 @@ def inspect_files(
 
 def _doubts(manifest: Manifest) -> Iterator[Finding]:
     bags = {name: [row.source for row in bag if row.source] for name, bag in manifest.bags.items()}
-    pictures = [source for bag in bags.values() for source in bag if source.is_field and not source.dark]
+    pictures = [source for bag in bags.values() for source in bag if isinstance(source, Picture) and not source.dark]
     if blank := [source.path for source in pictures if source.blank]:
         yield Finding(Kind.BLANK, "Blank images, which are used as they are", "Remove any mistakes.", paths=blank)
     if masks := [source.path for source in pictures if source.mask_like]:
@@ -97,7 +98,7 @@ def _doubts(manifest: Manifest) -> Iterator[Finding]:
 def _unfit_to_learn_from(manifest: Manifest) -> Iterator[Finding]:
     """What a prediction flags through its status, and a study must not take for a patient."""
     sources = [source for patient in manifest.patients for source in patient.sources]
-    if empty := [source.path for source in sources if source.blank and not source.has_pixels]:
+    if empty := [source.path for source in sources if source.blank and isinstance(source, FeatureFile)]:
         cause = "Files with one value in every feature, as when their extraction has failed"
         yield Finding(Kind.UNUSABLE, cause, "Extract them again, or remove them.", paths=empty)
     masks = {source.path for source in sources if source.mask_like and not source.dark}

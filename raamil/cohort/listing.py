@@ -12,6 +12,7 @@ from raamil.errors import InputError, listed
 from raamil.images import decoding, dicom, slide_files
 from raamil.images.foreign_formats import is_zarr
 from raamil.sources.kinds import source_at, suffixes
+from raamil.sources.picture import Picture
 from raamil.tables import spreadsheets
 
 MAX_DEPTH = 64
@@ -55,7 +56,7 @@ class File:
         """Whether it is a whole slide, as pixels or as features, and not one field of many."""
         is_tiff = self.path.suffix.lower() in slide_files.TIFF_SUFFIXES
         # A truncated TIFF may have been a slide, and its patient must not drop out of the cohort unnoticed.
-        return (is_tiff and slide_files.lacks_directory(self.path)) or not source_at(self.path).is_field
+        return (is_tiff and slide_files.lacks_directory(self.path)) or not isinstance(source_at(self.path), Picture)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from raamil.cohort.label_table import read_table
 from raamil.cohort.manifest import Manifest, Row, Why
 from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, side_named
 from raamil.errors import InputError, listed
-from raamil.sources.kinds import source_at
+from raamil.sources.feature_file import FeatureFile
 from raamil.tables.spreadsheets import csv_bytes
 from raamil.tables.values import class_key, plain
 
@@ -65,10 +65,10 @@ def read_manifest(path: Path, encoding: str | None = None) -> Manifest:
 
 def lists_features(path: Path, encoding: str | None) -> bool:
     """Whether a manifest's files are features, and not pictures."""
-    kinds = {source_at(row.path).has_pixels for row in read_manifest(path, encoding).rows if not row.why}
+    kinds = {FeatureFile.claims(row.path) for row in read_manifest(path, encoding).rows if not row.why}
     if len(kinds) > 1:
         raise InputError(f"{path} lists both feature files and pictures. Write no in the column use for one kind.")
-    return kinds == {False}
+    return kinds == {True}
 
 
 class _BadCell(Exception):

@@ -16,6 +16,7 @@ from raamil.cohort.manifest import Manifest, Row
 from raamil.cohort.patients import FOLDS, Patient
 from raamil.errors import listed
 from raamil.images.likeness import near_copies
+from raamil.sources.picture import Picture
 from raamil.sources.source import Source
 from raamil.tables.values import class_key, plain, says_missing
 
@@ -171,7 +172,8 @@ def _have_one_label(groups: _Groups) -> bool:
 
 def _pictures_as_patients(patients: Sequence[Patient], people: Mapping[str, str]) -> Iterator[Finding]:
     """The question, where each id is the name of one picture, and those of one diagnosis start alike."""
-    pictures = [p for p in patients if p.sources and p.sources[0].is_field and without_suffix(p.id) in p.paths[0].name]
+    photographed = [p for p in patients if p.sources and isinstance(p.sources[0], Picture)]
+    pictures = [p for p in photographed if without_suffix(p.id) in p.paths[0].name]
     groups = _by_stem([patient for patient in pictures if len(patient.paths) == 1], _FIRST_NUMBER)
     parted = {stem: group for stem, group in groups.items() if len({people.get(p.id, p.id) for p in group}) > 1}
     if len(parted) > max(len({patient.label for patient in patients}), len(groups) / 4) and _have_one_label(parted):

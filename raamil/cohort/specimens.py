@@ -10,6 +10,7 @@ from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.manifest import Manifest, Row, Why
 from raamil.images.likeness import near_copies
 from raamil.sources.feature_file import FeatureFile
+from raamil.sources.picture import Picture
 from raamil.sources.source import Source
 from raamil.tables.values import words_in
 
@@ -88,9 +89,9 @@ def _arrays_beside_features(bag: Sequence[Row], words: dict[Path, set[str]]) -> 
 
 def _pictures_of_a_slide(bag: Sequence[Row]) -> list[Row]:
     """Those that bear the name of a whole slide beside them."""
-    slides = [row.path for row in bag if row.source and not row.source.is_field]
+    slides = [row.path for row in bag if row.source and not isinstance(row.source, Picture)]
     starts = tuple(f"{path.stem}{mark}" for path in slides for mark in "._-")
-    return [row for row in bag if row.source and row.source.is_field and row.path.name.startswith(starts)]
+    return [row for row in bag if isinstance(row.source, Picture) and row.path.name.startswith(starts)]
 
 
 def _borne_out(bag: Sequence[Row], words: dict[Path, set[str]]) -> Iterator[Row]:
@@ -102,9 +103,9 @@ def _borne_out(bag: Sequence[Row], words: dict[Path, set[str]]) -> Iterator[Row]
         assert row.source is not None
         redrawn = near_copies([row.source.likeness], [other.likeness for other in others])
         grey = row.source.grey and not any(other.grey for other in others)
-        sizes = {other.size for other in others if other.is_field}
+        sizes = {other.size for other in others if isinstance(other, Picture)}
         shows_the_slide = words[row.path] & _SLIDE_WORDS and len(sizes) <= 1 and row.source.size not in sizes
-        if row.source.is_field and (list(redrawn) or grey or shows_the_slide):
+        if isinstance(row.source, Picture) and (list(redrawn) or grey or shows_the_slide):
             yield row
 
 
@@ -112,7 +113,7 @@ def _only_named_so(bag: Sequence[Row], words: dict[Path, set[str]], found: set[P
     stems = {row.path.stem for row in bag}
     doubtful = []
     for row in bag:
-        if row.named or row.path in found or not row.source or not row.source.is_field or row.source.mask_like:
+        if row.named or row.path in found or not isinstance(row.source, Picture) or row.source.mask_like:
             continue
         last = "".join(words_in(row.path.stem)[-1:])
         follows_a_specimen = row.path.stem[: -len(last)].rstrip("._- ") in stems  # As 1_seg.png beside 1.png.

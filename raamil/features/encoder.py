@@ -62,7 +62,7 @@ class EncoderSpec:
 class Encoder(EncoderCalls):
     """Images to a grid of tokens: a layer's output after the final norm, without class or register tokens."""
 
-    takes_pixels = placed = True
+    placed = True
 
     def __init__(self, spec: EncoderSpec, model: nn.Module) -> None:
         freeze(model)

@@ -31,7 +31,6 @@ class ForeignEncoder:
 
     licence = "that of the tool and the weights that made the features"
     device = torch.device("cpu")
-    takes_pixels = False
     layers = 0
     input_size = (0, 0)
 

@@ -8,6 +8,16 @@ Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in a source's full-resolution pixels."""
 Grid = tuple[int, int]
 """Rows and columns."""
+Size = tuple[int, int]
+"""Width and height."""
+
+
+def fitted(box: Box, longest: int) -> Size:
+    """The size of a picture of ``box``: its own, unless a side would be over ``longest``."""
+    width = box[2] - box[0]
+    height = box[3] - box[1]
+    scale = min(longest / max(width, height), 1)
+    return max(round(width * scale), 1), max(round(height * scale), 1)
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ def _refuse_microns(by_source: Mapping[tuple[str, Source], Sequence[Annotation]]
         (source, each, max(each.box[0] / source.size[0], each.box[1] / source.size[1]) <= source.mpp)
         for (_, source), answers in by_source.items()
         for each in answers
-        if each.box and not each.unit_stated and source.has_pixels and source.mpp and source.mpp < 0.6
+        if each.box and not each.unit_stated and source.mpp and source.mpp < 0.6
     ]
     are_enough = len({each.box for _, each, _ in on_slides}) >= 8 and len({source for source, _, _ in on_slides}) > 1
     if are_enough and all(fits for _, _, fits in on_slides):

@@ -8,7 +8,6 @@ from itertools import takewhile
 from typing import ClassVar, Self
 
 import numpy as np
-from PIL import Image
 
 from raamil.files import fingerprint
 from raamil.images import feature_files
@@ -25,7 +24,6 @@ _MOST_POSITION_COLUMNS = 6
 class FeatureFile(Source):
     suffixes: ClassVar = feature_files.SUFFIXES
     plural: ClassVar = "feature files"
-    has_pixels: ClassVar = False
 
     width: int = 0
     """Its values for each tile."""
@@ -67,13 +65,6 @@ class FeatureFile(Source):
 
     def most_tiles(self, cut: Cut) -> float:
         return self.count
-
-    def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
-        """An empty ground, to draw evidence on."""
-        return Image.new("RGB", size, "white")
-
-    def close_up(self, box: Box) -> None:
-        return None
 
     def extent(self) -> Box | None:
         """The slide's size is not known, and a cell may lie a little past the last tile."""

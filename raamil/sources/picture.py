@@ -14,9 +14,9 @@ from raamil.images import decoding, foreign_formats, pillow_images
 from raamil.images.likeness import likeness_of
 from raamil.images.masks import is_mask
 from raamil.images.pixels import pixel_key
-from raamil.images.positions import Box, Frame
+from raamil.images.positions import Box, Frame, fitted
 from raamil.images.tissue import is_glass, tissue_tiles
-from raamil.sources.source import Source
+from raamil.sources.source import LONGEST, Source
 from raamil.sources.tiles import Cut, Piece, Tiles, resized
 
 
@@ -24,7 +24,6 @@ from raamil.sources.tiles import Cut, Piece, Tiles, resized
 class Picture(Source):
     suffixes: ClassVar = decoding.SUFFIXES | foreign_formats.PICTURES.keys()
     plural: ClassVar = "images"
-    is_field: ClassVar = True
 
     def described(self) -> Self:
         with self._decoded() as image:
@@ -57,14 +56,14 @@ class Picture(Source):
     def most_tiles(self, cut: Cut) -> float:
         return math.prod(cut.tile_counts(self.size, cut.tile)) if cut.tile else 1
 
-    def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
+    def picture(self, box: Box, longest: int = LONGEST) -> Image.Image:
         with self._decoded() as image:
             shown = Image.new("RGB", (box[2] - box[0], box[3] - box[1]), "white")
             shown.paste(image, (-box[0], -box[1]))
-        return resized(shown, size)
+        return resized(shown, fitted(box, longest))
 
     def whole_field(self, frame: Frame) -> Image.Image | None:
-        return frame.size and self.region((0, 0, *frame.size), frame.size)
+        return frame.size and self.picture((0, 0, *frame.size), max(frame.size))
 
     def orientation(self) -> object:
         try:

@@ -25,9 +25,6 @@ class Source(ABC):
     """The files of this kind. Those that cannot be read are listed too, so that the audit can say why."""
     plural: ClassVar[str]
     """What messages call such files."""
-    has_pixels: ClassVar[bool] = True
-    is_field: ClassVar[bool] = False
-    """Whether it is one field of view among a patient's many, and not a whole slide in any form."""
 
     path: Path
     """Where it is. For a file that was sent to the server as ``content``, it is only a name for messages."""
@@ -91,16 +88,12 @@ class Source(ABC):
     def most_tiles(self, cut: Cut) -> float:
         """An upper bound on its tiles, known without reading the file again."""
 
-    @abstractmethod
-    def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
-        """What it shows in ``box``, at ``size``."""
-
     def require_scale(self, cut: Cut) -> None:  # noqa: B027
         """Raise if it must be read at a scale that ``cut`` does not give."""
 
-    def close_up(self, box: Box) -> Image.Image | None:
-        """A region's picture. ``None`` if the file holds no pixels."""
-        return self.picture(box)
+    def picture(self, box: Box, longest: int = LONGEST) -> Image.Image | None:
+        """What it shows in ``box``, at full detail if that fits. ``None`` if the file holds no pixels."""
+        return None
 
     def whole_field(self, frame: Frame) -> Image.Image | None:
         """All of it at full detail. ``None`` for a slide in any form."""
@@ -121,10 +114,3 @@ class Source(ABC):
     def stain_sample(self, cut: Cut) -> AbstractContextManager[Image.Image]:
         """The picture from which its stain is estimated."""
         raise NotImplementedError
-
-    def picture(self, box: Box, longest: int = LONGEST) -> Image.Image:
-        """What it shows in ``box``, at full detail if that fits."""
-        width = box[2] - box[0]
-        height = box[3] - box[1]
-        scale = min(longest / max(width, height), 1)
-        return self.region(box, (max(round(width * scale), 1), max(round(height * scale), 1)))

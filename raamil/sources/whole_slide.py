@@ -14,11 +14,11 @@ from PIL import Image
 from raamil.errors import InputError
 from raamil.images import decoding, foreign_formats, slides
 from raamil.images.likeness import likeness_of
-from raamil.images.positions import Box, Frame
+from raamil.images.positions import Box, Frame, fitted
 from raamil.images.scans import Scan
 from raamil.images.slide_files import is_slide, open_scan
 from raamil.images.slides import Slide
-from raamil.sources.source import Source
+from raamil.sources.source import LONGEST, Source
 from raamil.sources.tiles import Cut, Piece, Tiles
 
 TILES_A_PIECE = 128
@@ -87,9 +87,9 @@ class WholeSlide(Source):
         with closing(self._scan(self.path)) as scan:
             return scan.bounds[:2]
 
-    def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
+    def picture(self, box: Box, longest: int = LONGEST) -> Image.Image:
         with replace(self, mpp=self.mpp or 1.0)._opened() as slide:  # A picture is cut by pixels, so any scale will do.
-            return slide.read(box, size)
+            return slide.read(box, fitted(box, longest))
 
     @contextmanager
     def stain_sample(self, cut: Cut) -> Iterator[Image.Image]:

@@ -17,6 +17,7 @@ from raamil.members.detector import Detector
 from raamil.members.regressions import Linear
 from raamil.selection.blending import cross_fitted
 from raamil.selection.scale_choice import better_than_chance, choose_scale
+from raamil.sources.picture import Picture
 from raamil.tables.spreadsheets import csv_bytes
 from raamil.training.fitting import fit_folds
 from search import console
@@ -50,7 +51,7 @@ def scales(fitted: Tokeniser, development: Sequence[Patient], asked: View) -> li
     files = [file for patient in development for file in patient.sources]
     if all(file.mpp for file in files) and not asked.mpp:
         return [fitted.given(mpp=mpp) for mpp in SLIDE_MPPS]
-    if asked.tile or fitted.view.mpp or not all(file.is_field for file in files):
+    if asked.tile or fitted.view.mpp or not all(isinstance(file, Picture) for file in files):
         return [fitted]
     longest = int(statistics.median(max(file.size) for file in files))
     halves = [longest >> times for times in range(1, longest.bit_length())]

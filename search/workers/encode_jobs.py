@@ -9,6 +9,7 @@ from pathlib import Path
 
 from raamil.devices import choose_device
 from raamil.features.cache_filling import require_unchanged
+from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import AnyEncoder, Tokeniser, Work, on_this_machine, repeatable_inference
 from raamil.features.view import View
 from raamil.nn.bag import Bag
@@ -47,7 +48,7 @@ class OnCluster:
     def __call__(
         self, tokeniser: Tokeniser, work: Sequence[Work], keep: Callable[[int, Bag], None], progress: Progress | None
     ) -> None:
-        if not tokeniser.encoder.takes_pixels:  # Features are only read.
+        if isinstance(tokeniser.encoder, ForeignEncoder):  # Features are only read.
             return on_this_machine(tokeniser, work, keep, progress)
         total = sum(each.tiles for each in work)
         done: list[int] = []

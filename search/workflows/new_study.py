@@ -11,6 +11,7 @@ from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import FOLDS, Patient
 from raamil.errors import InputError, refuse_errors
 from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
+from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import AnyEncoder, Tokeniser
 from raamil.features.view import DEFAULT_MPP, View, shrinking_warnings
 from raamil.features.view_fitting import fit_view, unusable_files
@@ -163,7 +164,7 @@ def _scouted(plan: Plan, fitted: Tokeniser, cohort: Cohort, asked: View, machine
 
 def _settings_for_encoder(encoder: AnyEncoder, preset: str, changes: Space) -> Space:
     """The preset with the user's changes, and with RAA off where tokens have no neighbours."""
-    if changes.get("layer") and not encoder.takes_pixels:
+    if changes.get("layer") and isinstance(encoder, ForeignEncoder):
         raise InputError("layer is for pixels, and --features are encoded already. Leave it out of --config.")
     if "model" in changes and may_use_raa(changes) and not encoder.placed:
         raise InputError(
@@ -201,7 +202,7 @@ def _asked_view(encoder: AnyEncoder, cohort: Cohort, space: Space, names: Sequen
     """The view as far as the user, the settings, the members and the kinds of file decide it."""
     sources = [source for patient in cohort.patients for source in patient.sources]
     slides = sum(source.mpp is not None for source in sources)
-    fields = sum(source.is_field for source in sources)
+    fields = len(sources) - slides
     if slides and fields and not asked.mpp:
         raise InputError(
             f"The cohort has {slides} slides and {fields} plain images, which do not state their scale. "

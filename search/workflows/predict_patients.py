@@ -19,6 +19,7 @@ from raamil.cohort.patients import Patient, Reading
 from raamil.devices import choose_device
 from raamil.ensemble import Ensemble, Prediction
 from raamil.errors import InputError, listed, refuse_errors
+from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import Tokeniser
 from raamil.files import file_name
 from raamil.heatmaps import heatmap_files
@@ -78,7 +79,7 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
         console.warn("The model's study is not in this tracking store, so its own patients cannot be recognised.")
     tokeniser = _tokeniser(ensemble, options)
     habits = model.study.request.habits if model.study else metadata.get("habits", {})
-    reading = replace(reading, features=not tokeniser.encoder.takes_pixels).inheriting(habits)
+    reading = replace(reading, features=isinstance(tokeniser.encoder, ForeignEncoder)).inheriting(habits)
     cohort = record.recognised(_read(reading, ensemble.classes, options.one_patient))
     patients = outside_closed_holdouts([p for p in cohort.patients if not p.problems], record, metadata["study_id"])
     asker = f"This model also takes {listed(ensemble.covariates.names)} from a table"
@@ -230,7 +231,7 @@ def _load(location: Location, uri: str, device: str) -> _Model:
 def _tokeniser(ensemble: Ensemble, options: PredictOptions) -> Tokeniser:
     """The model's tokeniser, with what the options say of these files."""
     trained = ensemble.tokeniser
-    if options.features and trained.encoder.takes_pixels:
+    if options.features and not isinstance(trained.encoder, ForeignEncoder):
         raise InputError(f"{options.model} takes images or slides, and not --features. Give those.")
     if options.mpp and trained.view.mpp not in (None, options.mpp):
         raise InputError(
@@ -242,7 +243,7 @@ def _tokeniser(ensemble: Ensemble, options: PredictOptions) -> Tokeniser:
 
 def _typical_cells(study: StoredStudy | None, trial: int, ensemble: Ensemble) -> dict[str, list[ShownRegion]]:
     """By class, the top region of the patients who were most surely given it, rightly, out of fold."""
-    if not ensemble.encoder.takes_pixels:
+    if isinstance(ensemble.encoder, ForeignEncoder):
         raise InputError("This model takes features, which have no pictures. Leave --typical-cells out.")
     winner = study and next((each for each in stored_trials(study) if each.number == trial), None)
     patients = {p.id: p for p in cohort_of(study, study.request).patients} if study else {}

@@ -79,7 +79,7 @@ def gallery_of(patient: Patient, prediction: Prediction, count: int, mpp: float 
         source, box = patient.sources[region.source], region.box
         boxes = heats[region.source].frame.boxes(heats[region.source].cells)
         centre = None if boxes is None else tuple((boxes[region.token].reshape(2, 2).sum(axis=0) // 2).tolist())
-        crop = _crop(source, box, centre, source.mpp or mpp) if box and centre and source.has_pixels else None
+        crop = _crop(source, box, centre, source.mpp or mpp) if box and centre else None
         weak = region.heat < max(2, regions[1].heat / 10)
         speaks_for = prediction.class_of(region)
         shown.append(ShownRegion(number, names[source], centre, region.row, region.heat, weak, speaks_for, crop))
@@ -92,18 +92,20 @@ def gallery_of(patient: Patient, prediction: Prediction, count: int, mpp: float 
     return Gallery(shown, overviews)
 
 
-def _crop(source: Source, box: Box, centre: tuple[int, int], mpp: float | None) -> Crop:
+def _crop(source: Source, box: Box, centre: tuple[int, int], mpp: float | None) -> Crop | None:
     longest = max(box[2] - box[0], box[3] - box[1])
     width, height = (min(max(int(np.clip(3 * longest, *SURROUNDINGS)), 2 * longest), whole) for whole in source.size)
     x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
     left = int(np.clip(x - width / 2, 0, source.size[0] - width))
     top = int(np.clip(y - height / 2, 0, source.size[1] - height))
     around = (left, top, left + width, top + height)
+    if (image := source.picture(around, _LARGEST_PICTURE)) is None:
+        return None
     side = min(max(1.5 * longest, _LEAST_CLOSE_UP), max(min(width, height), longest))
     offsets = np.clip([x - left - side / 2, y - top - side / 2], 0, [width - side, height - side])
     close_up = [*(-100 * offsets / side).tolist(), 100 * width / side]
     bar = _scale_bar(width * mpp) if mpp else None
-    picture = _webp(source.picture(around, _LARGEST_PICTURE), 85)
+    picture = _webp(image, 85)
     spot = _within((*centre, *centre), around)[:2]
     return Crop(picture, (left, top), (width, height), _within(box, around), spot, close_up, bar)
 
@@ -119,9 +121,10 @@ def _overview(source: Source, name: str, heat: Evidence, top: float, regions: di
     assert box is not None
     levels = np.clip(np.nan_to_num(grid) / top, 0, 1)
     colours = colormaps[heatmaps.COLOURS](levels, bytes=True)
+    image = source.picture(box, OVERVIEW_SIDE)
     # Over a picture, weak evidence is clear so that the stain shows. With none, every tile is drawn.
-    colours[..., 3] = 180 * np.sqrt(levels) if source.has_pixels else 255 * ~np.isnan(grid)
-    picture = _webp(source.picture(box, OVERVIEW_SIDE), 65) if source.has_pixels else None
+    colours[..., 3] = 180 * np.sqrt(levels) if image else 255 * ~np.isnan(grid)
+    picture = _webp(image, 65) if image else None
     pins = {number: _within(region.box, box) for number, region in regions.items() if region.box}
     return Overview(name, (box[2] - box[0], box[3] - box[1]), picture, _webp(Image.fromarray(colours), None), pins)
 

@@ -141,7 +141,13 @@ def test_faulty_feature_files_are_named_once_for_each_kind(tmp_path):
         (error,) = (error for error in errors if f"/{fault}0.h5" in error)
         assert all(text in error for text in (f"{fault}0.h5", f"{fault}1.h5", words))
     good = next(patient.sources[0] for patient in cohort.patients if patient.id == "good0")
-    assert (good.has_pixels, good.count, good.width, good.extractor, good.placed) == (False, 4, 8, "uni", True)
+    assert (good.picture((0, 0, 1, 1)), good.count, good.width, good.extractor, good.placed) == (
+        None,
+        4,
+        8,
+        "uni",
+        True,
+    )
     assert "one value in every feature" in constant and "flat.h5" in constant
 
 

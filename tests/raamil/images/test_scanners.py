@@ -12,6 +12,7 @@ from raamil.images.slides import Slide, inspect_slide
 from raamil.sources.former import former_key, former_sources
 from raamil.sources.kinds import inspect_file
 from raamil.sources.picture import Picture
+from raamil.sources.whole_slide import WholeSlide
 from tests.slides import as_ycbcr, padded, scan, write_dicom, write_ome, write_slide, write_svs
 
 SECTION = scan(650, 0.5, [(120, 120, 215, 215), (460, 460, 550, 550)])
@@ -142,7 +143,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_true_scale_tiles_and_pixels(tmp_path, form):
     source = inspect_file(FORMS[form](tmp_path))
-    assert (source.is_field, source.mpp) == (False, pytest.approx(0.5))
+    assert (type(source), source.mpp) == (WholeSlide, pytest.approx(0.5))
     with Slide(source.path) as slide:
         assert slide.tissue_tiles(224).tolist() == TILES
         for side, tolerance in ((224, 9), (56, 14)):
@@ -174,7 +175,7 @@ def test_only_a_study_that_was_made_of_false_colours_keeps_them(tmp_path, form):
         false_colours = then.read(TILE, (224, 224))
     stored = next(each for each in former_sources(source.path, None) if each.key == former_key(source))
     assert stored.key == stored_key != source.key
-    assert stored.region(TILE, (224, 224)) == false_colours != source.region(TILE, (224, 224))
+    assert stored.picture(TILE) == false_colours != source.picture(TILE)
 
 
 REFUSED = {
