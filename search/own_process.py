@@ -1,17 +1,12 @@
 """Tuning for the processes that are raamil's own: a command, a worker, and the trial of a new model."""
 
 import ctypes
-import gc
 import platform
 
 RARELY = 50_000
+"""A threshold for collecting garbage, which else takes a third of torch's and MLflow's import."""
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 """For a child that has no use for NumPy's threads, which would each spin for a while as it starts."""
-
-
-def collect_rarely() -> None:
-    """At Python's default, a third of the time to import torch and MLflow goes on collecting garbage."""
-    gc.set_threshold(RARELY)
 
 
 def reuse_freed_memory() -> None:

@@ -21,7 +21,7 @@ MODULES = """
 for name in MODULES.split():
     import_module(name)
 configure_mappers()
-requirements()
+requirements("")
 token_kernels.quick_exp(np.float32(0))  # Numba sets itself up at the first call.
 Figure().add_subplot().figure.savefig(io.BytesIO(), format="svg")
 gc.freeze()  # A command's collections would else copy every page of the server's.

@@ -1,9 +1,9 @@
 """Running raamil's commands, and the servers around them, as real processes."""
 
-import importlib
 import multiprocessing
 import os
 import resource
+import runpy
 import signal
 import socket
 import subprocess
@@ -46,8 +46,7 @@ def _enter(words, folder, variables, logs, file_limit, shortcuts_cache, pause):
     if pause:
         pause.arm()
     sys.argv = words
-    module = importlib.import_module(f"search.{words[0]}")
-    module.run_command(module.main)
+    runpy.run_module(f"search.{words[0]}", run_name="__main__")
 
 
 class Command:

@@ -1,1 +1,1 @@
-"""The command line: flags, exit codes and signals."""
+"""The command line: verbs, flags, exit codes and signals."""

@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from raamil.errors import InputError
-from search.command_text import command, flag, spell_as_modules
+from search.command_text import command, flag
 from search.redaction import redacted
 from search.study.declaration import REQUIRED, Option, Options
 from search.study.options import CohortOptions
 
 
 class Parser(argparse.ArgumentParser):
-    """``words`` are those after ``raamil VERB``, or ``None`` under ``python -m search.VERB``."""
+    """``words`` are those after the verb."""
 
-    def __init__(self, verb: str, description: str | None, options: type[Options], words: Sequence[str] | None) -> None:
-        if words is None:
-            spell_as_modules()
+    def __init__(self, verb: str, description: str | None, options: type[Options], words: Sequence[str]) -> None:
         # No abbreviations: a script that used one would break when a similar flag was added.
         super().__init__(prog=command(verb), description=description, allow_abbrev=False)
         self._words = words

@@ -7,7 +7,6 @@ imported already. The copy is named after its content instead, and its imports a
 import ast
 import re
 import sys
-from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
@@ -48,43 +47,25 @@ def _importing_from(package: str, source: str) -> str:
     return re.sub(r"^(\s*from )raamil(?=[\w.]* import )", rf"\1{package}", source, flags=re.MULTILINE)
 
 
-def requirements(user_source: str = "") -> list[str]:
-    """Every package that the entry file imports, directly or through raamil, or that a user's own model does.
-
-    Each is pinned as it is installed here.
-    """
-    ours = _packages(_reached_from(ENTRY_FILE))
-    names = {name for module in ours for name in _DISTRIBUTIONS.get(module, [module.replace("_", "-")])}
-    if theirs := _packages(_imports(user_source)) - ours:
-        providers = packages_distributions()  # It lists every installed file, which takes half a second.
-        names |= {min(providers[module], key=len).lower() for module in theirs if module in providers}
+@cache
+def requirements(user_source: str) -> list[str]:
+    """The packages that raamil, the entry file or a user's model imports, pinned as installed."""
+    sources = [path.read_text("utf-8") for path in (ENTRY_FILE, *_PACKAGE.rglob("*.py"))]
+    ours = set().union(*map(_imported, sources)) - {"numba"}  # Only training needs it.
+    names = {name for each in ours for name in _DISTRIBUTIONS.get(each, [each.replace("_", "-")])}
+    if theirs := _imported(user_source) - ours:
+        providers = packages_distributions()  # It lists every installed file, which is slow.
+        names |= {min(providers[each], key=len).lower() for each in theirs if each in providers}
     # No index has a build such as 2.9.1+cpu under that name.
     return sorted(f"{name}=={version(name).partition('+')[0]}" for name in names)
 
 
-def _packages(imported: Iterable[str]) -> set[str]:
-    return {name.partition(".")[0] for name in imported} - {"raamil", *sys.stdlib_module_names}
-
-
-@cache
-def _reached_from(entry: Path) -> frozenset[str]:
-    """The dotted names that are imported, wherever in a file, by ``entry`` and by all of raamil that it reaches."""
-    reached: set[str] = set()
-    unread = [entry, *_PACKAGE.glob("members/*.py")]  # The members are found by their folder.
-    while unread:
-        for name in _imports(unread.pop().read_text("utf-8")) - reached:
-            reached.add(name)
-            if name.startswith("raamil."):
-                stem = _PACKAGE.joinpath(*name.split(".")[1:])
-                unread += [file for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()]
-    return frozenset(reached)
-
-
-def _imports(source: str) -> set[str]:
+def _imported(source: str) -> set[str]:
+    """The packages that are imported anywhere in it, apart from raamil and Python's own."""
     names = set()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
-    return names
+            names.add(str(node.module))
+    return {name.partition(".")[0] for name in names} - {"raamil", *sys.stdlib_module_names}

@@ -89,7 +89,7 @@ def summarise(
     if partners.keys() - {CLINICAL}:
         rows.append(row(SEARCHED, logged(winner.trial.run), Blend.alone(SEARCHED), replace(whole, partners=())))
     for trained in baselines:
-        alone = Search(outcome, outcome.main_metric, [[fold.validation() for fold in trained.folds]])
+        alone = Search(outcome, outcome.main_metric, [trained.validations])
         rows.append(row(trained.baseline.name, logged(trained.run), trained.baseline.blend, alone))
     shares = {name: weight / sum(blend.weights.values()) for name, weight in blend.weights.items()}
     searched = replace(whole, scout_optimism=scout_optimism(plan, blend))
@@ -126,7 +126,7 @@ def _learning_curve(jobs: Jobs, rows: Sequence[CrossValidated], baselines: Seque
             by_size[size] = fit_folds(kinds[name], jobs.cases, truth, folds, plan.outcome, share)[1]
         else:
             trained = next(each for each in baselines if each.baseline.name == name)
-            by_size[size] = in_patients_order([fold.kept_outputs() for fold in trained.folds], folds)
+            by_size[size] = in_patients_order([fold.kept for fold in trained.validations], folds)
     return LearningCurve.of(name, by_size, truth, strata, folds, plan.maximises) if len(by_size) > 1 else None
 
 

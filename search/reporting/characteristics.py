@@ -22,7 +22,7 @@ from search.stores.tracking import DamagedArtifact
 from search.study.plan import Enrolled
 from search.study.stored import StoredStudy
 from search.study.stored_cohort import MANIFEST
-from search.tuning.baseline_runs import stored_weights
+from search.tuning.baseline_runs import stored_baseline
 from search.tuning.baselines import Baseline
 
 MOST_VALUES = 12
@@ -105,7 +105,7 @@ def _flow_figure(study: StoredStudy, excluded: dict[str, Count] | None) -> bytes
 
 def coefficients(study: StoredStudy, reference: str) -> dict[str, list[MeanAndSD]]:
     """Over the folds, by term: the log odds ratio of each other class against ``reference``."""
-    checkpoints = stored_weights(study, Baseline.of_member(study.plan, CLINICAL))
+    checkpoints = stored_baseline(study, Baseline.of_member(study.plan, CLINICAL)).weights
     weights = np.array([safetensors.numpy.load(checkpoint)["weight"] for checkpoint in checkpoints], float)
     is_reference = np.array([name == reference for name in study.plan.classes])
     ratios = (weights[:, ~is_reference] - weights[:, is_reference]).T

@@ -52,14 +52,11 @@ def study_lock(location: Location, study: str) -> Iterator[None]:
     else:
         lock = file_lock(database.parent, fingerprint([database.name, study]))
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except Timeout:
         raise _busy(study) from None
-    try:
-        with database_lock(location.server, study, owner="tracking"):
-            yield
-    finally:
-        lock.release()
+    with held, database_lock(location.server, study, owner="tracking"):
+        yield
 
 
 @contextmanager

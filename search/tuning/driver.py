@@ -63,7 +63,6 @@ class Driver:
         self._started = len(optuna_study.trials())
         self._total = max(study.request.trials, self._started)
         self._in_flight: set[tuple[int, int]] = set()
-        self._losses: list[tuple[Trial, FoldJob, Lost]] = []
         self._crashes = 0
         self._clock = time.monotonic()
         self._folds_trained = 0
@@ -79,8 +78,6 @@ class Driver:
                 self._stop_asking_after(deadline)
             self._queue.advance()
             self._stop_asking_after(deadline)
-            while self._losses:
-                self._judge_loss(*self._losses.pop(0))
             for trial in self._open():
                 self._judge(trial)
 
@@ -152,11 +149,8 @@ class Driver:
             trial.folds[job.fold] = log_fold(self._study, trial.run, job, outcome, trial_params(self._study, trial))
 
     def _on_lost(self, trial: Trial, job: FoldJob, lost: Lost) -> None:
-        self._in_flight.discard((trial.number, job.fold))
-        self._losses.append((trial, job, lost))
-
-    def _judge_loss(self, trial: Trial, job: FoldJob, lost: Lost) -> None:
         """A fold was lost at every attempt. If the machine is to blame, stop; if the trial is, it alone fails."""
+        self._in_flight.discard((trial.number, job.fold))
         if trial.state is not None:
             return
         if lost.traceback:

@@ -8,7 +8,7 @@ from raamil.selection.blending import cross_fitted
 from raamil.selection.optimism import Validation
 from raamil.training.fitting import in_patients_order
 from search.study.stored import StoredStudy
-from search.tuning.baseline_runs import stored_validations
+from search.tuning.baseline_runs import stored_baseline
 from search.tuning.baselines import partners_of
 from search.tuning.trials import Trial
 
@@ -16,7 +16,7 @@ from search.tuning.trials import Trial
 def learnt_partners(study: StoredStudy) -> dict[str, list[Validation]]:
     """There are none where the blend is fixed, since a trial's own predictions then hold its partners'."""
     partners = partners_of(study.plan) if study.plan.learnt else []
-    return {partner.name: stored_validations(study, partner) for partner in partners}
+    return {partner.name: stored_baseline(study, partner).validations for partner in partners}
 
 
 def model_out_of_fold(study: StoredStudy, trial: Trial, without: str = "") -> tuple[np.ndarray, Blend]:

@@ -1,7 +1,7 @@
 """Optuna's side of a study: asking it for a trial's values, and opening its store, unless that is another's."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +22,7 @@ from search.study.stored import StoredStudy
 _STORE, _OWNER = "raamil.optuna_store", "raamil.id"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
-
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    """Optuna logs each study and trial, which raamil reports itself. Also works as a decorator."""
-    before = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(before)
+optuna.logging.set_verbosity(optuna.logging.WARNING)  # raamil reports each trial itself.
 
 
 def distributions(space: Space) -> dict[str, BaseDistribution]:
@@ -44,7 +35,6 @@ def distributions(space: Space) -> dict[str, BaseDistribution]:
     return found
 
 
-@quiet_optuna()
 def propose(
     space: Space, earlier: Sequence[FrozenTrial], seed: int, first: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
@@ -66,7 +56,8 @@ class OptunaStudy:
     """Trials are addressed by number, so that a later process can end one that an earlier one began."""
 
     def __init__(self, storage: RDBStorage, study: optuna.Study) -> None:
-        self._storage, self._study = storage, study
+        self._storage = storage
+        self._study = study
         self._id = storage.get_study_id_from_name(study.study_name)
 
     def trials(self) -> list[FrozenTrial]:
@@ -78,7 +69,6 @@ class OptunaStudy:
     def add(self, values: dict[str, Any], distributions: dict[str, BaseDistribution]) -> None:
         self._study.add_trial(create_trial(state=TrialState.RUNNING, params=values, distributions=distributions))
 
-    @quiet_optuna()
     def tell(self, number: int, state: str, scores: Sequence[float]) -> None:
         """TPE ranks a pruned trial by how far it got and by its mean there, so those are reported too."""
         trial = self._storage.get_trial_id_from_study_id_trial_number(self._id, number)
@@ -103,7 +93,6 @@ def remembered_storage(study: StoredStudy) -> str | None:
     return where.replace(":***@", "@") if "://" in where else None
 
 
-@quiet_optuna()
 def open_optuna_study(study: StoredStudy, url: str | None) -> OptunaStudy:
     if url is not None and url.partition("://")[2] == study.tracker.uri.partition("://")[2]:
         raise InputError("--storage is MLflow's own database, which Optuna cannot share. Give it a second one.")

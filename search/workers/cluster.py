@@ -1,16 +1,15 @@
-"""The same fold jobs on a Dask cluster, and encoding too. For folds, its workers need no shared disk or database.
+"""The same fold jobs on a Dask cluster, and encoding too.
 
-A worker is sent each entry of the token cache once, when a job first needs it there, and keeps it in its scratch
-folder. A job is then pinned to one worker. The driver's cache stays the source, so no worker's loss takes tokens
-with it.
+For folds, a worker needs no shared disk or database. It is sent each entry of the token cache when
+a job first needs it there, and keeps it in its scratch folder. A job is then pinned to one worker.
+The driver's cache stays the source, so no worker's loss takes tokens with it.
 """
 
 import math
 import pkgutil
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +37,61 @@ EMPTY_SECONDS = 3600.0
 """How long a cluster may have no worker before the run stops."""
 REMINDER_SECONDS = 300.0
 MESSAGE_BYTES = 32 * 2**20
-_one_fold_at_a_time = threading.Lock()  # Torch's random state belongs to the whole process.
+_one_job_at_a_time = threading.Lock()  # Torch's random state belongs to the whole process.
+
+
+class _Worker:
+    """What the driver knows of one."""
+
+    def __init__(self, client: distributed.Client, address: str) -> None:
+        self._client = client
+        self.address = address
+        self.paused_since: float | None = None
+        self.failures = 0
+        self.encoder = ""  # Its fingerprint.
+        self.entries: set[str] = set()  # By the driver's paths, since jobs differ in their cache.
+
+    @property
+    def given_up(self) -> bool:
+        since = self.paused_since
+        return since is not None and time.monotonic() - since > PAUSE_SECONDS
+
+    def start(self, job: FoldJob | EncodeJob, device: str) -> distributed.Future:
+        if not (self.entries or self.encoder):
+            self._require_same_version()
+        call = (_encode, self._equip(job)) if isinstance(job, EncodeJob) else (_train, self._stock(job))
+        return self._client.submit(*call, device, workers=[self.address], pure=False)
+
+    def _call(self, function: Callable, *arguments: object) -> Any:
+        return self._client.run(function, *arguments, workers=[self.address])[self.address]
+
+    def _require_same_version(self) -> None:
+        # Asked through the standard library: another release may not have this module.
+        found = self._call(pkgutil.resolve_name, "raamil:__version__")
+        if found != raamil.__version__:
+            cause = f"The Dask worker {self.address} has raamil {found}"
+            raise InputError(f"{cause}. Install {raamil.__version__} there.")
+
+    def _equip(self, job: EncodeJob) -> EncodeJob:
+        """The job as it is sent, once the worker has its encoder and can see its files."""
+        if unseen := self._call(unseen_files, sorted({str(each.source.path) for each in job.work})):
+            raise MachineError(
+                f"The Dask worker {self.address} does not see {listed(unseen, 3)}. "
+                "To encode there, mount the cohort at the same path on every worker."
+            )
+        if self.encoder != job.fingerprint:
+            self._call(take_encoder, job.encoder, job.fingerprint)
+            self.encoder = job.fingerprint
+        return replace(job, encoder=None)
+
+    def _stock(self, job: FoldJob) -> FoldJob:
+        if unchecked := [key for key in job.keys if job.cache.path(key) not in self.entries]:
+            missing = self._call(_missing, job.cache, unchecked)
+            for message in messages(job.cache, missing):
+                self._call(_receive, job.cache, message)
+            console.say(f"Sent the tokens of {len(missing)} images to the worker {self.address}.")
+            self.entries.update(map(job.cache.path, unchecked))
+        return job
 
 
 class DaskCluster:
@@ -47,26 +100,19 @@ class DaskCluster:
         try:
             self._client = distributed.Client(address, timeout=15, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"--cluster {address}: no Dask scheduler answers ({error}). Start it, or correct the address."
-            ) from None
+            cause = f"--cluster {address}: no Dask scheduler answers ({error})"
+            raise InputError(f"{cause}. Start it, or correct the address.") from None
         self._device = device
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         self._last_seen = time.monotonic()
         self._last_reminder = -math.inf
-        self._encoders: dict[str, str] = {}
-        """The fingerprint of the one that each worker holds."""
-        self._paused_since: dict[str, float] = {}
-        self._running: dict[str, tuple[Task, Any]] = {}
-        self._stocked: dict[str, set[str]] = {}
-        """The driver's paths of the entries that each worker holds. Jobs differ in their cache and in its keys."""
-        self._workers: list[str] = []
-        self._failures = Counter[str]()
+        self._workers: dict[str, _Worker] = {}
+        self._running: dict[_Worker, tuple[Task, distributed.Future | Lost]] = {}
 
-    def _free(self) -> list[str]:
+    def _free(self) -> list[_Worker]:
         # A broken node fails fast and is free again at once, so it would use up every attempt.
-        awake = [worker for worker in self._workers if worker not in self._paused_since]
-        healthy = [worker for worker in awake if self._failures[worker] < ATTEMPTS - 1]
+        awake = [worker for worker in self._workers.values() if worker.paused_since is None]
+        healthy = [worker for worker in awake if worker.failures < ATTEMPTS - 1]
         return [worker for worker in healthy or awake if worker not in self._running]
 
     def has_room(self) -> bool:
@@ -74,76 +120,34 @@ class DaskCluster:
 
     def submit(self, task: Task) -> None:
         worker = self._free()[0]
-        future: Any
-        call: tuple[Any, Any]
         try:
-            if worker not in self._stocked:
-                self._require_same_version(worker)
-                self._stocked[worker] = set()
-            if isinstance(task.job, EncodeJob):
-                call = (_encode, self._equipped(worker, task.job))
-            else:
-                self._stock(worker, task.job)
-                call = (_train, task.job)
-            future = self._client.submit(*call, self._device, workers=[worker], pure=False)
+            self._running[worker] = (task, worker.start(task.job, self._device))
         except ModuleNotFoundError as error:
-            raise InputError(f"The Dask worker {worker} cannot import raamil ({error}). Install it there.") from None
+            cause = f"The Dask worker {worker.address} cannot import raamil ({error})"
+            raise InputError(f"{cause}. Install it there.") from None
         except (OSError, KeyError) as error:  # It has gone, or its disk is full.
-            future = Lost(f"the worker {worker} could not take the tokens ({error}).")
-        self._running[worker] = (task, future)
-
-    def _require_same_version(self, worker: str) -> None:
-        # Asked through the standard library: another release may not have this module, or may have it elsewhere.
-        version = self._client.run(pkgutil.resolve_name, "raamil:__version__", workers=[worker])[worker]
-        if version != raamil.__version__:
-            raise InputError(f"The Dask worker {worker} has raamil {version}. Install {raamil.__version__} there.")
-
-    def _equipped(self, worker: str, job: EncodeJob) -> EncodeJob:
-        """The job as it is sent, once the worker has its encoder and can see its files."""
-        paths = sorted({str(each.source.path) for each in job.work})
-        if unseen := self._client.run(unseen_files, paths, workers=[worker])[worker]:
-            raise MachineError(
-                f"The Dask worker {worker} does not see {listed(unseen, 3)}. To encode there, mount the cohort at the "
-                "same path on every worker."
-            )
-        if self._encoders.get(worker) != job.fingerprint:
-            self._client.run(take_encoder, job.encoder, job.fingerprint, workers=[worker])
-            self._encoders[worker] = job.fingerprint
-        return replace(job, encoder=None)
-
-    def _stock(self, worker: str, job: FoldJob) -> None:
-        held = self._stocked[worker]
-        unchecked = [key for key in job.keys if job.cache.path(key) not in held]
-        if not unchecked:
-            return
-        missing = self._client.run(_missing, job.cache, unchecked, workers=[worker])[worker]
-        for message in messages(job.cache, missing):
-            self._client.run(_receive, job.cache, message, workers=[worker])
-        console.say(f"Sent the tokens of {len(missing)} images to the worker {worker}.")
-        held.update(map(job.cache.path, unchecked))
+            lost = Lost(f"the worker {worker.address} could not take the tokens ({error}).")
+            self._running[worker] = (task, lost)
 
     def collect(self) -> list[tuple[Task, Outcome | Lost]]:
-        futures = [future for _, future in self._running.values()]
-        patience = time.monotonic() + 0.5
-        while time.monotonic() < patience and not any(isinstance(each, Lost) or each.done() for each in futures):
-            time.sleep(0.02)  # A future knows that by itself, whereas a survey costs the scheduler time.
-        try:
-            if self._client.status != "running":
-                raise ConnectionError(self._client.status)
-            self._survey()
-        except OSError as error:
-            raise MachineError("The connection to the Dask scheduler was lost.") from error
+        for _ in range(25):  # Asking a future is free, whereas a survey costs the scheduler time.
+            if any(isinstance(each, Lost) or each.done() for _, each in self._running.values()):
+                break
+            time.sleep(0.02)
+        self._survey()
         self._wait_for_workers()
         ended = []
         for worker, (task, future) in list(self._running.items()):
-            if (outcome := self._outcome(worker, future)) is not None:
+            outcome = future if isinstance(future, Lost) else self._outcome(worker, future)
+            if outcome is not None:
                 ended.append((task, outcome))
                 del self._running[worker]
-                self._failures[worker] = self._failures[worker] + 1 if isinstance(outcome, Lost) else 0
-                if isinstance(outcome, Lost):
-                    self._stocked.pop(worker, None)  # Its copy of the tokens is checked before its next job.
-                    self._encoders.pop(worker, None)
-        if self._workers and not (self._running or ended) and all(map(self._given_up, self._workers)):
+                worker.failures = worker.failures + 1 if isinstance(outcome, Lost) else 0
+                if worker.failures:  # What it holds is checked before its next job.
+                    worker.entries.clear()
+                    worker.encoder = ""
+        stuck = [worker.given_up for worker in self._workers.values()]
+        if stuck and all(stuck) and not (self._running or ended):
             raise MachineError(f"Every Dask worker has paused for lack of memory. {_PAUSE_ADVICE}")
         return ended
 
@@ -154,41 +158,44 @@ class DaskCluster:
             self._last_reminder = -math.inf
         elif now > min(self._deadline, self._last_seen + EMPTY_SECONDS):
             raise MachineError(
-                f"The Dask cluster has had no worker for {console.duration(now - self._last_seen)}. Their jobs may "
-                "still be queued, or have reached their wall time. Start workers."
+                f"The Dask cluster has had no worker for {console.duration(now - self._last_seen)}. "
+                "Their jobs may still be queued, or have reached their wall time. Start workers."
             )
         elif now > self._last_reminder + REMINDER_SECONDS:
             self._last_reminder = now
             console.say("The Dask cluster has no worker. Waiting for one to join.")
 
     def _survey(self) -> None:
-        """Near its memory limit a worker pauses: it finishes a job that has begun, and begins no other."""
-        workers = self._client.scheduler_info(n_workers=-1)["workers"]
-        paused = [worker for worker, facts in workers.items() if facts["status"] == "paused"]
-        for worker in paused - self._paused_since.keys():
-            console.warn(f"The Dask worker {worker} has paused for lack of memory. {_PAUSE_ADVICE}")
-        self._paused_since = {worker: self._paused_since.get(worker, time.monotonic()) for worker in paused}
-        self._workers = sorted(workers)
+        """Near its memory limit a worker pauses: it finishes its job, and begins no other."""
+        try:
+            if self._client.status != "running":
+                raise ConnectionError(self._client.status)
+            facts = self._client.scheduler_info(n_workers=-1)["workers"]
+        except OSError as error:
+            raise MachineError("The connection to the Dask scheduler was lost.") from error
+        known = self._workers
+        self._workers = {key: known.get(key) or _Worker(self._client, key) for key in sorted(facts)}
+        for address, worker in self._workers.items():
+            if facts[address]["status"] != "paused":
+                worker.paused_since = None
+            elif worker.paused_since is None:
+                worker.paused_since = time.monotonic()
+                console.warn(f"The Dask worker {address} has paused for lack of memory. {_PAUSE_ADVICE}")
 
-    def _given_up(self, worker: str) -> bool:
-        return worker in self._paused_since and time.monotonic() - self._paused_since[worker] > PAUSE_SECONDS
-
-    def _outcome(self, worker: str, future: Any) -> Outcome | Lost | None:
-        if isinstance(future, Lost):
-            return future
+    def _outcome(self, worker: _Worker, future: distributed.Future) -> Outcome | Lost | None:
         if future.done():
             try:
                 return future.result(timeout=60)
             except Exception as error:  # The worker died before it could hand the result over.
-                reason = f"the worker {worker} failed ({type(error).__name__}: {error})."
-        elif self._given_up(worker) and not self._client.call_stack([future]):
-            reason = f"the worker {worker} stayed paused."
-        elif worker in self._workers:
-            return None
+                what = f"failed ({type(error).__name__}: {error})"
+        elif worker not in self._workers.values():
+            what = "left the cluster"
+        elif worker.given_up and not self._client.call_stack([future]):
+            what = "stayed paused"
         else:
-            reason = f"the worker {worker} left the cluster."
+            return None
         future.cancel()
-        return Lost(reason)
+        return Lost(f"the worker {worker.address} {what}.")
 
     def close(self) -> None:
         with suppress(OSError):
@@ -235,10 +242,10 @@ def _receive(cache: TokenCache, message: list[Slice], dask_worker: Any) -> None:
 
 
 def _encode(job: EncodeJob, device: str) -> list[Bag] | Lost:
-    with _one_fold_at_a_time:
+    with _one_job_at_a_time:
         return run_encode_job(job, device)
 
 
 def _train(job: FoldJob, device: str) -> Outcome | Lost:
-    with _one_fold_at_a_time:
+    with _one_job_at_a_time:
         return run_job(replace(job, cache=_on(distributed.get_worker(), job.cache)), device, 0)

@@ -112,8 +112,11 @@ def machine_failure(job: str, lost: Lost) -> MachineError:
 
 def run_job(job: FoldJob, device: str, worker: int, workers: int = 1) -> Outcome | Lost:
     """What a worker does with a job, on this machine or on a cluster. ``workers`` share this machine's GPUs."""
-    if not _can_write_in(Path(raamil.__file__).parent / "training" / "__pycache__"):
-        # Numba would turn to the home folder, and fail where that is read-only too, as in many containers.
+    try:
+        compiled = Path(raamil.__file__).parent / "training" / "__pycache__"
+        compiled.mkdir(exist_ok=True)
+        TemporaryFile(dir=compiled).close()
+    except OSError:  # Numba would turn to the home folder, which many containers have read-only too.
         os.environ.setdefault("NUMBA_CACHE_DIR", str(job.cache.root / "numba"))
     try:
         from raamil.training.trainer import train_fold  # Only workers need Numba.
@@ -126,13 +129,3 @@ def run_job(job: FoldJob, device: str, worker: int, workers: int = 1) -> Outcome
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"
         return Lost(reason, "" if isinstance(error, _OF_THE_MACHINE) else traceback.format_exc())
-
-
-def _can_write_in(folder: Path) -> bool:
-    """By trying, as Numba does: permissions say little on Windows and on network disks."""
-    try:
-        folder.mkdir(exist_ok=True)
-        TemporaryFile(dir=folder).close()
-    except OSError:
-        return False
-    return True

@@ -4,32 +4,30 @@ It is a program of its own, and no child of ``multiprocessing``: a fork would in
 a spawn would run the user's script again.
 """
 
+import gc
 import os
 import pickle
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO
 
-from search.own_process import collect_rarely
-
-_LENGTH_BYTES = 8
+from search.own_process import RARELY
 
 
 def send(pipe: IO[bytes], value: object) -> None:
-    message = pickle.dumps(value)
-    pipe.write(len(message).to_bytes(_LENGTH_BYTES) + message)
+    """Pickled twice, so that a listener can take it in without importing what it holds."""
+    pickle.dump(pickle.dumps(value), pipe)
     pipe.flush()
 
 
 def messages(pipe: IO[bytes]) -> Iterator[bytes]:
     """Each whole message, still pickled, until the other end is gone."""
-    while length := int.from_bytes(pipe.read(_LENGTH_BYTES)):
-        message = pipe.read(length)
-        if len(message) < length:
-            return
-        yield message
+    with suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(pipe)
 
 
 def serve(device: str, index: int, workers: int) -> None:
@@ -43,15 +41,13 @@ def serve(device: str, index: int, workers: int) -> None:
         os._exit(1)  # The driver is gone, perhaps in the middle of a fold.
 
     threading.Thread(target=listen, daemon=True).start()
-    collect_rarely()
+    gc.set_threshold(RARELY)
     from search.workers.fold_queue import run_job  # After the listener: torch takes seconds to import.
 
-    while True:
-        outcome = run_job(pickle.loads(jobs.get()), device, index, workers)
-        try:
-            send(outcomes, outcome)
-        except BrokenPipeError:
-            os._exit(1)
+    with suppress(BrokenPipeError):
+        while True:
+            send(outcomes, run_job(pickle.loads(jobs.get()), device, index, workers))
+    os._exit(1)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ from search.study.options import Machine, RunOptions
 from search.study.own_model_check import read_own_model
 from search.study.space import kernel_sizes
 from search.study.stored import PROMOTED_AT, StoredStudy, find_study
-from search.tuning.baseline_runs import baselines_intact, train_baseline, train_partners
+from search.tuning.baseline_runs import find_baseline, train_baseline, train_partners
 from search.tuning.baselines import baselines_of
 from search.tuning.driver import Driver
 from search.tuning.encoding import backlog_of, encode, encoding_on, tokenisers_for
@@ -98,7 +98,7 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
     summary = champion.summary
     winner = next((trial for trial in stored_trials(study) if trial.number == summary.trial), None)
     wanted = baselines_of(study.plan, winner.number, winner.settings) if winner else []
-    return baselines_intact(study, [baseline for baseline in wanted if baseline.name in summary.baselines])
+    return all(find_baseline(study, each) for each in wanted if each.name in summary.baselines)
 
 
 def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine) -> None:

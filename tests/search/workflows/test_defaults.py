@@ -11,7 +11,8 @@ import h5py
 import numpy as np
 import pytest
 
-from search import InputError, MachineError, Workspace, example
+from search import InputError, MachineError, Workspace
+from search.cli.verbs import example
 from search.study import options
 from tests.cohorts import picture, read_table, save, tokens, write_features, write_table
 from tests.slides import scan, write_slide
@@ -168,7 +169,7 @@ def test_no_output_flag_changes_a_byte_of_any_input_or_store(study, tmp_path, mo
         "predict --review": lambda path: study.predict(batch, review=path),
         "predict --heatmaps": lambda path: study.predict(batch, heatmaps=path),
         "predict --qupath": lambda path: study.predict(batch, qupath=path),
-        "example --folder": lambda path: example.main([str(path)]),
+        "example --folder": lambda path: example(folder=path),
         "report --out": lambda path: study.report(path),
         "report --bundle": lambda path: study.report(bundle=path),
         "export --out": lambda path: study.export(path),

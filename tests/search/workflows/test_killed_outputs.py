@@ -10,7 +10,8 @@ import pytest
 
 from raamil import InputError
 from raamil.synthetic.example import COHORTS
-from search import Workspace, example
+from search import Workspace
+from search.cli.verbs import example
 from tests.cohorts import picture, save
 from tests.processes import _FORKS
 from tests.search.workflows.test_check import two_slides
@@ -21,7 +22,7 @@ COMMANDS = {
     "heatmaps": lambda study, inputs, out: study.predict(inputs / "new", heatmaps=out),
     "qupath": lambda study, inputs, out: study.predict(inputs / "new", qupath=out),
     "overviews": lambda study, inputs, out: study.workspace.check(inputs / "slides", overviews=out),
-    "example": lambda study, inputs, out: example.main([str(out)]),
+    "example": lambda study, inputs, out: example(folder=out),
 }
 
 
