@@ -9,6 +9,9 @@ from PIL import Image, ImageDraw
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
+from raamil.sources.tiles import Cut
+from raamil.sources.whole_slide import WholeSlide
+
 GLASS, CYTOPLASM, NUCLEUS = (242, 240, 243), (226, 150, 190), (90, 50, 140)
 
 
@@ -118,3 +121,13 @@ def write_dicom(path, image, mpp=0.5, colours="YBR_FULL_422", kind="JPEG", **sav
     path.parent.mkdir(parents=True, exist_ok=True)
     level.save_as(path, enforce_file_format=True)
     return path
+
+
+SLIDE_CUT = Cut((1, 1), (224, 224), tile=224, mpp=0.5, edge_strips=True)
+
+
+def tiles_of(path):
+    """The row and column of each tile of 112 microns that is read."""
+    (piece,) = WholeSlide(path).pieces(SLIDE_CUT, None)
+    with piece.opened() as tiles:
+        return tiles.cells.tolist()

@@ -1,33 +1,26 @@
 """Encoding what the token cache lacks. Every piece is stored as it is finished, so a kill loses little."""
 
 import shutil
+import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
 from raamil.cohort.patients import Patient
 from raamil.errors import InputError, MachineError
-from raamil.features.tokeniser import Encoding, Tokeniser, Work, on_this_machine
+from raamil.features.tokeniser import Encoding, Tokeniser, on_this_machine
 from raamil.features.view import entry_key
 from raamil.files import fingerprint
 from raamil.nn.bag import Bag
 from raamil.parallel import Progress, in_threads
-from raamil.sources.former import former_key
+from raamil.sources.former import former_keys
 from raamil.sources.kinds import inspect_file
-from raamil.sources.source import Source
-
-
-@dataclass(frozen=True)
-class _Task:
-    work: Work
-    key: str
-    """The entry that it is stored as."""
+from raamil.sources.source import Piece, Source
 
 
 def require_unchanged(source: Source, slide_mpp: float | None) -> None:
     now = inspect_file(source.path, slide_mpp)
-    is_same = source.key == now.key or source.key == former_key(now)
+    is_same = source.key == now.key or source.key in former_keys(now)
     if not is_same or source.geometry not in ("", now.geometry):
         raise InputError(f"{source.path} changed while it was being read. Run the command again.")
 
@@ -48,16 +41,23 @@ class Backlog:
                     wanted[entry_key(file.token_key, quota)] = (file, quota)
         missing = [key for key in wanted if not self._held(key)]
 
-        found = in_threads(lambda key: self._tasks_of(key, *wanted[key]), missing, progress)
-        self._sources = dict(zip(missing, found, strict=True))
-        self._tasks = [task for tasks in found for task in tasks if not self._held(task.key)]
+        found = in_threads(lambda key: tokeniser.pieces(*wanted[key]), missing, progress)
+        self._parts: dict[str, list[str]] = {}
+        """The entries of a slide's pieces, which are joined once all are stored."""
+        self._pieces: dict[str, Piece] = {}
+        for key, pieces in zip(missing, found, strict=True):
+            if len(pieces) > 1:
+                tiles = sum(piece.tiles for piece in pieces)
+                self._parts[key] = [fingerprint([key, tiles, number]) for number in range(len(pieces))]
+            entries = zip(self._parts.get(key, [key]), pieces, strict=True)
+            self._pieces |= {entry: piece for entry, piece in entries if not self._held(entry)}
         self.missing = len(missing)
         self.cached = len(wanted) - len(missing)
 
     @property
     def tiles(self) -> int:
         """At most this many are left to encode: an image's empty tiles are found only when it is decoded."""
-        return sum(task.work.tiles for task in self._tasks)
+        return sum(piece.tiles for piece in self._pieces.values())
 
     @property
     def nbytes(self) -> int:
@@ -80,28 +80,30 @@ class Backlog:
 
     def encode(self, progress: Progress | None = None, encoding: Encoding = on_this_machine) -> None:
         """``progress`` counts tiles."""
-        encoding(self._tokeniser, [task.work for task in self._tasks], self._store, progress)
-        for key, tasks in self._sources.items():
-            if len(tasks) > 1:
-                self._join(key, [task.key for task in tasks])
+        entries = list(self._pieces.items())
+        total = self.tiles
+        done = 0
+        counting = threading.Lock()
+
+        def keep(index: int, bag: Bag) -> None:
+            nonlocal done
+            key, piece = entries[index]
+            require_unchanged(piece.source, self._tokeniser.view.slide_mpp)
+            layers = bag.tokens.split(self._cache.width, dim=1)
+            for cache, tokens in zip(self._caches, layers, strict=True):
+                cache.store(key, tokens, bag.places[:, 1:])
+            if progress:
+                with counting:
+                    done += piece.tiles
+                    progress(done, total)
+
+        encoding(self._tokeniser, list(self._pieces.values()), keep)
+        for key, parts in self._parts.items():
+            for cache in self._caches:
+                whole = cache.bag(parts)
+                cache.store(key, whole.tokens, whole.places[:, 1:])
+            for cache, part in product(self._caches, parts):
+                Path(cache.path(part)).unlink(missing_ok=True)
 
     def _held(self, key: str) -> bool:
         return all(cache.holds(key) for cache in self._caches)
-
-    def _tasks_of(self, key: str, file: Source, quota: int | None) -> list[_Task]:
-        work = self._tokeniser.work(file, quota)
-        tiles = sum(each.tiles for each in work)
-        return [_Task(each, key if len(work) == 1 else fingerprint([key, tiles, each.number])) for each in work]
-
-    def _store(self, index: int, bag: Bag) -> None:
-        task = self._tasks[index]
-        require_unchanged(task.work.source, self._tokeniser.view.slide_mpp)
-        for cache, tokens in zip(self._caches, bag.tokens.split(self._cache.width, dim=1), strict=True):
-            cache.store(task.key, tokens, bag.places[:, 1:])
-
-    def _join(self, key: str, parts: list[str]) -> None:
-        for cache in self._caches:
-            whole = cache.bag(parts)
-            cache.store(key, whole.tokens, whole.places[:, 1:])
-        for cache, part in product(self._caches, parts):
-            Path(cache.path(part)).unlink(missing_ok=True)

@@ -1,14 +1,13 @@
 """The one way from files to tokens, for training, the hold-out, ``predict`` and the server."""
 
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -23,9 +22,9 @@ from raamil.features.view import View
 from raamil.files import cache_root, fingerprint
 from raamil.images.positions import Frame, Grid
 from raamil.nn.bag import Bag, all_cells
-from raamil.parallel import Progress, in_threads
-from raamil.sources.source import Source
-from raamil.sources.tiles import Cut, Piece, Tiles
+from raamil.parallel import in_threads
+from raamil.sources.source import Piece, Source
+from raamil.sources.tiles import Cut, Tiles
 
 AnyEncoder = Encoder | ForeignEncoder
 
@@ -43,36 +42,14 @@ def repeatable_inference() -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True)
-class Work:
-    """One piece of a source, which another machine can find again by the first three fields."""
-
-    source: Source
-    quota: int | None
-    number: int
-    tiles: int
-    """An upper bound on the piece's tiles."""
-    piece: Piece | None = None
+Keep = Callable[[int, Bag], None]
+Encoding = Callable[["Tokeniser", Sequence[Piece], Keep], None]
+"""Encodes the pieces somewhere, and hands over each bag with its piece's index, from any thread."""
 
 
-Encoding = Callable[["Tokeniser", Sequence[Work], Callable[[int, Bag], None], Progress | None], None]
-"""Encodes the work somewhere, and hands over each bag with its work's index. The progress counts tiles."""
-
-
-def on_this_machine(
-    tokeniser: "Tokeniser", work: Sequence[Work], keep: Callable[[int, Bag], None], progress: Progress | None
-) -> None:
-    tiles_by = list(accumulate(each.tiles for each in work))
-
-    def encode(index: int) -> None:
-        keep(index, tokeniser.encode(cast(Piece, work[index].piece)))
-
-    def count_tiles(done: int, _: int) -> None:
-        if progress:
-            progress(tiles_by[done - 1], tiles_by[-1])
-
+def on_this_machine(tokeniser: "Tokeniser", pieces: Sequence[Piece], keep: Keep) -> None:
     with repeatable_inference():
-        in_threads(encode, range(len(work)), count_tiles)
+        in_threads(lambda index: keep(index, tokeniser.encode(pieces[index])), range(len(pieces)))
 
 
 def saved_encoder(folder: Path) -> AnyEncoder:
@@ -157,11 +134,11 @@ class Tokeniser:
         """One patient's tokens, with the sources in the order given."""
         if not sources:
             raise InputError("A patient needs at least one image.")
-        by_source = list(map(self.work, sources, self.quotas(sources)))
+        by_source = list(map(self.pieces, sources, self.quotas(sources)))
         encoded: dict[int, Bag] = {}
-        encoding(self, list(chain.from_iterable(by_source)), encoded.__setitem__, None)
+        encoding(self, list(chain.from_iterable(by_source)), encoded.__setitem__)
         in_order = (encoded[index] for index in range(len(encoded)))
-        bag = Bag.of_sources([self._joined([next(in_order) for _ in work]) for work in by_source])
+        bag = Bag.of_sources([self._joined([next(in_order) for _ in pieces]) for pieces in by_source])
         frames = tuple(replace(frame, source=source.key) for frame, source in zip(bag.frames, sources, strict=True))
         return replace(bag, frames=frames)
 
@@ -174,18 +151,15 @@ class Tokeniser:
         return held / sum(counter._tiles(source, None) for source in sources)
 
     def _tiles(self, source: Source, quota: int | None) -> int:
-        with ExitStack() as stack:
-            pieces = self.pieces(source, quota)
-            return sum(piece.tiles or len(stack.enter_context(piece.opened()).cells) for piece in pieces)
+        count = 0
+        for piece in self.pieces(source, quota):
+            with piece.opened() as tiles:
+                count += len(tiles.cells)
+        return count
 
     def pieces(self, source: Source, quota: int | None) -> list[Piece]:
         """A source's pieces, with at most ``quota`` tiles between them."""
         return [] if quota == 0 else self.encoder.checked(source).pieces(self.cut, quota)
-
-    def work(self, source: Source, quota: int | None) -> list[Work]:
-        most = min(source.most_tiles(self.cut), quota or math.inf)
-        pieces = self.pieces(source, quota)
-        return [Work(source, quota, number, piece.tiles or int(most), piece) for number, piece in enumerate(pieces)]
 
     def encode(self, piece: Piece) -> Bag:
         tile_grid = self.shape[0]

@@ -12,6 +12,7 @@ from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 from raamil.errors import COPY_AGAIN, FileError
 from raamil.images import pillow_images
 from raamil.images.pixels import Refusal, several_planes
+from raamil.images.tiffs import find_image, size_of
 
 MAX_PIXELS = 80_000_000
 MAX_SIDE = 100_000
@@ -121,42 +122,35 @@ def _decode(file: BinaryIO, held: ExitStack) -> Image.Image:
 
 
 def _decode_tiff(file: BinaryIO, held: ExitStack) -> Image.Image:
-    from raamil.images.tiffs import find_image  # tifffile takes a while to import, and most cohorts have no TIFF.
-
     image = find_image(file)
     if image is None:
         return decode_first_page(file, held)
     if image.is_aperio_slide:
         raise Refusal(_WHOLE_SLIDE, _EXPORT_FIELDS)
-    _reserve(image.size, held)
+    _reserve(size_of(image.page), held)
     if image.suits_pillow:
         # Damaged pixels raise other errors. These come from tags, of which tifffile needs fewer.
         with suppress(UnidentifiedImageError, KeyError, TypeError, ValueError, struct.error):
-            if sorted(pillow_images.open_image(file).size) == sorted(image.size):
+            if sorted(pillow_images.open_image(file).size) == sorted(size_of(image.page)):
                 return pillow_images.read_pixels(file)
     return image.read_pixels()
 
 
 def decode_first_page(file: BinaryIO, held: ExitStack) -> Image.Image:
-    _reserve(_size_of_lone_image(file), held)
-    return pillow_images.read_pixels(file)
-
-
-def _size_of_lone_image(file: BinaryIO) -> tuple[int, int]:
-    """A second page that is smaller than the first is a thumbnail."""
+    """Any further page must be smaller than the first, as a thumbnail is."""
     image = pillow_images.open_image(file)
     size = image.size
-    planes = pillow_images.plane_count(image)
-    if planes == 1:
-        return size
-    if not isinstance(image, TiffImagePlugin.TiffImageFile):
-        raise several_planes(planes)
-    if str(image.tag_v2.get(TiffImagePlugin.IMAGEDESCRIPTION)).startswith("Aperio Image Library"):
-        raise Refusal(_WHOLE_SLIDE, _EXPORT_FIELDS)
-    image.seek(1)
-    if image.size >= size:
-        raise several_planes(planes)
-    return size
+    planes = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # MPO: a JPEG with its preview.
+    if planes != 1:
+        if not isinstance(image, TiffImagePlugin.TiffImageFile):
+            raise several_planes(planes)
+        if str(image.tag_v2.get(TiffImagePlugin.IMAGEDESCRIPTION)).startswith("Aperio Image Library"):
+            raise Refusal(_WHOLE_SLIDE, _EXPORT_FIELDS)
+        image.seek(1)
+        if image.size >= size:
+            raise several_planes(planes)
+    _reserve(size, held)
+    return pillow_images.read_pixels(file)
 
 
 def _reserve(size: tuple[int, int], held: ExitStack) -> None:

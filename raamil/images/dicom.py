@@ -11,8 +11,9 @@ import numpy as np
 from PIL import Image
 
 from raamil.errors import FileError
-from raamil.images.openslide_scans import CorrectedScan
-from raamil.images.scans import Size, positive
+from raamil.images.openslide_scans import OpenSlideScan
+from raamil.images.positions import Size
+from raamil.images.scans import positive
 
 _JPEG = "1.2.840.10008.1.2.4.50"
 _JPEG_2000 = ("1.2.840.10008.1.2.4.90", "1.2.840.10008.1.2.4.91")
@@ -50,19 +51,21 @@ def series_of(path: Path) -> str:
     return _instance(path).series
 
 
-def open_dicom(path: Path) -> CorrectedScan:
+def open_dicom(path: Path) -> OpenSlideScan:
     series = series_of(path)
     siblings = [_instance(file) for file in path.parent.iterdir() if file.is_file() and is_dicom(file)]
     levels = {one.size: one for one in siblings if one.series == series and one.size}
     if any(level.states_ycbcr and not level.holds_ycbcr for level in levels.values()):
         cause = "says that its colours are YCbCr and holds them as RGB, so they would be read falsely"
         raise FileError(path, cause, "Use the scanner's own file, or convert that to DICOM again.")
-    spacings = {size: level.spacing for size, level in levels.items() if level.spacing}
-    in_ycbcr = frozenset(size for size, level in levels.items() if level.holds_ycbcr and not level.states_ycbcr)
-    scan = CorrectedScan(path, spacings, in_ycbcr)
-    in_doubt = {size: level.states_ycbcr for size, level in levels.items() if level.in_doubt}
-    scan.in_doubt = {number: in_doubt[size] for number, size in enumerate(scan.stored_sizes) if size in in_doubt}
-    return scan
+    scan = OpenSlideScan(path)
+    for number, each in enumerate(scan.levels):
+        level = levels.get(each.size, _Instance(series))
+        if level.holds_ycbcr and not level.states_ycbcr:
+            scan.in_ycbcr |= {number}
+        if level.in_doubt:
+            scan.in_doubt[number] = level.states_ycbcr
+    return scan.unpadded({size: level.spacing for size, level in levels.items() if level.spacing})
 
 
 def _instance(path: Path) -> _Instance:

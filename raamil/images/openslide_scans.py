@@ -1,21 +1,18 @@
-"""Slides through OpenSlide, and put right where it obeys a wrong header."""
+"""Slides as OpenSlide reads them."""
 
 from pathlib import Path
+from typing import Self
 
 from PIL import Image
 
 from raamil.errors import COPY_AGAIN, FileError
-from raamil.images.scans import Level, Size, level_of, positive
-from raamil.images.ycbcr import from_ycbcr
+from raamil.images.positions import Size
+from raamil.images.scans import Level, Scan, level_of, positive
 
 _CONVERT = "Copy it again, or convert it to a pyramidal OME-TIFF, as QuPath or bioformats2raw with raw2ometiff can."
 
 
-class OpenSlideScan:
-    """A ``Scan`` exactly as OpenSlide reads it."""
-
-    is_corrected = False
-
+class OpenSlideScan(Scan):
     def __init__(self, path: Path) -> None:
         import openslide
 
@@ -36,14 +33,14 @@ class OpenSlideScan:
         self.levels = list(map(Level, self._handle.level_dimensions, self._downsamples))
         self.mpp = positive(properties.get("openslide.mpp-x"))
         self.power = positive(properties.get("openslide.objective-power"))
-        self.in_doubt: dict[int, bool] = {}
+        self.in_doubt = {}
         # MIRAX and Leica scans fill only a part of level 0.
         left, top = (int(properties.get(f"openslide.bounds-{name}", 0)) for name in "xy")
-        width = int(properties.get("openslide.bounds-width", self.levels[0].size[0]))
-        height = int(properties.get("openslide.bounds-height", self.levels[0].size[1]))
+        width = int(properties.get("openslide.bounds-width", self.size[0]))
+        height = int(properties.get("openslide.bounds-height", self.size[1]))
         self.bounds = (max(left, 0), max(top, 0), left + width, top + height)
 
-    def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
+    def _decoded_region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
         from openslide import OpenSlideError
 
         downsample = self._downsamples[level]
@@ -52,25 +49,12 @@ class OpenSlideScan:
         except OpenSlideError as error:
             raise FileError(self.path, f"is damaged ({error})", COPY_AGAIN) from None
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._handle.close()
 
-
-class CorrectedScan(OpenSlideScan):
-    """For formats whose writers differ. ``spacings`` has each level's stated pixel size in any one unit, and
-    ``in_ycbcr`` the levels that OpenSlide leaves as YCbCr, both by the level's size.
-    """
-
-    def __init__(self, path: Path, spacings: dict[Size, float], in_ycbcr: frozenset[Size] = frozenset()) -> None:
-        super().__init__(path)
-        sizes = [level.size for level in self.levels]
-        finest = spacings.get(sizes[0])
+    def unpadded(self, spacings: dict[Size, float]) -> Self:
+        """For formats whose writers differ. ``spacings`` has each level's stated pixel size."""
+        finest = spacings.get(self.size)
         stated = {size: spacing / finest for size, spacing in spacings.items()} if finest else {}
-        self.levels = [level_of(sizes[0], size, stated.get(size)) for size in sizes]
-        self.stored_sizes = sizes
-        self._in_ycbcr = [size in in_ycbcr for size in sizes]
-        self.is_corrected = any(self._in_ycbcr) or [level.size for level in self.levels] != sizes
-
-    def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
-        region = super().region(level, left, top, size)
-        return from_ycbcr(region) if self._in_ycbcr[level] else region
+        self.levels = [level_of(self.size, each.size, stated.get(each.size)) for each in self.levels]
+        return self

@@ -24,21 +24,16 @@ def open_image(file: BinaryIO) -> Image.Image:
     return Image.open(file, formats=_FORMATS)
 
 
-def plane_count(image: Image.Image) -> int:
-    """MPO is a camera's JPEG with its preview, and so one plane."""
-    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-
-
 def read_pixels(file: BinaryIO) -> Image.Image:
     """A file's first image, as upright RGB."""
     image = open_image(file)
     tags = dict(image.tag_v2) if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
     if image.format == "WEBP":
-        orientation = _orientation(image)
+        orientation = orientation_of(image)
         image = _webp_pixels(file)
     else:
         image.load()
-        orientation = _orientation(image)
+        orientation = orientation_of(image)
     if image.format == "JPEG" and _ends_in_zeros(file):
         raise OSError("it was only partly copied")
     if image.mode != "RGB" or image.has_transparency_data:
@@ -60,7 +55,7 @@ def without_png_notes(file: BinaryIO) -> BinaryIO:
     return kept
 
 
-def _orientation(image: Image.Image) -> object:
+def orientation_of(image: Image.Image) -> object:
     try:
         return image.getexif().get(ExifTags.Base.Orientation)
     except Exception:  # Viewers show an image with unreadable EXIF as it is stored.

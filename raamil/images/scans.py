@@ -1,14 +1,14 @@
 """What raamil asks of a slide's reader: its levels, what it says of its scale, and its pixels."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import Self
 
 from PIL import Image
 
-from raamil.images.positions import Box
-
-Size = tuple[int, int]
+from raamil.images.positions import Box, Size
 
 _FRAME = 64  # The side of any scanner's frames is a multiple of this.
 _MOST_PADDING = 4096
@@ -20,9 +20,10 @@ class Level:
     downsample: float
 
 
-class Scan(Protocol):
+class Scan(ABC):
     """An open file, which threads may share."""
 
+    path: Path
     levels: list[Level]
     """From full detail down."""
     bounds: Box
@@ -32,12 +33,30 @@ class Scan(Protocol):
     power: float | None
     """The magnification that it states."""
     in_doubt: dict[int, bool]
-    """The levels that may come as RGB or as YCbCr, each with whether the file's header says YCbCr."""
+    """The levels that may come as RGB or as YCbCr, each with whether the header says YCbCr."""
+    in_ycbcr: frozenset[int] = frozenset()
+    """The levels that are known to come as YCbCr."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    @abstractmethod
+    def __exit__(self, *_: object) -> None: ...
+
+    @property
+    def size(self) -> Size:
+        return self.levels[0].size
 
     def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
-        """RGBA pixels, transparent where nothing was scanned. The corner is in the level's own pixels."""
+        """RGBA, transparent where nothing was scanned. The corner is in the level's own pixels."""
+        region = self._decoded_region(level, left, top, size)
+        if level not in self.in_ycbcr:
+            return region
+        *colours, alpha = region.split()
+        return Image.merge("RGBA", [*Image.merge("YCbCr", colours).convert("RGB").split(), alpha])
 
-    def close(self) -> None: ...
+    @abstractmethod
+    def _decoded_region(self, level: int, left: int, top: int, size: Size) -> Image.Image: ...
 
 
 def level_of(full: Size, size: Size, stated: float | None) -> Level:
@@ -58,6 +77,11 @@ def level_of(full: Size, size: Size, stated: float | None) -> Level:
     height = max(round(full[1] / stated), 1)
     padding = max(abs(size[0] - width), abs(size[1] - height))
     return Level((width, height), stated) if 2 < padding <= _MOST_PADDING else by_size
+
+
+def is_plausible(mpp: float | None) -> bool:
+    """From beyond a 100x objective to beyond a 1x. A TIFF saved at 72 dpi states 352.8."""
+    return mpp is not None and 0.05 <= mpp <= 10
 
 
 def positive(text: object) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import methodcaller
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -13,6 +14,8 @@ _STAINED = 0.15  # The optical density from which a pixel counts as stained, as 
 _MOST_PIXELS = 2**18
 _FEWEST_STAINED = 100
 _TABLE_SIDE = 33
+
+Recolour = Callable[[Image.Image], Image.Image]
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def fit_stain(method: str, samples: Iterable[tuple[str, Image.Image]]) -> StainR
     return StainReference(method, np.median(measured, axis=0).tolist())
 
 
-def normaliser(reference: StainReference, sample: Image.Image, name: str) -> Callable[[Image.Image], Image.Image]:
+def normaliser(reference: StainReference, sample: Image.Image, name: str) -> Recolour:
     """The map from the stain of ``sample`` to the reference, for RGB images of the same source."""
     try:
         glass, measured = _measure(reference.method, sample)
@@ -56,7 +59,7 @@ def normaliser(reference: StainReference, sample: Image.Image, name: str) -> Cal
     recolour = _reinhard if reference.method == "reinhard" else _macenko
     mapped = recolour(colours, measured, np.array(reference.values))
     table = ImageFilter.Color3DLUT(_TABLE_SIDE, np.clip(mapped / 255, 0, 1).astype(np.float32).ravel())
-    return lambda image: image.filter(table)
+    return methodcaller("filter", table)
 
 
 def _measure(method: str, sample: Image.Image) -> tuple[np.ndarray, np.ndarray]:

@@ -14,8 +14,9 @@ from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, Tiff
 
 from raamil.errors import COPY_AGAIN, FileError
 from raamil.images.pixels import Refusal, eight_bit
-from raamil.images.scans import Size, level_of, positive
-from raamil.images.tiffs import stated_bits
+from raamil.images.positions import Size
+from raamil.images.scans import Scan, level_of, positive
+from raamil.images.tiffs import area, same_shape, size_of, stated_bits
 
 JPEG_2000 = {33003, 33004, 33005, 34712}
 """TIFF's compression codes for it."""
@@ -30,8 +31,8 @@ _EXPORT = "Export it as an RGB pyramid of one plane, as QuPath can."
 _PRIMARIES = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2, 0xFF0000: 0, 0x00FF00: 1, 0x0000FF: 2}
 
 
-class TiffScan:
-    """A ``Scan`` of the file's largest image. Of several focal planes it is the sharpest."""
+class TiffScan(Scan):
+    """The file's largest image. Of several focal planes it is the sharpest."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -45,7 +46,7 @@ class TiffScan:
             wanted = _sharpest(series, _planes(series))
             self._pages = [_pages_of(level, wanted) for level in _levels(self._tiff, series)]
         except Exception as error:  # tifffile raises many kinds of error on damaged tags.
-            self.close()
+            self._tiff.close()
             reasons = error.args if isinstance(error, Refusal) else (f"is damaged ({error})", COPY_AGAIN)
             raise FileError(path, *reasons) from None
         full = size_of(first)
@@ -62,19 +63,19 @@ class TiffScan:
         self._bits = stated_bits(first)
         self._tile = lru_cache(max(_CACHED_BYTES // (4 * first.tilewidth * first.tilelength), 4))(self._read_tile)
 
-    def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
+    def _decoded_region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
         page = self._pages[level][0]
-        rows = range(max(top, 0) // page.tilelength, math.ceil(min(top + size[1], page.imagelength) / page.tilelength))
-        columns = range(
-            max(left, 0) // page.tilewidth, math.ceil(min(left + size[0], page.imagewidth) / page.tilewidth)
-        )
+        right = min(left + size[0], page.imagewidth)
+        bottom = min(top + size[1], page.imagelength)
+        rows = range(max(top, 0) // page.tilelength, math.ceil(bottom / page.tilelength))
+        columns = range(max(left, 0) // page.tilewidth, math.ceil(right / page.tilewidth))
         region = Image.new("RGBA", size)
         for row, column in product(rows, columns):
             if tile := self._tile(level, row, column):
                 region.paste(tile, (column * page.tilewidth - left, row * page.tilelength - top))
         return region
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._tile = self._read_tile  # type: ignore[assignment]
         self._tiff.close()
 
@@ -107,15 +108,7 @@ def open_tiff(path: Path) -> TiffFile:
 
 
 def main_series(tiff: TiffFile) -> TiffPageSeries:
-    return max(tiff.series, key=lambda series: math.prod(size_of(series.keyframe)))
-
-
-def size_of(page: TiffPage) -> Size:
-    return page.imagewidth, page.imagelength
-
-
-def same_shape(page: TiffPage, other: TiffPage) -> bool:
-    return math.isclose(page.imagewidth * other.imagelength, page.imagelength * other.imagewidth, rel_tol=0.05)
+    return max(tiff.series, key=lambda series: area(series.keyframe))
 
 
 def tagged_mpp(page: TiffPage) -> float | None:
@@ -159,11 +152,7 @@ def _is_level(other: TiffPageSeries, main: TiffPageSeries) -> bool:
     page = other.keyframe
     full = main.keyframe
     is_smaller_copy = page.imagewidth < full.imagewidth / 1.5 and same_shape(page, full)
-    return is_smaller_copy and not page.subifds and not _is_no_specimen(other)
-
-
-def _is_no_specimen(series: TiffPageSeries) -> bool:
-    return bool(_NO_SPECIMEN.search(series.name))
+    return is_smaller_copy and not page.subifds and not _NO_SPECIMEN.search(other.name)
 
 
 def _pages_of(series: TiffPageSeries, indices: list[int]) -> list[TiffPage]:
@@ -219,9 +208,9 @@ def _refuse_other_scenes(tiff: TiffFile, main: TiffPageSeries) -> None:
     """A second piece of tissue must not be dropped."""
     for other in tiff.series:
         page = other.keyframe
-        if other is main or not page.is_tiled or page.is_reduced or _is_no_specimen(other) or _is_level(other, main):
-            continue
-        if other.is_pyramidal or math.prod(size_of(page)) > math.prod(size_of(main.keyframe)) / 16:
+        is_scene = page.is_tiled and not page.is_reduced and not _NO_SPECIMEN.search(other.name)
+        is_large = other.is_pyramidal or area(page) > area(main.keyframe) / 16
+        if other is not main and is_scene and is_large and not _is_level(other, main):
             raise Refusal("holds several scanned regions", "Export each as a file of its own, as QuPath can.")
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT, TiffFile, TiffPage, TiffPages
 
 from raamil.images.pixels import Refusal, as_rgb, eight_bit, several_planes, upright
-from raamil.images.positions import Box
+from raamil.images.positions import Box, Size
 
 MAX_BYTES = 500_000_000
 """The most that tifffile decodes. 80 megapixels of 48-bit RGB fit."""
@@ -37,10 +37,6 @@ class TiffImage:
     page: TiffPage
     in_planes: bool
     """Whether red, green and blue are three grey images, as ImageJ and Bio-Formats write them."""
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.page.imagewidth, self.page.imagelength
 
     @property
     def is_aperio_slide(self) -> bool:
@@ -84,7 +80,8 @@ class TiffImage:
         def strip_at(box: Box) -> Image.Image:
             values = np.dstack([channel[box[1] : box[3]] for channel in channels])
             if mode == "P":
-                return Image.fromarray(_palette(page)[values[..., 0].astype(int)])
+                palette = (np.asarray(page.colormap).T >> 8).astype(np.uint8)
+                return Image.fromarray(palette[values[..., 0].astype(int)])
             levels = eight_bit(values, bits)
             if page.photometric == PHOTOMETRIC.MINISWHITE:
                 levels[..., :1] = 255 - levels[..., :1]
@@ -93,7 +90,7 @@ class TiffImage:
                 return Image.frombytes(mode, size, levels.tobytes()).convert("LA")
             return Image.frombytes(mode.upper(), size, levels.tobytes(), "raw", mode)
 
-        return as_rgb(self.size, strip_at)
+        return as_rgb(size_of(page), strip_at)
 
     def _channels(self) -> list[np.ndarray]:
         page = self.page
@@ -139,19 +136,25 @@ def _chunk_bytes(page: TiffPage) -> int:
     return math.prod(page.chunks) * np.dtype(page.dtype).itemsize
 
 
-def _area(page: TiffPage) -> int:
+def size_of(page: TiffPage) -> Size:
+    return page.imagewidth, page.imagelength
+
+
+def area(page: TiffPage) -> int:
     return page.imagewidth * page.imagelength
+
+
+def same_shape(page: TiffPage, other: TiffPage, tolerance: float = 0.05) -> bool:
+    return math.isclose(page.imagewidth * other.imagelength, page.imagelength * other.imagewidth, rel_tol=tolerance)
 
 
 def _main_page(pages: list[TiffPage]) -> TiffPage:
     first = pages[0]
     children = _first_pages(first.pages) if first.pages else []
-    largest = max((page for page in pages + children if not page.is_mask), key=_area)
-    same_shape = math.isclose(
-        first.imagewidth * largest.imagelength, first.imagelength * largest.imagewidth, rel_tol=0.02
-    )
-    tiny = max(first.imagewidth, first.imagelength) <= _THUMBNAIL_SIDE
-    is_preview = first.is_reduced or ((same_shape or tiny) and 4 * _area(first) <= _area(largest))
+    largest = max((page for page in pages + children if not page.is_mask), key=area)
+    is_tiny = max(size_of(first)) <= _THUMBNAIL_SIDE
+    is_small = 4 * area(first) <= area(largest)
+    is_preview = first.is_reduced or (is_small and (is_tiny or same_shape(first, largest, 0.02)))
     return largest if is_preview else first
 
 
@@ -215,7 +218,3 @@ def _samples(page: TiffPage) -> list[np.ndarray]:
     # separate samples, depth, rows, columns, contiguous samples
     values = page.asarray(squeeze=False, maxworkers=1, buffersize=2**24)
     return [plane[0, :, :, index] for plane in values for index in range(values.shape[-1])]
-
-
-def _palette(page: TiffPage) -> np.ndarray:
-    return (np.asarray(page.colormap).T >> 8).astype(np.uint8)

@@ -41,8 +41,7 @@ def tissue_tiles(image: Image.Image, side: float, grid: tuple[int, int], probes:
     """Which tiles of ``side`` pixels, laid from the top left corner, hold specimen: bool (rows, columns)."""
     glass = find_glass(image.crop(box) for box in probe_boxes((0, 0, *image.size), probes))
     factor = int(np.clip(side // 8, 1, _IMAGE_SAMPLE))
-    rows, columns = np.nonzero(specimen(flattened(image, backdrop(glass)).reduce(factor), glass, factor))
-    return samples_a_tile((rows + 0.5) * factor, (columns + 0.5) * factor, side, grid) >= MIN_SAMPLES
+    return samples_a_tile(*specimen(image, glass, factor), side, grid) >= MIN_SAMPLES
 
 
 def covering(length: int, cell: float, tile: float | None = None) -> int:
@@ -105,7 +104,16 @@ def _matches(probe: Image.Image, glass: Glass) -> np.ndarray:
     return np.abs(coarse - glass.colour).max(axis=2) <= _SAME_COLOUR
 
 
-def specimen(reduced: Image.Image, glass: Glass | None, factor: float) -> np.ndarray:
+def specimen(
+    image: Image.Image, glass: Glass | None, factor: int, downsample: float = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """The y and x of the middles of the samples, of ``factor`` pixels a side, that show specimen."""
+    reduced = flattened(image, glass.colour if glass else "black").reduce(factor)
+    rows, columns = np.nonzero(_is_specimen(reduced, glass, factor * downsample))
+    return (rows + 0.5) * factor, (columns + 0.5) * factor
+
+
+def _is_specimen(reduced: Image.Image, glass: Glass | None, factor: float) -> np.ndarray:
     """Which samples of an RGB copy, ``factor`` times smaller than full detail, show specimen."""
     from scipy import ndimage
 
@@ -133,11 +141,6 @@ def samples_a_tile(ys: np.ndarray, xs: np.ndarray, side: float, grid: tuple[int,
     columns = (xs // side).astype(int)
     inside = (rows < grid[0]) & (columns < grid[1])
     return np.bincount(rows[inside] * grid[1] + columns[inside], minlength=grid[0] * grid[1]).reshape(grid)
-
-
-def backdrop(glass: Glass | None) -> str | tuple[int, ...]:
-    """The colour that ``specimen`` passes over, for what is transparent."""
-    return glass.colour if glass else "black"
 
 
 def flattened(image: Image.Image, background: str | tuple[int, ...]) -> Image.Image:

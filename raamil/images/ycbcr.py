@@ -1,15 +1,13 @@
-"""Levels of a slide that their decoder leaves as YCbCr: telling them by their colours, and turning them into RGB.
+"""Telling by its colours whether a slide's decoder leaves a level as YCbCr.
 
 JPEG 2000 without a colour transform of its own does not say what it holds, and converters' headers are often wrong.
 """
 
-from collections.abc import Collection
 from itertools import product
 
 import numpy as np
-from PIL import Image
 
-from raamil.images.scans import Scan, Size
+from raamil.images.scans import Scan
 
 _PROBES = 4  # Across, and as many down.
 _PROBE_SIDE = 192
@@ -19,31 +17,6 @@ _GLASS_LUMA = 190
 _GLASS_CHROMA = 20
 _LEAST_SHARE = 0.01
 _MAJORITY = 10
-
-
-class RecolouredScan:
-    """A ``Scan`` with the levels ``in_ycbcr`` turned into RGB."""
-
-    def __init__(self, scan: Scan, in_ycbcr: Collection[int]) -> None:
-        self._scan = scan
-        self._in_ycbcr = in_ycbcr
-        self.levels = scan.levels
-        self.bounds = scan.bounds
-        self.mpp = scan.mpp
-        self.power = scan.power
-        self.in_doubt: dict[int, bool] = {}
-
-    def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
-        region = self._scan.region(level, left, top, size)
-        return from_ycbcr(region) if level in self._in_ycbcr else region
-
-    def close(self) -> None:
-        self._scan.close()
-
-
-def from_ycbcr(region: Image.Image) -> Image.Image:
-    *colours, alpha = region.split()
-    return Image.merge("RGBA", [*Image.merge("YCbCr", colours).convert("RGB").split(), alpha])
 
 
 def looks_ycbcr(scan: Scan, level: int) -> bool | None:

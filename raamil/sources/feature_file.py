@@ -13,8 +13,8 @@ from raamil.files import fingerprint
 from raamil.images import feature_files
 from raamil.images.likeness import likeness_of_features
 from raamil.images.positions import Box, Frame
-from raamil.sources.source import Source
-from raamil.sources.tiles import Cut, Piece, Tiles, choose
+from raamil.sources.source import Piece, Source
+from raamil.sources.tiles import Cut, Tiles, choose
 
 _CENTRE_FEATURES = 64
 _MOST_POSITION_COLUMNS = 6
@@ -57,7 +57,8 @@ class FeatureFile(Source):
         )
 
     def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
-        return [Piece(partial(self._tiles, cut, quota))]
+        most = min(self.count, quota or self.count)
+        return [Piece(self, most, partial(FeatureFile._tiles, cut=cut, quota=quota))]
 
     def frame(self, cut: Cut, quota: int | None) -> Frame:
         with self._tiles(cut, quota) as tiles:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, fields
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -26,7 +25,6 @@ _BY_NAME = {kind.__name__: kind for kind in KINDS}
 _FIELDS = fingerprint({name: [each.name for each in fields(kind)] for name, kind in _BY_NAME.items()})
 
 
-@cache
 def suffixes(*, pixels: bool) -> set[str]:
     return WholeSlide.suffixes | Picture.suffixes if pixels else FeatureFile.suffixes
 
@@ -34,7 +32,7 @@ def suffixes(*, pixels: bool) -> set[str]:
 def source_at(path: Path, slide_mpp: float | None = None) -> Source:
     """The file, not yet described."""
     kind = next((kind for kind in KINDS if kind.claims(path)), Picture)
-    return kind.at(path, slide_mpp)
+    return kind(path, mpp=slide_mpp if kind is WholeSlide else None)
 
 
 def inspect_file(path: Path, slide_mpp: float | None = None) -> Source:

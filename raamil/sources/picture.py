@@ -8,7 +8,7 @@ from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from raamil.images import decoding, foreign_formats, pillow_images
 from raamil.images.likeness import likeness_of
@@ -16,8 +16,8 @@ from raamil.images.masks import is_mask
 from raamil.images.pixels import pixel_key
 from raamil.images.positions import Box, Frame, fitted
 from raamil.images.tissue import is_glass, tissue_tiles
-from raamil.sources.source import LONGEST, Source
-from raamil.sources.tiles import Cut, Piece, Tiles, resized
+from raamil.sources.source import LONGEST, Piece, Source
+from raamil.sources.tiles import Cut, Tiles, resized
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class Picture(Source):
             )
 
     def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
-        return [Piece(partial(self._tiles, cut, quota))]
+        most = int(min(self.most_tiles(cut), quota or math.inf))
+        return [Piece(self, most, partial(Picture._tiles, cut=cut, quota=quota))]
 
     def frame(self, cut: Cut, quota: int | None) -> Frame:
         return _frame(cut, self.size, blank=False)
@@ -68,8 +69,8 @@ class Picture(Source):
     def orientation(self) -> object:
         try:
             with self.path.open("rb") as file:
-                return pillow_images.open_image(file).getexif().get(ExifTags.Base.Orientation)
-        except Exception:  # An image with unreadable EXIF is decoded as it is stored.
+                return pillow_images.orientation_of(pillow_images.open_image(file))
+        except Exception:  # Pillow does not open every TIFF.
             return None
 
     def stain_sample(self, cut: Cut) -> AbstractContextManager[Image.Image]:

@@ -2,19 +2,33 @@
 
 import io
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, Self
 
 from PIL import Image
 
 from raamil.files import fingerprint
 from raamil.images.positions import Box, Frame
-from raamil.sources.tiles import Cut, Piece
+from raamil.sources.tiles import Cut, Tiles
 
 LONGEST = 4096
 """The longest side of a picture of a source."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one thread or worker encodes at a time: an image, a feature file, or a part of a slide."""
+
+    source: "Source"
+    tiles: int
+    """An upper bound."""
+    read: Callable[[Any], AbstractContextManager[Tiles]]
+
+    def opened(self) -> AbstractContextManager[Tiles]:
+        return self.read(self.source)
 
 
 @dataclass(frozen=True)
@@ -66,11 +80,6 @@ class Source(ABC):
     @classmethod
     def claims(cls, path: Path) -> bool:
         return path.suffix.lower() in cls.suffixes
-
-    @classmethod
-    def at(cls, path: Path, slide_mpp: float | None) -> Self:
-        """The file, not yet described."""
-        return cls(path)
 
     @abstractmethod
     def described(self) -> Self:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +9,11 @@ from PIL import Image
 
 from raamil.errors import BagTooLarge
 from raamil.images.positions import Frame, Grid
-from raamil.images.stain import StainReference, normaliser
+from raamil.images.stain import Recolour, StainReference, normaliser
 from raamil.images.tissue import covering
 
 MAX_TOKENS = 1_000_000
 """The most that one source may give."""
-
-Recolour = Callable[[Image.Image], Image.Image]
 
 
 @dataclass(frozen=True)
@@ -30,15 +27,6 @@ class Tiles:
     images: Iterable[Image.Image] = ()
     features: np.ndarray | None = None
     """(tiles, D), in place of the images, where another tool has encoded them."""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """What one thread encodes at a time: an image, a feature file, or some of a slide's tiles."""
-
-    opened: Callable[[], AbstractContextManager[Tiles]]
-    tiles: int | None = None
-    """How many it has, where that is known before it is opened."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +81,7 @@ class Cut:
 
     def recolour(self, sample: Callable[[], Image.Image], frame: Frame, name: object) -> Recolour:
         if self.stain is None or frame.blank:
-            return lambda tile: tile
+            return Image.Image.copy
         return normaliser(self.stain, sample(), str(name))
 
 

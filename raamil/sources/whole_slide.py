@@ -2,24 +2,24 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from raamil.errors import InputError
 from raamil.images import decoding, foreign_formats, slides
 from raamil.images.likeness import likeness_of
 from raamil.images.positions import Box, Frame, fitted
-from raamil.images.scans import Scan
-from raamil.images.slide_files import is_slide, open_scan
-from raamil.images.slides import Slide
-from raamil.sources.source import LONGEST, Source
-from raamil.sources.tiles import Cut, Piece, Tiles
+from raamil.images.scans import Scan, is_plausible
+from raamil.images.slide_files import check_complete, is_slide, open_scan
+from raamil.images.stain import Recolour
+from raamil.sources.source import LONGEST, Piece, Source
+from raamil.sources.tiles import Cut, Tiles
 
 TILES_A_PIECE = 128
 _MOSAIC_TILES = 16
@@ -40,38 +40,36 @@ class WholeSlide(Source):
     def claims(cls, path: Path) -> bool:
         return super().claims(path) or is_slide(path)
 
-    @classmethod
-    def at(cls, path: Path, slide_mpp: float | None) -> Self:
-        return cls(path, mpp=slide_mpp)
+    def scan(self) -> Scan:
+        return open_scan(self.path)
 
     def described(self) -> Self:
-        slide = slides.inspect_slide(self.path, self.mpp, self._scan)
+        check_complete(self.path)
+        with self.scan() as scan:
+            mpp = slides.pixel_size(scan, self.mpp)
+            key, thumbnail = slides.key_and_thumbnail(scan)
+            slides.require_tissue(scan, mpp, thumbnail)
         return replace(
             self,
-            key=slide.key,
-            colour=slide.colour,
-            size=slide.size,
-            mpp=slide.mpp,
-            power=slide.power,
-            states_mpp=slide.states_mpp,
-            geometry=f"{slide.mpp:.6g}",
-            likeness=likeness_of(slide.thumbnail),
+            key=key,
+            colour=tuple(np.asarray(thumbnail).mean(axis=(0, 1)).tolist()),
+            size=scan.size,
+            mpp=mpp,
+            power=scan.power,
+            states_mpp=is_plausible(scan.mpp),
+            geometry=f"{mpp:.6g}",
+            likeness=likeness_of(thumbnail),
         )
 
     def pieces(self, cut: Cut, quota: int | None) -> list[Piece]:
-        with self._opened() as slide:
-            tile, tissue = self._tissue(slide, cut)
-            frame = cut.frame(slide.size, tile, blank=len(tissue) == 0)
+        with self.scan() as scan:
+            side, tissue = self._tissue(scan, cut)
+            frame = cut.frame(scan.size, side, blank=len(tissue) == 0)
             cells = cut.chosen(tissue, quota, self.path)
-            recolour = cut.recolour(partial(_mosaic, slide, tile, tissue, cut), frame, self.path)
-
-        @contextmanager
-        def opened(part: np.ndarray) -> Iterator[Tiles]:
-            with self._opened() as slide:
-                yield Tiles(frame, part, (recolour(_tile(slide, tile, cell, cut)) for cell in part))
-
-        parts = [cells[start : start + TILES_A_PIECE] for start in range(0, len(cells), TILES_A_PIECE)]
-        return [Piece(partial(opened, part), len(part)) for part in parts]
+            recolour = cut.recolour(partial(_mosaic, scan, side, tissue, cut), frame, self.path)
+        read = partial(WholeSlide._tiles, cut=cut, side=side, frame=frame, recolour=recolour)
+        parts = np.split(cells, range(TILES_A_PIECE, len(cells), TILES_A_PIECE))
+        return [Piece(self, len(part), partial(read, cells=part)) for part in parts]
 
     def frame(self, cut: Cut, quota: int | None) -> Frame:
         assert self.mpp is not None
@@ -84,35 +82,41 @@ class WholeSlide(Source):
         self._tile_microns(cut)
 
     def scanned_corner(self) -> tuple[int, int]:
-        with closing(self._scan(self.path)) as scan:
+        with self.scan() as scan:
             return scan.bounds[:2]
 
     def picture(self, box: Box, longest: int = LONGEST) -> Image.Image:
-        with replace(self, mpp=self.mpp or 1.0)._opened() as slide:  # A picture is cut by pixels, so any scale will do.
-            return slide.read(box, fitted(box, longest))
+        with self.scan() as scan:
+            return slides.read(scan, box, fitted(box, longest))
 
     @contextmanager
     def stain_sample(self, cut: Cut) -> Iterator[Image.Image]:
-        with self._opened() as slide:
-            yield _mosaic(slide, *self._tissue(slide, cut), cut)
+        with self.scan() as scan:
+            yield _mosaic(scan, *self._tissue(scan, cut), cut)
 
     def overview(self, cut: Cut, quota: int | None) -> tuple[Image.Image, int]:
         """The whole slide with the tiles that are read outlined, and how many those are."""
-        with self._opened() as slide:
-            tile, tissue = self._tissue(slide, cut)
-            cells = cut.chosen(tissue, quota, self.path)
-            return slides.draw_tiles(slide, tile, cells), len(cells)
+        with self.scan() as scan:
+            side, tissue = self._tissue(scan, cut)
+        cells = cut.chosen(tissue, quota, self.path)
+        eight_a_tile = 8 * max(scan.size) / side
+        picture = self.picture((0, 0, *scan.size), int(np.clip(eight_a_tile, 1600, 4000)))
+        pen = ImageDraw.Draw(picture)
+        for cell in cells:
+            pen.rectangle(_box(cell, side * picture.width / scan.size[0]), outline=(0, 140, 60))
+        return picture, len(cells)
 
-    def _scan(self, path: Path) -> Scan:
-        return open_scan(path)
+    @contextmanager
+    def _tiles(self, cut: Cut, side: float, frame: Frame, recolour: Recolour, cells: np.ndarray) -> Iterator[Tiles]:
+        with self.scan() as scan:
+            images = (slides.read(scan, _box(cell, side), cut.input_size) for cell in cells)
+            yield Tiles(frame, cells, map(recolour, images))
 
-    def _opened(self) -> Slide:
-        return Slide(self.path, self.mpp, self._scan)
-
-    def _tissue(self, slide: Slide, cut: Cut) -> tuple[float, np.ndarray]:
+    def _tissue(self, scan: Scan, cut: Cut) -> tuple[float, np.ndarray]:
         """A tile's side in the slide's own pixels, and the tiles that hold specimen."""
-        tile = self._tile_microns(cut) / slide.mpp
-        return tile, slide.tissue_tiles(tile, cut.tile_counts(slide.size, tile))
+        mpp = slides.pixel_size(scan, self.mpp)
+        side = self._tile_microns(cut) / mpp
+        return side, slides.tissue_tiles(scan, mpp, side, cut.tile_counts(scan.size, side))
 
     def _tile_microns(self, cut: Cut) -> float:
         if cut.tile is None:
@@ -128,12 +132,13 @@ class WholeSlide(Source):
         return cut.tile * cut.mpp
 
 
-def _tile(slide: Slide, tile: float, cell: np.ndarray, cut: Cut) -> Image.Image:
-    row, column = cell
-    return slide.read((column * tile, row * tile, (column + 1) * tile, (row + 1) * tile), cut.input_size)
+def _box(cell: np.ndarray, side: float) -> tuple[float, float, float, float]:
+    row, column = cell.tolist()
+    return column * side, row * side, (column + 1) * side, (row + 1) * side
 
 
-def _mosaic(slide: Slide, tile: float, tissue: np.ndarray, cut: Cut) -> Image.Image:
+def _mosaic(scan: Scan, side: float, tissue: np.ndarray, cut: Cut) -> Image.Image:
     """Tiles from all over a slide's tissue, to stand for its stain."""
-    spread = np.linspace(0, len(tissue) - 1, _MOSAIC_TILES).astype(int)
-    return Image.fromarray(np.vstack([np.asarray(_tile(slide, tile, cell, cut)) for cell in tissue[spread]]))
+    spread = tissue[np.linspace(0, len(tissue) - 1, _MOSAIC_TILES).astype(int)]
+    tiles = [np.asarray(slides.read(scan, _box(cell, side), cut.input_size)) for cell in spread]
+    return Image.fromarray(np.vstack(tiles))

@@ -18,7 +18,7 @@ from raamil.cohort.split import Earlier
 from raamil.errors import InputError, listed
 from raamil.images.likeness import near_copies
 from raamil.parallel import in_threads
-from raamil.sources.former import DECODERS, former_key
+from raamil.sources.former import DECODERS, former_keys
 from search.command_text import command
 from search.holdout.append_log import Entry, append_entry, read_entries
 from search.stores.tracking import Tracker
@@ -97,8 +97,8 @@ class Record:
             copies_of[asked_keys[one]].add(recorded_keys[other])
         if self._has_former_hashes:
             sources = [source for patient in cohort.patients for source in patient.identifying_sources]
-            for source, key in zip(sources, in_threads(former_key, sources), strict=True):
-                copies_of[source.key] |= known & {key}
+            for source, keys in zip(sources, in_threads(former_keys, sources), strict=True):
+                copies_of[source.key] |= known & keys
 
         patients = []
         for patient in cohort.patients:

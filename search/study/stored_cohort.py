@@ -20,7 +20,7 @@ from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, SEVERAL, Reading, heade
 from raamil.cohort.table_search import tables_in
 from raamil.errors import InputError
 from raamil.files import fingerprint
-from raamil.sources.former import former_key, former_sources
+from raamil.sources.former import former_keys, former_sources
 from raamil.sources.source import Source
 from raamil.tables.values import class_key
 from search import console
@@ -126,7 +126,7 @@ def _as_enrolled(plan: Plan, manifest: Manifest, reading: Reading) -> Manifest:
             by_key[row.source.key].append(row)
     if missing := {key for patient in plan.patients for key in patient.keys} - by_key.keys():
         for row in manifest.rows:
-            if row.source is None or former_key(row.source) in missing:
+            if row.source is None or former_keys(row.source) & missing:
                 for source in former_sources(row.path, reading.slide_mpp):
                     by_key[source.key].append(replace(row, source=source))
     is_understood = not manifest.errors

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 
 import torch
 
@@ -12,7 +13,7 @@ from raamil.features.tokeniser import Encoding, Tokeniser, on_this_machine
 from raamil.members.member import Member
 from search import console
 from search.study.options import Machine
-from search.workers.encode_jobs import OnCluster
+from search.workers.encode_jobs import on_cluster
 from search.workers.fold_queue import FoldQueue
 
 
@@ -36,7 +37,7 @@ def encoding_on(cluster: str | None, device: str, timeout: float | None = None) 
     from search.workers.cluster import DaskCluster
 
     with closing(DaskCluster(cluster, device, timeout)) as executor:
-        yield OnCluster(FoldQueue(executor))
+        yield partial(on_cluster, FoldQueue(executor))
 
 
 def encode(tokeniser: Tokeniser, backlog: Backlog, machine: Machine, kernel_sizes: Iterable[int] = ()) -> None:

@@ -1,21 +1,17 @@
 """Pieces of sources as jobs for a cluster's workers, which read the files from the same paths as the driver."""
 
-import math
-import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 from raamil.devices import choose_device
 from raamil.features.cache_filling import require_unchanged
 from raamil.features.foreign import ForeignEncoder
-from raamil.features.tokeniser import AnyEncoder, Tokeniser, Work, on_this_machine, repeatable_inference
+from raamil.features.tokeniser import AnyEncoder, Keep, Tokeniser, on_this_machine, repeatable_inference
 from raamil.features.view import View
 from raamil.nn.bag import Bag
-from raamil.parallel import Progress
-from raamil.sources.source import Source
-from raamil.sources.tiles import Piece
+from raamil.sources.source import Piece
 from search.own_process import reuse_freed_memory
 from search.workers.fold_queue import FoldQueue, Lost
 
@@ -32,61 +28,51 @@ class EncodeJob:
     """A worker is sent it once, and then goes by the fingerprint."""
     fingerprint: str
     view: View
-    work: Sequence[Work]
+    work: Sequence[Piece]
 
     @property
     def name(self) -> str:
         return f"A part of {self.work[0].source.path.name}"
 
 
-@dataclass(frozen=True)
-class OnCluster:
-    """An ``Encoding``. A lost worker costs only the job that it had in hand."""
+def on_cluster(queue: FoldQueue, tokeniser: Tokeniser, pieces: Sequence[Piece], keep: Keep) -> None:
+    """With its queue, an ``Encoding``. A lost worker costs only the job that it had in hand."""
+    encoder = tokeniser.encoder
+    if isinstance(encoder, ForeignEncoder):  # Features are only read.
+        on_this_machine(tokeniser, pieces, keep)
+        return
+    waiting = set(range(len(pieces)))
 
-    queue: FoldQueue
+    def on_done(indices: range, bags: Sequence[Bag]) -> None:
+        for index, bag in zip(indices, bags, strict=True):
+            keep(index, bag)
+            waiting.discard(index)
 
-    def __call__(
-        self, tokeniser: Tokeniser, work: Sequence[Work], keep: Callable[[int, Bag], None], progress: Progress | None
-    ) -> None:
-        if isinstance(tokeniser.encoder, ForeignEncoder):  # Features are only read.
-            return on_this_machine(tokeniser, work, keep, progress)
-        total = sum(each.tiles for each in work)
-        done: list[int] = []
-
-        def on_done(indices: range, bags: Sequence[Bag]) -> None:
-            for index, bag in zip(indices, bags, strict=True):
-                keep(index, bag)
-                done.append(work[index].tiles)
-            if progress:
-                progress(sum(done), total)
-
-        for indices in _batches(work, min(TILES_A_JOB, math.ceil(total / FEWEST_JOBS))):
-            sent = [_portable(work[index]) for index in indices]
-            job = EncodeJob(tokeniser.encoder, tokeniser.encoder.fingerprint, tokeniser.view, sent)
-            self.queue.add(job, partial(on_done, indices))
-        while len(done) < len(work):
-            self.queue.advance()
-        return None
+    for indices in _batches(pieces):
+        sent = [_portable(pieces[index]) for index in indices]
+        queue.add(EncodeJob(encoder, encoder.fingerprint, tokeniser.view, sent), partial(on_done, indices))
+    while waiting:
+        queue.advance()
 
 
-def _batches(work: Sequence[Work], enough: int) -> Iterator[range]:
+def _batches(pieces: Sequence[Piece]) -> Iterator[range]:
+    enough = min(TILES_A_JOB, sum(piece.tiles for piece in pieces) / FEWEST_JOBS)
     start = tiles = 0
-    for index, each in enumerate(work):
-        tiles += each.tiles
-        if tiles >= enough or index == len(work) - 1:
+    for index, piece in enumerate(pieces):
+        tiles += piece.tiles
+        if tiles >= enough or index == len(pieces) - 1:
             yield range(start, index + 1)
             start = index + 1
             tiles = 0
 
 
-def _portable(work: Work) -> Work:
-    return replace(work, source=replace(work.source, path=work.source.path.absolute()), piece=None)
+def _portable(piece: Piece) -> Piece:
+    return replace(piece, source=replace(piece.source, path=piece.source.path.absolute()))
 
 
 def take_encoder(encoder: AnyEncoder, fingerprint: str) -> None:
     reuse_freed_memory()
     _encoders.clear()
-    _pieces.cache_clear()
     _encoders[fingerprint] = encoder
 
 
@@ -98,19 +84,9 @@ def run_encode_job(job: EncodeJob, device: str) -> list[Bag] | Lost:
     """What a worker does with one."""
     try:
         tokeniser = Tokeniser(_encoders[job.fingerprint].to(choose_device(device)), job.view)
+        for piece in job.work:  # The file at that path may be another on this machine.
+            require_unchanged(piece.source, job.view.slide_mpp)
         with repeatable_inference():
-            pieces = (
-                _pieces(job.fingerprint, pickle.dumps(job.view), each.source, each.quota)[each.number]
-                for each in job.work
-            )
-            return list(map(tokeniser.encode, pieces))
+            return list(map(tokeniser.encode, job.work))
     except Exception as error:
         return Lost(f"{type(error).__name__}: {error}")
-
-
-@lru_cache(maxsize=4)
-def _pieces(fingerprint: str, pickled_view: bytes, source: Source, quota: int | None) -> list[Piece]:
-    """Kept, since a slide's tissue takes seconds to find, and its next part will probably come here too."""
-    view = pickle.loads(pickled_view)
-    require_unchanged(source, view.slide_mpp)  # The file at that path may be another on this machine.
-    return Tokeniser(_encoders[fingerprint], view).pieces(source, quota)

@@ -8,12 +8,12 @@ from PIL import Image, ImageFilter
 from raamil import InputError
 from raamil.images.openslide_scans import OpenSlideScan
 from raamil.images.slide_files import open_as_decoded
-from raamil.images.slides import Slide, inspect_slide
-from raamil.sources.former import former_key, former_sources
+from raamil.images.slides import key_and_thumbnail, read
+from raamil.sources.former import former_keys, former_sources
 from raamil.sources.kinds import inspect_file
 from raamil.sources.picture import Picture
 from raamil.sources.whole_slide import WholeSlide
-from tests.slides import as_ycbcr, padded, scan, write_dicom, write_ome, write_slide, write_svs
+from tests.slides import as_ycbcr, padded, scan, tiles_of, write_dicom, write_ome, write_slide, write_svs
 
 SECTION = scan(650, 0.5, [(120, 120, 215, 215), (460, 460, 550, 550)])
 TILES = [[1, 1], [4, 4]]
@@ -144,12 +144,12 @@ FORMS = {
 def test_each_form_gives_the_true_scale_tiles_and_pixels(tmp_path, form):
     source = inspect_file(FORMS[form](tmp_path))
     assert (type(source), source.mpp) == (WholeSlide, pytest.approx(0.5))
-    with Slide(source.path) as slide:
-        assert slide.tissue_tiles(224).tolist() == TILES
+    assert tiles_of(source.path) == TILES
+    with source.scan() as slide:
         for side, tolerance in ((224, 9), (56, 14)):
             true = np.asarray(SECTION.crop(TILE).resize((side, side), Image.Resampling.BOX), float)
-            assert np.abs(np.asarray(slide.read(TILE, (side, side))) - true).mean() < tolerance
-        assert slide.read((2400, 0, 2500, 100), (9, 9)).getpixel((4, 4)) == (255, 255, 255)
+            assert np.abs(np.asarray(read(slide, TILE, (side, side))) - true).mean() < tolerance
+        assert read(slide, (2400, 0, 2500, 100), (9, 9)).getpixel((4, 4)) == (255, 255, 255)
 
 
 NO_GLASS = Image.new("RGB", (512, 512), (170, 110, 150))
@@ -158,8 +158,8 @@ NO_GLASS = Image.new("RGB", (512, 512), (170, 110, 150))
 
 @pytest.mark.parametrize(("colours", "transform"), [("RGB", 0), ("YBR_RCT", 1)])
 def test_jpeg_2000_with_no_glass_is_read_as_its_header_and_frames_agree(tmp_path, colours, transform):
-    with Slide(dicom_2000(NO_GLASS, colours, mct=transform)(tmp_path)) as slide:
-        assert slide.overview(8).getpixel((4, 4)) == NO_GLASS.getpixel((0, 0))
+    slide = WholeSlide(dicom_2000(NO_GLASS, colours, mct=transform)(tmp_path))
+    assert slide.picture((0, 0, *NO_GLASS.size), 8).getpixel((4, 4)) == NO_GLASS.getpixel((0, 0))
 
 
 def test_an_ome_tiff_in_lossless_jpeg_2000_has_the_hash_of_its_pixels(tmp_path):
@@ -170,10 +170,10 @@ def test_an_ome_tiff_in_lossless_jpeg_2000_has_the_hash_of_its_pixels(tmp_path):
 @pytest.mark.parametrize("form", ["DICOM in JPEG 2000 of YCbCr at one level", "OME in JPEG 2000 of YCbCr"])
 def test_only_a_study_that_was_made_of_false_colours_keeps_them(tmp_path, form):
     source = inspect_file(FORMS[form](tmp_path))
-    with Slide(source.path, None, open_as_decoded) as then:
-        stored_key = then.key_and_thumbnail()[0]
-        false_colours = then.read(TILE, (224, 224))
-    stored = next(each for each in former_sources(source.path, None) if each.key == former_key(source))
+    with open_as_decoded(source.path) as then:
+        stored_key = key_and_thumbnail(then)[0]
+        false_colours = read(then, TILE, (224, 224))
+    stored = next(each for each in former_sources(source.path, None) if each.key in former_keys(source))
     assert stored.key == stored_key != source.key
     assert stored.picture(TILE) == false_colours != source.picture(TILE)
 
@@ -212,19 +212,19 @@ def test_a_format_that_is_not_read_is_named_with_its_converter(tmp_path, name, t
 def test_tinted_glass_beside_white_padding_is_no_tissue(tmp_path, glass, padding):
     image = SECTION.point([min(level * share // 242, 255) for share in glass for level in range(256)])
     image.paste("white", padding)
-    with Slide(write_slide(tmp_path / "a.tif", image, 0.5)) as slide:
-        assert slide.tissue_tiles(224).tolist() == TILES
+    assert tiles_of(write_slide(tmp_path / "a.tif", image, 0.5)) == TILES
 
 
 @pytest.mark.parametrize("form", ["SVS stack", "padded DICOM", "DICOM that only says RGB"])
 def test_a_slide_that_now_reads_differently_is_still_known_by_its_former_hash(tmp_path, form):
     source = inspect_file(FORMS[form](tmp_path))
-    assert inspect_slide(source.path, None, OpenSlideScan).key == (former_key(source) or source.key)
+    with OpenSlideScan(source.path) as then:
+        assert key_and_thumbnail(then)[0] in (former_keys(source) or {source.key})
 
 
 def test_a_pyramid_that_was_one_field_is_still_known_by_that_hash(tmp_path):
     path = FORMS["OME"](tmp_path)
-    assert former_key(inspect_file(path)) == Picture(path).described().key
+    assert Picture(path).described().key in former_keys(inspect_file(path))
 
 
 def test_a_slide_gives_the_corner_of_its_scanned_part(tmp_path, monkeypatch):

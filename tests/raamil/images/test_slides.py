@@ -7,11 +7,16 @@ import tifffile
 from PIL import Image, ImageDraw
 
 from raamil import InputError
-from raamil.images.slide_files import is_slide
-from raamil.images.slides import NoTissue, Slide, draw_tiles, inspect_slide
-from tests.slides import NUCLEUS, scan, write_slide
+from raamil.images.slide_files import is_slide, open_scan
+from raamil.images.slides import read
+from raamil.sources.whole_slide import WholeSlide
+from tests.slides import NUCLEUS, SLIDE_CUT, scan, tiles_of, write_slide
 
 TISSUE = [(120, 120, 330, 215)]
+
+
+def inspect_slide(path, mpp=None):
+    return WholeSlide(path, mpp=mpp).described()
 
 
 @pytest.fixture(scope="module")
@@ -24,27 +29,27 @@ def test_scanners_of_two_resolutions_give_the_same_tiles(tmp_path):
     for mpp in (0.5, 0.25):
         image = scan(560.5, mpp, TISSUE)
         ImageDraw.Draw(image).ellipse([edge / mpp for edge in (500, 400, 507, 407)], NUCLEUS)  # One lymphocyte.
-        with Slide(write_slide(tmp_path / f"{mpp}.tif", image, mpp, compression="zlib")) as slide:
-            side = 112 / slide.mpp
-            assert slide.tissue_tiles(side).tolist() == [[1, 1], [1, 2], [3, 4]]
-            seen.append(np.asarray(slide.read((side, side, 2 * side, 2 * side), (224, 224)), float))
+        path = write_slide(tmp_path / f"{mpp}.tif", image, mpp, compression="zlib")
+        assert tiles_of(path) == [[1, 1], [1, 2], [3, 4]]
+        side = round(112 / mpp)
+        seen.append(np.asarray(WholeSlide(path).picture((side, side, 2 * side, 2 * side), 224), float))
     assert np.abs(seen[0] - seen[1]).mean() < 1
 
 
 def test_a_read_is_exact_at_level_0_and_white_outside(tmp_path, section):
-    with Slide(write_slide(tmp_path / "a.tif", section, 0.5, compression="zlib")) as slide:
+    with open_scan(write_slide(tmp_path / "a.tif", section, 0.5, compression="zlib")) as slide:
         assert (
-            slide.read((300, 250, 524.4, 474.4), (224, 224)).tobytes() == section.crop((300, 250, 524, 474)).tobytes()
+            read(slide, (300, 250, 524.4, 474.4), (224, 224)).tobytes() == section.crop((300, 250, 524, 474)).tobytes()
         )
-        assert slide.read((1100, 0, 1324, 224), (224, 224)).getpixel((200, 9)) == (255, 255, 255)
+        assert read(slide, (1100, 0, 1324, 224), (224, 224)).getpixel((200, 9)) == (255, 255, 255)
 
 
 def test_a_level_whose_downsample_is_not_whole_is_still_used(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         for side, grey in [(1027, 100), (256, 200)]:
             tiff.write(np.full((side, side, 3), grey, np.uint8), tile=(256, 256), subfiletype=int(side == 256))
-    with Slide(tmp_path / "a.tif", 0.25) as slide:
-        assert [slide.read((0, 0, 64 * scale, 64 * scale), (64, 64)).getpixel((9, 9))[0] for scale in (3, 4)] == [
+    with open_scan(tmp_path / "a.tif") as slide:
+        assert [read(slide, (0, 0, 64 * scale, 64 * scale), (64, 64)).getpixel((9, 9))[0] for scale in (3, 4)] == [
             100,
             200,
         ]
@@ -52,10 +57,8 @@ def test_a_level_whose_downsample_is_not_whole_is_still_used(tmp_path):
 
 def test_blocks_join_up_in_a_slide_with_no_pyramid(tmp_path):
     path = write_slide(tmp_path / "a.tif", scan(1200, 0.5, [(1020, 905, 1110, 1110)]), 0.5, downsamples=[1])
-    with Slide(path) as slide:
-        tiles = slide.tissue_tiles(224)
-        assert tiles.tolist() == [[8, 9], [9, 9]]
-        drawn = np.asarray(draw_tiles(slide, 224, tiles))
+    assert tiles_of(path) == [[8, 9], [9, 9]]
+    drawn = np.asarray(WholeSlide(path).overview(SLIDE_CUT, None)[0])
     outline = np.argwhere((drawn == (0, 140, 60)).all(axis=2)) * 2400 / len(drawn)
     np.testing.assert_allclose([outline.min(axis=0), outline.max(axis=0)], [[1792, 2016], [2240, 2240]], atol=2)
 
@@ -64,7 +67,7 @@ def test_blocks_join_up_in_a_slide_with_no_pyramid(tmp_path):
 def test_a_missing_or_absurd_pixel_size_must_be_given(tmp_path, section, stated, fault):
     path = write_slide(tmp_path / "a.tif", section, stated)
     with pytest.raises(InputError, match=rf"a\.tif {fault}.*--slide-mpp"):
-        Slide(path)
+        inspect_slide(path)
     assert inspect_slide(path, 0.3).mpp == 0.3
     assert inspect_slide(write_slide(path, section, 0.5), 0.3).mpp == 0.5
 
@@ -101,7 +104,7 @@ def test_a_partly_copied_slide_is_named(tmp_path, section, share, filler):
 
 
 def test_empty_dark_foreign_and_missing_slides_are_named(tmp_path, section):
-    with pytest.raises(NoTissue, match=r"empty\.tif shows no tissue"):
+    with pytest.raises(InputError, match=r"empty\.tif shows no tissue"):
         inspect_slide(write_slide(tmp_path / "empty.tif", scan(500, 0.5), 0.5))
     with pytest.raises(InputError, match=r"dark\.tif is dark, as a fluorescence scan"):
         inspect_slide(write_slide(tmp_path / "dark.tif", section.point(lambda value: 255 - value), 0.5))
@@ -116,15 +119,13 @@ def test_a_scan_that_is_mostly_black_padding_is_not_fluorescence(tmp_path, secti
     padded = Image.new("RGB", (2240, 2240))
     padded.paste(section)
     inspect_slide(write_slide(tmp_path / "a.tif", padded, 0.5))
-    with Slide(tmp_path / "a.tif") as slide:
-        assert slide.tissue_tiles(224).tolist() == [[1, 1], [1, 2]]
+    assert tiles_of(tmp_path / "a.tif") == [[1, 1], [1, 2]]
 
 
 def test_real_slides(real_cohorts, tmp_path):
     skin = real_cohorts / "slides" / "CMU-1-Small-Region.svs"
     assert inspect_slide(shutil.copy(skin, tmp_path / "renamed.svs")).key == inspect_slide(skin).key
-    with Slide(skin) as slide:
-        tiles = slide.tissue_tiles(224).tolist()
+    tiles = tiles_of(skin)
     assert [6, 5] in tiles and [9, 0] not in tiles and 0.4 < len(tiles) / (14 * 10) < 0.7
     with pytest.raises(InputError, match=re.escape("(387).ndpi is dark")):
         inspect_slide(real_cohorts / "slides" / "test3-DAPI-2-(387).ndpi")

@@ -9,7 +9,7 @@ from raamil import InputError
 from raamil.images import tiffs
 from raamil.images.decoding import read_image
 from raamil.images.pixels import pixel_key
-from raamil.sources.former import former_copy, former_key
+from raamil.sources.former import former_copy, former_keys
 from raamil.sources.kinds import inspect_file
 from tests.cohorts import picture, save
 
@@ -123,7 +123,7 @@ def test_a_file_that_the_first_release_misread_keeps_that_hash_and_those_pixels(
     path = written(tmp_path, *FORMS[form][0])
     facts, copy = inspect_file(path), former_copy(path)
     assert facts.key == pixel_key(Image.fromarray(RGB))
-    assert former_key(facts) == inspect_file(copy).key == pixel_key(Image.fromarray(misread))
+    assert former_keys(facts) == {inspect_file(copy).key} == {pixel_key(Image.fromarray(misread))}
     assert np.array_equal(read_image(copy), misread)
 
 
@@ -135,5 +135,5 @@ def test_a_file_that_is_refused_today_still_has_its_former_copy(tmp_path):
 @pytest.mark.parametrize(("form", "was_read"), [("planar 8-bit", True), ("floats", False), ("logo page", False)])
 def test_no_former_key_where_the_first_release_read_rightly_or_not_at_all(tmp_path, form, was_read):
     path = written(tmp_path, *FORMS[form][0])
-    assert former_key(inspect_file(path)) == ""
+    assert former_keys(inspect_file(path)) == set()
     assert (former_copy(path) is not None) == was_read

@@ -8,9 +8,8 @@ from PIL import Image
 
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
-from raamil.images.openslide_scans import OpenSlideScan
-from raamil.images.slides import inspect_slide
 from raamil.outcomes.classes import Classes
+from raamil.sources.former import _AsOpenSlideReads
 from raamil.sources.picture import Picture
 from search import InputError, Workspace
 from search.study.plan import Enrolled, Plan
@@ -113,7 +112,7 @@ def test_slides_are_read_as_they_were_and_files_that_were_passed_over_stay_out(t
     false_colour = write_dicom(tmp_path / "A/P0/a.dcm", sections[0], colours="RGB")
     once_a_field = write_ome(tmp_path / "B/P1/a.ome.tif", np.asarray, sections[1])
     write_svs(tmp_path / "B/P2/a.svs", sections[2])
-    then = inspect_slide(false_colour, None, OpenSlideScan)
+    then = _AsOpenSlideReads(false_colour).described()
     keys = {"P0": then.key, "P1": Picture(once_a_field).described().key}
     plan = former_plan(audit(Reading(tmp_path)).patients)
     enrolled = [replace(p, keys=[keys[p.id]], token_keys=[keys[p.id]]) if p.id in keys else p for p in plan.patients]

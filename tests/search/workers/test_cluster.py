@@ -11,11 +11,11 @@ import torch
 import raamil
 from raamil.errors import InputError, MachineError
 from raamil.features.cache import TokenCache
-from raamil.features.tokeniser import Work
 from raamil.features.view import View
 from raamil.nn.bag import all_cells
 from raamil.nn.settings import OwnModel, TrainingSettings
 from raamil.sources.picture import Picture
+from raamil.sources.tiles import Cut
 from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from search.workers import cluster
 from search.workers.encode_jobs import EncodeJob
@@ -138,7 +138,7 @@ def test_workers_encode_a_study_and_a_prediction_as_the_driver_would(scheduler, 
         )
         (log,) = scheduler.run(lambda dask_worker: [str(entry) for entry in dask_worker.state.log]).values()
         assert sum("encode" in entry and "put-in-memory" in entry for entry in log) > 4
-        unseen = Work(Picture(tmp_path / "elsewhere.png"), None, 0, 1)
+        (unseen,) = Picture(tmp_path / "elsewhere.png").pieces(Cut((1, 1), (8, 8)), None)
         with (
             closing(cluster.DaskCluster(address, "cpu")) as driver,
             pytest.raises(MachineError, match=r"does not see .*elsewhere\.png"),
