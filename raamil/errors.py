@@ -1,6 +1,7 @@
 """Errors whose message is written for the user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 COPY_AGAIN = "Copy it again, or remove it."
 
@@ -14,10 +15,29 @@ class FileError(InputError):
 
     def __init__(self, name: object, cause: str, fix: str) -> None:
         super().__init__(name, cause, fix)
-        self.name, self.cause, self.fix = name, cause, fix
+        self.name = name
+        self.cause = cause
+        self.fix = fix
 
     def __str__(self) -> str:
         return f"{self.name} {self.cause}. {self.fix}"
+
+
+class Refusal(Exception):
+    """The cause and the fix of a ``FileError``, from code that does not know the file's name."""
+
+
+@contextmanager
+def naming(name: object, damage: str = "is damaged ({})") -> Iterator[None]:
+    """Turn whatever goes wrong in reading a file into a ``FileError``."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Refusal as refusal:
+        raise FileError(name, *refusal.args) from None
+    except Exception as error:  # Each library raises several kinds of error on damaged data.
+        raise FileError(name, damage.format(error), COPY_AGAIN) from None
 
 
 class BagTooLarge(InputError):

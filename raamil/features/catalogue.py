@@ -51,125 +51,70 @@ class EncoderRow(BaseModel):
         return _CITATIONS.get(self.name) or _CITATIONS.get(self.name.partition("-")[0], "")
 
 
-_IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-_HALVES: dict[str, Any] = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
-_SWIGLU: dict[str, JsonValue] = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu", "init_values": 1e-5}
+_IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_HALVES = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
+_LUNIT = ((0.70322989, 0.53606487, 0.66096631), (0.21716536, 0.26081574, 0.20723464))
+_BIOPTIMUS = ((0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517))
+
+_APACHE = "Apache-2.0"
 _ACADEMIC = "CC BY-NC-ND 4.0: non-commercial academic use only, and no sharing of the weights"
-_OWKIN = "Owkin's licence: non-commercial use only"
+_NON_COMMERCIAL = "licence: non-commercial use only"
+_OWKIN = f"Owkin's {_NON_COMMERCIAL}"
+
+_SCALED = {"init_values": 1e-5}
+_AT_224 = {"img_size": 224}
+_SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu", **_SCALED}
+_UNI2_SHAPE = {"embed_dim": 1536, "depth": 24, "num_heads": 24, "mlp_ratio": 5.33334}
+_UNI2 = {**_UNI2_SHAPE, "reg_tokens": 8, "no_embed_class": True, **_SWIGLU}
+_VIRCHOW2 = {"mlp_ratio": 5.3375, "reg_tokens": 4, **_SWIGLU}
 
 
-def _kaiko(variant: str, architecture: str, copy: str | None = None, **arguments: JsonValue) -> EncoderRow:
-    return EncoderRow(
-        name=f"kaiko-{variant}",
-        architecture=architecture,
-        arguments=arguments,
-        licence="Kaiko's licence: non-commercial use only",
-        repository=f"1aurent/{copy or architecture}.kaiko_ai_towards_large_pathology_fms",
-        **_HALVES,
-    )
+def _row(
+    name: str, architecture: str, repository: str, licence: str, colours: Any = _IMAGENET, **more: Any
+) -> EncoderRow:
+    more |= {"repository": repository, "licence": licence, "mean": colours[0], "std": colours[1]}
+    return EncoderRow(name=name, architecture=architecture, **more)
+
+
+def _kaiko(variant: str, architecture: str, copy: str | None = None, **more: Any) -> EncoderRow:
+    repository = f"1aurent/{copy or architecture}.kaiko_ai_towards_large_pathology_fms"
+    licence = f"Kaiko's {_NON_COMMERCIAL}"
+    return _row(f"kaiko-{variant}", architecture, repository, licence, _HALVES, **more)
 
 
 def _dinobloom(scale: str) -> EncoderRow:
-    return EncoderRow(
-        name=f"dinobloom-{scale[0]}",
-        architecture=f"vit_{scale}_patch14_dinov2",
-        arguments={"img_size": 224},
-        licence="Apache-2.0",
-        repository="MarrLab/DinoBloom",
-        files=(f"pytorch_model_{scale[0]}.bin",),
-        **_IMAGENET,
-    )
+    architecture = f"vit_{scale}_patch14_dinov2"
+    more = {"arguments": _AT_224, "files": [f"pytorch_model_{scale[0]}.bin"]}
+    return _row(f"dinobloom-{scale[0]}", architecture, "MarrLab/DinoBloom", _APACHE, **more)
 
 
-LUNIT_DINO = EncoderRow(
-    name="lunit-dino",
-    architecture="vit_small_patch16_224",
-    mean=(0.70322989, 0.53606487, 0.66096631),
-    std=(0.21716536, 0.26081574, 0.20723464),
-    licence="Lunit's licence: non-commercial use only",
-    repository="1aurent/vit_small_patch16_224.lunit_dino",
+LUNIT_DINO = _row(
+    "lunit-dino",
+    "vit_small_patch16_224",
+    "1aurent/vit_small_patch16_224.lunit_dino",
+    f"Lunit's {_NON_COMMERCIAL}",
+    _LUNIT,
 )
-DINOV2_SMALL = EncoderRow(
-    name="dinov2-small",
-    architecture="vit_small_patch14_dinov2",
-    arguments={"img_size": 196},
-    size=196,
-    licence="Apache-2.0",
-    repository="facebook/dinov2-small",
-    **_IMAGENET,
+DINOV2_SMALL = _row(
+    "dinov2-small", "vit_small_patch14_dinov2", "facebook/dinov2-small", _APACHE, arguments={"img_size": 196}, size=196
 )
 _ROWS = [
     LUNIT_DINO,
     DINOV2_SMALL,
-    EncoderRow(
-        name="uni",
-        architecture="vit_large_patch16_224",
-        arguments={"init_values": 1e-5},
-        licence=_ACADEMIC,
-        repository="MahmoodLab/UNI",
-        **_IMAGENET,
+    _row("uni", "vit_large_patch16_224", "MahmoodLab/UNI", _ACADEMIC, arguments=_SCALED),
+    _row("uni2-h", "vit_giant_patch14_224", "MahmoodLab/UNI2-h", _ACADEMIC, arguments=_UNI2),
+    _row("virchow2", "vit_huge_patch14_224", "paige-ai/Virchow2", _ACADEMIC, arguments=_VIRCHOW2),
+    _row(
+        "h-optimus-0", "vit_giant_patch14_reg4_dinov2", "bioptimus/H-optimus-0", _APACHE, _BIOPTIMUS, arguments=_AT_224
     ),
-    EncoderRow(
-        name="uni2-h",
-        architecture="vit_giant_patch14_224",
-        arguments={
-            "embed_dim": 1536,
-            "depth": 24,
-            "num_heads": 24,
-            "mlp_ratio": 5.33334,
-            "reg_tokens": 8,
-            "no_embed_class": True,
-            **_SWIGLU,
-        },
-        licence=_ACADEMIC,
-        repository="MahmoodLab/UNI2-h",
-        **_IMAGENET,
-    ),
-    EncoderRow(
-        name="virchow2",
-        architecture="vit_huge_patch14_224",
-        arguments={"mlp_ratio": 5.3375, "reg_tokens": 4, **_SWIGLU},
-        licence=_ACADEMIC,
-        repository="paige-ai/Virchow2",
-        **_IMAGENET,
-    ),
-    EncoderRow(
-        name="h-optimus-0",
-        architecture="vit_giant_patch14_reg4_dinov2",
-        arguments={"img_size": 224},
-        mean=(0.707223, 0.578729, 0.703617),
-        std=(0.211883, 0.230117, 0.177517),
-        licence="Apache-2.0",
-        repository="bioptimus/H-optimus-0",
-    ),
-    EncoderRow(
-        name="phikon",
-        architecture="vit_base_patch16_224",
-        licence=_OWKIN,
-        repository="owkin/phikon",
-        **_IMAGENET,
-    ),
-    EncoderRow(
-        name="phikon-v2",
-        architecture="vit_large_patch16_224",
-        arguments={"init_values": 1e-5},
-        licence=_OWKIN,
-        repository="owkin/phikon-v2",
-        **_IMAGENET,
-    ),
+    _row("phikon", "vit_base_patch16_224", "owkin/phikon", _OWKIN),
+    _row("phikon-v2", "vit_large_patch16_224", "owkin/phikon-v2", _OWKIN, arguments=_SCALED),
     _kaiko("vits16", "vit_small_patch16_224"),
     _kaiko("vits8", "vit_small_patch8_224"),
     _kaiko("vitb16", "vit_base_patch16_224"),
     _kaiko("vitb8", "vit_base_patch8_224"),
-    _kaiko("vitl14", "vit_large_patch14_reg4_dinov2", "vit_large_patch14_reg4_224", img_size=224),
-    EncoderRow(
-        name="midnight",
-        architecture="vit_giant_patch14_dinov2",
-        arguments={"img_size": 224},
-        licence="MIT",
-        repository="kaiko-ai/midnight",
-        **_HALVES,
-    ),
+    _kaiko("vitl14", "vit_large_patch14_reg4_dinov2", "vit_large_patch14_reg4_224", arguments=_AT_224),
+    _row("midnight", "vit_giant_patch14_dinov2", "kaiko-ai/midnight", "MIT", _HALVES, arguments=_AT_224),
     *(_dinobloom(scale) for scale in ("small", "base", "large", "giant")),
 ]
 CATALOGUE = {row.name: row for row in _ROWS}

@@ -20,7 +20,7 @@ from torch.nn import functional
 from raamil.devices import is_out_of_memory, turn_on
 from raamil.errors import InputError, MachineError
 from raamil.features.products import freeze
-from raamil.images.positions import Grid
+from raamil.images.positions import Grid, Size
 from raamil.release_0_1 import EncoderCalls
 from raamil.sources.feature_file import FeatureFile
 from raamil.sources.kinds import source_at
@@ -67,47 +67,35 @@ class Encoder(EncoderCalls):
     def __init__(self, spec: EncoderSpec, model: nn.Module) -> None:
         freeze(model)
         self.spec = spec
+        self.name = spec.name
+        self.licence = spec.licence
+        self.input_size: Size = (spec.size[1], spec.size[0])
         self.device = torch.device("cpu")
         self.model: Any = model
-        self._mean, self._std = (torch.tensor(values).view(3, 1, 1) for values in (spec.mean, spec.std))
-        _, rows, columns, self.width = self._features(torch.zeros(1, 3, *spec.size)).shape
-        self.grid: Grid = (rows, columns)
         self._batch_limit = max(BATCH.values())
         """Halved whenever memory runs out."""
-        self._shapes: dict[int, tuple[Grid, int]] = {}
-
-    @property
-    def name(self) -> str:
-        return self.spec.name
-
-    @property
-    def licence(self) -> str:
-        return self.spec.licence
-
-    @property
-    def input_size(self) -> tuple[int, int]:
-        """Width and height."""
-        return self.spec.size[1], self.spec.size[0]
+        self._shapes: dict[int | None, tuple[Grid, int]] = {None: self._measured(None)}
 
     @cached_property
     def layers(self) -> int:
-        """How many layers can give tokens: a transformer's blocks, or a convolutional network's stages."""
+        """How many can give tokens: a transformer's blocks, or a convolutional network's stages."""
         return len(self.model.feature_info) if hasattr(self.model, "forward_intermediates") else 0
 
     def shape(self, layer: int | None) -> tuple[Grid, int]:
         """The grid and the width of a layer's tokens."""
-        if layer is None:
-            return self.grid, self.width
-        if layer in self._shapes:
+        if layer is None or layer in self._shapes:
             return self._shapes[layer]
         if not 1 <= layer <= self.layers:
             choice = f"Give 1 to {self.layers}" if self.layers else "Leave --layer out"
             raise InputError(f"The encoder {self.name} has no layer {layer} that gives tokens. {choice}.")
         try:
-            _, rows, columns, width = self.grids(torch.zeros(1, 3, *self.spec.size), [layer])[0].shape
+            return self._shapes.setdefault(layer, self._measured(layer))
         except (AssertionError, IndexError, TypeError, ValueError):  # timm counts some models' stages in two ways.
             raise InputError(f"The encoder {self.name} gives no tokens at layer {layer}. Leave --layer out.") from None
-        return self._shapes.setdefault(layer, ((rows, columns), width))
+
+    def _measured(self, layer: int | None) -> tuple[Grid, int]:
+        _, rows, columns, width = self.grids(torch.zeros(1, 3, *self.spec.size), [layer])[0].shape
+        return (rows, columns), width
 
     def common_grid(self, tile_grid: Grid, tile: int | None) -> Grid | None:
         """The grid that every source fills. Only whole images have one."""
@@ -158,7 +146,8 @@ class Encoder(EncoderCalls):
     def pixels(self, image: Image.Image) -> Tensor:
         """The whole RGB image, resized and normalised: (1, 3, height, width)."""
         values = torch.from_numpy(np.array(resized(image, self.input_size))).permute(2, 0, 1) / 255
-        return ((values - self._mean) / self._std)[None]
+        mean, std = torch.tensor([self.spec.mean, self.spec.std]).view(2, 3, 1, 1)
+        return ((values - mean) / std)[None]
 
     def batches(self, images: Iterable[Image.Image]) -> Iterator[Tensor]:
         """``pixels``, a batch at a time. Only one full-size image is held at once."""
@@ -174,7 +163,7 @@ class Encoder(EncoderCalls):
         """
         numbered = sorted({layer for layer in layers if layer is not None})
         if not numbered:
-            return [self._features(pixels)]
+            return [self._as_grids(self.model.forward_features(pixels.to(self.device)))]
         early = None not in layers
         given = self.model.forward_intermediates(
             pixels.to(self.device),
@@ -193,10 +182,6 @@ class Encoder(EncoderCalls):
         if not tokens.isfinite().all():
             raise InputError(f"The encoder {self.name} gives tokens that float16 cannot hold. Use another.")
         return tokens
-
-    @torch.no_grad()
-    def _features(self, pixels: Tensor) -> Tensor:
-        return self._as_grids(self.model.forward_features(pixels.to(self.device)))
 
     def _as_grids(self, features: Tensor) -> Tensor:
         """(images, rows, columns, D)."""

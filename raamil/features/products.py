@@ -43,20 +43,13 @@ def product(left: np.ndarray, right: np.ndarray, spare: np.ndarray) -> np.ndarra
 
 
 class _FrozenLinear(nn.Linear):
-    def __init__(self, layer: nn.Linear) -> None:
-        nn.Module.__init__(self)  # ``nn.Linear`` would draw new weights.
-        self.in_features = layer.in_features
-        self.out_features = layer.out_features
-        self.weight = layer.weight
-        self.bias = layer.bias
-
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
 
 def freeze(model: nn.Module) -> None:
     """Put a model in inference mode for good, with its linear layers on the quicker product."""
-    for name, module in list(model.named_modules(remove_duplicate=False)):
+    for module in model.modules():
         if type(module) is nn.Linear:
-            model.set_submodule(name, _FrozenLinear(module))
+            module.__class__ = _FrozenLinear
     model.eval().requires_grad_(False)

@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
-from raamil.errors import COPY_AGAIN, FileError
+from raamil.errors import COPY_AGAIN, FileError, Refusal
 from raamil.images import pillow_images
-from raamil.images.pixels import Refusal, several_planes
+from raamil.images.pixels import several_planes
 from raamil.images.tiffs import find_image, size_of
 
 MAX_PIXELS = 80_000_000

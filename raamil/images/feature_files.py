@@ -5,15 +5,15 @@ import math
 import pickle
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import IO, Any
 
 import numpy as np
 
-from raamil.errors import COPY_AGAIN, FileError, InputError
+from raamil.errors import COPY_AGAIN, Refusal, naming
 from raamil.images.lattice import grid_places, tile_step
 from raamil.images.scans import positive
 
@@ -21,117 +21,90 @@ SUFFIXES = {".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz"}
 MAX_VALUES = 600_000_000
 """Tiles times width, for one file: over 200,000 tiles of the widest common encoder."""
 
-_FEATURE_NAMES = ("features", "feats")
-_PROBLEMS = {
-    "unreadable": ("is not a readable .h5, .pt, .npy or .npz file of features", COPY_AGAIN),
-    "code": ("holds Python objects or links to other files, which raamil does not follow", "Save the tensor alone."),
-    "too large": (f"is over the limit of {MAX_VALUES:,} values a file", "Extract fewer tiles."),
-    "no features": ('holds no "features" or "feats"', "Give the folder of features, not that of patch coordinates."),
-    "empty": ("holds the features of no tile, as when no tissue was found", "Remove it, or extract it again."),
-    "shape": ("does not hold a table of numbers with one row for each tile", "Save the features as tiles x width."),
-    "not finite": ("holds NaN or infinite features", "Extract it again, or remove it."),
-    "range": (
-        "holds features beyond 65,504, which float16 cannot hold",
-        "If some columns are coordinates, save those apart. Otherwise scale all files' features down alike.",
-    ),
-    "coordinates": ("does not hold one finite x and y for each row of features", "Save its coordinates again."),
-}
+_UNREADABLE = "is not a readable .h5, .pt, .npy or .npz file of features"
+_CODE = ("holds Python objects or links to other files, which raamil does not follow", "Save the tensor alone.")
+_TOO_LARGE = (f"is over the limit of {MAX_VALUES:,} values a file", "Extract fewer tiles.")
+_NO_TABLE = ("does not hold a table of numbers with one row for each tile", "Save the features as tiles x width.")
 
-
-class FeatureFileError(FileError):
-    def __init__(self, name: str, kind: str) -> None:
-        super().__init__(name, *_PROBLEMS[kind])
-        self.args = (name, kind)
-        self.kind = kind
+_Arrays = tuple[np.ndarray, np.ndarray | None]
+"""The features, and their coordinates."""
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureBag:
     values: np.ndarray
     """(N, D) in float16."""
-    places: np.ndarray | None
-    """(N, 2): each tile's own row and column on the tile grid. None without coordinates."""
-    origin: tuple[float, float]
-    """x and y of the grid's corner, in the file's coordinates: level-0 pixels, but microns for STAMP 2."""
-    step: float
-    """From one tile to the next, in the same unit."""
-    extractor: str
-    """The encoder that the file names, or nothing."""
-    key: str
-    """A hash of the values alone."""
     corners: np.ndarray | None = None
-    """(N, 2): each tile's x and y as the file gives them, which can lie off the grid."""
+    """(N, 2): each tile's x and y, in level-0 pixels, but in microns for STAMP 2."""
+    places: np.ndarray | None = None
+    """(N, 2): each tile's row and column on one grid. Without coordinates, neither is known."""
+    step: float = 1
+    """From one tile to the next, in the corners' unit."""
+    extractor: str = ""
+    """The encoder that the file names."""
     tiling: str = ""
     """The size and the scale of a tile in words, where the file states them."""
+
+    @property
+    def key(self) -> str:
+        """A hash of the values alone. The hold-out record keeps it: never change it."""
+        digest = hashlib.sha256(f"features {self.values.shape[0]}x{self.values.shape[1]}:".encode())
+        digest.update(self.values.data)
+        return digest.hexdigest()[:32]
 
     @property
     def blank(self) -> bool:
         return bool((self.values == self.values[0, 0]).all())
 
 
-@dataclass(frozen=True)
-class _Content:
-    features: np.ndarray
-    coordinates: np.ndarray | None = None
-    tile_size: float | None = None
-    extractor: str = ""
-    tiling: str = ""
+def read_features(source: Path | IO[bytes], name: str | None = None) -> FeatureBag:
+    """Read any of the formats, told by content, or raise a ``FileError`` that calls it ``name``."""
+    with (
+        naming(name or source, _UNREADABLE),
+        source.open("rb") if isinstance(source, Path) else nullcontext(source) as file,
+    ):
+        start = file.read(8)
+        file.seek(0)
+        if start == b"\x89HDF\r\n\x1a\n":
+            return _read_hdf5(file)
+        if start.startswith(b"\x93NUMPY"):
+            return _bag(_read_numpy(file))
+        if start.startswith(b"PK"):
+            return _bag(*_read_archive(file))
+        if start.startswith(b"\x80"):
+            return _bag(*_read_torch(file))
+        raise Refusal(_UNREADABLE, COPY_AGAIN)
 
 
-def read_features(source: Path | BinaryIO, name: str | None = None) -> FeatureBag:
-    """Read any of the formats, told by content, or raise a ``FeatureFileError`` that calls it ``name``."""
-    name = name or str(source)
-    try:
-        with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
-            start = file.read(8)
-            file.seek(0)
-            if start == b"\x89HDF\r\n\x1a\n":
-                return _bag(_read_hdf5(file, name), name)
-            if start.startswith(b"\x93NUMPY"):
-                return _bag(_read_numpy(file, name), name)
-            if start.startswith(b"PK") and all(part.endswith(".npy") for part in zipfile.ZipFile(file).namelist()):
-                return _bag(_read_numpy_archive(file, name), name)
-            if start.startswith((b"PK", b"\x80")):
-                return _bag(_read_torch(file, name), name)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # Each library raises several kinds of error on damaged data.
-        raise FeatureFileError(name, "unreadable") from error
-    raise FeatureFileError(name, "unreadable")
-
-
-def _read_hdf5(file: BinaryIO, name: str) -> _Content:
+def _read_hdf5(file: IO[bytes]) -> FeatureBag:
     import h5py
 
-    def dataset(key: str) -> np.ndarray | None:
-        link = root.get(key, getlink=True)
-        if link is None:
-            return None
-        if not isinstance(link, h5py.HardLink) or root[key].is_virtual or root[key].external:
-            raise FeatureFileError(name, "code")
-        _check_declared(root[key].shape or (), root[key].dtype, name)
+    def dataset(key: str) -> np.ndarray:
+        is_link = not isinstance(root.get(key, getlink=True), h5py.HardLink)
+        if is_link or root[key].is_virtual or root[key].external:
+            raise Refusal(*_CODE)
+        _check_declared(root[key].shape or (), root[key].dtype)
         return np.asarray(root[key][()])
 
     with h5py.File(file, "r") as root:
-        key = _feature_name(root, name)
-        features = np.asarray(dataset(key))
-        coordinates = dataset("coords")
-        augmented = dataset("augmented")
-        if augmented is not None:  # STAMP 1 appends augmented copies of the tiles.
-            original = ~augmented.astype(bool)
+        names = list(root)  # Listing follows no link.
+        features, coordinates = _arrays(names, dataset)
+        if "augmented" in names:  # STAMP 1 appends augmented copies of the tiles.
+            original = ~dataset("augmented").astype(bool)
             features = features[original]
             if coordinates is not None and len(coordinates) == len(original):
                 coordinates = coordinates[original]
         stated = {**({} if coordinates is None else root["coords"].attrs), **root.attrs}
-        tile_size = stated.get("tile_size_um", stated.get("patch_size_level0"))
-        extractor = root.attrs.get("extractor", root[key].attrs.get("encoder", ""))
+        extractor = root.attrs.get("extractor", root[_features_name(names)].attrs.get("encoder", ""))
     extractor = extractor.decode() if isinstance(extractor, bytes) else str(extractor)
     extractor = re.sub(r"-[0-9a-f]{8}$", "", extractor)  # STAMP appends a hash of its own code.
-    return _Content(features, coordinates, float(tile_size) if tile_size else None, extractor, _tiling(stated))
+    tile_size = stated.get("tile_size_um", stated.get("patch_size_level0"))
+    bag = _bag(features, coordinates, float(tile_size) if tile_size else None)
+    return replace(bag, extractor=extractor, tiling=_tiling(stated))
 
 
 def _tiling(stated: Mapping[str, Any]) -> str:
-    """As STAMP and TRIDENT state it. The scanner's own power, and so the step in its pixels, may differ freely."""
+    """As STAMP and TRIDENT state it. The step in the scanner's own pixels may differ freely."""
     if microns := positive(stated.get("tile_size_um")):
         return f"{microns:.0f} microns"
     power = positive(stated.get("target_magnification"))
@@ -141,92 +114,94 @@ def _tiling(stated: Mapping[str, Any]) -> str:
     return f"{power:g}x" if power else ""
 
 
-def _read_numpy(file: BinaryIO, name: str) -> _Content:
+def _read_numpy(file: IO[bytes]) -> np.ndarray:
     npy = np.lib.format
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    is_first_format = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first_format else npy.read_array_header_2_0)(file)
     if dtype.hasobject:
-        raise FeatureFileError(name, "code")
-    _check_declared(shape, dtype, name)
+        raise Refusal(*_CODE)
+    _check_declared(shape, dtype)
     file.seek(0)
-    return _Content(np.load(file, allow_pickle=False))
+    return np.load(file, allow_pickle=False)
 
 
-def _read_numpy_archive(file: BinaryIO, name: str) -> _Content:
-    def array(key: str) -> np.ndarray:
-        with archive.open(parts[key]) as part:
-            return _read_numpy(cast(BinaryIO, part), name).features
-
+def _read_archive(file: IO[bytes]) -> _Arrays:
+    """NumPy's or torch's."""
     with zipfile.ZipFile(file) as archive:
-        parts = {part.removesuffix(".npy"): part for part in archive.namelist()}
-        key = "arr_0" if list(parts) == ["arr_0"] else _feature_name(parts, name)
-        return _Content(array(key), array("coords") if "coords" in parts else None)
+        parts = archive.namelist()
+        if parts == ["arr_0.npy"]:
+            return _read_numpy(archive.open("arr_0.npy")), None
+        if all(part.endswith(".npy") for part in parts):
+            names = [part.removesuffix(".npy") for part in parts]
+            return _arrays(names, lambda name: _read_numpy(archive.open(f"{name}.npy")))
+        if sum(part.file_size for part in archive.infolist()) > 4 * MAX_VALUES:
+            raise Refusal(*_TOO_LARGE)
+    file.seek(0)
+    return _read_torch(file)
 
 
-def _read_torch(file: BinaryIO, name: str) -> _Content:
+def _read_torch(file: IO[bytes]) -> _Arrays:
     import torch
 
-    def array(tensor: object) -> np.ndarray:
+    def array(name: str) -> np.ndarray:
+        tensor = tensors[name]
         if not isinstance(tensor, torch.Tensor):
-            raise FeatureFileError(name, "shape")
+            raise Refusal(*_NO_TABLE)
         if tensor.numel() > MAX_VALUES:
-            raise FeatureFileError(name, "too large")
+            raise Refusal(*_TOO_LARGE)
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
-    if zipfile.is_zipfile(file) and sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > 4 * MAX_VALUES:
-        raise FeatureFileError(name, "too large")
-    file.seek(0)
     try:
         saved = torch.load(file, "cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise FeatureFileError(name, "code") from None
-    if not isinstance(saved, dict):
-        return _Content(array(saved))
-    return _Content(array(saved[_feature_name(saved, name)]), array(saved["coords"]) if "coords" in saved else None)
+        raise Refusal(*_CODE) from None
+    tensors = saved if isinstance(saved, dict) else {"features": saved}
+    return _arrays(list(tensors), array)
 
 
-def _feature_name(saved: Mapping[str, Any], name: str) -> str:
-    for key in _FEATURE_NAMES:
-        if key in list(saved):  # Listing follows no HDF5 link.
-            return key
-    raise FeatureFileError(name, "no features")
+def _arrays(names: list[str], read: Callable[[str], np.ndarray]) -> _Arrays:
+    return read(_features_name(names)), read("coords") if "coords" in names else None
 
 
-def _check_declared(shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
+def _features_name(names: Iterable[str]) -> str:
+    for name in ("features", "feats"):
+        if name in names:
+            return name
+    fix = "Give the folder of features, not that of patch coordinates."
+    raise Refusal('holds no "features" or "feats"', fix)
+
+
+def _check_declared(shape: tuple[int, ...], dtype: np.dtype) -> None:
     if dtype.kind not in "biuf":
-        raise FeatureFileError(name, "shape")
+        raise Refusal(*_NO_TABLE)
     if math.prod(shape) > MAX_VALUES:
-        raise FeatureFileError(name, "too large")
+        raise Refusal(*_TOO_LARGE)
 
 
-def _bag(content: _Content, name: str) -> FeatureBag:
-    values = _values(content.features, name)
-    digest = hashlib.sha256(f"features {values.shape[0]}x{values.shape[1]}:".encode())
-    digest.update(values.data)
-    key = digest.hexdigest()[:32]
-    unplaced = FeatureBag(values, None, (0, 0), 1, content.extractor, key, tiling=content.tiling)
-    if content.coordinates is None or content.features.ndim == 1:  # One vector stands for a whole slide.
-        return unplaced
-    points = np.atleast_2d(content.coordinates.squeeze()).astype(float)
-    if points.shape != (len(values), 2) or not (np.abs(points) < 2**31).all():
-        raise FeatureFileError(name, "coordinates")
-    step = tile_step(points, content.tile_size)
-    places = grid_places(points, step)
-    if places is None:
-        return unplaced
-    left, top = points.min(axis=0).tolist()
-    return FeatureBag(values, places, (left, top), step, content.extractor, key, points, content.tiling)
+def _bag(features: np.ndarray, coordinates: np.ndarray | None = None, tile_size: float | None = None) -> FeatureBag:
+    values = _values(features)
+    if coordinates is None or features.ndim == 1:  # One vector stands for a whole slide.
+        return FeatureBag(values)
+    corners = np.atleast_2d(coordinates.squeeze()).astype(float)
+    if corners.shape != (len(values), 2) or not (np.abs(corners) < 2**31).all():
+        raise Refusal("does not hold one finite x and y for each row of features", "Save its coordinates again.")
+    step = tile_step(corners, tile_size)
+    places = grid_places(corners, step)
+    return FeatureBag(values) if places is None else FeatureBag(values, corners, places, step)
 
 
-def _values(features: np.ndarray, name: str) -> np.ndarray:
+def _values(features: np.ndarray) -> np.ndarray:
     if features.size == 0:
-        raise FeatureFileError(name, "empty")
+        raise Refusal("holds the features of no tile, as when no tissue was found", "Remove it, or extract it again.")
     if features.ndim == 3 and len(features) == 1:  # Saved with a batch dimension.
         features = features[0]
     if features.ndim not in (1, 2) or features.dtype.kind not in "iuf":
-        raise FeatureFileError(name, "shape")
+        raise Refusal(*_NO_TABLE)
     with np.errstate(over="ignore"):
         values = np.ascontiguousarray(np.atleast_2d(features), np.float16)
-    if not np.isfinite(values).all():
-        raise FeatureFileError(name, "range" if np.isfinite(features).all() else "not finite")
-    return values
+    if np.isfinite(values).all():
+        return values
+    if not np.isfinite(features).all():
+        raise Refusal("holds NaN or infinite features", "Extract it again, or remove it.")
+    fix = "If some columns are coordinates, save those apart. Otherwise scale all files' features down alike."
+    raise Refusal("holds features beyond 65,504, which float16 cannot hold", fix)

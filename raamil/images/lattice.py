@@ -33,7 +33,8 @@ def grid_places(points: np.ndarray, step: float) -> np.ndarray | None:
     taken = set(map(tuple, places.tolist()))
     for index in np.setdiff1d(np.arange(len(places)), firsts):
         row, column = places[index].tolist()
-        free = _nearest_free(row, column, taken)
+        around = ((row + down, column + across) for down, across in _OUTWARDS)
+        free = next((place for place in around if min(place) >= 0 and place not in taken), None)
         if free is None:
             return None
         places[index] = free
@@ -53,11 +54,3 @@ def _gaps_to_nearest(points: np.ndarray) -> np.ndarray:
     distances = KDTree(points).query(points, k=[2], p=np.inf)[0]
     apart = distances[np.isfinite(distances) & (distances > 0)]
     return np.percentile(apart, [10]) if len(apart) else apart
-
-
-def _nearest_free(row: int, column: int, taken: set[tuple[int, ...]]) -> tuple[int, int] | None:
-    for down, across in _OUTWARDS:
-        place = (row + down, column + across)
-        if min(place) >= 0 and place not in taken:
-            return place
-    return None

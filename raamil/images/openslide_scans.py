@@ -29,8 +29,7 @@ class OpenSlideScan(Scan):
         except openslide.OpenSlideError as error:
             raise FileError(path, f"cannot be opened as a slide ({error})", _CONVERT) from None
         properties = self._handle.properties
-        self._downsamples = self._handle.level_downsamples
-        self.levels = list(map(Level, self._handle.level_dimensions, self._downsamples))
+        self.levels = list(map(Level, self._handle.level_dimensions, self._handle.level_downsamples))
         self.mpp = positive(properties.get("openslide.mpp-x"))
         self.power = positive(properties.get("openslide.objective-power"))
         self.in_doubt = {}
@@ -41,13 +40,8 @@ class OpenSlideScan(Scan):
         self.bounds = (max(left, 0), max(top, 0), left + width, top + height)
 
     def _decoded_region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
-        from openslide import OpenSlideError
-
-        downsample = self._downsamples[level]
-        try:
-            return self._handle.read_region((round(left * downsample), round(top * downsample)), level, size)
-        except OpenSlideError as error:
-            raise FileError(self.path, f"is damaged ({error})", COPY_AGAIN) from None
+        downsample = self._handle.level_downsamples[level]
+        return self._handle.read_region((round(left * downsample), round(top * downsample)), level, size)
 
     def __exit__(self, *_: object) -> None:
         self._handle.close()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from PIL import Image
 
+from raamil.errors import Refusal
 from raamil.images.positions import Box
 
 _STRIP_PIXELS = 2**20
@@ -19,13 +20,6 @@ _TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 """By EXIF orientation."""
-
-
-class Refusal(Exception):
-    """Why an undamaged file cannot be used, and what to do: the words that follow its name."""
-
-    def __init__(self, cause: str, fix: str) -> None:
-        super().__init__(cause, fix)
 
 
 def several_planes(count: int) -> Refusal:

@@ -8,6 +8,7 @@ from typing import Self
 
 from PIL import Image
 
+from raamil.errors import naming
 from raamil.images.positions import Box, Size
 
 _FRAME = 64  # The side of any scanner's frames is a multiple of this.
@@ -49,7 +50,8 @@ class Scan(ABC):
 
     def region(self, level: int, left: int, top: int, size: Size) -> Image.Image:
         """RGBA, transparent where nothing was scanned. The corner is in the level's own pixels."""
-        region = self._decoded_region(level, left, top, size)
+        with naming(self.path):
+            region = self._decoded_region(level, left, top, size)
         if level not in self.in_ycbcr:
             return region
         *colours, alpha = region.split()

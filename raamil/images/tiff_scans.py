@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import ExitStack
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -12,8 +13,8 @@ import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, TiffPageSeries
 
-from raamil.errors import COPY_AGAIN, FileError
-from raamil.images.pixels import Refusal, eight_bit
+from raamil.errors import Refusal, naming
+from raamil.images.pixels import eight_bit
 from raamil.images.positions import Size
 from raamil.images.scans import Scan, level_of, positive
 from raamil.images.tiffs import area, same_shape, size_of, stated_bits
@@ -37,7 +38,8 @@ class TiffScan(Scan):
     def __init__(self, path: Path) -> None:
         self.path = path
         self._tiff = open_tiff(path)
-        try:
+        with naming(path), ExitStack() as on_error:
+            on_error.enter_context(self._tiff)
             self._tiff.filehandle.set_lock(True)
             series = main_series(self._tiff)
             _refuse_other_scenes(self._tiff, series)
@@ -45,10 +47,7 @@ class TiffScan(Scan):
             _refuse_other_colours(first)
             wanted = _sharpest(series, _planes(series))
             self._pages = [_pages_of(level, wanted) for level in _levels(self._tiff, series)]
-        except Exception as error:  # tifffile raises many kinds of error on damaged tags.
-            self._tiff.close()
-            reasons = error.args if isinstance(error, Refusal) else (f"is damaged ({error})", COPY_AGAIN)
-            raise FileError(path, *reasons) from None
+            on_error.pop_all()
         full = size_of(first)
         finest = tagged_mpp(first)
         spacings = {size_of(pages[0]): tagged_mpp(pages[0]) for pages in self._pages}
@@ -85,22 +84,18 @@ class TiffScan(Scan):
         across = math.ceil(page.imagewidth / page.tilewidth)
         down = math.ceil(page.imagelength / page.tilelength)
         indices = range(row * across + column, len(page.dataoffsets), across * down)  # Colours may be stored apart.
-        try:
-            parts = [_decoded(each, index) for each in self._pages[level] for index in indices]
-            if any(part is None for part in parts):
-                return None
-            values = np.concatenate(parts, axis=-1)[0]
-            values = values[: page.imagelength - row * page.tilelength, : page.imagewidth - column * page.tilewidth]
-            values = values[..., :3] if values.shape[-1] >= 3 else values[..., 0]
-            if self._bits < page.bitspersample:
-                values = np.minimum(values, 2**self._bits - 1)
-            if values.dtype != np.uint8:
-                values = eight_bit(values, self._bits)
-            return Image.fromarray(values).convert("RGBA")
-        except Refusal as refusal:
-            raise FileError(self.path, *refusal.args) from None
-        except (OSError, ValueError, RuntimeError, IndexError) as error:
-            raise FileError(self.path, f"is damaged ({error})", COPY_AGAIN) from None
+        parts = [_decoded(each, index) for each in self._pages[level] for index in indices]
+        if any(part is None for part in parts):
+            return None
+        height = page.imagelength - row * page.tilelength
+        width = page.imagewidth - column * page.tilewidth
+        values = np.concatenate(parts, axis=-1)[0, :height, :width]
+        values = values[..., :3] if values.shape[-1] >= 3 else values[..., 0]
+        if self._bits < page.bitspersample:
+            values = np.minimum(values, 2**self._bits - 1)
+        if values.dtype != np.uint8:
+            values = eight_bit(values, self._bits)
+        return Image.fromarray(values).convert("RGBA")
 
 
 def open_tiff(path: Path) -> TiffFile:

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT, TiffFile, TiffPage, TiffPages
 
-from raamil.images.pixels import Refusal, as_rgb, eight_bit, several_planes, upright
+from raamil.errors import Refusal
+from raamil.images.pixels import as_rgb, eight_bit, several_planes, upright
 from raamil.images.positions import Box, Size
 
 MAX_BYTES = 500_000_000

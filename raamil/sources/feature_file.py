@@ -87,7 +87,7 @@ class FeatureFile(Source):
         rows, columns = (cells.max(axis=0) + 1).tolist()
         frame = Frame((rows, columns), blank=bag.blank)
         if bag.corners is not None:
-            left, top = bag.origin
+            left, top = bag.corners.min(axis=0).tolist()
             box = (round(left), round(top), round(left + columns * bag.step), round(top + rows * bag.step))
             frame = replace(frame, box=box, corners=bag.corners[kept])
         yield Tiles(frame, cells[kept], features=bag.values[kept])

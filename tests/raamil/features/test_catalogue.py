@@ -62,7 +62,8 @@ def scrambled(model):
 
 def assert_same_tokens(encoder, normalisation, their_tokens):
     assert (encoder.spec.size, encoder.spec.mean, encoder.spec.std) == ((224, 224), *normalisation)
-    patches = their_tokens(encoder.pixels(IMAGE))[0, -encoder.grid[0] * encoder.grid[1] :]
+    (rows, columns), _ = encoder.shape(None)
+    patches = their_tokens(encoder.pixels(IMAGE))[0, -rows * columns :]
     torch.testing.assert_close(encoder.encode(IMAGE).float(), patches, rtol=2e-3, atol=2e-3)
 
 

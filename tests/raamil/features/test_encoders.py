@@ -22,13 +22,13 @@ def test_dinov2_tokens_match_transformers():
     encoder = load_encoder("dinov2-small")
     with torch.no_grad():
         theirs = Dinov2Model.from_pretrained("facebook/dinov2-small")(encoder.pixels(IMAGE)).last_hidden_state[0, 1:]
-    assert (encoder.grid, encoder.width) == ((14, 14), 384)
+    assert encoder.shape(None) == ((14, 14), 384)
     torch.testing.assert_close(encoder.encode(IMAGE).float(), theirs, rtol=1e-3, atol=1e-3)
 
 
 def test_a_bag_in_batches_gives_each_images_own_tokens(tiny):
     encoder, images = load_encoder(tiny), [picture(seed, size=(40 + seed, 50)) for seed in range(BATCH["cpu"] + 3)]
-    batched = encoder.tokens(Tiles(Frame(encoder.grid), np.zeros((len(images), 2)), images), [None], encoder.grid)
+    batched = encoder.tokens(Tiles(Frame((4, 4)), np.zeros((len(images), 2)), images), [None], (4, 4))
     torch.testing.assert_close(list(batched), [encoder.encode(image) for image in images])
 
 
@@ -47,7 +47,7 @@ def test_lunits_file_format_loads_with_lunits_preprocessing(tmp_path):
 
 def test_a_convolutional_map_is_a_grid_and_survives_saving(tmp_path):
     encoder = load_encoder("resnet18.a1_in1k")
-    assert (encoder.grid, encoder.width, encoder.spec.licence) == ((7, 7), 512, "apache-2.0")
+    assert (*encoder.shape(None), encoder.spec.licence) == ((7, 7), 512, "apache-2.0")
     tokens = encoder.encode(IMAGE)
     assert torch.equal(tokens[9], encoder.model.forward_features(encoder.pixels(IMAGE))[0, :, 1, 2].half())
     encoder.save(tmp_path)
@@ -60,7 +60,7 @@ def test_a_convolutional_map_is_a_grid_and_survives_saving(tmp_path):
 )
 def test_register_tokens_are_dropped_and_channels_last_maps_are_read(tmp_path, name, grid):
     save_file(timm.create_model(name).state_dict(), tmp_path / "weights")
-    assert load_encoder(name, tmp_path / "weights").grid == grid
+    assert load_encoder(name, tmp_path / "weights").shape(None)[0] == grid
 
 
 class RunsCode:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from raamil.images.feature_files import FeatureFileError, read_features
+from raamil.errors import FileError
+from raamil.images.feature_files import read_features
 
 PLACES = np.array([[0, 1], [0, 2], [1, 0], [1, 1], [3, 2], [1, 2]])
 XY = PLACES[:, ::-1]
@@ -47,7 +48,7 @@ def test_each_tools_file_gives_the_same_bag(tmp_path, attributes, datasets, orig
     bag = read_features(io.BytesIO(hdf5(tmp_path / "a.h5", attributes, **datasets).read_bytes()), "upload")
     np.testing.assert_array_equal(bag.values, VALUES.astype(np.float16), strict=True)
     np.testing.assert_array_equal(bag.places, PLACES)
-    assert (bag.origin, bag.step, bag.extractor) == (origin, pytest.approx(step), extractor)
+    assert (tuple(bag.corners.min(axis=0)), bag.step, bag.extractor) == (origin, pytest.approx(step), extractor)
     assert bag.key == read_features(saved(tmp_path / "a.pt", torch.tensor(VALUES))).key
     assert bag.key == "5644dc51ad2a3795b0b53de7a5245299"  # The hold-out record keeps it.
 
@@ -78,7 +79,7 @@ def test_clams_separate_lattices_keep_their_neighbours_and_every_tile(tmp_path, 
     assert (bag.step, len(np.unique(bag.places, axis=0)), bag.places.min()) == (256, 79, 0)
     for places in bag.places[:75].reshape(3, 25, 2):
         np.testing.assert_array_equal(places - places[0], square[:, ::-1])
-    assert np.abs(bag.places[:, ::-1] * 256 + bag.origin - points)[:75].max() <= 128
+    assert np.abs(bag.places[:, ::-1] * 256 + points.min(axis=0) - points)[:75].max() <= 128
     np.testing.assert_array_equal(bag.corners, points)
 
 
@@ -110,33 +111,33 @@ def cut_short(path):
 
 
 FAULTS = [
-    ("not finite", lambda at: saved(at / "bad.npy", np.where(VALUES > 1, np.nan, VALUES))),
-    ("not finite", lambda at: saved(at / "bad.pt", torch.full((2, 2), torch.inf, dtype=torch.bfloat16))),
-    ("range", lambda at: saved(at / "bad.npy", VALUES * 1e6)),
-    ("no features", lambda at: hdf5(at / "bad.h5", coords=XY)),
-    ("empty", lambda at: hdf5(at / "bad.h5", features=np.empty((0, 8)), coords=np.empty((0, 2)))),
-    ("shape", lambda at: saved(at / "bad.npy", np.ones((2, 3, 4)))),
-    ("shape", lambda at: hdf5(at / "bad.h5", features=["text"])),
-    ("shape", lambda at: saved(at / "bad.pt", [1, 2])),
-    ("coordinates", lambda at: hdf5(at / "bad.h5", features=VALUES, coords=XY[:3])),
-    ("coordinates", lambda at: hdf5(at / "bad.h5", features=VALUES, coords=XY * np.nan)),
-    ("code", lambda at: saved(at / "bad.pt", RunsCode(at / "ran"))),
-    ("code", lambda at: saved(at / "bad.npy", np.array([RunsCode(at / "ran")]))),
-    ("code", lambda at: hdf5(at / "bad.h5", features=h5py.ExternalLink("other.h5", "features"))),
-    ("code", lambda at: virtual(at / "bad.h5")),
-    ("too large", lambda at: declared_huge(at / "bad.h5")),
-    ("too large", lambda at: saved(at / "bad.pt", torch.zeros(1).expand(10**8, 1024))),
-    ("unreadable", lambda at: cut_short(hdf5(at / "bad.h5", features=VALUES))),
-    ("unreadable", lambda at: cut_short(saved(at / "bad.pt", torch.tensor(VALUES)))),
-    ("unreadable", lambda at: cut_short(saved(at / "bad.npy", VALUES))),
-    ("unreadable", lambda at: at / "bad.h5"),
+    ("NaN or infinite", lambda at: saved(at / "bad.npy", np.where(VALUES > 1, np.nan, VALUES))),
+    ("NaN or infinite", lambda at: saved(at / "bad.pt", torch.full((2, 2), torch.inf, dtype=torch.bfloat16))),
+    ("beyond 65,504", lambda at: saved(at / "bad.npy", VALUES * 1e6)),
+    ("holds no .features", lambda at: hdf5(at / "bad.h5", coords=XY)),
+    ("of no tile", lambda at: hdf5(at / "bad.h5", features=np.empty((0, 8)), coords=np.empty((0, 2)))),
+    ("table of numbers", lambda at: saved(at / "bad.npy", np.ones((2, 3, 4)))),
+    ("table of numbers", lambda at: hdf5(at / "bad.h5", features=["text"])),
+    ("table of numbers", lambda at: saved(at / "bad.pt", [1, 2])),
+    ("finite x and y", lambda at: hdf5(at / "bad.h5", features=VALUES, coords=XY[:3])),
+    ("finite x and y", lambda at: hdf5(at / "bad.h5", features=VALUES, coords=XY * np.nan)),
+    ("objects or links", lambda at: saved(at / "bad.pt", RunsCode(at / "ran"))),
+    ("objects or links", lambda at: saved(at / "bad.npy", np.array([RunsCode(at / "ran")]))),
+    ("objects or links", lambda at: hdf5(at / "bad.h5", features=h5py.ExternalLink("other.h5", "features"))),
+    ("objects or links", lambda at: virtual(at / "bad.h5")),
+    ("over the limit", lambda at: declared_huge(at / "bad.h5")),
+    ("over the limit", lambda at: saved(at / "bad.pt", torch.zeros(1).expand(10**8, 1024))),
+    ("not a readable", lambda at: cut_short(hdf5(at / "bad.h5", features=VALUES))),
+    ("not a readable", lambda at: cut_short(saved(at / "bad.pt", torch.tensor(VALUES)))),
+    ("not a readable", lambda at: cut_short(saved(at / "bad.npy", VALUES))),
+    ("not a readable", lambda at: at / "bad.h5"),
 ]
 
 
-@pytest.mark.parametrize(("kind", "make"), FAULTS, ids=[kind for kind, _ in FAULTS])
-def test_a_bad_file_is_named_with_its_kind_of_fault(tmp_path, kind, make):
+@pytest.mark.parametrize(("cause", "make"), FAULTS, ids=[cause for cause, _ in FAULTS])
+def test_a_bad_file_is_named_with_its_kind_of_fault(tmp_path, cause, make):
     path = make(tmp_path)
-    with pytest.raises(FeatureFileError) as raised:
+    with pytest.raises(FileError, match=cause) as raised:
         read_features(path)
-    assert (raised.value.kind, str(raised.value)) == (kind, f"{path} {raised.value.cause}. {raised.value.fix}")
+    assert str(raised.value) == f"{path} {raised.value.cause}. {raised.value.fix}"
     assert not (tmp_path / "ran").exists()
