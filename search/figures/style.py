@@ -52,23 +52,17 @@ def short(name: str, most: int = 22) -> str:
     return text if len(text) <= most else f"{text[: most - 9]}…{text[-8:]}"
 
 
-class Drawing(bytes):
-    """A figure as SVG, which can also be had in pixels."""
-
-    figure: Figure
-
-    @figure_style()
-    def png(self) -> bytes:
-        buffer = io.BytesIO()
-        self.figure.savefig(buffer, format="png", dpi=300, metadata={"Software": "raamil"})
-        return buffer.getvalue()
-
-
-def svg(figure: Figure, synthetic: bool) -> Drawing:
+def svg(figure: Figure, synthetic: bool) -> bytes:
+    """A figure is made and saved under ``figure_style``."""
     if synthetic:  # A figure may be copied out of its report.
         figure.suptitle("synthetic data", x=0.995, ha="right", fontsize=8, color="#b3261e")
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-    drawing = Drawing(buffer.getvalue())
-    drawing.figure = figure
-    return drawing
+    return buffer.getvalue()
+
+
+@figure_style()
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=300, metadata={"Software": "raamil"})
+    return buffer.getvalue()

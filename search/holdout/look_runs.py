@@ -21,7 +21,7 @@ from raamil.outcomes.outcome import Outcome
 from raamil.stats.assessment import Assessment
 from raamil.stats.pointing import Aims, PointingTables, pointing_of
 from raamil.tables.predictions import PredictionTable
-from search.figures.result_figures import confusion_files, curves
+from search.figures.class_figures import look_files
 from search.holdout.record import Look
 from search.models.registry import VersionRules
 from search.study.stored import StoredStudy
@@ -82,8 +82,7 @@ def log_look(
     table = plan.outcome.table(patients, outputs, extras).in_order(classes)
     assessment = Assessment(table, rules.operating_point, graded=bool(rules.class_order))
 
-    files = {"predictions.csv": table.to_csv(), "curves.svg": curves(table, plan.synthetic)}
-    files |= confusion_files(assessment.figures.confusion, classes, plan.synthetic)
+    files = {"predictions.csv": table.to_csv(), **look_files(table, plan.synthetic)}
     for name in scored[0].baselines:
         baseline = plan.outcome.table(patients, np.array([s.baselines[name] for s in scored]))
         files[f"baselines/{name}.csv"] = baseline.in_order(classes).to_csv()

@@ -13,12 +13,6 @@ from raamil.stats.pointing import PointingTables
 
 IMAGES = "images"
 """The baseline that is the model without its clinical member."""
-FIGURE_NAMES = {
-    "accuracy": "Accuracy",
-    "weighted_f1": "Weighted F1",
-    "roc_auc": "Weighted ROC-AUC",
-    "pr_auc": "Weighted PR-AUC",
-}
 
 
 @dataclass(frozen=True)

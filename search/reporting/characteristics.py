@@ -6,20 +6,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from matplotlib.figure import Figure
 
 from raamil.cohort.manifest import Why
 from raamil.members import CLINICAL
 from raamil.tables.covariates import Covariate
 from raamil.tables.values import class_key
 from search.figures.result_figures import flow_diagram
-from search.reporting.exhibits import MeanAndSD
+from search.reporting.kinds import kind_of
 from search.reporting.study_results import StudyResults
 from search.stores.tracking import DamagedArtifact
-from search.study.plan import Enrolled
+from search.study.plan import Enrolled, Plan
 from search.study.stored import StoredStudy
 from search.study.stored_cohort import MANIFEST
 from search.tuning.baseline_runs import stored_baseline
@@ -27,31 +27,6 @@ from search.tuning.baselines import Baseline
 
 MOST_VALUES = 12
 """Rarer ones are pooled."""
-
-
-def cohort_section(results: StudyResults) -> dict[str, Any]:
-    """What ``cohort.html`` knows as ``cohort``."""
-    study, plan = results.study, results.study.plan
-    sides = (plan.development, plan.holdout)
-    classes = [
-        (name, *(_share([p.label for p in side].count(name), len(side)) for side in sides)) for name in results.classes
-    ]
-    # The test set is left out, so that nothing is learnt from its diagnoses.
-    by_class = [[patient for patient in plan.development if patient.label == name] for name in results.classes]
-    excluded = stored_exclusions(study)
-    commonest = Counter(patient.label for patient in plan.development).most_common()[0][0]
-    section: dict[str, Any] = {
-        "excluded": excluded,
-        "flow": _flow_figure(study, excluded),
-        "characteristics": _characteristics(results, sides, classes),
-        "by_class": _characteristics(results, by_class),
-        "reference": commonest,
-        "coefficients": {},
-    }
-    if CLINICAL in results.champion.summary.partners:
-        with suppress(DamagedArtifact):
-            section["coefficients"] = coefficients(study, commonest)
-    return section
 
 
 @dataclass(frozen=True)
@@ -88,8 +63,7 @@ def stored_exclusions(study: StoredStudy) -> dict[str, Count] | None:
     return None
 
 
-def _flow_figure(study: StoredStudy, excluded: dict[str, Count] | None) -> bytes:
-    plan = study.plan
+def flow(plan: Plan, excluded: dict[str, Count] | None) -> Figure:
     included = Count.of(plan.patients)
     parts = [included, *(excluded or {}).values()]
     found = Count(sum(part.patients for part in parts), sum(part.files for part in parts))
@@ -99,30 +73,29 @@ def _flow_figure(study: StoredStudy, excluded: dict[str, Count] | None) -> bytes
         ["Excluded", *(f"{why}: {count}" for why, count in excluded.items())] if excluded else [],
         f"Included\n{included}",
         [f"{name}\n{Count.of(side)}" for name, side in sides.items() if side],
-        plan.synthetic,
     )
 
 
-def coefficients(study: StoredStudy, reference: str) -> dict[str, list[MeanAndSD]]:
-    """Over the folds, by term: the log odds ratio of each other class against ``reference``."""
-    checkpoints = stored_baseline(study, Baseline.of_member(study.plan, CLINICAL)).weights
-    weights = np.array([safetensors.numpy.load(checkpoint)["weight"] for checkpoint in checkpoints], float)
-    is_reference = np.array([name == reference for name in study.plan.classes])
-    ratios = (weights[:, ~is_reference] - weights[:, is_reference]).T
+def clinical_weights(study: StoredStudy) -> dict[str, np.ndarray]:
+    """By term, the clinical member's (width, folds) weights. It is empty where they cannot be read."""
     terms = [term for column in study.plan.covariates.columns for term in column.terms]
-    return {
-        term: [MeanAndSD(folds.mean(), folds.std(ddof=1)) for folds in by_class]
-        for term, by_class in zip(terms, ratios, strict=True)
-    }
+    with suppress(DamagedArtifact):
+        checkpoints = stored_baseline(study, Baseline.of_member(study.plan, CLINICAL)).weights
+        weights = np.array([safetensors.numpy.load(each)["weight"] for each in checkpoints], float)
+        return dict(zip(terms, weights.T, strict=True))
+    return {}
 
 
-def _characteristics(
-    results: StudyResults, sides: Sequence[Sequence[Enrolled]], classes: Sequence[tuple[str, ...]] = ()
+def characteristics(
+    results: StudyResults, sides: Sequence[Sequence[Enrolled]], with_outcome: bool = False
 ) -> list[tuple[str, ...]]:
     """Rows of a name, and a figure for each of the ``sides``."""
     plan = results.study.plan
-    rows = [("Patients", *(str(len(side)) for side in sides)), *classes]
-    rows.append(("Files a patient", *(_median([len(p.keys) for p in side]) for side in sides)))
+    rows = [("Patients", *(str(len(side)) for side in sides))]
+    if with_outcome:
+        outcomes = [kind_of(plan.outcome).described(results, side) for side in sides]
+        rows += [(name, *(side[name] for side in outcomes)) for name in outcomes[0]]
+    rows.append(("Files a patient", *(median([len(p.keys) for p in side]) for side in sides)))
     columns = dict(results.choices.subgroups)
     if "site" not in map(str.lower, columns):
         columns = {"site": {p.id: p.site for p in plan.patients}, **columns}
@@ -138,20 +111,20 @@ def _column(name: str, sides: Sequence[Sequence[str]]) -> Iterator[tuple[str, ..
     column = Covariate.of(name, everyone)
     if column.categories is None and name.lower() != "site" and len(set(map(class_key, everyone))) > 8:
         numbers = ([number for number in map(column.numbers.read, side) if number is not None] for side in sides)
-        yield name, *map(_median, numbers)
+        yield name, *map(median, numbers)
     else:
         common = [value for value, _ in Counter(everyone).most_common(MOST_VALUES)]
         for value in sorted(common):
-            yield f"{name}: {value}", *(_share(side.count(value), len(side)) for side in sides)
+            yield f"{name}: {value}", *(share(side.count(value), len(side)) for side in sides)
         if rare := set(everyone) - set(common):
-            yield f"{name}: {len(rare)} others", *(_share(sum(v in rare for v in side), len(side)) for side in sides)
+            yield f"{name}: {len(rare)} others", *(share(sum(v in rare for v in side), len(side)) for side in sides)
     if any("" in side for side in sides):
-        yield f"{name}: not given", *(_share(side.count(""), len(side)) for side in sides)
+        yield f"{name}: not given", *(share(side.count(""), len(side)) for side in sides)
 
 
-def _share(count: int, of: int) -> str:
+def share(count: int, of: int) -> str:
     return f"{count} ({count / max(of, 1):.0%})"
 
 
-def _median(numbers: Sequence[float]) -> str:
+def median(numbers: Sequence[float]) -> str:
     return "{1:.4g} ({0:.4g} to {2:.4g})".format(*np.percentile(numbers, [25, 50, 75])) if numbers else "–"

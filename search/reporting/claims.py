@@ -1,16 +1,16 @@
 """What may be claimed of a study of any outcome, as values. ``templates/claims.txt`` words them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from raamil.cohort.findings import Kind
 from raamil.members.regressions import Majority
 from raamil.selection.learning_curve import LearningCurve
 from raamil.stats import group_shift
 from raamil.stats.intervals import Estimate
-from raamil.stats.pointing import Pointing
 from search.holdout.record import Look
 from search.reporting.study_results import LookResult, StudyResults
+from search.study.plan import Plan
 from search.study.presets import PAPER
 
 SIGNIFICANCE = 0.05
@@ -45,8 +45,7 @@ def against_baselines(results: StudyResults) -> dict[str, Estimate]:
     """The objective by title, the model's first: at the leading look, or else cross-validated and corrected."""
     summary = results.champion.summary
     if look := results.leading_look:
-        models = {summary.rows[0].model: look.figures, **look.baselines}
-        return {results.words[name].title: figures.overall[summary.objective] for name, figures in models.items()}
+        return {look.words[name].title: each.figures.overall[summary.objective] for name, each in look.models.items()}
     return {results.words[row.model].title: row.figures[summary.objective].corrected for row in summary.rows}
 
 
@@ -62,22 +61,22 @@ def shortcuts(results: StudyResults) -> list[Kind]:
     return [kind for kind in _SHORTCUTS if kind in found]
 
 
-def unseen_column(results: StudyResults) -> str | None:
+def unseen_sites(plan: Plan) -> int:
+    """How many sites the hold-out has, if each patient has one and none is a development patient's."""
+    tested = {patient.site for patient in plan.holdout}
+    developed = {patient.site for patient in plan.development}
+    return len(tested) if all(tested | developed) and tested.isdisjoint(developed) else 0
+
+
+def groups_straddle(plan: Plan) -> bool:
+    return any(finding.kind is Kind.GROUPS_ON_BOTH_SIDES for finding in plan.warnings)
+
+
+def unseen_column(plan: Plan) -> str | None:
     """A column, such as the site, in which the hold-out shares no value with the development patients."""
-    plan = results.study.plan
-    sites = {patient.site for patient in plan.holdout}
-    if all(sites) and sites.isdisjoint(patient.site for patient in plan.development):
+    if unseen_sites(plan):
         return "site"
-    return (
-        None if any(finding.kind is Kind.GROUPS_ON_BOTH_SIDES for finding in plan.warnings) else plan.options.folds_by
-    )
-
-
-def pointing(results: StudyResults, marks: str) -> dict[str, Mapping[str, Pointing]]:
-    """For one kind of mark, by where it was measured and by member."""
-    looked = results.holdout.stored.pointing if results.holdout else {}
-    tables = {"in cross-validation": results.champion.summary.pointing, "in the test set": looked}
-    return {where: table[marks] for where, table in tables.items() if marks in table}
+    return None if groups_straddle(plan) else plan.options.folds_by
 
 
 def reasons_for_auto(results: StudyResults) -> list[str]:
@@ -94,6 +93,11 @@ def lost_look(results: StudyResults) -> Look | None:
     """The last look at the champion's hold-out, where it was interrupted or deleted."""
     wanted = (results.study.plan.id, results.champion.summary.trial, "holdout")
     return next((one for one in reversed(results.other_looks) if (one.study_id, one.trial, one.level) == wanted), None)
+
+
+def recorded(look: Look, keys: Sequence[str]) -> list[float | str]:
+    """Another study of these patients may have another outcome, and so other figures."""
+    return [look.figures.get(key, "–" if look.figures else "unfinished") for key in keys]
 
 
 def _above_guessing(results: StudyResults, cross_validated: Estimate) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from raamil import formats
 from search.models.registry import find_version
-from search.reporting.rendering import say
+from search.reporting.rendering import wording
 from search.reporting.study_results import StudyResults, gather
 from search.study.stored import StoredStudy
 
@@ -16,7 +16,7 @@ NOT_ON_RECORD = "No test of this model is on record here, so nothing here shows 
 
 
 def measured(results: StudyResults) -> list[str]:
-    return [say["measured"](results)]
+    return [wording(results.study.plan.outcome)["measured"](results)]
 
 
 def measured_file(results: StudyResults) -> bytes:

@@ -2,18 +2,14 @@
 
 import json
 from contextlib import suppress
-from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from raamil.cohort.findings import Kind
 from raamil.features.catalogue import CATALOGUE, row_for_repository
 from raamil.features.view import View
 from search.reporting.characteristics import stored_exclusions
-from search.reporting.model_words import series
+from search.reporting.rendering import plain_text
 from search.reporting.study_results import StudyResults
 from search.stores.tracking import DamagedArtifact
-from search.study.space import brief, searched
+from search.study.space import searched
 
 
 def methods_paragraphs(results: StudyResults) -> list[str]:
@@ -21,12 +17,7 @@ def methods_paragraphs(results: StudyResults) -> list[str]:
     plan = results.study.plan
     cited: dict[str, int] = {}
     held_out = {key for patient in plan.holdout for key in patient.hashes}
-    environment = Environment(
-        loader=PackageLoader("search.reporting"),
-        undefined=StrictUndefined,
-        finalize=lambda value: str(value).replace("\n", " "),  # A user's text cannot start a paragraph.
-    )
-    environment.filters |= {"brief": brief, "series": series}
+    environment = plain_text(plan.outcome).overlay(trim_blocks=False, finalize=_on_one_line)
     text = environment.get_template("methods.md").render(
         results=results,
         plan=plan,
@@ -35,7 +26,8 @@ def methods_paragraphs(results: StudyResults) -> list[str]:
         cite=lambda reference: f"(reference {cited.setdefault(reference, len(cited) + 1)})",
         cited=cited,
         excluded=stored_exclusions(results.study),
-        split=_split(results),
+        # Not their values, which can be record numbers.
+        split_columns=sorted({term.partition("=")[0].strip() for term in plan.options.holdout_where if "=" in term}),
         encoder=CATALOGUE.get(plan.encoder) or row_for_repository(plan.encoder),
         input_size=_input_size(results),
         times_tested=sum(not held_out.isdisjoint(look.hashes) for look in results.record.looks),
@@ -43,16 +35,9 @@ def methods_paragraphs(results: StudyResults) -> list[str]:
     return [" ".join(paragraph.split()) for paragraph in text.split("\n---\n") if paragraph.strip()]
 
 
-def _split(results: StudyResults) -> dict[str, Any]:
-    """Of a stated split only the columns are given, since their values can be record numbers."""
-    plan = results.study.plan
-    developed, tested = ({patient.site for patient in side} for side in (plan.development, plan.holdout))
-    are_sites_apart = "" not in developed | tested and developed.isdisjoint(tested)
-    return {
-        "columns": sorted({term.partition("=")[0].strip() for term in plan.options.holdout_where if "=" in term}),
-        "groups_straddle": any(finding.kind == Kind.GROUPS_ON_BOTH_SIDES for finding in plan.warnings),
-        "unseen_sites": len(tested) if are_sites_apart else 0,
-    }
+def _on_one_line(value: object) -> str:
+    """A user's text cannot start a paragraph."""
+    return str(value).replace("\n", " ")
 
 
 def _input_size(results: StudyResults) -> list[int] | None:

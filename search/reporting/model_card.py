@@ -3,7 +3,7 @@
 from collections import Counter
 
 from raamil.cohort.findings import Kind
-from search.reporting.rendering import text_template
+from search.reporting.rendering import plain_text
 from search.reporting.study_results import StudyResults
 
 LONGEST = 5000
@@ -16,7 +16,7 @@ def model_card(results: StudyResults) -> str:
     concerned = Counter[Kind]()
     for finding in plan.warnings:
         concerned[finding.kind] += len(finding.paths or finding.patients)
-    card = text_template("model_card.md")
+    card = plain_text(plan.outcome).get_template("model_card.md")
     context = card.new_context({"results": results, "plan": plan, "concerned": concerned})
     texts = ["".join(section(context)).strip() for section in card.blocks.values()]
     while len("\n\n".join(texts)) >= LONGEST:

@@ -65,3 +65,8 @@ def maps_note(partners: Sequence[str], shown: str) -> str:
 
 def series(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def percent(probability: float) -> str:
+    """No model is sure enough for 0% or 100%."""
+    return "<1%" if probability < 0.005 else ">99%" if probability >= 0.995 else f"{probability:.0%}"

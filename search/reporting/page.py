@@ -1,67 +1,64 @@
 """Assembling ``report.html``: one file that needs no network and runs no script."""
 
-from dataclasses import dataclass
-
-from raamil.stats.pointing import SUGGESTED, UNAIDED
+from raamil.outcomes import AnyOutcome
 from search import console
 from search.figures import result_figures
+from search.figures.style import figure_style
+from search.models.cv_summary import CrossValidated
 from search.models.registry import describe_champion
-from search.reporting.characteristics import cohort_section
-from search.reporting.claims import against_baselines, pointing
-from search.reporting.classes import look_values
-from search.reporting.exhibits import Exhibits
+from search.reporting import characteristics, search_figures
+from search.reporting.exhibits import Cell, Exhibits, MeanAndSD
+from search.reporting.kinds import kind_of
 from search.reporting.model_card import model_card
-from search.reporting.model_words import maps_note
 from search.reporting.rendering import render
-from search.reporting.search_figures import search_section
 from search.reporting.study_results import StudyResults, gather
-from search.study.space import describe
 from search.study.stored import StoredStudy
-
-
-@dataclass(frozen=True)
-class Report:
-    page: bytes
-    plots: dict[str, bytes]
-    """Those of the search, by name."""
-    exhibits: Exhibits
+from search.tuning.lessons import lessons, more_trials
 
 
 def publish_report(study: StoredStudy) -> StudyResults:
     console.say("Writing the report.")
     results = gather(study)
-    store_report(results, build_report(results))
+    store_report(results, *build_report(results))
     return results
 
 
-def store_report(results: StudyResults, report: Report) -> None:
+def store_report(results: StudyResults, page: bytes, exhibits: Exhibits) -> None:
     """The report goes to the study's run, and the model card to the registry."""
-    study, plots = results.study, {f"plots/{name}.svg": plot for name, plot in report.plots.items()}
-    study.tracker.put(study.run, {"report.html": report.page, **plots})
+    study = results.study
+    study.tracker.put(study.run, {"report.html": page, **exhibits.plots})
     describe_champion(study, results.champion, model_card(results))
 
 
-def build_report(results: StudyResults) -> Report:
-    plan, development = results.study.plan, results.development
-    search = search_section(results)
-    exhibits, curve = Exhibits(), results.champion.summary.curve
-    reliability = development and result_figures.reliability(development.table, development.calibrated, plan.synthetic)
+@figure_style()
+def build_report(results: StudyResults) -> tuple[bytes, Exhibits]:
+    plan = results.study.plan
+    exhibits = Exhibits(plan.synthetic)
     page = render(
         "report.html",
-        exhibits,
+        plan.outcome,
         results=results,
         plan=plan,
-        tags=results.study.run.data.tags,
         summary=results.champion.summary,
-        model_names={name: words.title for name, words in results.words.items()},
-        maps_note=maps_note(results.champion.summary.partners, results.champion.summary.regions_from),
-        pointing={kind: tables for kind in (UNAIDED, SUGGESTED) if (tables := pointing(results, kind))},
-        forest=result_figures.forest(against_baselines(results), plan.maximises.name, plan.synthetic),
-        looks=[(each, look_values(results, each)) for each in results.looks],
-        reliability=reliability,
-        cohort=cohort_section(results),
-        curve=curve and result_figures.learning_curve(curve, plan.maximises.name, plan.synthetic),
-        search=search,
-        space={name: describe(entry) for name, entry in plan.space.items()},
+        section=exhibits.section,
+        table=exhibits.table,
+        row=exhibits.row,
+        figure=exhibits.figure,
+        cross_validated={row.model: _cells(plan.outcome, row) for row in results.champion.summary.rows},
+        plots=result_figures,
+        search=search_figures,
+        lessons=lessons(plan.space, results.trials),
+        more_trials=more_trials,
+        cohort=characteristics,
     )
-    return Report(page, search["plots"], exhibits)
+    return page, exhibits
+
+
+def _cells(outcome: AnyOutcome, row: CrossValidated) -> dict[str, Cell]:
+    """By heading. Only an objective is corrected."""
+    names = kind_of(outcome).NAMES
+    cells: dict[str, Cell] = {}
+    for metric in outcome.headline_metrics:
+        figure = row.figures[metric.key]
+        cells[names[metric.key] + ", raw" * (metric in outcome.objectives)] = MeanAndSD(figure.mean, figure.std)
+    return cells | {f"{names[each.key]}, corrected": row.figures[each.key].corrected for each in outcome.objectives}

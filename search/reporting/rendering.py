@@ -3,63 +3,72 @@
 import re
 from collections.abc import Callable
 from functools import cache
+from types import ModuleType
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template, select_autoescape
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from raamil.features.view import describe_view
+from raamil.outcomes import AnyOutcome
 from search.command_text import command
-from search.models.cv_summary import FIGURE_NAMES, interval, p_in_words
+from search.models.cv_summary import interval, p_in_words
 from search.models.registry import model_uri
-from search.reporting import claims, classes, model_words
-from search.reporting.exhibits import Exhibits, MeanAndSD, data_uri
-from search.study.space import brief
+from search.reporting import claims
+from search.reporting.exhibits import data_uri
+from search.reporting.kinds import kind_of
+from search.reporting.model_words import choices_made, maps_note, member_words, percent, series
+from search.reporting.study_results import LookResult, StudyResults
+from search.study.space import brief, describe
 
 
 class Wording:
-    """A template's macros, as functions that give one line of plain text, which a page then escapes."""
+    """A template's macros, as functions that give one line of plain text. One that it lacks says nothing."""
 
-    def __init__(self, template: str) -> None:
+    def __init__(self, environment: Environment, template: str) -> None:
+        self._environment = environment
         self._template = template
 
     def __getitem__(self, name: str) -> Callable[..., str]:
-        macro = getattr(text_template(self._template).module, name)
-        return lambda *values, **named: " ".join(macro(*values, **named).split())
+        macro = getattr(self._environment.get_template(self._template).module, name, None)
+        return lambda *values, **named: " ".join(macro(*values, **named).split()) if macro else ""
 
 
-say = Wording("claims.txt")
+def plain_text(outcome: AnyOutcome) -> Environment:
+    return _plain_text(kind_of(outcome), f"{outcome.kind}.html")
 
 
-def _environment() -> Environment:
-    loader = PackageLoader("search.reporting")
-    environment = Environment(
-        loader=loader, autoescape=select_autoescape(), undefined=StrictUndefined, trim_blocks=True
-    )
-    filters = (data_uri, brief, describe_view, percent, interval, p_in_words, as_text, model_words.series)
+@cache
+def _plain_text(kind: ModuleType, template: str) -> Environment:
+    """Its templates know the kind's module as ``kind``, its sentences as ``outcome``, and the others as ``say``."""
+    environment = Environment(loader=PackageLoader("search.reporting"), undefined=StrictUndefined, trim_blocks=True)
+    filters = (data_uri, brief, describe, describe_view, percent, interval, p_in_words, as_text, series)
     environment.filters |= {function.__name__: function for function in filters}
-    functions = (command, model_uri, model_words.member_words, model_words.choices_made)
+    environment.filters["metric_name"] = kind.NAMES.__getitem__
+    functions = (command, model_uri, member_words, choices_made, maps_note)
     environment.globals |= {function.__name__: function for function in functions}
-    environment.globals |= {"claims": claims, "say": say, "classes": classes, "outcome": Wording("classes.txt")}
-    environment.globals |= {"figure_names": FIGURE_NAMES, "mean_and_sd": MeanAndSD}
+    environment.globals |= {"claims": claims, "say": Wording(environment, "claims.txt")}
+    environment.globals |= {"kind": kind, "kind_template": template, "outcome": Wording(environment, template)}
     return environment
 
 
 @cache
-def text_template(name: str) -> Template:
-    return _environment().get_template(name)
+def _escaping(environment: Environment) -> Environment:
+    return environment.overlay(autoescape=True)
 
 
-def render(template: str, exhibits: Exhibits | None = None, **values: Any) -> bytes:
-    """The page's tables and figures are added to ``exhibits``."""
-    exhibits = exhibits or Exhibits()
-    environment = _environment()
-    environment.globals |= {name: getattr(exhibits, name) for name in ("section", "table", "row", "figure", "picture")}
-    return environment.get_template(template).render(values).encode(errors="backslashreplace")
+def render(template: str, outcome: AnyOutcome, **values: Any) -> bytes:
+    """A page of HTML."""
+    page = _escaping(plain_text(outcome)).get_template(template).render(values)
+    return page.encode(errors="backslashreplace")
 
 
-def percent(probability: float) -> str:
-    """No model is sure enough for 0% or 100%."""
-    return "<1%" if probability < 0.005 else ">99%" if probability >= 0.995 else f"{probability:.0%}"
+def wording(outcome: AnyOutcome) -> Wording:
+    return Wording(plain_text(outcome), "claims.txt")
+
+
+def terminal_summary(results: StudyResults, taken: LookResult | None) -> str:
+    template = plain_text(results.study.plan.outcome).get_template("terminal.txt")
+    return template.render(results=results, taken=taken).strip()
 
 
 def as_text(text: str) -> str:

@@ -1,49 +1,26 @@
-"""The report's section on the search: its values and figures."""
+"""The report's section on the search: its figures."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from raamil.selection.optimism import TrialCurve
 from raamil.selection.setting_effects import leads
-from search.figures.style import COLOURS, GREY, WIDTH, colour, figure_style, short, svg
+from raamil.stats.objectives import Metric
+from search.figures.style import COLOURS, GREY, WIDTH, colour, short
 from search.reporting.study_results import StudyResults
 from search.study.space import brief
-from search.tuning.lessons import Lesson, lessons, more_trials, place
+from search.tuning.lessons import Lesson, place
+from search.tuning.trials import Trial
 
-_CURVES = {"train_loss": "Training loss", "val_loss": "Validation loss", "val_weighted_f1": "Validation weighted F1"}
 _MARKS: dict[str, dict[str, Any]] = {
     "pruned": {"marker": "x", "ms": 3.5, "color": GREY},
     "complete": {"marker": "o", "ms": 3, "color": COLOURS[0]},
     "selected": {"marker": "*", "ms": 9, "color": COLOURS[1]},
 }
-
-
-@figure_style()
-def search_section(results: StudyResults) -> dict[str, Any]:
-    """What ``search.html`` knows as ``search``. Its ``plots`` are also stored with the study's run."""
-    plan, winner, curve = results.study.plan, results.winner, results.champion.summary.by_trials
-    learnt = lessons(plan.space, results.trials)
-    folds = [fold for _, fold in sorted(winner.folds.items())] if winner and winner.settings.uses_raa else []
-    drawn = {
-        "history": _history(results),
-        "slices": _slices(results, learnt) if learnt else None,
-        "more_trials": _more_trials(curve, plan.maximises.name) if curve and len(curve.trials) > 1 else None,
-        "learning_curves": _learning_curves(results),
-    }
-    return {
-        "plots": {name: svg(figure, plan.synthetic) for name, figure in drawn.items() if figure is not None},
-        "states": Counter(trial.state for trial in results.trials),
-        "gates": [f"{fold.history('gate')[fold.best_epoch]:+.3f}" for fold in folds],
-        "lessons": learnt,
-        "more_trials": curve and more_trials(curve),
-    }
 
 
 def _trials(axes: Axes, results: StudyResults, places: Mapping[int, float]) -> None:
@@ -64,9 +41,7 @@ def _labelled(figure: Figure, results: StudyResults) -> Figure:
     return figure
 
 
-def _history(results: StudyResults) -> Figure | None:
-    if not results.ranked:
-        return None
+def history(results: StudyResults) -> Figure:
     figure = Figure(figsize=(WIDTH, 2.6))
     axes = figure.add_subplot(xlabel="Trial")
     _trials(axes, results, {trial.number: trial.number for trial in results.trials})
@@ -74,7 +49,7 @@ def _history(results: StudyResults) -> Figure | None:
     return _labelled(figure, results)
 
 
-def _slices(results: StudyResults, learnt: Mapping[str, Lesson]) -> Figure:
+def slices(results: StudyResults, learnt: Mapping[str, Lesson]) -> Figure:
     columns = min(len(learnt), 2)
     rows = math.ceil(len(learnt) / columns)
     figure = Figure(figsize=(WIDTH, 0.6 + 1.7 * rows))
@@ -96,26 +71,21 @@ def _slices(results: StudyResults, learnt: Mapping[str, Lesson]) -> Figure:
     return _labelled(figure, results)
 
 
-def _more_trials(curve: TrialCurve, objective: str) -> Figure:
-    figure = Figure(figsize=(WIDTH, 2.3))
-    axes = figure.add_subplot(xlabel="Trials run", ylabel=f"Corrected {objective}")
-    values, lows, highs = np.array([(each.value, each.low, each.high) for each in curve.scores]).T
-    axes.fill_between(curve.trials, lows, highs, color=COLOURS[0], alpha=0.15, linewidth=0)
-    axes.plot(curve.trials, values, "-o", ms=3.5, color=COLOURS[0])
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return figure
+def gates(winner: Trial) -> str:
+    return ", ".join(f"{fold.history('gate')[fold.best_epoch]:+.3f}" for _, fold in sorted(winner.folds.items()))
 
 
-def _learning_curves(results: StudyResults) -> Figure | None:
-    if results.winner is None:
-        return None
-    panels = _CURVES | ({"gate": "RAA gate"} if results.winner.settings.uses_raa else {})
+def training(winner: Trial, metric: Metric) -> Figure:
+    panels = {"train_loss": "Training loss", "val_loss": "Validation loss"}
+    panels[f"val_{metric.key}"] = f"Validation {metric.name}"
+    if winner.settings.uses_raa:
+        panels["gate"] = "RAA gate"
     figure = Figure(figsize=(WIDTH, 3.9))
-    for panel, (metric, title) in enumerate(panels.items(), 1):
+    for panel, (key, title) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(2, 2, panel)
-        for number, fold in sorted(results.winner.folds.items()):
-            values = fold.history(metric)
-            label = f"fold {number}" if metric == "train_loss" else None
+        for number, fold in sorted(winner.folds.items()):
+            values = fold.history(key)
+            label = f"fold {number}" if key == "train_loss" else None
             axes.plot(values, "-o", color=colour(number), linewidth=0.9, ms=4, markevery=[fold.best_epoch], label=label)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         axes.set(title=title, xlabel="Epoch")

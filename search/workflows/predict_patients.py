@@ -33,9 +33,9 @@ from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
 from search.reporting.measured import measured_for
 from search.reporting.model_words import maps_note
-from search.reporting.rendering import say
+from search.reporting.rendering import wording
 from search.reporting.review.gallery import ShownRegion, gallery_of
-from search.reporting.review.page import About, Entry, review_page
+from search.reporting.review.page import Entry, review_page
 from search.reporting.review.verdicts import no_verdict, verdict_of
 from search.stores.locations import Location
 from search.stores.tracking import Tracker
@@ -116,11 +116,13 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     if options.out is not None and (done or not errors):
         writer.file("--out", options.out, table.to_csv())
         console.say(f"Wrote {len(done)} patients to {options.out}.")
-    measured = [*model.measured, say["shift"](ensemble.shift([result for _, result in done]), tested=False)]
+    shift = ensemble.shift([result for _, result in done])
+    measured = [*model.measured, wording(ensemble.outcome)["shift"](shift, tested=False)]
     if options.review:
         general = [error for error in cohort.manifest.errors if not error.owner]
-        about = About(options.review.name, metadata, measured, grouped(general), typical)
-        writer.file("--review", options.review, review_page(list(entries.values()), ensemble, about))
+        about = {"measured": measured, "faults": grouped(general), "typical": typical}
+        page = review_page(entries.values(), ensemble, metadata, options.review.name, **about)
+        writer.file("--review", options.review, page)
         console.say(f"Wrote the review page to {options.review}.")
     console.say(" ".join(measured).rstrip())
     if noted := [f"{p.id} ({result.covariate_notes})" for p, result in done if result.covariate_notes]:
@@ -135,14 +137,9 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
 
 
 def _entry(model: _Model, patient: Patient, result: Prediction, options: PredictOptions, trained_on: bool) -> Entry:
-    decisions = model.ensemble.decisions
     mpp = options.mpp or model.ensemble.tokeniser.view.mpp
-    assert decisions is not None
-    verdict = verdict_of(result, decisions.operating_point, model.metadata.get("class_order", []))
-    if result.covariate_notes:
-        verdict = replace(verdict, reason=f"{verdict.reason} Clinical values: {result.covariate_notes}.")
-    calibrated = result.calibrated if result.status == "ok" else None
-    return Entry(patient, verdict, calibrated or {}, gallery_of(patient, result, options.regions, mpp), trained_on)
+    verdict = verdict_of(result, model.ensemble, model.metadata)
+    return Entry(patient, verdict, result, gallery_of(patient, result, options.regions, mpp), trained_on)
 
 
 def _folders(options: PredictOptions) -> list[tuple[str, Path]]:

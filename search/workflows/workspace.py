@@ -129,14 +129,14 @@ class Study:
     @machine_errors()
     def summary(self) -> str:
         """What ``raamil run`` prints at its end; or after ``evaluate``, what that command prints."""
-        from search.reporting.rendering import text_template
+        from search.reporting.rendering import terminal_summary
         from search.reporting.study_results import gather
 
         study = self._stored()
         if self._results is None or self._results.study.run.info.end_time != study.run.info.end_time:
             self._results = gather(study)  # Another call has worked on the study since.
             self._look = None
-        return text_template("terminal.txt").render(results=self._results, taken=self._look).strip()
+        return terminal_summary(self._results, self._look)
 
     @machine_errors()
     def predict(self, data: Folders | None = None, **options: Any) -> "DataFrame":

@@ -23,12 +23,12 @@ def write_report(study: StoredStudy, out: Path | None, bundle: Path | None) -> P
     if bundle and writer.check_folder("--bundle", bundle) == place:
         raise InputError(f"--out and --bundle are both {out}. Give each a name of its own.")
     results = gather(study)
-    report = build_report(results)
+    page, exhibits = build_report(results)
     if bundle:
-        writer.files("--bundle", bundle, bundle_files(results, report.exhibits))
+        writer.files("--bundle", bundle, bundle_files(results, exhibits))
         console.say(f"Wrote the figures, the tables and the methods to {bundle}.")
-    writer.file("--out", out, report.page)
-    store_report(results, report)
+    writer.file("--out", out, page)
+    store_report(results, page, exhibits)
     return out
 
 

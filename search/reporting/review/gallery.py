@@ -45,11 +45,9 @@ class ShownRegion:
     image: str
     centre: tuple[int, int] | None
     """That of its strongest token."""
-    row: int
-    heat: float
+    found: Region
     weak: bool
     """Its evidence is under twice an even spread, or under a tenth of the first region's."""
-    speaks_for: str
     crop: Crop | None
     """A feature file has none."""
 
@@ -72,7 +70,8 @@ class Gallery:
 
 def gallery_of(patient: Patient, prediction: Prediction, count: int, mpp: float | None) -> Gallery:
     """``mpp`` is that of images which do not state theirs."""
-    heats, names = relative(prediction.shown), short_paths(patient)
+    heats = relative(prediction.shown)
+    names = short_paths(patient)
     regions = dict(enumerate(prediction.regions(count), 1))
     shown = []
     for number, region in regions.items():
@@ -81,8 +80,7 @@ def gallery_of(patient: Patient, prediction: Prediction, count: int, mpp: float 
         centre = None if boxes is None else tuple((boxes[region.token].reshape(2, 2).sum(axis=0) // 2).tolist())
         crop = _crop(source, box, centre, source.mpp or mpp) if box and centre else None
         weak = region.heat < max(2, regions[1].heat / 10)
-        speaks_for = prediction.class_of(region)
-        shown.append(ShownRegion(number, names[source], centre, region.row, region.heat, weak, speaks_for, crop))
+        shown.append(ShownRegion(number, names[source], centre, region, weak, crop))
     overviews = []
     for index in dict.fromkeys(region.source for region in regions.values()) or [0]:
         in_source = {number: region for number, region in regions.items() if region.source == index}

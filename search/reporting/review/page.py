@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -13,9 +13,8 @@ from typing import Any
 from markupsafe import Markup
 
 from raamil.cohort.patients import Patient
-from raamil.ensemble import Ensemble
+from raamil.ensemble import Ensemble, Prediction
 from raamil.files import fingerprint
-from search.reporting.model_words import maps_note
 from search.reporting.rendering import render
 from search.reporting.review.gallery import Gallery, ShownRegion
 from search.reporting.review.verdicts import Verdict
@@ -29,7 +28,7 @@ class Entry:
 
     patient: Patient
     verdict: Verdict
-    calibrated: Mapping[str, float] = field(default_factory=dict)
+    prediction: Prediction | None = None
     gallery: Gallery = field(default_factory=Gallery)
     trained_on: bool = False
 
@@ -42,35 +41,25 @@ class Entry:
         return f"{self.key} {fingerprint([region.image, region.centre])[:8]} mark"
 
 
-@dataclass(frozen=True)
-class About:
-    """What the page says beside its patients."""
+def review_page(
+    entries: Iterable[Entry], ensemble: Ensemble, model: Mapping[str, Any], name: str, **about: Any
+) -> bytes:
+    """One page's answers are told from another's by its file's ``name`` and the ``model``'s metadata.
 
-    name: str
-    """The page's file name. With the model, it tells its answers from another's."""
-    model: Mapping[str, Any]
-    """The registered model's metadata."""
-    measured: Sequence[str]
-    faults: Sequence[str]
-    """Errors that are no one patient's."""
-    typical: Mapping[str, Sequence[ShownRegion]]
-    """By class."""
-
-
-def review_page(entries: Sequence[Entry], ensemble: Ensemble, about: About) -> bytes:
-    assert ensemble.decisions is not None
+    ``about`` is what was ``measured``, the ``faults`` that are no one patient's, and ``typical`` regions by class.
+    """
     ordered = sorted(entries, key=lambda entry: (entry.verdict.urgency, entry.patient.id))
-    script = "\n".join((files("search.reporting") / "templates" / name).read_text("utf-8") for name in _SCRIPTS)
+    script = "\n".join((files("search.reporting") / "templates" / each).read_text("utf-8") for each in _SCRIPTS)
     return render(
         "review.html",
+        ensemble.outcome,
         entries=ordered,
-        about=about,
-        page_id=fingerprint([about.name, about.model["study_id"], about.model["trial"]])[:16],
-        point=ensemble.decisions.operating_point,
-        maps_note=maps_note(ensemble.blend.partners, ensemble.blend.regions_from),
-        classes=about.model.get("class_order") or ensemble.classes,
+        ensemble=ensemble,
+        model=model,
+        page_id=fingerprint([name, model["study_id"], model["trial"]])[:16],
         verdicts=Counter(entry.verdict.words for entry in ordered),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         today=date.today().isoformat(),
+        **about,
     )

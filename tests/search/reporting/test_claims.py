@@ -3,14 +3,15 @@ import pytest
 from markupsafe import escape
 
 from raamil.members.regressions import Majority
+from raamil.outcomes.classes import Classes
 from raamil.stats.assessment import Assessment
 from raamil.stats.intervals import Estimate
 from raamil.stats.operating_point import OperatingPoint, Target
 from raamil.tables.predictions import PredictionTable
 from search.reporting import claims
-from search.reporting.rendering import Wording
+from search.reporting.rendering import plain_text
 
-outcome = Wording("classes.txt")
+outcome = plain_text(Classes([])).globals["outcome"]
 ILL = "<b>APL</b>"
 
 

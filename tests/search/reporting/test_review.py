@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from raamil.outcomes.classes import Classes
 from raamil.stats.decisions import Decision
 from raamil.stats.operating_point import OperatingPoint, Target
 from search import IncompletePrediction, Workspace
-from search.reporting.review.verdicts import verdict_of
+from search.reporting.kinds import classes
 from tests.cohorts import AWKWARD, picture, read_table, save
 from tests.search.reporting.firefox import eventually, firefox
 from tests.stores import Store
@@ -346,7 +347,8 @@ def test_only_a_diagnosis_that_is_likelier_than_not_is_suggested(chance, words):
     output = np.array([0.6, 0.4])
     columns = Classes(["Ill", "Well"]).columns(output[None]) | {"prediction": "Ill"}
     decision = Decision("ok", {"Ill": chance, "Well": 1 - chance}, risk=None, refer=None)
-    assert verdict_of(Prediction(output, columns, {}, decision), None, []).words == words
+    prediction = Prediction(output, columns, {}, decision)
+    assert classes.verdict(prediction, SimpleNamespace(operating_point=None), {}).words == words
 
 
 def test_regions_go_to_qupath_and_answers_come_back_and_are_never_replaced(pages, tmp_path):
@@ -379,6 +381,7 @@ def test_a_referral_against_the_prediction_is_reconciled():
     output = np.array(list(decision.calibrated.values()))
     columns = Classes(list(decision.calibrated)).columns(output[None]) | {"prediction": "Healthy"}
     prediction = Prediction(output, columns, {}, decision)
-    verdict = verdict_of(prediction, OperatingPoint(Target(["OSCC"], 0.9), 0.1, 20), [])
+    rules = SimpleNamespace(operating_point=OperatingPoint(Target(["OSCC"], 0.9), 0.1, 20))
+    verdict = classes.verdict(prediction, rules, {})
     assert verdict.words == "Refer"
     assert "OSCC is 20%, at or above the threshold of 10%. The model leans to Healthy, but" in verdict.reason

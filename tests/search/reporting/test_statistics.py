@@ -3,17 +3,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from markupsafe import escape
 
 from raamil.cohort.manifest import Manifest, Row, Why
 from raamil.cohort.manifest_file import manifest_csv
+from raamil.outcomes.classes import Classes
 from raamil.stats.assessment import Assessment
 from raamil.stats.disparities import Disparity, Gap
 from raamil.stats.operating_point import OperatingPoint, Target
 from raamil.tables.covariates import Covariate
 from raamil.tables.predictions import PredictionTable
 from search.reporting.characteristics import Count, exclusions
-from search.reporting.classes import conditions
-from search.reporting.rendering import render
+from search.reporting.kinds.classes import conditions
+from search.reporting.rendering import plain_text
 
 POINT = OperatingPoint(Target(("B", "C"), 0.9), 0.5, 10)
 
@@ -52,11 +54,9 @@ def test_a_class_that_nobody_or_everybody_has_is_not_plotted():
     ],
 )
 def test_one_sentence_says_whether_a_subgroup_is_worse(disparity, sentence):
-    look = {"disparity": disparity, "balanced": {}, "conditions": {}}
-    result = {"assessment": assessed("ABC", point=POINT)}
-    page = render("statistics.html", look=look, result=result, synthetic_note="").decode()
-    assert sentence in " ".join(page.split())
-    assert page.count("</p>") == 1
+    said = plain_text(Classes([])).globals["outcome"]["disparity"](disparity, assessed("ABC", point=POINT))
+    assert sentence in escape(said)
+    assert said.count(".") == 1
 
 
 def test_exclusions_count_each_file_and_each_lost_patient_once_and_name_nobody():

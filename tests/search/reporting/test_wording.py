@@ -3,11 +3,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from raamil.outcomes.classes import Classes
 from raamil.stats.assessment import Assessment
 from raamil.stats.intervals import Estimate
 from raamil.stats.subgroups import Thirds, grouped
 from raamil.tables.predictions import PredictionTable
-from search.reporting.rendering import say
+from search.reporting.rendering import wording
+
+say = wording(Classes([]))
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from raamil import Ensemble, InputError
 from raamil.members import networks
 from raamil.nn.settings import OwnModel, TrainingSettings
 from search import Workspace
-from search.reporting.characteristics import coefficients
+from search.reporting.kinds.classes import coefficients
 from search.stores.locations import Location
 from search.study.own_model_check import try_own_model
 from search.study.stored import open_study
