@@ -15,7 +15,7 @@ from search.reporting.study_results import StudyResults
 
 def bundle_files(results: StudyResults, exhibits: Exhibits) -> dict[str, bytes]:
     """The figures and tables have the numbers that they have in the report."""
-    files = {}
+    files: dict[str, bytes] = {}
     captions = []
     for number, figure in enumerate(exhibits.figures, 1):
         name = f"figure-{number:02d}-{figure.name}"
