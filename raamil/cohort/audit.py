@@ -49,7 +49,7 @@ def audit(reading: Reading, progress: Progress | None = None) -> Cohort:
         manifest = inspected(list_cohort(reading), progress, reading.slide_mpp)
     except InputError as error:
         return Manifest(errors=[Finding.of_error(error)]).cohort()
-    manifest = with_people(_with_unlike_features(manifest))
+    manifest = with_people(manifest.noting(errors=_unlike_features(manifest)))
     return manifest.noting(*shortcuts(manifest.patients), errors=_unfit_to_learn_from(manifest)).cohort()
 
 
@@ -65,8 +65,7 @@ def inspected(manifest: Manifest, progress: Progress | None = None, slide_mpp: f
             if isinstance(result := found[row.path], InputError):
                 errors.append(Finding.of_error(result, patient))
             elif result.dark:
-                cause = f'Patient "{patient}": {row.path} is nearly black'
-                errors.append(Finding(Kind.UNUSABLE, cause, _TOO_FEW_BITS, owner=patient))
+                errors.append(_unusable(patient, result, "is nearly black", _TOO_FEW_BITS))
     return manifest.noting(*_doubts(manifest), errors=[*errors, *_unlike_slides(manifest)])
 
 
@@ -114,26 +113,24 @@ def _unlike_slides(manifest: Manifest) -> Iterator[Finding]:
     usual = statistics.median_high([slide.mpp or 0 for _, slide in slides] or [0])
     unscaled_powers = {slide.power for _, slide in slides if not slide.states_mpp}
     for patient, slide in slides:
-        start, mpp = f'Patient "{patient}": {slide.path}', slide.mpp or usual
-        if slide.power and _ratio(mpp, MPP_AT_1X / slide.power) < _ONE_POWER:
+        mpp = slide.mpp or usual
+        if slide.power and 1 / _ONE_POWER < mpp * slide.power / MPP_AT_1X < _ONE_POWER:
             continue
         if slide.power and not slide.states_mpp and len(unscaled_powers) > 1:
-            cause = f"{start} was scanned at {slide.power:g}x, which --slide-mpp {mpp:g} does not fit"
+            cause = f"was scanned at {slide.power:g}x, which --slide-mpp {mpp:g} does not fit"
             fix = (
                 "One pixel size cannot stand for scans of two powers. Leave --slide-mpp out, and each is read by "
                 "its magnification. Export any that states none again with its pixel size, as QuPath can."
             )
-            yield Finding(Kind.UNUSABLE, cause, fix, owner=patient)
-        elif _ratio(mpp, usual) > _TENFOLD:
-            cause = f"{start} has {mpp:.4g} microns a pixel, and the cohort's usual slide {usual:.4g}"
+            yield _unusable(patient, slide, cause, fix)
+        elif not usual / _TENFOLD <= mpp <= usual * _TENFOLD:
+            cause = f"has {mpp:.4g} microns a pixel, and the cohort's usual slide {usual:.4g}"
             fix = "One of the two is likely wrong. Export that slide again with its true pixel size, as QuPath can."
-            yield Finding(Kind.UNUSABLE, cause, fix, owner=patient)
+            yield _unusable(patient, slide, cause, fix)
 
 
-def _with_unlike_features(manifest: Manifest) -> Manifest:
+def _unlike_features(manifest: Manifest) -> list[Finding]:
     files = _of_kind(manifest, FeatureFile)
-    if not files:
-        return manifest
     width = _commonest(file.width for _, file in files)
     extractor = _commonest(file.extractor.casefold() for _, file in files)
     tiling = _commonest(file.tiling for _, file in files)
@@ -152,20 +149,16 @@ def _with_unlike_features(manifest: Manifest) -> Manifest:
             fix = "Keep the files of one extractor."
         else:
             continue
-        errors.append(Finding(Kind.UNUSABLE, f'Patient "{patient}": {file.path} {cause}', fix, owner=patient))
-    if not errors and not manifest.literal:
-        errors = list(_unlike_folders(manifest))[:1]
-    unplaced = [file.path for _, file in files if not file.placed]
-    note = Finding(Kind.NOTE, "Feature files with no coordinates, unlike the others", paths=unplaced)
-    return manifest.noting(note if 0 < len(unplaced) < len(files) else None, errors=errors)
+        errors.append(_unusable(patient, file, cause, fix))
+    return errors if errors or manifest.literal or not files else list(_unlike_folders(manifest))[:1]
+
+
+def _unusable(patient: str, source: Source, cause: str, fix: str) -> Finding:
+    return Finding(Kind.UNUSABLE, f'Patient "{patient}": {source.path} {cause}', fix, owner=patient)
 
 
 def _of_kind(manifest: Manifest, kind: type[Value]) -> list[tuple[str, Value]]:
     return [(name, row.source) for name, bag in manifest.bags.items() for row in bag if isinstance(row.source, kind)]
-
-
-def _ratio(one: float, other: float) -> float:
-    return max(one / other, other / one)
 
 
 def _commonest(values: Iterable[Value]) -> Value | None:

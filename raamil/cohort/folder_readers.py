@@ -4,10 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from raamil.cohort.findings import Finding, Kind
-from raamil.cohort.ids import name_of, stem_of
+from raamil.cohort.ids import stem_of
 from raamil.cohort.listing import File, Listing
 from raamil.cohort.manifest import Manifest, Row
 from raamil.cohort.patients import side_named
@@ -37,16 +38,10 @@ def from_class_folders(listing: Listing, ids: Ids) -> Manifest:
     class_folders = set()
     for label, file in _by_class(listing.files, flat=bool(ids)):
         if patient := ids[file.path] if ids else _unit(file):
-            rows.append(Row(file.path, patient, " ".join(label.split())))
+            rows.append(Row(file.path, patient, label))
             homes[patient].add((label, *file.folders[:1]))
             class_folders.add(above[file.path][: -len(file.folders) or None])
-    empty = [folder for folder in listing.empty if folder.folders[:-1] in class_folders and not ids]
-    errors = [_no_files(folder, listing) for folder in empty]
-    for patient, places in homes.items():
-        if len(labels := {class_key(place[0]): place[0] for place in places}) > 1:
-            cause = f'{listing.root}: patient "{patient}" is under both {" and ".join(sorted(labels.values()))}'
-            errors.append(Finding(Kind.LAYOUT, cause, "Give each patient one class and their own id.", owner=patient))
-    errors += _other_readings(listing, homes)
+    errors = [*_empty_folders(listing, set() if ids else class_folders), *_other_readings(listing, homes)]
     patients_by = "--id-pattern" if ids else "the names in each class's folder"
     return Manifest(rows, errors, patients_by=patients_by, labels_by="the folders' names")
 
@@ -56,16 +51,12 @@ def named_after(listing: Listing, classes: Sequence[str]) -> bool:
     known = set(map(class_key, classes))
     inside = {(label, _unit(file)) for label, file in _by_class(listing.files, flat=True)}
     names = {class_key(label) for label, _ in inside}
-    if not 0 < len(names) <= 2 * len(names & known):
-        return False
-    if not all(name.isdigit() for name in names & known):
-        return True
-    # Patients are numbered too, so with classes such as 0, 1 and 2 what lies inside must speak for it.
-    repeated = max(Counter(unit for _, unit in inside).values()) > 1
-    like_slides = any(_PART_OF_A_PATIENT.fullmatch(unit) for _, unit in inside)
-    bear_the_number = all(re.match(rf"{re.escape(label)}\D", unit) for label, unit in inside)
-    other_numbers = any(name.isdigit() for name in names - known)
-    return len(inside) > len(names) and not (repeated or like_slides or bear_the_number or other_numbers)
+    if all(name.isdigit() for name in names & known):  # Patients are numbered too, so what lies inside must speak.
+        other_numbers = any(name.isdigit() for name in names - known)
+        inner = _like_patients(inside)
+        if other_numbers or not len(names) < len(inside) == len(inner):
+            return False
+    return 0 < len(names) <= 2 * len(names & known)
 
 
 def unlabelled(listing: Listing, ids: Ids, name: str, one_patient: bool) -> Manifest:
@@ -84,9 +75,22 @@ def unlabelled(listing: Listing, ids: Ids, name: str, one_patient: bool) -> Mani
             f"{listing.root} holds loose pictures ({listed(path.name for path in loose)}) beside folders or "
             "slides, so it could be one patient or several. Move the loose pictures away, or give --one-patient."
         )
-    _refuse_folders_of_patients(listing)
-    empty = [_no_files(folder, listing) for folder in listing.empty if len(folder.folders) == 1]
-    return Manifest([Row(path, unit) for path, unit in units.items() if unit], empty)
+    # A folder whose folders are named like ids may be a hospital's or a day's, and would pass for one patient.
+    inner = _like_patients({(file.folders[0], file.folders[1]) for file in files if len(file.folders) > 1})
+    for outer, places in groupby(inner, key=lambda place: place[0]):
+        if len(names := [name for _, name in places if outer not in name and re.search(r"\d", name)]) > 1:
+            raise InputError(
+                f"{listing.root / outer} holds the folders {listed(names)}, which could be patients or one patient's "
+                "slides. If they are patients, give that folder itself. If not, give --id-pattern '^([^/]+)/'."
+            )
+    return Manifest([Row(path, unit) for path, unit in units.items() if unit], list(_empty_folders(listing, {()})))
+
+
+def _like_patients(places: set[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Among folders and the names in them, those names that occur once, and are not a slide's or their folder's."""
+    uses = Counter(inner for _, inner in places)
+    unique = sorted(place for place in places if uses[place[1]] == 1 and not _PART_OF_A_PATIENT.fullmatch(place[1]))
+    return [(outer, inner) for outer, inner in unique if not re.match(rf"{re.escape(outer)}\D", inner)]
 
 
 def _unit(file: File) -> str:
@@ -96,10 +100,10 @@ def _unit(file: File) -> str:
     return stem_of(file.path) if file.stands_alone else ""
 
 
-def _no_files(folder: File, listing: Listing) -> Finding:
-    patient = name_of(folder.path)
-    cause = f'{folder.path.parent}: patient "{patient}" has no {"feature files" if listing.features else "images"}'
-    return Finding(Kind.UNUSABLE, cause, "Add them, or remove the folder.", owner=patient)
+def _empty_folders(listing: Listing, parents: set[tuple[str, ...]]) -> Iterator[Finding]:
+    for folder in (folder for folder in listing.empty if folder.folders[:-1] in parents):
+        cause = f'{folder.path.parent}: patient "{folder.folders[-1]}" has no {listing.plural}'
+        yield Finding(Kind.UNUSABLE, cause, "Add them, or remove the folder.", owner=folder.folders[-1])
 
 
 def _by_class(files: Sequence[File], flat: bool) -> Iterator[tuple[str, File]]:
@@ -151,20 +155,3 @@ def _other_readings(listing: Listing, homes: dict[str, set[tuple[str, ...]]]) ->
     if 1 < len(names) < len(pairs):  # Subtypes each lie in one class only.
         cause = f"{listing.root}: the classes could be the folders {listed(classes)}, or those in them, {listed(names)}"
         yield Finding(Kind.LAYOUT, cause, _IN_A_TABLE)
-
-
-def _refuse_folders_of_patients(listing: Listing) -> None:
-    """A folder whose folders are named like ids may be a hospital's or a day's, and would pass for one patient."""
-    places = sorted({file.folders[:2] for file in listing.files if len(file.folders) > 1})
-    uses = Counter(inner for _, inner in places)
-    like_ids = defaultdict(list)
-    for outer, inner in places:
-        is_a_part = uses[inner] > 1 or outer in inner or _PART_OF_A_PATIENT.fullmatch(inner)
-        if any(map(str.isdigit, inner)) and not is_a_part:
-            like_ids[listing.root / outer].append(inner)
-    for folder, names in like_ids.items():
-        if len(names) > 1:
-            raise InputError(
-                f"{folder} holds the folders {listed(names)}, which could be patients or one patient's slides. "
-                f"If they are patients, give {folder} itself. If they are slides, give --id-pattern '^([^/]+)/'."
-            )

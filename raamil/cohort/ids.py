@@ -1,5 +1,6 @@
 """Matching a table's ids to names on disk, and finding ids in names with ``--id-pattern``."""
 
+import math
 import re
 import time
 import unicodedata
@@ -48,12 +49,12 @@ def loosely(name: str) -> str:
 
 
 class NameMatcher:
-    """Allows for what spreadsheets and typists do to an id."""
+    """Allows for what spreadsheets and typists do to an id. A name that is ``taken`` fits only its own spelling."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], taken: Iterable[str] = ()) -> None:
         self._names = set(names)
         self._alike = defaultdict(list)
-        for name in sorted(self._names):
+        for name in sorted(self._names.difference(taken)):
             self._alike[loosely(name)].append(name)
 
     def fits(self, text: str) -> list[str]:
@@ -69,10 +70,8 @@ class IdPattern:
 
     def __init__(self, pattern: str, inherited: bool = False) -> None:
         self.flag = f"the study's --id-pattern '{pattern}'" if inherited else f"--id-pattern '{pattern}'"
-        repeats = 1
-        for count in re.findall(r"\{(\d{1,12})", pattern):  # The compiler writes each of them out.
-            repeats = min(repeats * max(int(count), 1), MAX_PATTERN_REPEATS)
-        if repeats >= MAX_PATTERN_REPEATS:
+        counts = (max(int(count), 1) for count in re.findall(r"\{(\d{1,12})", pattern))
+        if math.prod(counts) >= MAX_PATTERN_REPEATS:  # The compiler writes each of them out.
             raise InputError(f"{self.flag} asks for more repeats than any name has characters. Use + for them.")
         try:
             self._regex = regex.compile(pattern)
@@ -91,14 +90,11 @@ class IdPattern:
         for name in names:
             started = time.thread_time()
             try:
-                match = self._regex.search(name, timeout=MAX_PATTERN_SECONDS)
+                match = self._regex.search(name, timeout=max(self._seconds_left, _SECONDS_A_NAME))
             except TimeoutError:
-                self._seconds_left = 0
-            self._seconds_left -= time.thread_time() - started - _SECONDS_A_NAME
-            if self._seconds_left <= _SECONDS_A_NAME:
-                raise InputError(
-                    f'{self.flag} takes too long on "{name}". Take out the repeat within a repeat, as in (\\w+)+.'
-                )
+                fix = "Take out the repeat within a repeat, as in (\\w+)+."
+                raise InputError(f'{self.flag} takes too long on "{name}". {fix}') from None
+            self._seconds_left += _SECONDS_A_NAME - (time.thread_time() - started)
             if match and match[self._group]:
                 return match[self._group]
         return ""

@@ -1,7 +1,8 @@
 """Finding a table's header, and which of its columns give the patient, the diagnosis and the files."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -17,9 +18,9 @@ MAX_PATIENTS = 150_000
 
 # Headers are compared in lower case, without spaces or punctuation. An earlier spelling wins.
 _SPELLINGS = {
-    "patient": "patientid patient patientcode patientname caseid case subjectid subject participantid "
-    "participant patientno patientnumber caseno casenumber patid ptid pid id sampleid sample "
-    "casesubmitterid casessubmitterid bcrpatientbarcode submitterid recordid",
+    "patient": "patientid patient patientcode patientname casesubmitterid casessubmitterid caseid case subjectid "
+    "subject participantid participant patientno patientnumber caseno casenumber patid ptid pid id sampleid sample "
+    "bcrpatientbarcode submitterid recordid",
     "label": "label labels diagnosis class classlabel finaldiagnosis dx category target groundtruth",
     "slide": "slideid slide slidename imageid imgid wsiid wsi specimenid",
     "path": "path imagepath filepath imgpath relativepath file filename imagefile imagename image img "
@@ -27,31 +28,30 @@ _SPELLINGS = {
 }
 _HEADER_ROWS = 50
 """How far down a sheet the header may be."""
+_ONE_SHEET = "Save one sheet alone."
 
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    sheet: str | None
     headers: list[str]
     rows: list[NumberedRow]
     """Each is as wide as the header."""
-    errors: Sequence[Finding] = ()
-    warnings: Sequence[Finding] = ()
-    other_sheets: Sequence[tuple[str, "Table"]] = ()
-    """Those of a workbook that have such a header too, by name."""
+    errors: list[Finding]
+    warnings: list[Finding]
 
 
 @dataclass(frozen=True, slots=True)
 class Line:
     """A row of a label table."""
 
-    number: int
+    where: str
+    columns: dict[str, str]
+    """Every named column but the patient, the label and the path."""
     patient: str = ""
     label: str = ""
     slide: str = ""
     path: str = ""
-    columns: dict[str, str] = field(default_factory=dict)
-    """Every named column but the patient, the label and the path."""
 
 
 @dataclass(frozen=True)
@@ -60,33 +60,24 @@ class LabelTable:
     lines: list[Line]
     roles: dict[str, list[str]]
     """The headers that could be the patient's, the label's and so on. The first was taken."""
-    errors: Sequence[Finding] = ()
-    warnings: Sequence[Finding] = ()
-    names_patients: bool = True
+    errors: list[Finding]
+    warnings: list[Finding]
+    names_patients: bool
     """Whether it has a patient or a slide column. One that lists only images may be a sidecar."""
 
-    def at(self, *lines: Line) -> str:
-        """Where rows are, as a message begins."""
-        return f"{self.path}, {'row' if len(lines) == 1 else 'rows'} {listed(line.number for line in lines)}"
-
-    def beside(self, other: "LabelTable", name: str, fix: str) -> "LabelTable":
-        """With the warning that another table was passed over, or the error if that gives other labels."""
+    def pass_over(self, other: "LabelTable", name: str, fix: str) -> None:
+        """Warn that another table was not read. It is an error if that gives other labels."""
         labels = {line.patient: class_key(line.label) for line in self.lines if line.label}
         theirs = {line.patient: class_key(line.label) for line in other.lines if line.label}
         if unlike := [patient for patient, label in theirs.items() if labels.get(patient, label) != label]:
-            error = Finding(Kind.LAYOUT, f"{self.path} and {name} give different labels to", fix, unlike)
-            return replace(self, errors=[*self.errors, error])
-        return replace(self, warnings=[*self.warnings, Finding(Kind.NOTE, f"{self.path} was read, and not {name}")])
+            self.errors.append(Finding(Kind.LAYOUT, f"{self.path} and {name} give different labels to", fix, unlike))
+        else:
+            self.warnings.append(Finding(Kind.NOTE, f"{self.path} was read, and not {name}"))
 
 
 def read_table(path: Path, encoding: str | None, is_header: Callable[[list[str]], bool]) -> Table | None:
     """The first sheet that has such a header, and the rows below it."""
-    found: list[tuple[str, Table]] = []
-    for sheet in read_sheets(path, encoding):
-        header = next((cells for _, cells in islice(sheet.rows, _HEADER_ROWS) if is_header(cells)), None)
-        if header and (sheet.name or not found):
-            found.append((sheet.name or "", _table(path, sheet, header)))
-    return replace(found[0][1], other_sheets=found[1:]) if found else None
+    return next(_tables(path, encoding, is_header), None)
 
 
 def read_label_table(path: Path, reading: Reading | None = None, *, need_labels: bool = True) -> LabelTable:
@@ -97,19 +88,28 @@ def read_label_table(path: Path, reading: Reading | None = None, *, need_labels:
         if header:  # A column that the user chose for one role plays no other.
             spellings = {other: [name for name in names if name != plain(header)] for other, names in spellings.items()}
             spellings[role] = [plain(header)]
-    wanted = [{"patient", "label"}] if reading.id_column else [{role, "label"} for role in ("patient", "slide", "path")]
+    keys = ["patient"] if reading.id_column else ["patient", "slide", "path"]
+    wanted = [{role, "label"} for role in keys]
     if not need_labels and (not reading.label_column or "label_column" in reading.inherited):
-        wanted += [{"patient"}] if reading.id_column else [{"patient"}, {"slide"}]
+        wanted += [{role} for role in keys[:2]]
     for need in wanted:
-        table = read_table(path, reading.encoding, lambda cells, need=need: need <= roles_of(cells, spellings).keys())  # type: ignore[misc]
-        if table:
-            labels = _label_table(table, spellings)
-            for name, other in table.other_sheets:
-                labels = labels.beside(_label_table(other, spellings), f'its sheet "{name}"', "Save one sheet alone.")
+        tables = _tables(path, reading.encoding, lambda cells: need <= roles_of(cells, spellings).keys())  # noqa: B023
+        if first := next(tables, None):
+            labels = _label_table(path, first, spellings)
+            for other in tables:
+                labels.pass_over(_label_table(path, other, spellings), f'its sheet "{other.sheet}"', _ONE_SHEET)
             return labels
     if "id_column" in reading.inherited and reading.id_column:  # Another laboratory may use a usual name for it.
         return read_label_table(path, replace(reading, id_column=None), need_labels=need_labels)
     raise InputError(_no_header(path, reading))
+
+
+def _tables(path: Path, encoding: str | None, is_header: Callable[[list[str]], bool]) -> Iterator[Table]:
+    for sheet in read_sheets(path, encoding):
+        if header := next((cells for _, cells in islice(sheet.rows, _HEADER_ROWS) if is_header(cells)), None):
+            yield _table(path, sheet, header)
+            if sheet.name is None:  # A text file's other readings are the same table.
+                return
 
 
 def _table(path: Path, sheet: Sheet, header: list[str]) -> Table:
@@ -119,21 +119,17 @@ def _table(path: Path, sheet: Sheet, header: list[str]) -> Table:
         if cells != header:
             rows.append((number, cells + [""] * (width - len(cells))))
         if len(rows) > MAX_ROWS or len(rows) * max(len(cells), width) > MAX_CELLS:
-            raise InputError(
-                f"{path} has over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. "
-                "Give one row for each patient or slide, with only the columns that matter."
-            )
+            cause = f"{path} has over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells"
+            raise InputError(f"{cause}. Give one row for each patient or slide, with only the columns that matter.")
     if _has_row_names(rows, width):
         rows = [(number, cells[1:]) for number, cells in rows]
     errors = [Finding(Kind.UNUSABLE, f"{path}, {fault}") for fault in sheet.faults]
     for number in (number for number, cells in rows if any(cells[width:])):
         cause = f"{path}, row {number}: there are more cells than the header's {width}"
         errors.append(Finding(Kind.UNUSABLE, cause, "Put double quotes around a value that holds the separator."))
-    if not rows:
-        errors.append(Finding(Kind.UNUSABLE, f"{path} has a header and no rows", "Add a row for each patient."))
     warnings = [Finding(Kind.NOTE, f"{path} {sheet.note}")] if sheet.note else []
     fitting = [(number, cells[:width]) for number, cells in rows if not any(cells[width:])]
-    return Table(path, header, fitting, errors, warnings)
+    return Table(sheet.name, header, fitting, errors, warnings)
 
 
 def _has_row_names(rows: list[NumberedRow], width: int) -> bool:
@@ -144,56 +140,53 @@ def _has_row_names(rows: list[NumberedRow], width: int) -> bool:
 
 
 def roles_of(headers: list[str], spellings: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
-    places: dict[str, list[int]] = {}
+    places = defaultdict(list)
     for index, header in enumerate(headers):
-        places.setdefault(plain(header), []).append(index)
-    roles = {role: [index for name in names for index in places.get(name, [])] for role, names in spellings.items()}
+        places[plain(header)].append(index)
+    roles = {role: [index for name in names for index in places[name]] for role, names in spellings.items()}
     return {role: indices for role, indices in roles.items() if indices}
 
 
-def _label_table(table: Table, spellings: dict[str, list[str]]) -> LabelTable:
+def _label_table(path: Path, table: Table, spellings: dict[str, list[str]]) -> LabelTable:
     roles = roles_of(table.headers, spellings)
-    errors, warnings = list(table.errors), list(table.warnings)
+    errors, warnings = table.errors, table.warnings
+    if not table.rows and not errors:
+        errors.append(Finding(Kind.UNUSABLE, f"{path} has a header and no rows", "Add a row for each patient."))
     names_patients = "patient" in roles or any(plain(header).startswith("slide") for header in table.headers)
     if "patient" not in roles:
         roles["patient"] = roles.pop("slide")[:1] if "slide" in roles else roles["path"][:1]
-        cause = f"{table.path} has no patient column, so each slide or image counts as a patient"
+        cause = f"{path} has no patient column, so each slide or image counts as a patient"
         fix = "If someone has two, add a patient_id column, or they may land on both sides of the split."
         warnings.append(Finding(Kind.NO_PATIENT_COLUMN, cause, fix))
     taken = {role: indices[0] for role, indices in roles.items()}
-    if len({cells[taken["patient"]] for _, cells in table.rows}) > MAX_PATIENTS:
-        raise InputError(f"{table.path} has over {MAX_PATIENTS:,} patient ids. Check --id-column, or keep fewer rows.")
-    for role, flag in (("patient", "--id-column"), ("label", "--label-column")):
-        for rival in roles.get(role, [])[1:]:
-            first, second = table.headers[taken[role]], table.headers[rival]
-            pairs = {(cells[taken[role]], cells[rival]) for _, cells in table.rows}
-            ours, theirs = ({pair[side] for pair in pairs} for side in (0, 1))
-            both = f'{table.path}: the columns "{first}" and "{second}" differ'
-            if theirs <= {""} or all(one == other for one, other in pairs):
-                continue
-            if plain(first) == plain(second):
-                errors.append(Finding(Kind.UNUSABLE, f"{both}, and have one name", "Rename or remove one of them."))
-            elif role == "label" and plain(first) != "label" and not len(pairs) == len(ours) == len(theirs):
-                errors.append(Finding(Kind.LAYOUT, f"{both}, and either could be the label", f"Say which with {flag}."))
-            elif role == "label":
-                warnings.append(Finding(Kind.NOTE, both, f"The first was read as the label; {flag} chooses another."))
-    beside = taken.get("label", -2) + 1
-    if table.headers[beside : beside + 1] == [""] and any(cells[beside] for _, cells in table.rows):
-        cause = f"{table.path} has unnamed cells beside the labels"
-        warnings.append(Finding(Kind.NOTE, cause, "If they belong to them, quote the labels."))
+    columns = [tuple(cells[index] for _, cells in table.rows) for index in range(len(table.headers))]
+    if len(set(columns[taken["patient"]])) > MAX_PATIENTS:
+        raise InputError(f"{path} has over {MAX_PATIENTS:,} patient ids. Check --id-column, or keep fewer rows.")
+    rivals = [(role, index) for role in ("patient", "label") for index in roles.get(role, [])]
+    for role, rival in rivals:
+        ours, theirs = columns[taken[role]], columns[rival]
+        if ours == theirs or not any(theirs):
+            continue
+        first, second = table.headers[taken[role]], table.headers[rival]
+        both = f'{path}: the columns "{first}" and "{second}" differ'
+        same_classes = len(set(zip(ours, theirs, strict=True))) == len(set(ours)) == len(set(theirs))
+        if plain(first) == plain(second):
+            errors.append(Finding(Kind.UNUSABLE, f"{both}, and have one name", "Rename or remove one of them."))
+        elif role == "label" and (same_classes or plain(first) == "label"):
+            warnings.append(Finding(Kind.NOTE, both, "The first was read as the label; --label-column chooses."))
+        elif role == "label":
+            errors.append(Finding(Kind.LAYOUT, f"{both}, and either could be the label", "Give --label-column."))
+    # Columns of one name that differ get their numbers, so that a flag must say which it means.
+    versions = Counter(header for header, _ in set(zip(table.headers, columns, strict=True)))
     decisive = {taken.get(role) for role in ("patient", "label", "path")}
     named = {index: header for index, header in enumerate(table.headers) if header and index not in decisive}
-    last = {header: index for index, header in named.items()}
-    twins = {index: last[header] for index, header in named.items() if last[header] != index}
-    # Columns of one name that differ get their numbers, so that a flag must say which it means.
-    unclear = {named[one] for one, other in twins.items() if any(cells[one] != cells[other] for _, cells in table.rows)}
-    others = {f"{header} ({index + 1})" if header in unclear else header: index for index, header in named.items()}
+    others = {f"{name} ({index + 1})" if versions[name] > 1 else name: index for index, name in named.items()}
     lines = []
     for number, cells in table.rows:
         stated = {role: cells[index] for role, index in taken.items()}
-        lines.append(Line(number, **stated, columns={header: cells[index] for header, index in others.items()}))
+        lines.append(Line(f"{path}, row {number}", {name: cells[index] for name, index in others.items()}, **stated))
     headers = {role: [table.headers[index] for index in indices] for role, indices in roles.items()}
-    return LabelTable(table.path, lines, headers, errors, warnings, names_patients)
+    return LabelTable(path, lines, headers, errors, warnings, names_patients)
 
 
 def _no_header(path: Path, reading: Reading) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.folder_readers import Ids, from_class_folders, named_after, unlabelled
 from raamil.cohort.ids import IdPattern, name_of, stem_of
+from raamil.cohort.label_table import read_label_table
 from raamil.cohort.labels import with_labels
 from raamil.cohort.listing import File, Listing, image_root
 from raamil.cohort.manifest import Manifest, Row, Why
@@ -57,20 +58,19 @@ def _read(reading: Reading, listing: Listing, classes: Sequence[str] | None, one
         return unlabelled(listing, {}, name, one_patient)
     table = find_table(reading, need_labels=classes is None)
     ids, unmatched = _by_pattern(reading, listing, has_table=table is not None)
-    by_folders = Manifest()
     if not (table and table.names_patients) and (classes is None or named_after(listing, classes)):
         by_folders = from_class_folders(listing, ids).noting(errors=unmatched)
-    if by_folders.rows:
-        return _with_doubts(reading, by_folders, predicting=classes is not None)
+        if by_folders.rows:
+            return _with_doubts(reading, by_folders, predicting=classes is not None)
     if table:
         files = [File(file.path, (ids[file.path],)) for file in listing.files if ids.get(file.path)] or listing.files
-        by_table = from_table(reading, table, listing, files, need_labels=classes is None)
+        by_table = from_table(reading, table, listing, files)
         if by_table.rows or classes is None or reading.labels or table.path.stem.lower() == "labels":
             by_pattern = files is not listing.files and not any(row.named for row in by_table.rows)
             return by_table.noting(errors=unmatched if by_pattern else ())
     if classes is not None:
         return unlabelled(listing, ids, name, one_patient).noting(errors=unmatched)
-    raise InputError(_no_layout(reading, listing, unmatched))
+    raise InputError(_no_layout(reading, unmatched))
 
 
 def _by_pattern(reading: Reading, listing: Listing, has_table: bool) -> tuple[Ids, list[Finding]]:
@@ -103,17 +103,16 @@ def _with_doubts(reading: Reading, by_folders: Manifest, predicting: bool) -> Ma
     return by_folders.noting(note if predicting and any(map(str.isdigit, labels)) else None, errors=errors)
 
 
-def _no_layout(reading: Reading, listing: Listing, unmatched: Sequence[Finding]) -> str:
+def _no_layout(reading: Reading, unmatched: Sequence[Finding]) -> str:
     lines = [f"{reading.data} has no label table and no <label>/<patient>/ folders."]
     lines += [error.statement for error in unmatched]
-    for path in tables_in(reading.data)[:3]:
+    for path in [path for path in tables_in(reading.data) if path.suffix.lower() != ".txt"][:3]:
         try:
-            find_table(replace(reading, labels=path), need_labels=True)
+            read_label_table(path, reading)
         except InputError as error:
-            lines += [] if path.suffix.lower() == ".txt" else [str(error)]  # That one is likely a README.
-    if len({file.folders for file in listing.files if len(file.folders) == 1}) > 1:
-        lines.append("If the folders are classes, give --id-pattern to find the patient in each file's name.")
-    return " ".join([*lines, "Add labels.csv with the columns patient_id and label, or give --labels."])
+            lines.append(str(error))
+    fix = "Add labels.csv with the columns patient_id and label, or give --labels."
+    return " ".join([*lines, fix, "If the patient is in each file's name, give --id-pattern."])
 
 
 def _pooled(reading: Reading, parts: Sequence[Manifest]) -> Manifest:
@@ -128,12 +127,10 @@ def _pooled(reading: Reading, parts: Sequence[Manifest]) -> Manifest:
             rows.append(replace(row, columns=columns | {FOLDER: name}))
         for patient in part.bags:
             homes[patient].append(name)
-    errors = [
-        error
-        for part in parts
-        for error in part.errors
-        if not (reading.labels and part.bags and error.owner in homes and error.owner not in part.bags)
-    ]
+    errors = []
+    for part in parts:
+        elsewhere = homes.keys() - part.bags.keys() if reading.labels and part.bags else set()
+        errors += [error for error in part.errors if error.owner not in elsewhere]
     if shared := [patient for patient, folders in homes.items() if len(folders) > 1]:
         cause = f"The folders {listed(homes[shared[0]])} have patients with the same id"
         fix = "If they are different people, give them different ids. If they are the same, put their files together."
@@ -159,7 +156,7 @@ def _with_spare_files(manifest: Manifest, listing: Listing, as_patients: bool) -
     warnings = [
         Finding(Kind.NO_ROW, f"{listing.root}: left out, since no row of the table names them", patients=rowless),
         Finding(Kind.NO_PATIENT, "Left out, since they are no patient's", paths=loose),
-        Finding(Kind.NO_SPECIMEN, "Left out as raamil's own heatmaps", paths=_aside(listing, Why.OUTPUT)),
+        Finding(Kind.NO_SPECIMEN, "Left out as raamil's own heatmaps", paths=listing.left_out(Why.OUTPUT)),
     ]
     manifest = replace(manifest, rows=rows).noting(*(each for each in warnings if each.patients or each.paths))
     return _with_unknown_formats(manifest, listing)
@@ -181,34 +178,22 @@ def _unnamed_units(manifest: Manifest, listing: Listing, spare: Sequence[File]) 
 
 def _with_unknown_formats(manifest: Manifest, listing: Listing) -> Manifest:
     """Such a file in a patient's folder, or named after them, is an error: it may be their slide."""
-    strangers = _aside(listing, Why.UNKNOWN_FORMAT)
-    if not strangers:
-        return manifest
+    strangers = listing.left_out(Why.UNKNOWN_FORMAT)
     convert = "Save features as .h5, .pt, .npy or .npz" if listing.features else "Convert a slide to OME-TIFF in QuPath"
     fix = f"{convert}, unpack an archive, and move anything else out of the cohort's folder."
-    if not listing.files:
-        error = Finding(Kind.UNUSABLE, f"{listing.root} holds only files of unknown formats", fix, paths=strangers)
-        return replace(manifest, errors=[error])
-    owners = defaultdict(set)
-    for patient, bag in manifest.bags.items():
-        for folder in {folder for row in bag for folder in row.path.parents}:
-            owners[folder].add(patient)
+    note = Finding(Kind.NOTE, "Not read, since raamil does not know their format", fix, paths=strangers)
+    if strangers and not listing.files:
+        return replace(manifest, errors=[note])
+    neighbours = defaultdict(set)
+    for row in manifest.rows if strangers else ():
+        for folder in row.path.parents if row.patient_id else ():
+            neighbours[folder].add(row.patient_id)
+    errors = []
     # A table that lists files leaves none to doubt, and an archive is mostly what the folder was unpacked from.
-    are_listed = any(row.named for row in manifest.rows)
-    errors, others = [], []
-    for file in strangers:
+    for file in () if any(row.named for row in manifest.rows) else strangers:
         starts = {file.name[: mark.start()] for mark in re.finditer(r"[-_. ]", file.name)}
-        neighbours = next((owners[folder] for folder in file.parents if folder in owners), set())
-        patients = starts & manifest.bags.keys() or neighbours
-        if len(patients) != 1 or are_listed or file.suffix.lower() in _ARCHIVES:
-            others.append(file)
-            continue
-        (patient,) = patients
-        cause = f'Patient "{patient}" has a file that may be a specimen, in a format that raamil does not know'
-        errors.append(Finding(Kind.LAYOUT, cause, fix, paths=[file], owner=patient))
-    note = Finding(Kind.NOTE, "Not read, since raamil does not know their format", fix, paths=others)
-    return manifest.noting(note if others else None, errors=errors)
-
-
-def _aside(listing: Listing, why: Why) -> list[Path]:
-    return sorted(path for path in listing.aside if listing.aside[path] is why)
+        patients = starts & manifest.bags.keys() or next(filter(None, map(neighbours.get, file.parents)), set())
+        for patient in patients if len(patients) == 1 and file.suffix.lower() not in _ARCHIVES else ():
+            cause = f'Patient "{patient}" has a file that may be a specimen, in a format that raamil does not know'
+            errors.append(Finding(Kind.LAYOUT, cause, fix, paths=[file], owner=patient))
+    return manifest.noting(note if len(strangers) > len(errors) else None, errors=errors)

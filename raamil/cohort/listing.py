@@ -81,6 +81,13 @@ class Listing:
             listing._keep_each_slide_once()
         return listing
 
+    @property
+    def plural(self) -> str:
+        return "feature files" if self.features else "images"
+
+    def left_out(self, why: Why) -> list[Path]:
+        return sorted(path for path in self.aside if self.aside[path] is why)
+
     def _walk(self, folder: Path, names: tuple[str, ...], above: frozenset[Path]) -> None:
         real = folder.resolve()
         if real in above:

@@ -4,7 +4,7 @@ A reader proposes the rows. After that, checks only fill cells or add findings.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -47,6 +47,8 @@ class Row:
     aliases: tuple[str, ...] = ()
     source: Source | None = None
     """What the file holds, once it has been read."""
+    where: str = ""
+    """Its row in a table, as a message begins."""
 
 
 @dataclass(frozen=True)
@@ -94,13 +96,8 @@ class Manifest:
     def filled(self, fill: Callable[[Row], Row]) -> "Manifest":
         return replace(self, rows=[fill(row) for row in self.rows])
 
-    def without(self, paths: Collection[Path], why: Why, warning: Finding) -> "Manifest":
-        """With these files left out, and a warning that lists them."""
-        if not paths:
-            return self
-        aside = set(paths)
-        manifest = self.filled(lambda row: replace(row, why=why) if row.path in aside else row)
-        return manifest.noting(replace(warning, paths=sorted(aside)))
+    def without(self, is_left_out: Callable[[Row], bool], why: Why) -> "Manifest":
+        return self.filled(lambda row: replace(row, why=why) if not row.why and is_left_out(row) else row)
 
     def cohort(self) -> "Cohort":
         people = defaultdict(set)

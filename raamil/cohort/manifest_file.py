@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from raamil.cohort.findings import Finding, Kind
@@ -53,14 +54,13 @@ def read_manifest(path: Path, encoding: str | None = None) -> Manifest:
         raise InputError(f'{path} has the column "{twice[0]}" twice. Delete or rename one.')
     rows, errors = [], list(table.errors)
     for number, cells in table.rows:
+        where = f"{path}, row {number}"
         try:
-            rows.append(_row(path.parent, dict(zip(table.headers, cells, strict=True))))
+            rows.append(_row(path.parent, where, dict(zip(table.headers, cells, strict=True))))
         except _BadCell as error:
-            cause, fix = error.args
-            errors.append(Finding(Kind.UNUSABLE, f"{path}, row {number}: {cause}", fix))
-    by = {name: f'the column "{name}" of {path.name}' for name in ("patient_id", "label", "split")}
-    stated = any(row.split for row in rows)
-    return Manifest(rows, errors, table.warnings, path, True, by["patient_id"], by["label"], by["split"] * stated)
+            errors.append(Finding(Kind.UNUSABLE, f"{where}: {error.args[0]}", error.args[1]))
+    by = f"the manifest {path.name}"
+    return Manifest(rows, errors, table.warnings, path, literal=True, patients_by=by, labels_by=by)
 
 
 def lists_features(path: Path, encoding: str | None) -> bool:
@@ -75,7 +75,7 @@ class _BadCell(Exception):
     """Its arguments are the cause and the fix."""
 
 
-def _row(home: Path, cells: Mapping[str, str]) -> Row:
+def _row(home: Path, where: str, cells: Mapping[str, str]) -> Row:
     stated = dict.fromkeys(_KEYS, "") | {plain(header): _as_typed(text) for header, text in cells.items()}
     path = _found(home, stated["path"])
     use = class_key(stated["use"])
@@ -92,13 +92,13 @@ def _row(home: Path, cells: Mapping[str, str]) -> Row:
     if split not in ("", DEVELOPMENT, HOLDOUT):
         raise _BadCell(f'the split is "{stated["split"]}"', f"Write {DEVELOPMENT} or {HOLDOUT}, or leave it blank.")
     fold = class_key(stated["fold"])
-    if fold and (fold not in _FOLDS or split == HOLDOUT):
+    if fold and fold not in _FOLDS:
         raise _BadCell(f'the fold is "{fold}"', f"Write one of {listed(_FOLDS)}. Leave it blank in the hold-out.")
     if patient.isdigit():  # A spreadsheet drops leading zeros, and the path still has them.
         patient = next((name for name in _names_in(path) if name.isdigit() and loosely(name) == patient), patient)
     columns = {header: text for header, text in cells.items() if header and plain(header) not in _KEYS}
-    label = " ".join(stated["label"].split())
-    return Row(path, patient, label, stated["personid"], split or "", _FOLDS.get(fold), "", columns, bool(use))
+    row = Row(path, patient, stated["label"], stated["personid"], split or "", _FOLDS.get(fold), columns=columns)
+    return replace(row, named=bool(use), where=where)
 
 
 def _names_in(path: Path) -> list[str]:

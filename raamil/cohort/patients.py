@@ -130,9 +130,13 @@ class Patient:
         return self.recorded_hashes or self.file_hashes
 
 
+def headers_of(patients: Iterable[Patient]) -> list[str]:
+    return list(dict.fromkeys(header for patient in patients for header in patient.columns))
+
+
 def header_for(patients: Sequence[Patient], name: str, flag: str) -> str:
     """The column that ``flag`` names. It may be typed in any case and spacing, and ``site`` may be ``hospital``."""
-    headers = list(dict.fromkeys(header for patient in patients for header in patient.columns))
+    headers = headers_of(patients)
     if name in headers:
         return name
     for spelling in SITE_HEADERS if plain(name) == "site" else [plain(name)]:

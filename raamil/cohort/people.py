@@ -3,17 +3,16 @@
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TypeVar
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.ids import without_suffix
 from raamil.cohort.manifest import Manifest, Row
-from raamil.cohort.patients import FOLDS, Patient
+from raamil.cohort.patients import FOLDS, Patient, headers_of
 from raamil.errors import listed
 from raamil.images.likeness import near_copies
 from raamil.sources.picture import Picture
@@ -38,41 +37,40 @@ _PERSON = re.compile(
     r"(?P<id>id|uid|uuid|no|nr|num|number|code|barcode|name|key|ref|identifier|pseudonym|hash|md5|sha\d*)?(hash)?"
 )
 _MOST_SLIDES = 8
+_TO_JOIN = "To make one patient of each person, give --id-pattern"
 
-Item = TypeVar("Item", bound=Hashable)
 _Groups = dict[str, list[Patient]]
 """By a name of a person, the patients who have it."""
 
 
-def connected(links: Iterable[Iterable[Item]]) -> list[set[Item]]:
+def connected(links: Iterable[Iterable[str]]) -> list[set[str]]:
     """The sets that result from merging all links that have an item in common."""
     sets = DisjointSet()
-    for first, *others in map(list, links):
-        sets.add(first)
-        for other in others:
-            sets.add(other)
-            sets.merge(first, other)
+    for items in map(list, links):
+        for item in items:
+            sets.add(item)
+            sets.merge(items[0], item)
     return sets.subsets()
 
 
 def with_people(manifest: Manifest) -> Manifest:
     """With one ``person_id`` for the patients who share a near-copy or a name of a person."""
     patients = [patient for patient in manifest.patients if patient.paths]
-    links: list[list[str]] = []
+    linking, common = _near_copies(patients)
+    links = [list(copies) for copies in linking]
     aliases = defaultdict(set)
+    warnings = []
     for sign, groups in _signs(manifest, patients):
+        links += [[patient.id for patient in group] for group in groups.values()]
         for alias, group in groups.items():
-            links.append([patient.id for patient in group])
             for patient in (patient for patient in group if class_key(alias) != class_key(patient.id)):
                 aliases[patient.id].add(alias)
-        if shared := [[patient.id for patient in group[:3]] for group in groups.values() if len(group) > 1]:
-            pairs = listed(map(" and ".join, shared), 3)
-            cause = f"Some patients may be one person ({pairs}), and are kept on one side and in one fold, by {sign}"
-            manifest = manifest.noting(Finding(Kind.ONE_PERSON, cause))
-    linking, common = _near_copies(patients)
+        if shared := [" and ".join(p.id for p in group[:3]) for group in groups.values() if len(group) > 1]:
+            cause = f"Some patients may be one person ({listed(shared, 3)}), and are kept on one side and in one fold"
+            warnings.append(Finding(Kind.ONE_PERSON, f"{cause}, by {sign}"))
     names: dict[str, str] = {}
     taken = set[str]()
-    for ids in sorted(map(sorted, connected([*links, *linking]))):
+    for ids in sorted(map(sorted, connected(links))):
         if known := sorted(set().union(*(aliases[name] for name in ids))) or ids[: len(ids) > 1]:
             person = known[0]
             while class_key(person) in taken:  # Two columns may number their people alike.
@@ -86,7 +84,7 @@ def with_people(manifest: Manifest) -> Manifest:
         return replace(row, person_id=names[row.patient_id], aliases=tuple(sorted(aliases[row.patient_id])))
 
     errors = [*_shared_pixels(patients), *([] if manifest.literal else _pictures_as_patients(patients, names))]
-    return manifest.filled(named).noting(*_copy_warnings(linking, common), errors=errors)
+    return manifest.filled(named).noting(*warnings, *_copy_warnings(linking, common), errors=errors)
 
 
 def identifying_likenesses(patients: Sequence[Patient]) -> dict[str, str]:
@@ -107,12 +105,12 @@ def _signs(manifest: Manifest, patients: Sequence[Patient]) -> Iterator[tuple[st
     for patient in patients:
         cells = () if manifest.literal else chain(*patient.columns.values())  # A manifest's columns decide nothing.
         barcodes[patient.id] = _BARCODE.findall(" ".join([patient.id, *cells, *(path.name for path in patient.paths)]))
-    yield _with_pattern("a barcode", _BARCODE.pattern), _grouped(patients, barcodes)
+    yield f"a barcode. {_TO_JOIN} '{_BARCODE.pattern}'", _grouped(patients, barcodes)
     if manifest.literal:
         stated = {name: [row.person_id for row in rows] for name, rows in manifest.bags.items()}
         yield 'the column "person_id"', _grouped(patients, stated)
         return
-    headers = dict.fromkeys(header for patient in patients for header in patient.columns)
+    headers = headers_of(patients)
     for header in headers:
         if match := _PERSON.fullmatch(plain(header)):
             groups = _grouped(patients, {patient.id: patient.columns.get(header, ()) for patient in patients})
@@ -125,11 +123,7 @@ def _signs(manifest: Manifest, patients: Sequence[Patient]) -> Iterator[tuple[st
         for pattern in (_NAMED_PART, *_ENDINGS):
             groups = _by_stem(patients, pattern)
             if _like_people(groups, _most_of_one_person(patients), named=pattern == _NAMED_PART):
-                yield _with_pattern("ids that look like one person's slides", pattern), groups
-
-
-def _with_pattern(sign: str, pattern: str) -> str:
-    return f"{sign}. To make one patient of each person, give --id-pattern '{pattern}'"
+                yield f"ids that look like one person's slides. {_TO_JOIN} '{pattern}'", groups
 
 
 def _grouped(patients: Sequence[Patient], names: Mapping[str, Iterable[str]]) -> _Groups:
@@ -180,7 +174,7 @@ def _pictures_as_patients(patients: Sequence[Patient], people: Mapping[str, str]
         examples = listed((patient.id for patient in next(iter(parted.values()))), 3)
         cause = f"Each id is the name of one picture, and those such as {examples} may be one person's"
         fix = f"If they are, give --id-pattern '{_FIRST_NUMBER}'. If not, give each picture a person_id of its own."
-        if "personid" not in (plain(header) for header in pictures[0].columns):
+        if "personid" not in map(plain, headers_of(patients)):
             yield Finding(Kind.LAYOUT, cause, fix)
 
 

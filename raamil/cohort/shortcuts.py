@@ -2,13 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from raamil.cohort.findings import Finding, Kind
-from raamil.cohort.patients import Patient, column_values
-from raamil.errors import listed
+from raamil.cohort.patients import Patient, column_values, headers_of
 from raamil.tables.values import Numbers
 
 _SHUFFLES = 199
@@ -16,90 +15,50 @@ _CATEGORIES = 50
 """A column's rarer values count as one, so that the check stays linear in the patients."""
 _COLUMNS = 100
 _CLASSES = 50
-_NAMES_A_THING = re.compile(r"(?:\b|_)(?:u?u?id|no|nr|index|accession|barcode|file|filename|path)$", re.IGNORECASE)
-_NAMES_A_DIAGNOSIS = re.compile(
-    "diagnos|finding|label|class|subtype|grade|histolog|bethesda|gleason|icd", re.IGNORECASE
+_NAMES_A_THING = re.compile(r"(?i)(?:\b|_)(?:u?u?id|no|nr|index|accession|barcode|file|filename|path)$")
+_NAMES_A_DIAGNOSIS = re.compile("(?i)diagnos|finding|label|class|subtype|grade|histolog|bethesda|gleason|icd")
+_ADVICE = (
+    "A model may learn whatever of that shows in the images, and not the cells. Test it on another cohort, "
+    "or with --folds-by and --subgroups."
 )
 
 
-def shortcuts(patients: Sequence[Patient]) -> list[Finding]:
+def shortcuts(patients: Sequence[Patient]) -> Iterator[Finding]:
     """Warn where a one-line rule is clearly better than chance, in size and in a permutation test."""
     sizes = Counter(patient.label for patient in patients if patient.sources)
     patients = [p for p in patients if p.label and p.sources and sizes[p.label] > 1]
     classes, truth = np.unique([patient.label for patient in patients], return_inverse=True)
-    if not 2 <= len(classes) <= _CLASSES:
-        return []
-    chance, warnings = 1 / len(classes), []
-    for (kind, name), features in _clues(patients).items():
+    for kind, name, features in _clues(patients) if 2 <= len(classes) <= _CLASSES else ():
         if score := _accuracy_above_chance(features, truth):
-            cause = f"The label can be guessed from {name} alone (balanced accuracy {score:.2f}, chance {chance:.2f})"
-            fix = "A model may learn that and not the cells, so test it on another cohort."
-            warnings.append(Finding(kind, cause, fix))
-    return warnings + _column_warnings(patients, truth, chance)
+            accuracy = f"balanced accuracy {score:.2f}, chance {1 / len(classes):.2f}"
+            yield Finding(kind, f"The label can be guessed from {name} alone ({accuracy})", _ADVICE)
 
 
-def _clues(patients: Sequence[Patient]) -> dict[tuple[Kind, str], np.ndarray]:
+def _clues(patients: Sequence[Patient]) -> Iterator[tuple[Kind, str, np.ndarray]]:
+    sites = [patient.site for patient in patients]
+    yield Kind.SHORTCUT_BY_SITE, "site", _one_hot(sites)
     bag_sizes = [sum(image.count for image in patient.sources) for patient in patients]
-    clues = {
-        (Kind.SHORTCUT_BY_SITE, "site"): _one_hot([patient.site for patient in patients]),
-        (Kind.SHORTCUT_BY_SIZE, "bag size"): np.log(bag_sizes)[:, None],
-    }
+    yield Kind.SHORTCUT_BY_SIZE, "bag size", np.log(bag_sizes)[:, None]
     if all(image.colour for patient in patients for image in patient.sources):
         colours = [np.mean([image.colour for image in patient.sources], axis=0) for patient in patients]
-        clues[Kind.SHORTCUT_BY_COLOUR, "mean colour"] = np.array(colours)
-    return clues
-
-
-def _column_warnings(patients: Sequence[Patient], truth: np.ndarray, chance: float) -> list[Finding]:
-    headers = dict.fromkeys(header for patient in patients for header in patient.columns)
-    revealing, finer = [], []
-    for header in list(headers)[:_COLUMNS]:
+        yield Kind.SHORTCUT_BY_COLOUR, "mean colour", np.array(colours)
+    for header in headers_of(patients)[:_COLUMNS]:
         values = list(column_values(patients, header, "").values())
-        if values == [patient.site for patient in patients]:
-            continue
-        features = _as_features(header, values)
-        score = None if features is None else _accuracy_above_chance(features, truth)
-        if score is None:
-            continue
-        distinct = set(values)
-        within_classes = len(set(zip(values, truth.tolist(), strict=True))) == len(distinct) <= len(values) / 2
-        if not within_classes:
-            revealing.append(f'"{header}" (balanced accuracy {score:.2f})')
-        elif not _NAMES_A_DIAGNOSIS.search(header):
-            finer.append(f'"{header}"')
-    warnings = []
-    if revealing:
-        cause = f"The label can be guessed from the column {listed(revealing)} alone, where chance is {chance:.2f}"
-        fix = (
-            "From the images alone, the model may learn whatever of that shows in them, such as a scanner or "
-            "a batch of stain. --folds-by and --subgroups show whether it does."
-        )
-        warnings.append(Finding(Kind.SHORTCUT_BY_COLUMN, cause, fix))
-    if finer:
-        fix = (
-            "If it is the diagnosis in finer or other words, that is harmless. If it is a site, scanner or batch, no "
-            "study of this cohort can tell it from the disease."
-        )
-        cause = f"Each value of the column {listed(finer)} occurs in one class only"
-        warnings.append(Finding(Kind.COLUMN_WITHIN_CLASSES, cause, fix))
-    return warnings
+        is_a_clue = values != sites and not _NAMES_A_DIAGNOSIS.search(header)
+        if is_a_clue and (features := _as_features(header, values)) is not None:
+            yield Kind.SHORTCUT_BY_COLUMN, f'the column "{header}"', features
 
 
 def _as_features(header: str, values: list[str]) -> np.ndarray | None:
     """A column as numbers or categories, or ``None`` if it only names patients or files."""
-    filled = [value for value in values if value]
-    distinct = set(filled)
-    mostly_unique = len(distinct) > len(values) / 2
-    style = Numbers.of(filled)
+    distinct = set(values) - {""}
+    style = None if _NAMES_A_THING.search(header) else Numbers.of(values)
     numbers = {value: number for value in distinct if style and (number := style.read(value)) is not None}
-    if len(numbers) < len(distinct):
-        return None if mostly_unique else _one_hot(values)
     is_serial = len(distinct) == len(values) and all(value.isdigit() for value in distinct)
-    if is_serial or (mostly_unique and _NAMES_A_THING.search(header)):
-        return None
-    if len(distinct) <= min(len(values) / 8, 12) or _NAMES_A_THING.search(header):  # Codes, not amounts.
-        return _one_hot(values)
-    middle = np.median([numbers[value] for value in filled] or [0])
+    are_codes = len(distinct) <= min(len(values) / 8, 12)
+    if len(numbers) < len(distinct) or is_serial or are_codes:
+        return None if len(distinct) > len(values) / 2 else _one_hot(values)
+    middle = np.median([numbers[value] for value in values if value])
     return np.array([[numbers.get(value, middle)] for value in values])
 
 

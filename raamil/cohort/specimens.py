@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from os.path import commonpath
 from pathlib import Path
 
@@ -11,13 +11,12 @@ from raamil.cohort.manifest import Manifest, Row, Why
 from raamil.images.likeness import near_copies
 from raamil.sources.feature_file import FeatureFile
 from raamil.sources.picture import Picture
-from raamil.sources.source import Source
 from raamil.tables.values import words_in
 
 _PLAIN_WORDS = {"mask", "groundtruth", "overlay", "heatmap", "thumbnail"}
 _SLIDE_WORDS = {"overview", "macro", "label", "thumb", "thumbnail", "preview"}
-_DOUBTFUL_WORDS = {"seg", "segmentation", "gt", "annotation"}
-"""Specimens are called these too: ``seg`` is a segmented neutrophil, as ``macro`` is a macrophage."""
+_WORDS = _PLAIN_WORDS | _SLIDE_WORDS | {"seg", "segmentation", "gt", "annotation"}
+"""Specimens are called some of these too: ``seg`` is a segmented neutrophil, as ``macro`` is a macrophage."""
 _ARRAY_WORDS = {"mask", "coord", "coordinate", "position", "pos", "location", "thumbnail"}
 _MOST_COORDINATES = 4
 _SAMPLE_TYPE = re.compile(r"(?:TCGA-\w\w-\w{4}|TARGET-\d\d-\w{6})-([01])\d(?!\d)", re.IGNORECASE)
@@ -34,18 +33,14 @@ def without_companions(manifest: Manifest) -> Manifest:
         photographs = [row.source for row in bag if row.source and not row.source.mask_like and not row.source.blank]
         masks += [row for row in bag if row.source and row.source.mask_like and photographs]
         words = _distinctive_words([row.path for row in bag])
-        found = [*_arrays_beside_features(bag, words), *_pictures_of_a_slide(bag), *_borne_out(bag, words)]
-        others += [row for row in found if not (row.source and row.source.mask_like)]
-        if not manifest.literal and (doubtful := _only_named_so(bag, words, {*(row.path for row in found)})):
+        companions, doubtful = _companion_pictures(bag, words)
+        others += [*companions, *_arrays_beside_features(bag, words)]
+        if doubtful and not manifest.literal:
             cause = f'Patient "{patient}" has files that are named like masks, thumbnails or photographs of a label'
             fix = "If they are, move them away. If they are specimens, rename them."
             questions.append(Finding(Kind.LAYOUT, cause, fix, paths=doubtful, owner=patient))
-    for rows, why, cause in (
-        (masks, Why.MASK, "Left out, since they are masks"),
-        (others, Why.NO_SPECIMEN, "Left out, since they are thumbnails, overlays, coordinates or the like"),
-    ):
-        paths = {row.path for row in rows if not row.named}
-        manifest = manifest.without(paths, why, Finding(Kind.NO_SPECIMEN, cause, _TO_KEEP))
+    manifest = _without(manifest, masks, Why.MASK, "they are masks")
+    manifest = _without(manifest, others, Why.NO_SPECIMEN, "they are thumbnails, overlays, coordinates or the like")
     return manifest.noting(errors=questions)
 
 
@@ -59,15 +54,24 @@ def without_normal_tissue(manifest: Manifest) -> Manifest:
     tumours = Counter(manifest.bags[name][0].label for name in with_tumour)
     aside, errors = [], []
     for name, bag in manifest.bags.items():
-        normal, label = [row.path for row in bag if types[row.path] == ["1"] and not row.named], bag[0].label
+        normal = [row for row in bag if types[row.path] == ["1"] and not row.named]
+        label = bag[0].label
         if name in with_tumour:
             aside += normal
         elif normal and label and tumours[label] > sizes[label] / 2:
             cause = f'Patient "{name}" is labelled {label}, and by their barcodes has only normal tissue'
             fix = "Add a slide of their tumour, or remove the patient."
-            errors.append(Finding(Kind.LAYOUT, cause, fix, paths=normal, owner=name))
-    cause = "Left out, since their barcodes say that they show normal tissue, and not the patient's tumour"
-    return manifest.without(aside, Why.NORMAL_TISSUE, Finding(Kind.NOTE, cause, _TO_KEEP)).noting(errors=errors)
+            errors.append(Finding(Kind.LAYOUT, cause, fix, paths=[row.path for row in normal], owner=name))
+    reason = "their barcodes say that they show normal tissue, and not the patient's tumour"
+    return _without(manifest, aside, Why.NORMAL_TISSUE, reason).noting(errors=errors)
+
+
+def _without(manifest: Manifest, rows: Sequence[Row], why: Why, reason: str) -> Manifest:
+    if not (paths := {row.path for row in rows if not row.named}):
+        return manifest
+    kind = Kind.NOTE if why is Why.NORMAL_TISSUE else Kind.NO_SPECIMEN
+    note = Finding(kind, f"Left out, since {reason}", _TO_KEEP, paths=sorted(paths))
+    return manifest.without(lambda row: row.path in paths, why).noting(note)
 
 
 def _distinctive_words(bag: Sequence[Path]) -> dict[Path, set[str]]:
@@ -87,37 +91,29 @@ def _arrays_beside_features(bag: Sequence[Row], words: dict[Path, set[str]]) -> 
     return [row for row in bag if usual and row.path in named | narrow and widths.get(row.path) not in usual]
 
 
-def _pictures_of_a_slide(bag: Sequence[Row]) -> list[Row]:
-    """Those that bear the name of a whole slide beside them."""
-    slides = [row.path for row in bag if row.source and not isinstance(row.source, Picture)]
-    starts = tuple(f"{path.stem}{mark}" for path in slides for mark in "._-")
-    return [row for row in bag if isinstance(row.source, Picture) and row.path.name.startswith(starts)]
-
-
-def _borne_out(bag: Sequence[Row], words: dict[Path, set[str]]) -> Iterator[Row]:
-    """Pictures with a companion's name, that are a specimen redrawn, or grey among stained ones, or of another size."""
-    pictures = [row for row in bag if row.source and not row.source.mask_like]
-    named = [row for row in pictures if words[row.path] & (_PLAIN_WORDS | _SLIDE_WORDS | _DOUBTFUL_WORDS)]
-    others: list[Source] = [row.source for row in pictures if row.source and row not in named]
-    for row in named if others else ():
-        assert row.source is not None
-        redrawn = near_copies([row.source.likeness], [other.likeness for other in others])
-        grey = row.source.grey and not any(other.grey for other in others)
-        sizes = {other.size for other in others if isinstance(other, Picture)}
-        shows_the_slide = words[row.path] & _SLIDE_WORDS and len(sizes) <= 1 and row.source.size not in sizes
-        if isinstance(row.source, Picture) and (list(redrawn) or grey or shows_the_slide):
-            yield row
-
-
-def _only_named_so(bag: Sequence[Row], words: dict[Path, set[str]], found: set[Path]) -> list[Path]:
+def _companion_pictures(bag: Sequence[Row], words: dict[Path, set[str]]) -> tuple[list[Row], list[Path]]:
+    """Those whose pixels, size or slide bear out a companion's name; and those that only have such a name."""
+    sources = {row.path: row.source for row in bag if row.source and not row.source.mask_like}
+    specimens = [source for path, source in sources.items() if not words[path] & _WORDS]
+    slides = [path for path, source in sources.items() if not isinstance(source, Picture)]
+    of_slides = tuple(f"{path.stem}{mark}" for path in slides for mark in "._-")
+    sizes = {specimen.size for specimen in specimens if isinstance(specimen, Picture)}
     stems = {row.path.stem for row in bag}
-    doubtful = []
+    found, doubtful = [], []
     for row in bag:
-        if row.named or row.path in found or not isinstance(row.source, Picture) or row.source.mask_like:
+        if not isinstance(picture := sources.get(row.path), Picture):
             continue
+        is_borne_out = row.path.name.startswith(of_slides)
+        if words[row.path] & _WORDS and specimens:
+            redrawn = list(near_copies([picture.likeness], [specimen.likeness for specimen in specimens]))
+            grey = picture.grey and not any(specimen.grey for specimen in specimens)
+            shows_the_slide = words[row.path] & _SLIDE_WORDS and len(sizes) <= 1 and picture.size not in sizes
+            is_borne_out |= bool(redrawn or grey or shows_the_slide)
         last = "".join(words_in(row.path.stem)[-1:])
         follows_a_specimen = row.path.stem[: -len(last)].rstrip("._- ") in stems  # As 1_seg.png beside 1.png.
-        endings = {"label", "overview", *(_SLIDE_WORDS | _DOUBTFUL_WORDS if follows_a_specimen else ())}
-        if words[row.path] & (_PLAIN_WORDS | ({last} & endings)):
+        endings = _WORDS if follows_a_specimen else {"label", "overview"}
+        if is_borne_out:
+            found.append(row)
+        elif words[row.path] & (_PLAIN_WORDS | ({last} & endings)) and not row.named:
             doubtful.append(row.path)
-    return doubtful
+    return found, doubtful

@@ -1,19 +1,24 @@
 """Dealing patients to the hold-out and to five folds, stratified by class."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from raamil.cohort.findings import Finding, Kind
-from raamil.cohort.group_split import deal_groups
 from raamil.cohort.manifest import Cohort
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, Patient
-from raamil.errors import InputError
+from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, SEVERAL, Patient, all_values
+from raamil.cohort.people import connected
+from raamil.errors import InputError, listed
 from raamil.files import fingerprint
 
 MAX_CLASSES = 100
+_PLACES = (*range(FOLDS), None)
+_SHARES = np.array([*[(1 - HOLDOUT_SHARE) / FOLDS] * FOLDS, HOLDOUT_SHARE])
+_ATTEMPTS = 10
 
 Assignment = Mapping[str, int | None]
 """Patient id to fold, with ``None`` for the hold-out."""
@@ -53,27 +58,42 @@ def draw_split(cohort: Cohort, seed: int, earlier: Earlier | None = None, folds_
     Patients are dealt in the order of a hash of the seed and their id, so row order decides nothing.
     """
     earlier = earlier or Earlier()
-    unsplit = {patient.id: 0 for patient in cohort.patients}
-    if len(cohort.classes) > min(max(20, len(cohort.patients) / FOLDS), MAX_CLASSES):
-        cause = f"{len(cohort.classes)} classes are too many for {len(cohort.patients)} patients"
-        return Split(unsplit, faults=(Finding(Kind.UNUSABLE, cause, "Check --label-column."),))
     patients = sorted((p for p in cohort.patients if p.label), key=lambda p: fingerprint([seed, p.id]))
     ids = {patient.id for patient in patients}
     people = [group for names in cohort.linked if len(group := sorted(ids.intersection(names))) > 1]
-    now, caveats = _stated_now(patients)
-    caveats += _against_earlier(now, earlier, ids)
+    now, note = _stated_now(patients)
+    given = _settled(people, now, earlier)
+    straddling: list[str] = []
     try:
-        dealt, notes = _deal(patients, people, now, earlier, folds_by, seed)
+        if len(cohort.classes) > min(max(20, len(cohort.patients) / FOLDS), MAX_CLASSES):
+            raise InputError(
+                f"{len(cohort.classes)} classes are too many for {len(ids)} patients. Check --label-column."
+            )
+        if folds_by and patients:
+            # A split that raamil drew gives way to the groups that the user asks for.
+            by_users = _settled(people, now, Earlier(stated=earlier.stated))
+            dealt, straddling = _deal_groups(patients, folds_by, people, by_users, seed)
+            with suppress(InputError):
+                as_before, parted = _deal_groups(patients, folds_by, people, given, seed)
+                dealt = dealt if parted else as_before
+        else:
+            dealt = _deal_patients(patients, people, given)
     except InputError as error:
-        return Split(unsplit, faults=(Finding.of_error(error),))
+        return Split({patient.id: 0 for patient in cohort.patients}, faults=(Finding.of_error(error),))
     folds = {patient.id: dealt[patient.id] for patient in cohort.patients if patient.label}
+    caveats = [Finding(Kind.NOTE, note)] if note else []
+    caveats += _against_earlier(now, earlier, ids)
+    if straddling:
+        cause = f"--folds-by {folds_by}: {listed(straddling)} each have patients on both sides of the split as stated"
+        fix = "The folds keep each group together, and the hold-out is no test of unseen groups."
+        caveats.append(Finding(Kind.GROUPS_ON_BOTH_SIDES, cause, fix))
     faults, gaps = _check(cohort, folds, people, folds_by)
     stated = frozenset(ids & {*now.sides, *earlier.stated})
-    return Split(folds, stated, (*_parted(people, now), *faults), (*caveats, *notes, *gaps))
+    return Split(folds, stated, (*_parted(people, now), *faults), (*caveats, *gaps))
 
 
-def _stated_now(patients: Sequence[Patient]) -> tuple[_Given, list[Finding]]:
-    """What this cohort states."""
+def _stated_now(patients: Sequence[Patient]) -> tuple[_Given, str]:
+    """What this cohort states, and a note on what it leaves open."""
     sides = {p.id: p.side for p in patients if p.side is not None}
     folds = {p.id: p.fold for p in patients if p.fold is not None}
     note = ""
@@ -82,39 +102,34 @@ def _stated_now(patients: Sequence[Patient]) -> tuple[_Given, list[Finding]]:
         if blank := len(patients) - len(sides):
             note = f"{blank} patients have a blank split, and were given a side at random"
     elif 0 < len(folds) < len(patients):
-        sides = {p.id: DEVELOPMENT if p.id in folds else HOLDOUT for p in patients}
+        sides = {p.id: _side(p.fold) for p in patients}
         note = f"With no split column, the {len(patients) - len(folds)} patients in no fold are the hold-out"
     elif folds:
         note = "With no split column and everyone in a fold, a fifth leave their folds for the hold-out"
-    return _Given(sides, folds), [Finding(Kind.NOTE, note)] if note else []
+    return _Given(sides, folds), note
 
 
-def _against_earlier(now: _Given, earlier: Earlier, ids: set[str]) -> list[Finding]:
+def _against_earlier(now: _Given, earlier: Earlier, ids: set[str]) -> Iterator[Finding]:
     before = {name: _side(fold) for name, fold in {**earlier.drawn, **earlier.stated}.items()}
-    caveats = []
     if moved := sum(before.get(name, side) != side for name, side in now.sides.items()):
-        cause = f"The stated split moves {moved} patients from the side that they had in an earlier study"
-        caveats.append(Finding(Kind.MOVED, cause))
+        yield Finding(Kind.MOVED, f"The stated split moves {moved} patients from their side in an earlier study")
     if kept := sum(fold is None for name, fold in earlier.stated.items() if name in ids and name not in now.sides):
         cause = f"{kept} patients are held out because an earlier study was told that they are for testing"
-        caveats.append(Finding(Kind.NOTE, cause, "--ignore-split pools them with the others."))
-    return caveats
+        yield Finding(Kind.NOTE, cause, "--ignore-split pools them with the others.")
 
 
 def _side(fold: int | None) -> str:
     return HOLDOUT if fold is None else DEVELOPMENT
 
 
-def _parted(people: Sequence[Sequence[str]], now: _Given) -> list[Finding]:
+def _parted(people: Sequence[Sequence[str]], now: _Given) -> Iterator[Finding]:
     fix = (
         "One person on both sides inflates the figures. Give them one side and fold, or give --ignore-split. If they "
         "are different people, remove each copied file, and tell them apart in a column person_id."
     )
-    return [
-        Finding(Kind.LAYOUT, "These patients may be one person, and the stated split parts them", fix, names)
-        for names in people
-        if any(len({given[name] for name in names if name in given}) > 1 for given in (now.sides, now.folds))
-    ]
+    for names in people:
+        if any(len({given[name] for name in names if name in given}) > 1 for given in (now.sides, now.folds)):
+            yield Finding(Kind.LAYOUT, "These patients may be one person, and the stated split parts them", fix, names)
 
 
 def _settled(people: Sequence[Sequence[str]], now: _Given, earlier: Earlier) -> _Given:
@@ -132,21 +147,6 @@ def _settled(people: Sequence[Sequence[str]], now: _Given, earlier: Earlier) -> 
         known = [given[name] for given in (now.folds, folds) for name in names if name in given]
         folds |= dict.fromkeys(names, known[0]) if known else {}
     return _Given(sides, folds)
-
-
-def _deal(
-    patients: list[Patient], people: list[list[str]], now: _Given, earlier: Earlier, folds_by: str | None, seed: int
-) -> tuple[dict[str, int | None], list[Finding]]:
-    given = _settled(people, now, earlier)
-    if folds_by is None or not patients:
-        return _deal_patients(patients, people, given), []
-    with suppress(InputError):
-        dealt, straddling = deal_groups(patients, folds_by, people, given.sides, given.folds, seed)
-        if not straddling:
-            return dealt, []
-    # A split that raamil drew gives way to the groups that the user asks for.
-    given = _settled(people, now, replace(earlier, drawn={}))
-    return deal_groups(patients, folds_by, people, given.sides, given.folds, seed)
 
 
 def _deal_patients(patients: list[Patient], people: list[list[str]], given: _Given) -> dict[str, int | None]:
@@ -190,8 +190,79 @@ def _deal_folds(development: list[Patient], folds: dict[str, int]) -> None:
                 sizes[fold] += 1
 
 
+def _deal_groups(
+    patients: list[Patient], column: str, people: list[list[str]], given: _Given, seed: int
+) -> tuple[Assignment, list[str]]:
+    """Each patient's place, and the groups that are on both sides: nobody leaves the side that they are given."""
+    values = all_values(patients, column, "--folds-by")
+    if blank := sorted(name for name, value in values.items() if not value or SEVERAL in value):
+        cause = f"--folds-by {column}: the patients {listed(blank)} have no {column}, or several"
+        raise InputError(f"{cause}. Give each one, or remove their rows.")
+    # A patient whose files have two values joins those two groups into one.
+    links = [*people, *([name, *(f"{column}={text}" for text in texts)] for name, texts in values.items())]
+    numbers = {name: number for number, names in enumerate(connected(links)) for name in names}
+    groups = defaultdict(list)
+    for patient in patients:
+        groups[numbers[patient.id]].append(patient)
+    free = {key: [p for p in group if given.sides.get(p.id) != HOLDOUT] for key, group in groups.items()}
+    folds = given.folds  # An earlier study's are kept only if they too keep each group together.
+    if any(len({folds[p.id] for p in group if p.id in folds}) > 1 for group in free.values()):
+        folds = {patient.id: patient.fold for patient in patients if patient.fold is not None}
+
+    lots: list[tuple[list[Patient], Sequence[int]]] = []  # Who goes to one place, and which they may go to.
+    straddling = []
+    for key, group in groups.items():
+        name = values[group[0].id][0]
+        held = [patient for patient in group if given.sides.get(patient.id) == HOLDOUT]
+        fixed = sorted({folds[patient.id] for patient in free[key] if patient.id in folds})
+        if len(fixed) > 1:
+            raise InputError(f'--folds-by: the table puts "{name}" in folds {listed(fixed)}. Remove its fold column.')
+        if not any(given.sides.get(patient.id) == DEVELOPMENT for patient in group):
+            lots.append((group, [FOLDS] if held else [*(fixed or range(FOLDS)), FOLDS]))
+            continue
+        lots.append((free[key], fixed or range(FOLDS)))
+        if held:
+            lots.append((held, [FOLDS]))
+            straddling.append(name)
+    if len(lots) <= FOLDS or sum(min(allowed) < FOLDS for _, allowed in lots) < FOLDS:
+        raise InputError(
+            f"--folds-by {column}: {len(groups)} groups ({listed(sorted(set().union(*values.values())))}) cannot fill "
+            "five folds and a hold-out. Use a finer column, or see these groups' figures with --subgroups."
+        )
+    places = zip(lots, _balanced(lots, seed), strict=True)
+    return {patient.id: _PLACES[place] for (lot, _), place in places for patient in lot}, sorted(straddling)
+
+
+def _balanced(lots: Sequence[tuple[list[Patient], Sequence[int]]], seed: int) -> list[int]:
+    """A place for each lot, so that each place is near its share of each class: the best of a few greedy deals."""
+    counts = [Counter(patient.label for patient in lot) for lot, _ in lots]
+    sizes = sum(counts, Counter[str]())
+    shares = np.array([[count[label] / size for label, size in sizes.items()] for count in counts])
+    rng = np.random.default_rng(seed)
+    deals = []
+    for _ in range(_ATTEMPTS):
+        weights = shares.sum(axis=1) * rng.uniform(0.5, 1.5, len(lots))
+        order = np.lexsort((-weights, [len(allowed) > 1 for _, allowed in lots])).tolist()
+        loads = np.zeros((len(_PLACES), len(sizes)))
+        places = [-1] * len(lots)
+        for index in order * 2:  # Each goes where it does most good, and once more when all are placed.
+            if places[index] >= 0:
+                loads[places[index]] -= shares[index]
+            harm = _misfit(loads + shares[index]) - _misfit(loads)
+            places[index] = min(lots[index][1], key=harm.__getitem__)
+            loads[places[index]] += shares[index]
+        deals.append((_misfit(loads).sum(), places))
+    return min(deals)[1]
+
+
+def _misfit(loads: np.ndarray) -> np.ndarray:
+    """For each place: its distance from its share, with more for each class that it lacks, and most if it is empty."""
+    lacking = loads < 1e-9
+    return ((loads - _SHARES[:, None]) ** 2).sum(axis=1) + lacking.sum(axis=1) + 100 * lacking.all(axis=1)
+
+
 def _check(
-    cohort: Cohort, folds: Assignment, people: Iterable[Sequence[str]], folds_by: str | None
+    cohort: Cohort, folds: Assignment, people: Sequence[Sequence[str]], folds_by: str | None
 ) -> tuple[list[Finding], list[Finding]]:
     if not folds or any(patient.problems and not patient.paths for patient in cohort.patients):
         return [], []  # The classes cannot be counted while patients' files are missing.

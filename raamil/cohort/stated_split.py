@@ -2,16 +2,17 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from itertools import chain, combinations
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.layouts import FOLDER
-from raamil.cohort.manifest import Manifest, Row
-from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, VALIDATION, Patient, all_values, side_named
+from raamil.cohort.manifest import Manifest
+from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, VALIDATION, Patient, all_values, headers_of, side_named
 from raamil.cohort.table_search import first_rows, tables_in
 from raamil.errors import InputError, listed
 from raamil.tables.values import class_key, plain, says_missing, words_in
@@ -36,10 +37,8 @@ Values = Mapping[str, Sequence[str]]
 class _Statement:
     origin: str
     """As a message names it."""
-    sides: Mapping[str, str] = field(default_factory=dict)
-    doubt: str = ""
-    """Why it is only suspected. It is empty if the split is stated."""
-    errors: Sequence[Finding] = ()
+    values: Values
+    """Names of sides."""
 
 
 def with_stated_split(
@@ -49,28 +48,24 @@ def with_stated_split(
     patients = [patient for patient in manifest.patients if patient.paths]
     if not patients:
         return manifest
-    stated, errors = _followed([] if ignore_split else list(_statements(manifest, patients, folders)))
-    sides = {name: side for statement in stated for name, side in statement.sides.items()}
+    signs = [] if ignore_split else list(_signs(manifest, patients, folders))
+    stated = [sign for sign in signs if isinstance(sign, _Statement)]
     origins = [statement.origin for statement in stated]
-    asked = set()
-    if holdout_where:  # It answers every question. Patients who are plainly for testing stay held out.
-        try:
-            asked = _asked(patients, holdout_where)
-        except InputError as error:
-            return manifest.noting(errors=[Finding.of_error(error)])
+    sides, errors = _sides(stated)
+    if HOLDOUT not in sides.values() and not errors:  # Where nothing names a test set, what looks like one is asked.
+        doubts = (sign for sign in signs if isinstance(sign, str))
+        errors = [Finding(Kind.LAYOUT, f"Does the cohort state a split? {doubt}", _SAY_WHICH) for doubt in doubts]
+    try:
+        asked = _asked(patients, holdout_where)
+    except InputError as error:
+        return manifest.noting(errors=[Finding.of_error(error)])
+    if asked:  # It answers every question. Patients who are plainly for testing stay held out.
         sides = {patient.id: DEVELOPMENT for patient in patients} | sides | dict.fromkeys(asked, HOLDOUT)
         errors = []
         origins.insert(0, f"--holdout-where {' '.join(holdout_where)}")
-    free = [] if ignore_split else [patient for patient in patients if patient.id not in asked]
-    folds = {patient.id: patient.fold for patient in free}
-    if not manifest.literal:
-        folds = _folds(free, sides, errors)
-
-    def placed(row: Row) -> Row:
-        split, fold = sides.get(row.patient_id, ""), folds.get(row.patient_id)
-        return row if (split, fold) == (row.split, row.fold) else replace(row, split=split, fold=fold)
-
-    return replace(manifest.filled(placed), split_by=" and ".join(origins)).noting(errors=errors)
+    folds, faults = _folds(manifest, [] if ignore_split else [p for p in patients if p.id not in asked], sides)
+    placed = manifest.filled(lambda r: replace(r, split=sides.get(r.patient_id, ""), fold=folds.get(r.patient_id)))
+    return replace(placed, split_by=" and ".join(origins)).noting(errors=[*errors, *faults])
 
 
 def folders_above(patients: Sequence[Patient]) -> Values:
@@ -87,50 +82,65 @@ def folders_above(patients: Sequence[Patient]) -> Values:
     return found
 
 
-def _followed(found: Sequence[_Statement]) -> tuple[list[_Statement], list[Finding]]:
-    """The plain statements, if they agree. Where none names a test set, whatever looks like one is a question."""
-    stated = [statement for statement in found if not statement.doubt]
-    for one, other in combinations(stated, 2):
-        if any(other.sides.get(name, side) != side for name, side in one.sides.items()):
-            cause = f"The cohort states two splits: {one.origin} and {other.origin} hold out different patients"
-            return [], [Finding(Kind.LAYOUT, cause, _SAY_WHICH)]
-    errors = [error for statement in stated for error in statement.errors]
-    if not any(HOLDOUT in statement.sides.values() for statement in stated):
-        doubts = [f"{statement.origin} {statement.doubt}" for statement in found if statement.doubt]
-        errors += [Finding(Kind.LAYOUT, f"Does the cohort state a split? {doubt}", _SAY_WHICH) for doubt in doubts]
-    return stated, errors
+def _sides(stated: Sequence[_Statement]) -> tuple[dict[str, str], list[Finding]]:
+    sides, errors = dict[str, str](), []
+    for statement in stated:
+        for patient, texts in statement.values.items():
+            named = {DEVELOPMENT if class_key(text) == "cv" else side_named(text) for text in texts}
+            side = HOLDOUT if HOLDOUT in named else DEVELOPMENT
+            start = f'By {statement.origin}, patient "{patient}"'
+            if None in named:
+                fix = f"Write {DEVELOPMENT} or {HOLDOUT}, or name the test set with --holdout-where COLUMN=VALUE."
+                errors.append(Finding(Kind.LAYOUT, f'{start} has the split "{listed(texts)}"', fix))
+            elif side == HOLDOUT and len(named) > 1:
+                fix = "Keep each patient on one side of the split."
+                errors.append(Finding(Kind.LAYOUT, f"{start} is under both {' and '.join(texts[:8])}", fix))
+                sides[patient] = HOLDOUT  # For when --holdout-where answers it.
+            elif named and sides.setdefault(patient, side) != side:
+                cause = f"The cohort states two splits that differ: {listed(each.origin for each in stated)}"
+                return {}, [Finding(Kind.LAYOUT, cause, _SAY_WHICH)]
+    return sides, errors
 
 
-def _statements(manifest: Manifest, patients: Sequence[Patient], folders: Sequence[Path]) -> Iterator[_Statement]:
+def _signs(manifest: Manifest, patients: Sequence[Patient], folders: Sequence[Path]) -> Iterator[_Statement | str]:
+    """What states a split; and in words, what only looks like one."""
     if manifest.literal:
-        if sides := {patient.id: patient.side for patient in patients if patient.side}:
-            yield _Statement(manifest.split_by, sides)
+        values = {name: sorted({row.split for row in bag} - {""}) for name, bag in manifest.bags.items()}
+        yield from [_Statement('the manifest\'s column "split"', values)] if any(values.values()) else ()
         return
-    for header in dict.fromkeys(header for patient in patients for header in patient.columns):
+    for header in headers_of(patients):
         values = {p.id: [text for text in p.columns.get(header, ()) if not says_missing(text)] for p in patients}
         yield from _of_column(header, values)
     yield from _of_folders(folders_above(patients))
     like_tests = [p.id for p in patients if re.match(r"(?i)test(ing)?(?![a-z])", p.id) and not side_named(p.label)]
     if 1 < len(like_tests) < len(patients):
         answer = f"--holdout-where 'patient_id={like_tests[0][:4]}*'"
-        yield _Statement("The ids", doubt=f"include {listed(like_tests, 3)}. If those are for testing, give {answer}")
+        yield f"The ids include {listed(like_tests, 3)}. If those are for testing, give {answer}"
     yield from _of_lists(manifest, patients, folders)
 
 
-def _of_column(header: str, values: Values) -> Iterator[_Statement]:
-    origin, name = f'the column "{header}"', plain(header)
+def _of_column(header: str, values: Values) -> Iterator[_Statement | str]:
+    name = plain(header)
     given = set(chain(*values.values()))
     keys, named = set(map(class_key, given)), set(map(side_named, given))
     is_about_sets = name.rstrip("0123456789") in (*_SPLIT_HEADERS, *_SET_HEADERS)
-    doubt = _Statement(f'The column "{header}"', doubt=f"has the values {listed(sorted(given))}")
+    statement = _Statement(f'the column "{header}"', values)
+    doubt = f'The column "{header}" has the values {listed(sorted(given))}'
+    varies = len(given) + (not all(values.values())) > 1
     if name in _SPLIT_HEADERS and given and (HOLDOUT in named or VALIDATION not in named):
-        yield _of_names(origin, values, others="")
+        yield statement
     elif HOLDOUT in named and named & {DEVELOPMENT, VALIDATION}:
         is_plain = None not in named and (DEVELOPMENT in named or is_about_sets or name.startswith("fold"))
-        yield _of_names(origin, values, others="") if is_plain else doubt
+        yield statement if is_plain else doubt
     elif keys & _YES and keys <= _YES | _NO:
-        yield from _of_switch(header, values)
-    elif len(given) + any(not texts for texts in values.values()) > 1 and name not in _FOLD_HEADERS:
+        # is_test states a split. A bare "test" or "training" may be a result, and "valid" is one.
+        side = side_named(header)
+        if side and name != "valid" and (keys & _NO or not all(values.values())):
+            sides = {True: side, False: DEVELOPMENT if side == HOLDOUT else HOLDOUT}
+            values = {p: [sides[class_key(text) in _YES] for text in texts or ["no"]] for p, texts in values.items()}
+            is_plain = side != VALIDATION and bool(re.match(r"is|in|for|used|h[eo]ld|.*set$", name))
+            yield _Statement(statement.origin, values) if is_plain else doubt
+    elif varies and name not in _FOLD_HEADERS:
         only_test = keys <= {"test", "testing", "holdout", "hold-out"}
         trains_some = DEVELOPMENT in named and (VALIDATION in named or keys & _LATER_COHORTS)
         has_few_sets = name.startswith(("set", "split")) and len(keys) <= 3
@@ -139,59 +149,25 @@ def _of_column(header: str, values: Values) -> Iterator[_Statement]:
             yield doubt
 
 
-def _of_switch(header: str, values: Values) -> Iterator[_Statement]:
-    """``is_test`` states a split. A bare ``test`` or ``training`` may be a result, and ``valid`` is one."""
-    side = side_named(header)
-    answers = {name: {class_key(text) in _YES for text in texts} or {False} for name, texts in values.items()}
-    if side is None or plain(header) == "valid" or set().union(*answers.values()) != {True, False}:
-        return
-    is_plain = re.match(r"is|in|for|used|h[eo]ld", plain(header)) or plain(header).endswith("set")
-    if side == VALIDATION or not is_plain or any(len(answer) > 1 for answer in answers.values()):
-        yield _Statement(f'The column "{header}"', doubt="says yes or no for each patient")
-    else:
-        sides = {name: HOLDOUT if answer == {side == HOLDOUT} else DEVELOPMENT for name, answer in answers.items()}
-        yield _Statement(f'the column "{header}"', sides)
-
-
-def _of_folders(above: Values) -> Iterator[_Statement]:
+def _of_folders(above: Values) -> Iterator[_Statement | str]:
     values = {patient: [name for name in names if side_named(name)] for patient, names in above.items()}
-    names = sorted(set(chain(*values.values())))
+    folders = set(chain(*above.values()))
+    names = sorted(filter(side_named, folders))
     named = set(map(side_named, names))
     if len(named) == 1 and all(values.values()):
         return
+    # Such as "Lund test" beside "Lund" or "Lund train".
+    rests = Counter(tuple(word for word in words_in(name) if not side_named(word)) for name in folders)
+    tests = (words_in(name) for name in folders if HOLDOUT in map(side_named, words_in(name)))
+    has_a_twin = any(rests[tuple(word for word in words if not side_named(word))] > 1 for words in tests)
     if HOLDOUT in named:
-        yield _of_names(f"the folders {listed(names)}", values, others="" if DEVELOPMENT in named else DEVELOPMENT)
-    elif set(map(plain, names)) - {"valid"}:
-        yield _Statement(f"The folders {listed(sorted(set(chain(*above.values()))))}", doubt="name no test set")
-    elif pairs := _train_and_test_in_names(set(chain(*above.values()))):
-        yield _Statement(f"The folders {listed(pairs)}", doubt="may hold a test set")
+        others = [] if DEVELOPMENT in named else [DEVELOPMENT]
+        yield _Statement(f"the folders {listed(names)}", {name: texts or others for name, texts in values.items()})
+    elif has_a_twin or set(map(plain, names)) - {"valid"}:
+        yield f"The folders {listed(sorted(folders))} may hold a test set"
 
 
-def _train_and_test_in_names(names: set[str]) -> list[str]:
-    """Such as ``Lund test`` beside ``Lund`` or ``Lund train``."""
-    rest = {name: tuple(word for word in words_in(name) if not side_named(word)) for name in names}
-    tests = [name for name in names if HOLDOUT in map(side_named, words_in(name))]
-    return sorted(name for name in tests if any(rest[other] == rest[name] for other in names.difference(tests)))
-
-
-def _of_names(origin: str, values: Values, others: str) -> _Statement:
-    """For values that name sides. ``others`` is the side of the patients who have none."""
-    sides, errors = {}, []
-    for patient, texts in values.items():
-        named = {DEVELOPMENT if class_key(text) == "cv" else side_named(text) for text in texts}
-        start = f'By {origin}, patient "{patient}"'
-        if None in named:
-            fix = f"Write {DEVELOPMENT} or {HOLDOUT}, or name the test set with --holdout-where COLUMN=VALUE."
-            errors.append(Finding(Kind.LAYOUT, f'{start} has the split "{listed(texts)}"', fix))
-        elif HOLDOUT in named and len(named) > 1:
-            fix = "Keep each patient on one side of the split."
-            errors.append(Finding(Kind.LAYOUT, f"{start} is under both {' and '.join(texts[:8])}", fix))
-        elif named or others:
-            sides[patient] = HOLDOUT if HOLDOUT in named else DEVELOPMENT
-    return _Statement(origin, sides, errors=errors)
-
-
-def _of_lists(manifest: Manifest, patients: Sequence[Patient], folders: Sequence[Path]) -> Iterator[_Statement]:
+def _of_lists(manifest: Manifest, patients: Sequence[Patient], folders: Sequence[Path]) -> Iterator[str]:
     """For a file such as ``splits_0.csv`` or ``test.txt`` that names some of the patients."""
     ids = {name for patient in patients for name in (patient.id, *(path.stem for path in patient.paths[:9]))}
     for path in tables_in(*folders):
@@ -199,7 +175,7 @@ def _of_lists(manifest: Manifest, patients: Sequence[Patient], folders: Sequence
         if is_about_splits and not (manifest.table and path.samefile(manifest.table)):
             with suppress(InputError):
                 if len(ids.intersection(chain(*chain(*first_rows(path))))) > 1:
-                    yield _Statement(str(path), doubt="lists patients, and is not the label table")
+                    yield f"{path} lists patients, and is not the label table"
 
 
 def _asked(patients: Sequence[Patient], terms: Sequence[str]) -> set[str]:
@@ -224,7 +200,7 @@ def _asked(patients: Sequence[Patient], terms: Sequence[str]) -> set[str]:
 
 
 def _values(patients: Sequence[Patient], column: str) -> Values:
-    if plain(column) not in {plain(header) for patient in patients for header in patient.columns}:
+    if plain(column) not in map(plain, headers_of(patients)):
         if plain(column) == FOLDER:
             return folders_above(patients)
         if plain(column) == "patientid":
@@ -232,14 +208,17 @@ def _values(patients: Sequence[Patient], column: str) -> Values:
     return all_values(patients, column, "--holdout-where")
 
 
-def _folds(patients: Sequence[Patient], sides: Mapping[str, str], errors: list[Finding]) -> dict[str, int | None]:
-    """The fold column's. What is wrong with it is added to ``errors``."""
-    headers = {plain(header): header for patient in patients for header in patient.columns}
-    header = next((headers[name] for name in _FOLD_HEADERS if name in headers), "")
+def _folds(
+    manifest: Manifest, patients: Sequence[Patient], sides: Mapping[str, str]
+) -> tuple[dict[str, int], list[Finding]]:
+    headers = {plain(header): header for header in headers_of(patients)}
+    header = next((headers[name] for name in _FOLD_HEADERS if name in headers), "fold")
     written = {patient.id: set(map(_fold_key, patient.columns.get(header, ()))) - {""} for patient in patients}
+    if manifest.literal:
+        written = {name: {str(row.fold) for row in manifest.bags[name] if row.fold is not None} for name in written}
     counts_from_one = set().union(*written.values()) == {str(number + 1) for number in range(FOLDS)}
     numbers = {str(number + counts_from_one): number for number in range(FOLDS)}
-    folds: dict[str, int | None] = {}
+    folds, errors = {}, []
     for patient, keys in written.items():
         start = f'By the column "{header}", patient "{patient}"'
         if len(keys) > 1 or not keys <= numbers.keys():
@@ -250,7 +229,7 @@ def _folds(patients: Sequence[Patient], sides: Mapping[str, str], errors: list[F
             errors.append(Finding(Kind.LAYOUT, f"{start} is in the hold-out and in a fold", fix))
         elif keys:
             folds[patient] = numbers[keys.pop()]
-    return folds
+    return folds, errors
 
 
 def _fold_key(text: str) -> str:

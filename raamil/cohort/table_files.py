@@ -50,20 +50,16 @@ class PathFinder:
         # If the cohort has moved, all paths have lost the same start. Where only some lead nowhere, a file of the
         # same name is somebody else's.
         cuts = range(max((len(PureWindowsPath(line.path).parts) for line in probed), default=0))
-        self._cut = next((cut for cut in cuts if any(self._place(line, cut) for line in probed)), None)
+        self.cut = next((cut for cut in cuts if any(self._place(line, cut) for line in probed)), None)
 
-    @property
-    def finds_any(self) -> bool:
-        return self._cut is not None
-
-    def place(self, line: Line) -> Path | None:
-        return self._place(line, self._cut or 0)
-
-    def files_at(self, place: Path) -> list[Path]:
+    def files(self, line: Line) -> dict[Path, bool]:
+        """The row's files, and for each whether the row names that very file and not its folder."""
+        place = self._place(line, self.cut or 0)
+        if place is None or (place in self._listing.aside and place.suffix == ".png"):
+            return {}
         if not place.is_dir() or is_zarr(place):
-            return [] if place in self._listing.aside and place.suffix == ".png" else [place]
-        mirax = Path(f"{place}.mrxs")
-        return [mirax] if mirax.is_file() else [file.path for file in Listing.of(place, self._listing.features).files]
+            return {place: True}
+        return {file.path: False for file in Listing.of(place, self._listing.features).files}
 
     def _place(self, line: Line, cut: int) -> Path | None:
         parts = PureWindowsPath(line.path).parts[cut:]  # It takes both kinds of slash.
@@ -71,39 +67,27 @@ class PathFinder:
             return None
         tail = PureWindowsPath(*parts).as_posix()
         for base in [*(f"{self._listing.root}/{name}" for name in (line.patient, line.slide) if name), *self._bases]:
-            path = os.path.join(base, tail)  # noqa: PTH118  (a table can have 100,000s of paths)
-            if os.path.exists(path) and self._is_of_our_kind(Path(path)):  # noqa: PTH110  (Path's raises on a long name)
-                return Path(path)
-            if len(alike := self._by_loose_path.get(_loose(path), ())) == 1:
-                return next(iter(alike))
-        if len(parts) > 1 or len(namesakes := self._by_stem.get(without_suffix(tail).casefold(), [])) != 1:
+            for path in (os.path.join(base, tail + ending) for ending in (".mrxs", "")):  # noqa: PTH118
+                if os.path.exists(path) and self._is_of_our_kind(Path(path)):  # noqa: PTH110  (Path's may raise)
+                    return Path(os.path.normpath(path) if ".." in parts else path)
+        ending = (without_suffix(tail) if self._listing.features else tail).casefold()
+        if len(alike := self._by_ending.get(ending, ())) != 1:
             return None
-        (file,) = namesakes
-        is_anothers = not self._patients.isdisjoint(set(file.folders) - {line.patient})
-        same_name = tail.casefold() in (file.path.name.casefold(), file.path.stem.casefold())
-        return file.path if not is_anothers and ((same_name and not cut) or file.stands_alone) else None
+        (place,) = alike
+        unnamed_folders = set(place.relative_to(self._listing.root).parts[: -len(parts)])
+        return place if self._patients.isdisjoint(unnamed_folders - {line.patient}) else None
 
     def _is_of_our_kind(self, path: Path) -> bool:
         """A table of slides may go with their features, which are then found by the slides' names."""
         return not self._listing.features or path.is_dir() or path.suffix.lower() in suffixes(pixels=False)
 
     @cached_property
-    def _by_loose_path(self) -> dict[str, set[Path]]:
+    def _by_ending(self) -> dict[str, set[Path]]:
+        """Each file and folder by every ending of its path, in any case, and with or without its suffix."""
         found = defaultdict(set)
-        for file in self._listing.files:
-            found[_loose(file.path)].add(file.path)
-            found[_loose(file.path.with_suffix(""))].add(file.path)
-        for folder in {file.path.parent for file in self._listing.files}:
-            found.setdefault(_loose(folder), {folder})
+        for path in {path for file in self._listing.files for path in (file.path, file.path.parent)}:
+            parts = unicodedata.normalize("NFC", path.as_posix()).casefold().split("/")
+            for ending in ("/".join(parts[start:]) for start in range(len(parts))):
+                found[ending].add(path)
+                found[without_suffix(ending)].add(path)
         return found
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[File]]:
-        found = defaultdict(list)
-        for file in self._listing.files:
-            found[stem_of(file.path).casefold()].append(file)
-        return found
-
-
-def _loose(path: Path | str) -> str:
-    return unicodedata.normalize("NFC", os.path.normpath(path)).casefold()

@@ -46,8 +46,7 @@ def find_table(reading: Reading, *, need_labels: bool) -> LabelTable | None:
         table = read_label_table(named[0], reading, need_labels=need_labels)
         for other in named[1:]:
             with suppress(InputError):
-                rival = read_label_table(other, reading, need_labels=need_labels)
-                table = table.beside(rival, other.name, "Choose one with --labels.")
+                table.pass_over(read_label_table(other, reading), other.name, "Choose one with --labels.")
         return replace(table, names_patients=True)
     tables = []
     for path in files:

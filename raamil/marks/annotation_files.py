@@ -61,7 +61,7 @@ def read_cells(path: Path, encoding: str | None) -> list[Annotation]:
         raise InputError(f"{path} is no table of cells. Its columns should be patient_id, image, x, y and cell_label.")
     columns = {role: indices[0] for role, indices in roles_of(table.headers, _COLUMNS).items()}
     _check_header(path, table.headers, columns)
-    refuse_errors([error for error in grouped(table.errors) if "a header and no rows" not in error])
+    refuse_errors(grouped(table.errors))
     return [_row(f"{path}, row {number}", cells, columns) for number, cells in table.rows]
 
 

@@ -81,10 +81,10 @@ def _labels(path: Path, reading: Reading, plan: Plan, look: StoredLook) -> dict[
             continue
         first = first_rows.setdefault(fitting[0], row)
         if class_key(row.label) != class_key(first.label):
-            cause = f'{table.at(first, row)}: patient "{row.patient}" is both {first.label} and {row.label}'
+            cause = f'{first.where} and {row.where}: patient "{row.patient}" is both {first.label} and {row.label}'
             faults.append(Finding(Kind.UNUSABLE, cause, "Keep one diagnosis for each patient."))
         elif fitting[0] in scored and class_key(row.label) not in spellings:
-            cause = f'{table.at(row)}: the model has no class "{row.label}"'
+            cause = f'{row.where}: the model has no class "{row.label}"'
             faults.append(Finding(Kind.UNUSABLE, cause, f"Use {listed(plan.classes, 30)}."))
     refuse_errors(grouped(faults))
     if strangers:

@@ -30,7 +30,7 @@ def test_every_problem_is_listed_at_once(tmp_path):
     expected = [
         "same pixels",
         'row 2: patient "pat000" has a blank label',
-        'rows 3, 20: patient "pat001" is both B and C',
+        f'row 3 and {tmp_path}/labels.csv, row 20: patient "pat001" is both B and C',
         '"pat002" has no images',
         "pat003/0.png cannot be read",
         "a.gif is a picture in the GIF format, which raamil cannot read",

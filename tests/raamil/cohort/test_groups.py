@@ -110,6 +110,4 @@ def test_columns_that_give_the_label_away_are_named_and_ids_are_not():
         }
         cells = {header: (text,) for header, text in columns.items()}
         patients.append(Patient(str(number), str(sick), sources=(Picture(None, "", (), False),), columns=cells))
-    telling, finer = map(str, shortcuts(patients))
-    assert [name for name in columns if f'"{name}"' in telling] == ["scanner", "age"]
-    assert [name for name in columns if f'"{name}"' in finer] == ["batch"]
+    assert [str(warning).split('"')[1] for warning in shortcuts(patients)] == ["scanner", "age", "batch"]

@@ -202,12 +202,11 @@ def test_many_bad_rows_give_one_short_error(tmp_path):
     assert error.count("\n") == 11
 
 
-def test_the_search_for_missing_paths_ends_at_its_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("raamil.cohort.table_readers.MAX_MISSING_PATHS", 5)
+def test_many_missing_paths_give_one_short_error(tmp_path):
     reading = lay_out(tmp_path)
-    write_table(tmp_path / "labels.csv", [*HEADER, "path"], [("P0", "A", f"gone/{n}.jpg") for n in range(6)])
+    write_table(tmp_path / "labels.csv", [*HEADER, "path"], [("P0", "A", f"gone/{n}.jpg") for n in range(5000)])
     (error,) = audit(reading).errors
-    assert "over 5 of its paths are not in" in error
+    assert error.startswith("5,000 problems of one kind")
 
 
 def test_normal_adjacent_tissue_is_a_class(tmp_path):

@@ -174,7 +174,7 @@ def test_a_missing_file_in_a_path_table_and_a_patient_in_two_classes_are_errors(
     assert "row 9" in audit(reading).errors[0]
     reading = class_folders(tmp_path / "classes")
     save(picture(99), reading.data / "B/pat000/x.png")
-    assert "under both A and B" in audit(reading).errors[0]
+    assert 'patient "pat000" is both A and B' in audit(reading).errors[0]
 
 
 def test_a_file_that_the_pattern_misses_and_a_bad_pattern_are_errors(tmp_path):

@@ -126,7 +126,8 @@ def test_nothing_in_a_manifest_is_suspected(tmp_path, check):
         ({"fold": "5"}, 'row 2: the fold is "5"'),
         ({"patient_id": ""}, "row 2: the path or the patient_id is blank"),
         ({"patient_id": "1.23457E+17"}, "has rounded a long id"),
-        ({"patient_id": "P01"}, 'label of patient "P01" is both A and B'),
+        ({"patient_id": "P01"}, 'row 3: patient "P01" is both A and B'),
+        ({"split": "holdout", "fold": "1"}, '"P00" is in the hold-out and in a fold'),
         ({"label": ""}, 'patient "P00" has a blank label'),
         ({"path": "gone.h5"}, "gone.h5 cannot be read"),
     ],
@@ -134,6 +135,17 @@ def test_nothing_in_a_manifest_is_suspected(tmp_path, check):
 def test_a_bad_cell_is_named(tmp_path, check, change, cause):
     check(features=feature_cohort(tmp_path, IDS), out=tmp_path / "manifest.csv")
     manifest = edited(tmp_path / "manifest.csv", lambda row: row | change if row["patient_id"] == "P00" else None)
+    assert cause in check(manifest=manifest).errors[0]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "cause"),
+    [("split", ("holdout", "development"), "under both development and holdout"), ("fold", "01", 'fold "0, 1"')],
+)
+def test_a_patients_rows_must_agree_on_their_place(tmp_path, check, column, values, cause):
+    feature_cohort(tmp_path, IDS)
+    rows = [(f"{name}.h5", "P00", "A", value) for name, value in zip(IDS, values, strict=False)]
+    manifest = write_table(tmp_path / "files.csv", ["path", "patient_id", "label", column], rows)
     assert cause in check(manifest=manifest).errors[0]
 
 

@@ -217,14 +217,13 @@ def test_paths_through_a_folder_with_accents_as_macos_stores_them(tmp_path, endi
     assert bags(list_cohort(reading)) == BAGS
 
 
-@pytest.mark.parametrize(
-    ("header", "id_text", "pattern"),
-    [("renamed", "{}", None), ("path", "{}_cell{}", PATTERN), ("renamed", "{}_cell{}", PATTERN)],
-)
-def test_numbered_files_are_joined_by_whichever_column_names_them(tmp_path, header, id_text, pattern):
+@pytest.mark.parametrize(("id_text", "pattern"), [("{}", None), ("{}_cell{}", PATTERN)])
+def test_numbered_files_are_joined_once_their_column_is_called_path(tmp_path, id_text, pattern):
     reading = lay_out(tmp_path, "{serial}.png", id_pattern=pattern)
     rows = [(id_text.format(LABELS[n // 2][0], n), LABELS[n // 2][1], f"{n}.png") for n in range(16)]
-    write_table(tmp_path / "labels.csv", [*HEADER, header], rows)
+    write_table(tmp_path / "labels.csv", [*HEADER, "renamed"], rows)
+    assert "call it path" in list_cohort(reading).errors[0]
+    write_table(tmp_path / "labels.csv", [*HEADER, "path"], rows)
     assert bags(list_cohort(reading)) == BAGS
 
 
