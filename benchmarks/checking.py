@@ -17,9 +17,9 @@ from PIL import Image, ImageOps
 
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
-from raamil.cohort.split import draw_split
 from raamil.images.decoding import read_image
 from raamil.images.likeness import likeness_of, near_copies
+from raamil.split import draw_split
 
 SIZES = (2_000, 20_000)
 BAG = 10

@@ -13,11 +13,11 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.inputs import encoded_cohort
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import FOLDS
-from raamil.cohort.split import draw_split
 from raamil.ensemble import Ensemble
 from raamil.features.tokeniser import Tokeniser
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.classes import Classes
+from raamil.split import draw_split
 from raamil.stats.calibration import log_losses
 from raamil.stats.decisions import DecisionRules
 from raamil.stats.operating_point import Target

@@ -9,7 +9,6 @@ import pandas as pd
 from raamil.cohort.audit import audit
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import Reading
-from raamil.cohort.split import draw_split
 from raamil.features.cache_filling import Backlog
 from raamil.features.encoder import Encoder
 from raamil.features.pretrained import load_encoder
@@ -17,6 +16,7 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.classes import Classes
+from raamil.split import draw_split
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from search.workflows.opened_study import foreign_encoder
 

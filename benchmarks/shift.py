@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.inputs import encoded_cohort
-from raamil.cohort.split import draw_split
+from raamil.split import draw_split
 from raamil.stats.familiarity import Familiarity
 from raamil.stats.group_shift import SIGNIFICANCE, GroupShift
 

@@ -88,10 +88,10 @@ class Manifest:
         return tuple(patients)
 
     def noting(self, *warnings: Finding | None, errors: Iterable[Finding] = ()) -> "Manifest":
-        errors = tuple(errors)
-        if not any(warnings) and not errors:
+        found = tuple(errors)
+        if not any(warnings) and not found:  # Its bags and patients need not be worked out again.
             return self
-        return replace(self, warnings=(*self.warnings, *filter(None, warnings)), errors=(*self.errors, *errors))
+        return replace(self, warnings=(*self.warnings, *filter(None, warnings)), errors=(*self.errors, *found))
 
     def filled(self, fill: Callable[[Row], Row]) -> "Manifest":
         return replace(self, rows=[fill(row) for row in self.rows])

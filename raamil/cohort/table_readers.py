@@ -1,10 +1,13 @@
 """The layouts that have a label table: with paths, with folders' or slides' names, or with STAMP's second table."""
 
+import os
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
 
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.ids import IdPattern, NameMatcher, loosely, stem_of, without_suffix
@@ -12,11 +15,13 @@ from raamil.cohort.label_table import LabelTable, Line, read_label_table
 from raamil.cohort.listing import File, Listing
 from raamil.cohort.manifest import Manifest, Row
 from raamil.cohort.patients import SEVERAL, Reading
-from raamil.cohort.table_files import PathFinder, named_by
 from raamil.cohort.table_search import tables_in
 from raamil.errors import InputError, listed
+from raamil.images.foreign_formats import is_zarr
+from raamil.sources.kinds import suffixes
 from raamil.tables.values import class_key, says_missing
 
+_PROBED_LINES = 200
 _TOTALS = {"total", "totals", "grand total", "sum", "count"}
 _IF_NOT_FOUND = (
     "Add them, or remove the row. If another column names the files, call it path or give it as --id-column. If the "
@@ -34,9 +39,9 @@ def from_table(reading: Reading, table: LabelTable, listing: Listing, files: Seq
         if not line.patient and (line.label or line.slide or line.path):
             errors.append(_fault(line, "the patient id is blank", "Fill it in, or remove the row."))
     lines = [line for line in table.lines if line.patient]
-    if lines and lines[-1].patient.casefold().strip(":") in _TOTALS and not named_by(files, [lines[-1].patient]):
+    if lines and lines[-1].patient.casefold().strip(":") in _TOTALS and not _named_by(files, [lines[-1].patient]):
         warnings.append(Finding(Kind.NOTE, f"{lines.pop().where} was taken for a row of totals, and passed over"))
-    finder = PathFinder(listing, [reading.data, listing.root, table.path.parent], lines)
+    finder = _PathFinder(listing, [reading.data, listing.root, table.path.parent], lines)
     has_paths = finder.cut is not None or any(without_suffix(line.path) != line.path for line in lines)
     if pattern:  # The table's ids may be slides' or files' names too.
         known = {loosely(name) for file in files for name in file.folders} if files is not listing.files else set()
@@ -58,11 +63,11 @@ def _of_patient(line: Line, patient: str, by_slide: bool) -> Line:
 def _with_slides(reading: Reading, table: LabelTable, files: Sequence[File]) -> LabelTable:
     """Where the patients' ids name nothing on disk, a second column of ids may, or STAMP's second table."""
     patients = {line.patient for line in table.lines}
-    if named_by(files, patients):
+    if _named_by(files, patients):
         return table
     for header in table.roles["patient"][1:]:
         lines = [replace(line, slide=line.columns.get(header, "")) for line in table.lines]
-        if len(named_by(files, (line.slide for line in lines))) > len(patients) / 2:
+        if len(_named_by(files, (line.slide for line in lines))) > len(patients) / 2:
             return replace(table, lines=lines)
     found = []
     for path in tables_in(table.path.parent, reading.data):
@@ -92,7 +97,62 @@ def _with_slides(reading: Reading, table: LabelTable, files: Sequence[File]) -> 
     return replace(table, lines=lines, errors=errors, warnings=[*table.warnings, note])
 
 
-def _by_paths(lines: Sequence[Line], finder: PathFinder, listing: Listing) -> Manifest:
+class _PathFinder:
+    """Finds what a table's paths mean, even if they were written on another computer."""
+
+    def __init__(self, listing: Listing, bases: Sequence[Path], lines: Sequence[Line]) -> None:
+        self._listing = listing
+        self._bases = list(dict.fromkeys(map(str, bases)))
+        self._patients = {line.patient for line in lines}
+        lines = [line for line in lines if line.path]
+        probed = lines[:: max(len(lines) // _PROBED_LINES, 1)]
+        # If the cohort has moved, all paths have lost the same start. Where only some lead nowhere, a file of the
+        # same name is somebody else's.
+        cuts = range(max((len(PureWindowsPath(line.path).parts) for line in probed), default=0))
+        self.cut = next((cut for cut in cuts if any(self._place(line, cut) for line in probed)), None)
+
+    def files(self, line: Line) -> dict[Path, bool]:
+        """The row's files, and for each whether the row names that very file and not its folder."""
+        place = self._place(line, self.cut or 0)
+        if place is None or (place in self._listing.aside and place.suffix == ".png"):
+            return {}
+        if not place.is_dir() or is_zarr(place):
+            return {place: True}
+        return {file.path: False for file in Listing.of(place, self._listing.features).files}
+
+    def _place(self, line: Line, cut: int) -> Path | None:
+        parts = PureWindowsPath(line.path).parts[cut:]  # It takes both kinds of slash.
+        if not parts:
+            return None
+        tail = PureWindowsPath(*parts).as_posix()
+        for base in [*(f"{self._listing.root}/{name}" for name in (line.patient, line.slide) if name), *self._bases]:
+            for path in (os.path.join(base, tail + ending) for ending in (".mrxs", "")):  # noqa: PTH118
+                if os.path.exists(path) and self._is_of_our_kind(Path(path)):  # noqa: PTH110  (Path's may raise)
+                    return Path(os.path.normpath(path) if ".." in parts else path)
+        ending = (without_suffix(tail) if self._listing.features else tail).casefold()
+        if len(alike := self._by_ending.get(ending, set())) != 1:
+            return None
+        (place,) = alike
+        unnamed_folders = set(place.relative_to(self._listing.root).parts[: -len(parts)])
+        return place if self._patients.isdisjoint(unnamed_folders - {line.patient}) else None
+
+    def _is_of_our_kind(self, path: Path) -> bool:
+        """A table of slides may go with their features, which are then found by the slides' names."""
+        return not self._listing.features or path.is_dir() or path.suffix.lower() in suffixes(pixels=False)
+
+    @cached_property
+    def _by_ending(self) -> dict[str, set[Path]]:
+        """Each file and folder by every ending of its path, in any case, and with or without its suffix."""
+        found = defaultdict(set)
+        for path in {path for file in self._listing.files for path in (file.path, file.path.parent)}:
+            parts = unicodedata.normalize("NFC", path.as_posix()).casefold().split("/")
+            for ending in ("/".join(parts[start:]) for start in range(len(parts))):
+                found[ending].add(path)
+                found[without_suffix(ending)].add(path)
+        return found
+
+
+def _by_paths(lines: Sequence[Line], finder: _PathFinder, listing: Listing) -> Manifest:
     rows, errors = [], []
     with_path = {line.patient for line in lines if line.path}
     for line in lines:
@@ -103,23 +163,42 @@ def _by_paths(lines: Sequence[Line], finder: PathFinder, listing: Listing) -> Ma
     return Manifest(rows, errors)
 
 
+def _named_by(files: Sequence[File], ids: Iterable[str]) -> dict[str, list[File]]:
+    """The files under each name that is one of the ids, at the depth that fits them best, or each at any depth.
+
+    A depth counts for less where each id is found many times, as ``1.png`` is in every folder.
+    """
+    wanted = {loosely(text) for text in ids if text}
+    by_depth: dict[float, dict[tuple[str, ...], list[File]]] = defaultdict(lambda: defaultdict(list))
+    for file in files if wanted else ():
+        names = (*file.folders, stem_of(file.path))
+        depths = [depth for depth, name in enumerate(names) if loosely(name) in wanted]
+        for depth in depths:
+            by_depth[depth][names[: depth + 1]].append(file)
+        if depths:
+            by_depth[float("inf")][names[: depths[0] + 1]].append(file)
+    candidates = [by_depth[depth] for depth in sorted(by_depth)]
+    best = max(candidates, key=lambda places: len({names[-1] for names in places}) ** 2 / len(places), default={})
+    groups: dict[str, list[File]] = defaultdict(list)
+    for names, inside in best.items():
+        groups[names[-1]] += inside
+    return dict(groups)
+
+
 def _by_names(lines: Sequence[Line], files: Sequence[File], listing: Listing) -> Manifest:
     """Each row has its slide's files. Where the slides' names are not on disk, it has all of its patient's."""
-    patients = named_by(files, (line.patient for line in lines))
-    slides = named_by(files, (line.slide for line in lines))
+    patients = _named_by(files, (line.patient for line in lines))
+    slides = _named_by(files, (line.slide for line in lines))
     inside = {name: _slides_in(group, name) for name, group in patients.items()}
     are_inside = any(loosely(line.slide) in inside.get(line.patient, ()) for line in lines)
     by_slide = not are_inside and len(slides) > len(patients)
     groups = slides if by_slide else patients
-    if (
-        patients
-        and slides == patients
-        and any(loosely(line.slide) not in ("", loosely(line.patient)) for line in lines)
-    ):
+    differ = any(loosely(line.slide) != loosely(line.patient) for line in lines if line.slide)
+    if differ and patients and slides == patients:
         raise InputError(f"The names in {listing.root} fit both the patient and the slide column. Remove one of those.")
     texts = [line.slide if by_slide else line.patient for line in lines]
     matcher = NameMatcher(groups, taken=texts)
-    rows, errors, respelled = [], [], {}
+    rows, errors, respelled = [], [], set[str]()
     for line, text in zip(lines, texts, strict=True):
         fits = matcher.fits(text)
         found = groups[fits[0]] if len(fits) == 1 else []
@@ -134,9 +213,9 @@ def _by_names(lines: Sequence[Line], files: Sequence[File], listing: Listing) ->
             cause = f'{slide}patient "{line.patient}" has no {listing.plural} in {listing.root}'
             errors.append(_fault(line, cause, _IF_NOT_FOUND))
         elif without_suffix(fits[0]) != without_suffix(text):
-            respelled[f'"{text}" as "{fits[0]}"'] = None
+            respelled.add(f'"{text}" as "{fits[0]}"')
     scattered = [name for name, group in groups.items() if len({_above(file, name) for file in group}) > 1]
-    notes = {"ids were read as the one name on disk that fits": list(respelled)}
+    notes = {"ids were read as the one name on disk that fits": sorted(respelled)}
     notes["these were each found in several folders, and pooled"] = scattered
     warnings = [Finding(Kind.NOTE, f"{listing.root}: {cause}", "", names) for cause, names in notes.items() if names]
     return Manifest(rows, errors, warnings)

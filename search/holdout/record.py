@@ -14,11 +14,11 @@ from datetime import UTC, datetime
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import Patient
 from raamil.cohort.people import identifying_likenesses
-from raamil.cohort.split import Earlier
 from raamil.errors import InputError, listed
 from raamil.images.likeness import near_copies
 from raamil.parallel import in_threads
 from raamil.sources.former import DECODERS, former_keys
+from raamil.split import Earlier
 from search.command_text import command
 from search.holdout.append_log import Entry, append_entry, read_entries
 from search.stores.tracking import Tracker

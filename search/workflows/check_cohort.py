@@ -14,7 +14,6 @@ from raamil.cohort.findings import Finding, grouped
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.manifest_file import manifest_csv
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Reading
-from raamil.cohort.split import MAX_CLASSES, Assignment, draw_split
 from raamil.cohort.stated_split import with_stated_split
 from raamil.errors import InputError, listed
 from raamil.features.view import DEFAULT_MPP, USUAL_TILE, View, shrinking_warnings
@@ -24,6 +23,7 @@ from raamil.outputs import Writer
 from raamil.parallel import in_threads
 from raamil.sources.tiles import Cut
 from raamil.sources.whole_slide import WholeSlide
+from raamil.split import MAX_CLASSES, Assignment, draw_split
 from raamil.stats.operating_point import Target
 from raamil.tables.covariates import Covariates
 from search import console

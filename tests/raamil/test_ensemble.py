@@ -11,7 +11,6 @@ from PIL import Image
 from raamil import Ensemble, InputError
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
-from raamil.cohort.split import draw_split
 from raamil.features.cache import TokenCache
 from raamil.features.cache_filling import Backlog
 from raamil.features.pretrained import load_encoder
@@ -24,6 +23,7 @@ from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.classes import Classes
 from raamil.outputs import Writer
 from raamil.sources.kinds import source_at
+from raamil.split import draw_split
 from raamil.synthetic import demo
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from raamil.training.trainer import train_fold

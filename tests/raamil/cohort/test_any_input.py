@@ -7,7 +7,7 @@ from raamil import InputError
 from raamil.cohort.label_table import read_label_table
 from raamil.cohort.layouts import list_cohort, list_files
 from raamil.cohort.patients import Reading
-from raamil.cohort.split import draw_split
+from raamil.split import draw_split
 
 HEADERS = ["patient_id", "id", "label", "diagnosis", "slide_id", "image_id", "path", "split", "fold", "site", "x", ""]
 NAMES = ["P1", "p1", "P2", "007", "7", "0", "A", "B", "train", "test", "images", "masks", "h5_files", "a", "é ²"]

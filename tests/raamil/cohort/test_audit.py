@@ -8,8 +8,8 @@ from PIL import Image
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Patient, Reading
 from raamil.cohort.shortcuts import shortcuts
-from raamil.cohort.split import draw_split
 from raamil.sources.picture import Picture
+from raamil.split import draw_split
 from tests.cohorts import add_patients, picture, read_table, save, write_table
 
 

@@ -10,8 +10,8 @@ from raamil import InputError
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import SEVERAL, Patient, Reading, column_values
 from raamil.cohort.shortcuts import shortcuts
-from raamil.cohort.split import Earlier, draw_split
 from raamil.sources.picture import Picture
+from raamil.split import Earlier, draw_split
 from tests.cohorts import list_cohort, picture, save, write_table
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
-from raamil.cohort.split import draw_split
+from raamil.split import draw_split
 from tests.cohorts import add_patients, list_patients, picture, save, with_stated_split, write_table
 
 PATIENTS = [(f"pat{number:03d}", "AB"[number % 2], number) for number in range(14)]

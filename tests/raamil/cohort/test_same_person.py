@@ -7,8 +7,8 @@ from PIL import Image, ImageOps
 
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import Reading
-from raamil.cohort.split import Earlier, draw_split
 from raamil.images.likeness import likeness_of_features, near_copies
+from raamil.split import Earlier, draw_split
 from raamil.synthetic.demo import demo_cohort
 from tests.cohorts import add_patients, feature_cohort, picture, save, tokens, write_features, write_table
 

@@ -66,9 +66,8 @@ def draw_split(cohort: Cohort, seed: int, earlier: Earlier | None = None, folds_
     straddling: list[str] = []
     try:
         if len(cohort.classes) > min(max(20, len(cohort.patients) / FOLDS), MAX_CLASSES):
-            raise InputError(
-                f"{len(cohort.classes)} classes are too many for {len(ids)} patients. Check --label-column."
-            )
+            cause = f"{len(cohort.classes)} classes are too many for {len(ids)} patients"
+            raise InputError(f"{cause}. Check --label-column.")
         if folds_by and patients:
             # A split that raamil drew gives way to the groups that the user asks for.
             by_users = _settled(people, now, Earlier(stated=earlier.stated))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import Patient
-from raamil.cohort.split import Earlier, draw_split
+from raamil.split import Earlier, draw_split
 
 sizes = st.lists(st.integers(6, 60), min_size=2, max_size=6)
 seeds = st.integers(0, 10**6)
