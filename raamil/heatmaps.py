@@ -20,20 +20,8 @@ from raamil.tables.spreadsheets import csv_bytes
 
 COLOURS = "inferno"
 SCALE_LABEL = "evidence (1 = an even spread over the patient's images)"
-_HEADER = [
-    "region",
-    "image",
-    "left",
-    "top",
-    "right",
-    "bottom",
-    "attention",
-    "row",
-    "column",
-    "member",
-    "class",
-    "evidence",
-]
+_PLACE_COLUMNS = ["image", "left", "top", "right", "bottom", "attention", "row", "column"]
+_HEADER = ["region", *_PLACE_COLUMNS, "member", "class", "evidence"]
 
 
 def drawn(source: Source, heat: Evidence, longest: int) -> tuple[Image.Image, np.ndarray]:

@@ -94,9 +94,13 @@ class TokenCache:
         checksum = entry[-_CHECKSUM_BYTES:]
         return len(content) > 0 and checksum == _checksum(content)
 
-    def store(self, key: str, tokens: Tensor, cells: Tensor | None = None) -> None:
-        """``cells`` are the tokens' rows and columns, which a full grid does not need."""
-        self._write(key, None, tokens, cells)
+    def store(self, key: str, values: Tensor, positions: Tensor | None = None, kernel_size: int | None = None) -> None:
+        """Write an entry's two arrays. A full grid does not need the second."""
+        content = values.contiguous().numpy().tobytes()
+        if not self.grid:
+            assert positions is not None
+            content += positions.int().contiguous().numpy().tobytes()
+        write_atomically(Path(self.path(key, kernel_size)), content + _checksum(content))
 
     def prepare(self, keys: Sequence[str], kernel_size: int | None) -> None:
         """Check these sources' tokens, and compute any of their distances that are missing or damaged."""
@@ -106,7 +110,8 @@ class TokenCache:
             if kernel_size is not None and not self.holds(key, kernel_size):
                 source = self.bag([key])
                 index = neighbour_index(source.places, kernel_size)
-                self._write(key, kernel_size, neighbour_distances(source.tokens[None].float(), index), index)
+                distances = neighbour_distances(source.tokens[None].float(), index)
+                self.store(key, distances, index, kernel_size)
 
     def bag(self, keys: Sequence[str]) -> Bag:
         """The cache does not keep the sources' boxes."""
@@ -151,13 +156,6 @@ class TokenCache:
             return [self.grid[0] * self.grid[1]] * len(keys)
         sizes = (os.path.getsize(self.path(key)) for key in keys)  # noqa: PTH202  (as in ``_read``)
         return [(size - _CHECKSUM_BYTES) // self.token_bytes for size in sizes]
-
-    def _write(self, key: str, kernel_size: int | None, values: Tensor, positions: Tensor | None) -> None:
-        content = values.contiguous().numpy().tobytes()
-        if not self.grid:
-            assert positions is not None
-            content += positions.int().contiguous().numpy().tobytes()
-        write_atomically(Path(self.path(key, kernel_size)), content + _checksum(content))
 
     def _read(self, key: str, kernel_size: int | None, *arrays: np.ndarray) -> None:
         """Fill ``arrays`` from the entry. A full grid's has only the first."""

@@ -106,9 +106,9 @@ class Encoder(EncoderCalls):
         self.device = device
         return self
 
-    def source(self, path: Path, content: bytes | None = None, slide_mpp: float | None = None) -> Source:
+    def source(self, path: Path, content: bytes | None = None) -> Source:
         """A file that is given to this encoder's model. What is sent as ``content`` can only be a picture."""
-        return source_at(path, slide_mpp) if content is None else Picture(path, content=content)
+        return source_at(path) if content is None else Picture(path, content=content)
 
     def checked(self, source: Source) -> Source:
         if isinstance(source, FeatureFile):

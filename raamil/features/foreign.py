@@ -52,7 +52,7 @@ class ForeignEncoder:
     def common_grid(self, tile_grid: Grid, tile: int | None) -> None:
         return None
 
-    def source(self, path: Path, content: bytes | None = None, slide_mpp: float | None = None) -> Source:
+    def source(self, path: Path, content: bytes | None = None) -> Source:
         return FeatureFile(path, content=content)
 
     def checked(self, source: Source) -> Source:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from raamil.devices import full_precision, one_thread
 from raamil.errors import InputError
@@ -17,7 +18,6 @@ from raamil.features import foreign
 from raamil.features.cache import TokenCache
 from raamil.features.encoder import Encoder
 from raamil.features.foreign import ForeignEncoder
-from raamil.features.unlike_tokens import most_unlike
 from raamil.features.view import View
 from raamil.files import cache_root, fingerprint
 from raamil.images.positions import Frame, Grid
@@ -172,7 +172,7 @@ class Tokeniser:
             tokens = self.encoder.tokens(tiles, self.layers, tile_grid)
         return Bag.of_source(tokens.flatten(0, 1) if inside.all() else tokens[inside], cells[inside], tiles.frame)
 
-    def _unlike(self, tiles: Tiles, inside: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    def _unlike(self, tiles: Tiles, inside: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The tokens that are kept, and which those are. Whole grids are held for a few tiles at a time."""
         images = iter(tiles.images)
         tokens = []
@@ -201,3 +201,21 @@ class Tokeniser:
         tokens = torch.cat([bag.tokens for bag in pieces])
         places = torch.cat([bag.places for bag in pieces])
         return Bag(tokens, places, pieces[0].frames)
+
+
+def most_unlike(tokens: Tensor, allowed: Tensor, count: int) -> Tensor:
+    """(tiles, tokens, D) -> (tiles, tokens): ``count`` of each tile's ``allowed`` tokens.
+
+    It takes no labels, and lets one odd cell survive.
+    The first is the furthest from the tile's mean, and each next one the furthest from the mean and those before it.
+    """
+    values = tokens.float()
+    tiles = torch.arange(len(tokens))
+    mean = (values * allowed[..., None]).sum(dim=1) / allowed.sum(dim=1, keepdim=True)
+    distances = (values - mean[:, None]).norm(dim=-1).masked_fill(~allowed, -1)
+    kept = torch.zeros_like(allowed)
+    for _ in range(count):
+        furthest = distances.argmax(dim=1)
+        kept[tiles, furthest] = True
+        distances = distances.minimum((values - values[tiles, furthest][:, None]).norm(dim=-1))
+    return kept

@@ -52,7 +52,7 @@ class Picture(Source):
         return [Piece(self, most, partial(Picture._tiles, cut=cut, quota=quota))]
 
     def frame(self, cut: Cut, quota: int | None) -> Frame:
-        return _frame(cut, self.size, blank=False)
+        return cut.frame(self.size, cut.tile)
 
     def most_tiles(self, cut: Cut) -> float:
         return math.prod(cut.tile_counts(self.size, cut.tile)) if cut.tile else 1
@@ -84,19 +84,15 @@ class Picture(Source):
         """The image stays decoded until the block ends."""
         with self._decoded() as image:
             if cut.tile is None:
-                frame = _frame(cut, image.size, is_glass(image))
+                frame = cut.frame(image.size, None, is_glass(image))
                 cells = np.zeros((1, 2), int)
                 tiles = iter([resized(image, cut.input_size)])
             else:
                 tissue = tissue_tiles(image, cut.tile, cut.tile_counts(image.size, cut.tile))
-                frame = _frame(cut, image.size, blank=not tissue.any())
+                frame = cut.frame(image.size, cut.tile, blank=not tissue.any())
                 cells = cut.chosen(np.argwhere(tissue), quota, self.path)
                 tiles = (_tile(image, cut.tile, row, column, cut.input_size) for row, column in cells)
             yield Tiles(frame, cells, map(cut.recolour(lambda: image, frame, self.path), tiles))
-
-
-def _frame(cut: Cut, size: tuple[int, int], blank: bool) -> Frame:
-    return cut.frame(size, cut.tile, blank) if cut.tile else Frame(cut.tile_grid, (0, 0, *size), blank, size=size)
 
 
 def _tile(image: Image.Image, tile: int, row: int, column: int, size: tuple[int, int]) -> Image.Image:

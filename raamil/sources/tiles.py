@@ -49,8 +49,10 @@ class Cut:
     def tokens_a_tile(self) -> int:
         return self.unlike or math.prod(self.tile_grid)
 
-    def frame(self, size: tuple[int, int], tile: float, blank: bool = False) -> Frame:
+    def frame(self, size: tuple[int, int], tile: float | None, blank: bool = False) -> Frame:
         """One grid across all the tiles of ``tile`` pixels, so that neighbourhoods cross the seams."""
+        if tile is None:
+            return Frame(self.tile_grid, (0, 0, *size), blank, size=size)
         width, height = size
         cell_height = tile / self.tile_grid[0]
         cell_width = tile / self.tile_grid[1]

@@ -9,8 +9,7 @@ from scipy.special import softmax
 from raamil.cohort.patients import Patient
 from raamil.features.cache_filling import Backlog
 from raamil.features.pretrained import load_encoder
-from raamil.features.tokeniser import Tokeniser
-from raamil.features.unlike_tokens import most_unlike
+from raamil.features.tokeniser import Tokeniser, most_unlike
 from raamil.features.view import View
 from raamil.images.evidence import Evidence, top_regions
 from raamil.images.marks import Mark, aim_of, touched
