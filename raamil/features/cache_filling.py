@@ -1,9 +1,8 @@
 """Encoding what the token cache lacks. Every piece is stored as it is finished, so a kill loses little."""
 
 import shutil
-import threading
 from collections.abc import Iterable
-from itertools import product
+from itertools import accumulate, product
 from pathlib import Path
 
 from raamil.cohort.patients import Patient
@@ -81,23 +80,20 @@ class Backlog:
     def encode(self, progress: Progress | None = None, encoding: Encoding = on_this_machine) -> None:
         """``progress`` counts tiles."""
         entries = list(self._pieces.items())
-        total = self.tiles
-        done = 0
-        counting = threading.Lock()
+        tiles_by = list(accumulate(piece.tiles for _, piece in entries))
 
         def keep(index: int, bag: Bag) -> None:
-            nonlocal done
             key, piece = entries[index]
             require_unchanged(piece.source, self._tokeniser.view.slide_mpp)
             layers = bag.tokens.split(self._cache.width, dim=1)
             for cache, tokens in zip(self._caches, layers, strict=True):
                 cache.store(key, tokens, bag.places[:, 1:])
-            if progress:
-                with counting:
-                    done += piece.tiles
-                    progress(done, total)
 
-        encoding(self._tokeniser, list(self._pieces.values()), keep)
+        def count_tiles(done: int, _: int) -> None:
+            if progress:
+                progress(tiles_by[done - 1], tiles_by[-1])
+
+        encoding(self._tokeniser, list(self._pieces.values()), keep, count_tiles)
         for key, parts in self._parts.items():
             for cache in self._caches:
                 whole = cache.bag(parts)

@@ -22,7 +22,7 @@ from raamil.features.view import View
 from raamil.files import cache_root, fingerprint
 from raamil.images.positions import Frame, Grid
 from raamil.nn.bag import Bag, all_cells
-from raamil.parallel import in_threads
+from raamil.parallel import Progress, in_threads
 from raamil.sources.source import Piece, Source
 from raamil.sources.tiles import Cut, Tiles
 
@@ -43,13 +43,19 @@ def repeatable_inference() -> Iterator[None]:
 
 
 Keep = Callable[[int, Bag], None]
-Encoding = Callable[["Tokeniser", Sequence[Piece], Keep], None]
-"""Encodes the pieces somewhere, and hands over each bag with its piece's index, from any thread."""
+Encoding = Callable[["Tokeniser", Sequence[Piece], Keep, Progress | None], None]
+"""Encodes the pieces somewhere, and hands over each bag with its piece's index, from any thread.
+
+It tells the progress on the caller's thread, which is where a request to stop is heard.
+"""
 
 
-def on_this_machine(tokeniser: "Tokeniser", pieces: Sequence[Piece], keep: Keep) -> None:
+def on_this_machine(tokeniser: "Tokeniser", pieces: Sequence[Piece], keep: Keep, progress: Progress | None) -> None:
+    def encode(index: int) -> None:
+        keep(index, tokeniser.encode(pieces[index]))
+
     with repeatable_inference():
-        in_threads(lambda index: keep(index, tokeniser.encode(pieces[index])), range(len(pieces)))
+        in_threads(encode, range(len(pieces)), progress)
 
 
 def saved_encoder(folder: Path) -> AnyEncoder:
@@ -136,7 +142,7 @@ class Tokeniser:
             raise InputError("A patient needs at least one image.")
         by_source = list(map(self.pieces, sources, self.quotas(sources)))
         encoded: dict[int, Bag] = {}
-        encoding(self, list(chain.from_iterable(by_source)), encoded.__setitem__)
+        encoding(self, list(chain.from_iterable(by_source)), encoded.__setitem__, None)
         in_order = (encoded[index] for index in range(len(encoded)))
         bag = Bag.of_sources([self._joined([next(in_order) for _ in pieces]) for pieces in by_source])
         frames = tuple(replace(frame, source=source.key) for frame, source in zip(bag.frames, sources, strict=True))

@@ -11,6 +11,7 @@ from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import AnyEncoder, Keep, Tokeniser, on_this_machine, repeatable_inference
 from raamil.features.view import View
 from raamil.nn.bag import Bag
+from raamil.parallel import Progress
 from raamil.sources.source import Piece
 from search.own_process import reuse_freed_memory
 from search.workers.fold_queue import FoldQueue, Lost
@@ -35,11 +36,13 @@ class EncodeJob:
         return f"A part of {self.work[0].source.path.name}"
 
 
-def on_cluster(queue: FoldQueue, tokeniser: Tokeniser, pieces: Sequence[Piece], keep: Keep) -> None:
+def on_cluster(
+    queue: FoldQueue, tokeniser: Tokeniser, pieces: Sequence[Piece], keep: Keep, progress: Progress | None
+) -> None:
     """With its queue, an ``Encoding``. A lost worker costs only the job that it had in hand."""
     encoder = tokeniser.encoder
     if isinstance(encoder, ForeignEncoder):  # Features are only read.
-        on_this_machine(tokeniser, pieces, keep)
+        on_this_machine(tokeniser, pieces, keep, progress)
         return
     waiting = set(range(len(pieces)))
 
@@ -47,6 +50,8 @@ def on_cluster(queue: FoldQueue, tokeniser: Tokeniser, pieces: Sequence[Piece], 
         for index, bag in zip(indices, bags, strict=True):
             keep(index, bag)
             waiting.discard(index)
+        if progress:
+            progress(len(pieces) - len(waiting), len(pieces))
 
     for indices in _batches(pieces):
         sent = [_portable(pieces[index]) for index in indices]

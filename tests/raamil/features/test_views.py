@@ -1,6 +1,7 @@
 """Tiles, layers, quotas and the cache that holds them."""
 
 import shutil
+import threading
 from collections import namedtuple
 from dataclasses import replace
 from pathlib import Path
@@ -161,6 +162,14 @@ def test_the_cache_is_keyed_by_pixels_weights_and_view_and_heals(tmp_path, tiny,
     other = load_encoder(tiny)
     other.model.norm.bias.add_(1)
     assert encoded(Tokeniser(other, View()), first) == encoded(tokeniser.given(tile=16), first) == 6
+
+
+def test_tiles_are_counted_on_the_thread_that_can_hear_a_request_to_stop(tmp_path, encoder, monkeypatch):
+    monkeypatch.setenv("RAAMIL_CACHE", str(tmp_path / "cache"))
+    backlog = Backlog(Tokeniser(encoder, View(tile=16, max_tiles=4)), patients_in(tmp_path))
+    told = []
+    backlog.encode(lambda done, total: told.append((done, total, threading.current_thread())))
+    assert told == [(done, 12, threading.current_thread()) for done in range(2, 13, 2)]
 
 
 def test_the_room_that_is_asked_for_is_what_the_entries_take(tmp_path, encoder, monkeypatch):
