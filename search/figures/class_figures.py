@@ -1,7 +1,7 @@
 """Figures of a model's predictions of classes."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from raamil.outcomes.classes import Classes
-from raamil.stats.intervals import Estimate, confusion_matrix, wilson
+from raamil.stats.intervals import Estimate, confusion_matrix
 from raamil.stats.risks import Risks
 from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes
@@ -93,43 +93,15 @@ def roc_of_two(
     return figure
 
 
-def reliability(table: PredictionTable, calibrated: np.ndarray | None) -> Figure:
-    """How often the likeliest class is right, against its probability: before calibration, and after."""
-    panels = {"Before calibration": table.probabilities}
-    if calibrated is not None:
-        panels["After"] = calibrated
-    figure = Figure(figsize=(WIDTH * len(panels) / 2, 2.5))
-    grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-    for axes, (title, probabilities) in zip(grid, panels.items(), strict=True):
-        certainty, right = _by_certainty(table.truth, probabilities)
-        count = int(np.clip(len(right) // 8, min(len(right), 3), 10))
-        groups = np.array_split(np.arange(len(right)), count)
-        _observed(axes, [(certainty[rows].mean(), wilson(right[rows].mean(), len(rows))) for rows in groups])
-        axes.set(title=title, xlabel="Probability of the likeliest class", **_UNIT)
-    grid[0].set_ylabel("Share right")
-    return figure
-
-
-def confidence(table: PredictionTable) -> Figure:
-    """Accuracy as the least certain patients are set aside."""
-    figure = Figure(figsize=(COLUMN, 2.5))
-    axes = figure.add_subplot(title="Setting aside the least certain", **_UNIT)
-    _, right = _by_certainty(table.truth, table.probabilities)
-    shares = [wilson(hits / count, count) for count, hits in enumerate(right.cumsum(), 1)]
-    values, lows, highs = np.array([(each.value, each.low, each.high) for each in shares]).T
-    kept = np.arange(1, len(right) + 1) / len(right)
-    axes.fill_between(kept, lows, highs, color=COLOURS[0], alpha=0.15, linewidth=0)
-    axes.plot(kept, values, color=COLOURS[0])
-    axes.set(xlabel="Share of patients kept", ylabel="Accuracy")
-    return figure
-
-
-def calibration_plot(conditions: Mapping[str, Risks]) -> Figure:
+def calibration_plot(panels: Mapping[str, Risks], predicted: str, observed: str) -> Figure:
     figure = Figure()
-    for axes, risks in _panels(figure, conditions):
-        _observed(axes, risks.groups())
+    for axes, risks in _panels(figure, panels):
+        axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
+        for risk, share in risks.groups():
+            spread = [[share.value - share.low], [share.high - share.value]]
+            axes.errorbar(risk, share.value, spread, fmt="o", color=COLOURS[0], ms=4, lw=0.9)
         axes.plot(risks.risk, np.where(risks.positive, 1.05, -0.05), "|", color="k", ms=5, mew=0.5, alpha=0.5)
-        axes.set(xlabel="Predicted probability", ylabel="Observed proportion", xlim=(-0.02, 1.02))
+        axes.set(xlabel=predicted, ylabel=observed, xlim=(-0.02, 1.02))
     return figure
 
 
@@ -145,20 +117,6 @@ def decision_curve(conditions: Mapping[str, Risks]) -> Figure:
         axes.set(xlabel="Threshold probability", ylabel="Net benefit", xlim=(0, 1), ylim=(-highest / 4, highest * 1.1))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
-
-
-def _by_certainty(truth: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each patient's highest probability and whether its class is right, the most certain first."""
-    order = np.argsort(-probabilities.max(axis=1), kind="stable")
-    return probabilities.max(axis=1)[order], (probabilities.argmax(axis=1) == truth)[order]
-
-
-def _observed(axes: Axes, groups: Iterable[tuple[float, Estimate]]) -> None:
-    """Each group's share against its predicted probability."""
-    axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
-    for predicted, share in groups:
-        spread = [[share.value - share.low], [share.high - share.value]]
-        axes.errorbar(predicted, share.value, spread, fmt="o", color=COLOURS[0], ms=4, lw=0.9)
 
 
 def _panels(figure: Figure, conditions: Mapping[str, Risks]) -> Iterator[tuple[Axes, Risks]]:

@@ -41,12 +41,12 @@ def forest(models: Mapping[str, Estimate], figure_name: str) -> Figure:
 
 
 def growth(counts: Sequence[int], scores: Sequence[Estimate], counted: str, score: str) -> Figure:
-    """How a score changes with the number of patients, or of trials."""
+    """How a score changes with a number of patients, or of trials."""
     figure = Figure(figsize=(COLUMN, 2.5))
     axes = figure.add_subplot(xlabel=counted, ylabel=score)
     values, lows, highs = np.array([(each.value, each.low, each.high) for each in scores]).T
     axes.fill_between(counts, lows, highs, color=COLOURS[0], alpha=0.15, linewidth=0)
-    axes.plot(counts, values, "-o", ms=3.5, color=COLOURS[0])
+    axes.plot(counts, values, "-o" if len(counts) < 20 else "-", ms=3.5, color=COLOURS[0])
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return figure

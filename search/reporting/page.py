@@ -7,9 +7,9 @@ from search.figures.style import figure_style
 from search.models.cv_summary import CrossValidated
 from search.models.registry import describe_champion
 from search.reporting import characteristics, search_figures
+from search.reporting.documents import model_card
 from search.reporting.exhibits import Cell, Exhibits, MeanAndSD
 from search.reporting.kinds import kind_of
-from search.reporting.model_card import model_card
 from search.reporting.rendering import render
 from search.reporting.study_results import StudyResults, gather
 from search.study.stored import StoredStudy

@@ -31,7 +31,7 @@ from search import console
 from search.command_text import command
 from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
-from search.reporting.measured import measured_for
+from search.reporting.documents import measured_for
 from search.reporting.model_words import maps_note
 from search.reporting.rendering import wording
 from search.reporting.review.gallery import ShownRegion, gallery_of

@@ -7,9 +7,7 @@ from raamil.errors import InputError
 from raamil.files import file_name
 from search import console
 from search.models.registry import describe_champion, model_uri
-from search.reporting import measured
-from search.reporting.bundle import bundle_files
-from search.reporting.model_card import model_card
+from search.reporting.documents import MEASURED, bundle_files, measured_file, model_card
 from search.reporting.page import build_report, store_report
 from search.reporting.study_results import gather
 from search.study.stored import StoredStudy
@@ -48,7 +46,7 @@ def export_model(study: StoredStudy, out: Path) -> Path:
                 (copy := draft / file.relative_to(model)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
         (draft / "README.md").write_text(card, "utf-8")
-        (draft / measured.FILE).write_bytes(measured.measured_file(results))
+        (draft / MEASURED).write_bytes(measured_file(results))
 
     writer.folder("--out", out, fill)
     return out

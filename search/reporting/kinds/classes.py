@@ -183,6 +183,20 @@ def conditions(assessment: Assessment, development: Counter[str]) -> dict[str, R
     return found
 
 
+def certainty(assessment: Assessment) -> dict[str, Risks]:
+    """Whether the likeliest class is right, and its probability: before calibration, and after."""
+    stages = {"Before calibration": assessment.table.probabilities, "After": assessment.calibrated}
+    truth = assessment.table.truth
+    return {name: Risks(p.argmax(axis=1) == truth, p.max(axis=1)) for name, p in stages.items() if p is not None}
+
+
+def accuracy_of_surest(assessment: Assessment) -> list[Estimate]:
+    """Of the one patient of whom the model is surest, then of two, and so on."""
+    risks = certainty(assessment)["Before calibration"]
+    hits = risks.positive[np.argsort(-risks.risk, kind="stable")].cumsum()
+    return [intervals.wilson(right / kept, kept) for kept, right in enumerate(hits, 1)]
+
+
 def roc_of_two(look: LookResult, positive: str) -> Figure:
     table = look.assessment.table
     column = table.classes.index(positive)

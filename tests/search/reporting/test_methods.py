@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from search import Workspace
-from search.reporting.methods import methods_paragraphs
+from search.reporting.documents import methods_paragraphs
 from search.reporting.study_results import gather
 
 
