@@ -293,7 +293,7 @@ const KEYS = {
   r: () => activeRegion()?.querySelector("input")?.focus(),
   d: () => {
     dialog.close();
-    articleOf(current)?.querySelector("select").focus();
+    articleOf(current)?.querySelector("select")?.focus();
   },
   n: () => move(1),
   p: () => move(-1),
