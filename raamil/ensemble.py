@@ -11,6 +11,8 @@ import safetensors.torch
 import torch
 
 from raamil import formats
+from raamil.cohort.patients import Patient
+from raamil.decisions import DecisionRules
 from raamil.errors import InputError, listed
 from raamil.features.tokeniser import Tokeniser, repeatable_inference, saved_encoder
 from raamil.features.view import View
@@ -22,9 +24,9 @@ from raamil.members.member import Opinion, Setup
 from raamil.nn.bag import Bag
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes import AnyOutcome
+from raamil.outcomes.table import Columns, PredictionTable
 from raamil.release_0_1 import EnsembleCalls
 from raamil.sources.source import Source
-from raamil.stats.decisions import Decision, DecisionRules
 from raamil.tables.covariates import Covariates
 from raamil.tables.values import missing_values
 
@@ -36,20 +38,14 @@ class Prediction:
     output: np.ndarray
     """The mean over the folds."""
     columns: Mapping[str, Any]
-    """The outcome's, as the server gives them."""
+    """As the server gives them: the outcome's, and then the decisions'. A model of raamil 0.1 has no decisions."""
     evidence: Mapping[str, Sequence[Evidence]]
     """From each member that has any: the folds' mean for each token, source by source."""
-    decision: Decision | None = None
-    """``None`` from a model of raamil 0.1, as are ``status``, ``calibrated``, ``risk`` and ``refer``."""
-    coverage: float = 1.0
-    """The share of the patient's tiles of specimen that were read."""
     regions_from: str = SEARCHED
     """The member whose evidence the regions and maps show."""
     members: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Each member's outputs, as (folds, width)."""
     mean_token: np.ndarray | None = None
-    covariate_notes: str | None = None
-    """Which clinical values were missing or could not be used. ``None`` from a model that takes none."""
     out_of_range: Sequence[str] = ()
     """The inputs that are far outside the development patients', in words."""
 
@@ -60,7 +56,7 @@ class Prediction:
     @property
     def probabilities(self) -> dict[str, float]:
         """The mean over the folds, in the order of the ensemble's classes."""
-        return {name.removeprefix("p_"): value for name, value in self.columns.items() if name.startswith("p_")}
+        return self._by_class("p_")
 
     @property
     def agreement(self) -> float:
@@ -84,32 +80,42 @@ class Prediction:
         return top_regions(self.shown, 0 if self.status == "blank" or is_flat(self.shown) else count)
 
     def class_of(self, region: Region) -> str:
-        """What one of the ``shown`` regions speaks for. Attention speaks for the prediction."""
+        """What one of the ``shown`` regions speaks for. Attention speaks for the predicted class, if any."""
         classes = self.shown[region.source].classes
-        return self.label if classes is None else list(self.probabilities)[classes[region.token]]
+        if classes is None:
+            return self.label if self.probabilities else ""
+        return list(self.probabilities)[classes[region.token]]
 
     @property
     def status(self) -> str | None:
         """``ok``, or why the patient needs a person: ``partial``, ``blank``, ``out_of_range`` or ``unfamiliar``."""
-        return self.decision.status if self.decision else None
+        return self.columns.get("status")
 
     @property
     def calibrated(self) -> dict[str, float] | None:
-        return self.decision.calibrated if self.decision else None
+        return self._by_class("calibrated_") or None
 
     @property
     def risk(self) -> float | None:
-        """The calibrated probability of the positive classes. It takes an operating point, as ``refer`` does."""
-        return self.decision.risk if self.decision else None
+        """With an operating point, the calibrated probability of the positive classes."""
+        return self.columns.get("risk")
 
     @property
     def refer(self) -> bool | None:
-        return self.decision.refer if self.decision else None
+        return self.columns.get("refer")
 
     @property
-    def decision_columns(self) -> dict[str, object]:
-        notes = {} if self.covariate_notes is None else {"covariate_notes": self.covariate_notes}
-        return (self.decision.columns if self.decision else {}) | {"coverage": self.coverage, **notes}
+    def coverage(self) -> float:
+        """The share of the patient's tiles of specimen that were read."""
+        return self.columns["coverage"]
+
+    @property
+    def covariate_notes(self) -> str | None:
+        """Which clinical values were missing or could not be used. ``None`` from a model that takes none."""
+        return self.columns.get("covariate_notes")
+
+    def _by_class(self, prefix: str) -> dict[str, float]:
+        return {name.removeprefix(prefix): value for name, value in self.columns.items() if name.startswith(prefix)}
 
 
 @dataclass(frozen=True)
@@ -156,10 +162,19 @@ class Ensemble(EnsembleCalls):
         return tuple(self.outcome.names)
 
     @property
-    def decision_columns(self) -> dict[str, type]:
-        """What a table of its predictions has beyond the outcome's columns."""
-        notes = {"covariate_notes": str} if self.covariates.columns else {}
-        return (self.decisions.column_types if self.decisions else {}) | {"coverage": float, **notes}
+    def column_types(self) -> dict[str, type]:
+        """Those of every prediction, in order."""
+        anyone = self._columns(np.ones((1, self.outcome.width)), np.zeros(0), doubt="blank", coverage=1.0, notes="")
+        return {name: type(value) for name, value in anyone.items()}
+
+    def table(self, patients: Sequence[Patient], predictions: Sequence[Prediction], notes: Columns) -> PredictionTable:
+        """``notes`` are further columns, which stand before the decisions'."""
+        table = self.outcome.table(patients, np.array([each.output for each in predictions]))
+        of_outputs = self.outcome.output_columns(table.outputs)
+        columns = {name: [each.columns[name] for each in predictions] for name in self.column_types}
+        extras = {name: column for name, column in columns.items() if name not in of_outputs}
+        of_folds = {name: extras[name] for name in extras.keys() & {"agreement"}}
+        return replace(table, extras={**of_folds, **notes, **extras})
 
     @classmethod
     def load(cls, folder: str | Path, device: str | torch.device = "cpu") -> "Ensemble":
@@ -171,7 +186,7 @@ class Ensemble(EnsembleCalls):
         stored = formats.load("ensemble", _Stored, (folder / "ensemble.json").read_text(), folder / "ensemble.json")
         checkpoints = [(folder / f"fold-{fold}.safetensors").read_bytes() for fold in range(stored.folds)]
         tokeniser = Tokeniser(saved_encoder(folder).to(torch.device(device)), View.from_changes(stored.view))
-        decisions = stored.outcome.load_decisions(folder)
+        decisions = DecisionRules.load(stored.outcome, folder)
         return cls(tokeniser, stored.settings, stored.outcome, checkpoints, decisions, stored.blend, stored.covariates)
 
     def save(self, folder: Path) -> None:
@@ -213,40 +228,38 @@ class Ensemble(EnsembleCalls):
             opinions = {name: [model[name].opinion(case) for model in models] for name in self.blend.weights}
             by_member = {name: np.array([each.output for each in by_fold]) for name, by_fold in opinions.items()}
             folds = self.blend.mix(self.outcome, by_member)
-            mean = folds.mean(axis=0)
-            decision = None
-            if self.decisions:
-                decision = self.decisions.decide(
-                    mean, case.derived(mean_token), blank=case.bag().blank, partial=coverage < 1, out_of_range=bool(far)
-                )
+            doubts = {"partial": coverage < 1, "blank": case.bag().blank, "out_of_range": far}
+            doubt = next((status for status, holds in doubts.items() if holds), "")
+            columns = self._columns(folds, case.derived(mean_token), doubt, coverage, case.clinical.notes)
         return Prediction(
-            output=mean,
-            columns=self.outcome.columns(folds),
+            output=folds.mean(axis=0),
+            columns=columns,
             evidence={
                 name: _evidence(case, name, by_fold)
                 for name, by_fold in opinions.items()
                 if members()[name].has_evidence
             },
-            decision=decision,
-            coverage=coverage,
             regions_from=self.blend.regions_from,
             members=by_member,
             mean_token=case.derived(mean_token),
-            covariate_notes=case.clinical.notes,
             out_of_range=far,
         )
 
     def shift(self, predictions: Sequence[Prediction]) -> float | None:
         """The p-value of these patients being, as a group, like the development ones. ``None`` if it cannot be told."""
-        known = [
-            (each.mean_token, [*each.calibrated.values()])
-            for each in predictions
-            if each.calibrated and each.status != "blank"
-        ]
+        known = [each for each in predictions if each.status != "blank"]
         if not (self.decisions and self.decisions.group_shift and known):
             return None
-        tokens, calibrated = map(np.array, zip(*known, strict=True))
-        return self.decisions.group_shift.p_value(tokens, self.decisions.familiarity.spread, calibrated.mean(axis=0))
+        tokens = np.array([each.mean_token for each in known])
+        shares = np.mean([list((each.calibrated or {}).values()) for each in known], axis=0)
+        return self.decisions.group_shift.p_value(tokens, self.decisions.familiarity.spread, shares)
+
+    def _columns(
+        self, by_fold: np.ndarray, token: np.ndarray, doubt: str, coverage: float, notes: str | None
+    ) -> dict[str, Any]:
+        decision = self.decisions.decide(by_fold.mean(axis=0), token, doubt) if self.decisions else {}
+        noted = {"covariate_notes": notes} if self.covariates.columns else {}
+        return self.outcome.columns(by_fold) | decision | {"coverage": float(coverage)} | noted
 
     def _out_of_range(self, case: Case) -> list[str]:
         sizes = self.decisions and self.decisions.token_counts

@@ -1,4 +1,4 @@
-"""The member for clinical columns: a logistic regression, whose scaling and filling of blanks are fitted too."""
+"""The member for clinical columns: a regression, whose scaling and filling of blanks are fitted too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,10 +37,10 @@ class Clinical(FittedMember):
         return False
 
     @classmethod
-    def words(cls, settings: TrainingSettings) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
         about = (
-            "The clinical member is a logistic regression on the standardised clinical variables, in which a missing "
-            "value counts as the training patients' mean."
+            f"The clinical member is a {outcome.regression} on the standardised clinical variables, in which a "
+            "missing value counts as the training patients' mean."
         )
         return Words("Clinical variables", "the clinical variables", about)
 

@@ -77,7 +77,7 @@ class Member(ABC):
 
     @classmethod
     @abstractmethod
-    def words(cls, settings: TrainingSettings) -> Words: ...
+    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words: ...
 
     @classmethod
     @abstractmethod

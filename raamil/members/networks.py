@@ -44,9 +44,9 @@ class NetworkMember(Member):
         self.outcome = outcome
 
     @classmethod
-    def recipe(cls, settings: TrainingSettings, tokeniser: Tokeniser) -> TrainingSettings:
+    def recipe(cls, setup: Setup) -> TrainingSettings:
         """Its own settings, given the study's. Only the searched member's may differ from trial to trial."""
-        return settings
+        return setup.settings
 
     @classmethod
     def untrained(cls, settings: TrainingSettings, width: int, classes: int) -> Network:
@@ -54,7 +54,7 @@ class NetworkMember(Member):
 
     @classmethod
     def restored(cls, state: State, setup: Setup) -> Self:
-        settings = cls.recipe(setup.settings, setup.tokeniser)
+        settings = cls.recipe(setup)
         tokeniser = cls.tokeniser_for(setup.tokeniser)
         network = cls.untrained(settings, tokeniser.shape[1], setup.outcome.width)
         network.load_state_dict(state)
@@ -114,7 +114,7 @@ class Attention(NetworkMember):
     softmax_pooling = True
 
     @classmethod
-    def words(cls, settings: TrainingSettings) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
         about = "The network weighs each part of a patient's images by attention, and pools them."
         return Words("RAA-MIL", "RAA-MIL", about) if settings.uses_raa else Words("Vanilla MIL", "vanilla MIL", about)
 
@@ -133,7 +133,7 @@ class UsersModel(NetworkMember):
         return cast(OwnNetwork, self.network).with_evidence(bag.tokens[None].to(device).float(), bag.places.to(device))
 
     @classmethod
-    def words(cls, settings: TrainingSettings) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
         assert settings.own_model is not None
         name = settings.own_model.name
         return Words(name, name, f"{name} is the authors' own network.")
@@ -146,8 +146,9 @@ class Paper(NetworkMember):
     softmax_pooling = True
 
     @classmethod
-    def recipe(cls, settings: TrainingSettings, tokeniser: Tokeniser) -> TrainingSettings:
-        return TrainingSettings(model=model_for(placed=tokeniser.encoder.placed), max_epochs=settings.max_epochs)
+    def recipe(cls, setup: Setup) -> TrainingSettings:
+        model = model_for(placed=setup.tokeniser.encoder.placed)
+        return TrainingSettings(model=model, max_epochs=setup.settings.max_epochs, **setup.outcome.settings)
 
     @classmethod
     def tokeniser_for(cls, tokeniser: Tokeniser) -> Tokeniser:
@@ -161,7 +162,7 @@ class Paper(NetworkMember):
         return view.mpp is not None
 
     @classmethod
-    def words(cls, settings: TrainingSettings) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
         about = (
             "The paper's recipe is RAA-MIL with its published settings and no search, and with this study's limit on "
             "epochs. Its region-affinity attention works wherever the tokens have coordinates."

@@ -64,8 +64,8 @@ class Linear(Regression):
         return case.derived(_summary)
 
     @classmethod
-    def words(cls, settings: TrainingSettings) -> Words:
-        about = "The linear member is a logistic regression on the mean, spread and extremes of a patient's tokens."
+    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+        about = f"The linear member is a {outcome.regression} on the mean, spread and extremes of a patient's tokens."
         return Words("Linear member", "the linear member", about)
 
 
@@ -77,9 +77,9 @@ class Logistic(Regression):
         return case.derived(mean_token)
 
     @classmethod
-    def words(cls, settings: TrainingSettings) -> Words:
-        about = "Logistic regression sees only each patient's mean token, and nothing in it is tuned."
-        return Words("Logistic regression", "logistic regression", about)
+    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+        title = outcome.regression.capitalize()
+        return Words(title, outcome.regression, f"{title} sees only each patient's mean token.")
 
 
 class Majority(Logistic):
@@ -97,9 +97,9 @@ class Majority(Logistic):
         return False
 
     @classmethod
-    def words(cls, settings: TrainingSettings) -> Words:
-        about = "The majority class gives everyone the class shares of the training patients."
-        return Words("Majority class", "the majority class", about)
+    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+        name, given = outcome.constant
+        return Words(name.capitalize(), f"the {name}", f"The {name} gives everyone {given}.")
 
 
 def _summary(case: Case) -> np.ndarray:

@@ -1,21 +1,20 @@
 """A diagnosis: a patient's truth is the number of their class, and a model's output is each class's probability."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 
 from raamil.nn.settings import TrainingSettings
-from raamil.outcomes.outcome import BlendLoss, Columns, Labelled, Outcome
-from raamil.stats.calibration import log_losses
-from raamil.stats.decisions import DecisionRules, Readings
+from raamil.outcomes.class_assessment import ClassAssessment
+from raamil.outcomes.outcome import BlendLoss, Outcome
+from raamil.outcomes.table import Columns
+from raamil.stats.calibration import Calibration, log_losses
 from raamil.stats.logistic import Coefficients, fit_logistic, fit_tuned_logistic
 from raamil.stats.objectives import ACCURACY, AUC, F1
-from raamil.stats.operating_point import Target
-from raamil.tables.predictions import PredictionTable
+from raamil.tables.values import class_key
 
 if TYPE_CHECKING:
     from raamil.nn.loss import Loss
@@ -28,18 +27,27 @@ _LEAST_SPREAD = 1e-6
 class Classes(Outcome):
     """Every class counts alike in the losses, however few patients it has."""
 
-    names: Sequence[str]
+    names: Sequence[str] = ()
     kind: Literal["classes"] = "classes"
 
     objectives = (F1, AUC)
     other_metrics = (ACCURACY,)
+    assessment = ClassAssessment
+    regression = "logistic regression"
+    constant = ("majority class", "the class shares of the training patients")
+    refuses = {"horizons": "are times of follow-up, and need --survival"}  # noqa: RUF012
 
-    @property
-    def width(self) -> int:
-        return len(self.names)
+    def settled(self, development: Sequence[str]) -> Self:
+        return replace(self, names=tuple(sorted(set(development))))
 
-    def truth(self, patients: Sequence[Labelled]) -> np.ndarray:
-        return np.array([self.names.index(patient.label) for patient in patients])
+    def spelling(self, label: str) -> str | None:
+        return next((name for name in self.names if class_key(name) == class_key(label)), None)
+
+    def groups(self, labels: Sequence[str]) -> Sequence[str]:
+        return labels
+
+    def truth_of(self, labels: Sequence[str]) -> np.ndarray:
+        return np.array([self.names.index(label) for label in labels])
 
     def strata(self, truth: np.ndarray) -> np.ndarray:
         return truth
@@ -86,30 +94,23 @@ class Classes(Outcome):
         weights = len(truth) / self.width / np.bincount(truth)[truth]
         return (np.log(self.width) - log_losses(truth, outputs)) * weights
 
-    def table(
-        self, patients: Sequence[Labelled], outputs: np.ndarray, extras: Columns | None = None
-    ) -> PredictionTable:
-        ids = [patient.id for patient in patients]
-        labels = [patient.label for patient in patients]
-        return PredictionTable(self.names, ids, labels, outputs, extras or {})
+    def calibrate(self, truth: np.ndarray, out_of_fold: np.ndarray, horizons: Sequence[float]) -> Calibration:
+        return Calibration.fit(truth, out_of_fold)
 
-    def to_csv(self, patients: Sequence[Labelled], outputs: np.ndarray, extras: Columns | None = None) -> bytes:
-        return self.table(patients, outputs, extras).to_csv()
+    @property
+    def output_names(self) -> Sequence[str]:
+        return [f"p_{name}" for name in self.names]
 
-    def from_csv(self, content: bytes) -> tuple[np.ndarray, Columns]:
-        table = PredictionTable.from_csv(content)
-        return table.probabilities, table.extras
+    def output_columns(self, outputs: np.ndarray) -> Columns:
+        return {"prediction": [self.names[row.argmax()] for row in outputs], **super().output_columns(outputs)}
 
     def columns(self, by_fold: np.ndarray) -> dict[str, Any]:
-        mean = by_fold.mean(axis=0)
-        return {
-            "prediction": self.names[mean.argmax()],
-            "agreement": float((by_fold.argmax(axis=1) == mean.argmax()).mean()),
-            **{f"p_{name}": value for name, value in zip(self.names, mean.tolist(), strict=True)},
-        }
+        columns = super().columns(by_fold)
+        votes = by_fold.argmax(axis=1) == by_fold.mean(axis=0).argmax()
+        return {"prediction": columns["prediction"], "agreement": float(votes.mean())} | columns
 
-    def fit_decisions(self, truth: np.ndarray, readings: Readings, target: Target | None) -> DecisionRules:
-        return DecisionRules.fit(self.names, truth, *readings, target)
+    def truth_columns(self, labels: Sequence[str]) -> Columns:
+        return {"label": labels}
 
-    def load_decisions(self, folder: Path) -> DecisionRules | None:
-        return DecisionRules.load(folder)
+    def labels_in(self, columns: Columns) -> Sequence[str]:
+        return columns["label"]

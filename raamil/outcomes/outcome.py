@@ -1,27 +1,27 @@
-"""All that training, tuning and serving know of what is predicted.
+"""All that the rest of raamil knows of what is predicted.
 
-``truth`` is (patients, ...). ``logits`` and ``outputs`` are (..., patients, width): what a model computes, and what it
-reports. To add a kind, write a frozen dataclass with a ``kind`` that subclasses ``Outcome``, and add it to
-``AnyOutcome``. Import torch only inside methods, so that listing studies does not wait for it.
+A patient's ``label`` is their outcome as one text. ``truth`` is those in numbers, as (patients, ...). ``logits`` and
+``outputs`` are (..., patients, width): what a model computes, and what it reports.
+
+To add a kind, write a frozen dataclass with a ``kind`` that subclasses ``Outcome``, and add it to ``AnyOutcome``.
+Import torch only inside methods, so that listing studies does not wait for it.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from raamil.nn.settings import TrainingSettings
-from raamil.stats.decisions import DecisionRules, Readings
+from raamil.outcomes.assessment import Assessment
+from raamil.outcomes.table import Columns, PredictionTable
 from raamil.stats.logistic import Coefficients
 from raamil.stats.objectives import Metric, Objective
-from raamil.stats.operating_point import Target
 
 if TYPE_CHECKING:
     from raamil.nn.loss import Loss
 
-Columns = Mapping[str, Sequence[object]]
 BlendLoss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From (fits, patients, width) logits to the fits' total loss, and its gradient in those logits."""
 
@@ -41,6 +41,22 @@ class Outcome(ABC):
     """What a search may maximise. Each is logged for every fold, and has a corrected figure."""
     other_metrics: ClassVar[tuple[Metric, ...]]
     """Those that are only reported."""
+    assessment: ClassVar[type[Assessment]]
+    regression: ClassVar[str]
+    """The name of its linear fit."""
+    constant: ClassVar[tuple[str, str]]
+    """The name of the prediction that knows nothing of the patient, and what that gives everyone."""
+    settings: ClassVar[Mapping[str, Any]] = {}
+    """The training settings that it fixes."""
+    refuses: ClassVar[Mapping[str, str]]
+    """The options that have no meaning for it, each with the reason."""
+
+    names: Sequence[str]
+    """Its classes, if it has any."""
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return (*self.objectives, *self.other_metrics)
 
     @property
     def main_metric(self) -> Objective:
@@ -53,15 +69,41 @@ class Outcome(ABC):
         return (*self.other_metrics, self.main_metric)
 
     def objective(self, flag: str) -> Objective:
-        return next(each for each in self.objectives if each.flag == flag)
+        return next((each for each in self.objectives if each.flag == flag), self.main_metric)
 
     @property
-    @abstractmethod
     def width(self) -> int:
         """How many numbers a model gives for one patient."""
+        return len(self.output_names)
+
+    def truth(self, patients: Sequence[Labelled]) -> np.ndarray:
+        return self.truth_of([patient.label for patient in patients])
+
+    def table(
+        self, patients: Sequence[Labelled], outputs: np.ndarray, extras: Columns | None = None
+    ) -> PredictionTable:
+        ids = [patient.id for patient in patients]
+        labels = [patient.label for patient in patients]
+        return PredictionTable(self, ids, labels, outputs.reshape(-1, self.width), extras or {})
+
+    def columns(self, by_fold: np.ndarray) -> dict[str, Any]:
+        """One patient's result as the server gives it, from their (folds, width) outputs."""
+        return {name: value for name, (value,) in self.output_columns(by_fold.mean(axis=0)[None]).items()}
 
     @abstractmethod
-    def truth(self, patients: Sequence[Labelled]) -> np.ndarray: ...
+    def settled(self, development: Sequence[str]) -> Self:
+        """With all that a study takes from its development patients' labels."""
+
+    @abstractmethod
+    def spelling(self, label: str) -> str | None:
+        """Another table's label as this study writes it, or ``None`` if its model does not know that label."""
+
+    @abstractmethod
+    def groups(self, labels: Sequence[str]) -> Sequence[str]:
+        """For each patient, the name of the stratum that a split spreads evenly."""
+
+    @abstractmethod
+    def truth_of(self, labels: Sequence[str]) -> np.ndarray: ...
 
     @abstractmethod
     def strata(self, truth: np.ndarray) -> np.ndarray:
@@ -103,20 +145,21 @@ class Outcome(ABC):
         """(patients,): how far each one's loss is below that of guessing."""
 
     @abstractmethod
-    def to_csv(self, patients: Sequence[Labelled], outputs: np.ndarray, extras: Columns | None = None) -> bytes:
-        """A ``predictions.csv``, with any further columns."""
+    def calibrate(self, truth: np.ndarray, out_of_fold: np.ndarray, horizons: Sequence[float]) -> Any:
+        """What the development patients show an output to mean: one of ``AnyCalibration``."""
+
+    @property
+    @abstractmethod
+    def output_names(self) -> Sequence[str]:
+        """The columns that hold the outputs."""
+
+    def output_columns(self, outputs: np.ndarray) -> Columns:
+        return dict(zip(self.output_names, outputs.T.tolist(), strict=True))
 
     @abstractmethod
-    def from_csv(self, content: bytes) -> tuple[np.ndarray, Columns]:
-        """The outputs, and the further columns as text."""
+    def truth_columns(self, labels: Sequence[str]) -> Columns:
+        """The labels, as a table of predictions shows them."""
 
     @abstractmethod
-    def columns(self, by_fold: np.ndarray) -> dict[str, Any]:
-        """One patient's result as the server gives it, from their (folds, width) outputs."""
-
-    @abstractmethod
-    def fit_decisions(self, truth: np.ndarray, readings: Readings, target: Target | None) -> DecisionRules:
-        """The rules that travel with a model, from its development patients."""
-
-    @abstractmethod
-    def load_decisions(self, folder: Path) -> DecisionRules | None: ...
+    def labels_in(self, columns: Columns) -> Sequence[str]:
+        """The inverse of ``truth_columns``."""

@@ -5,6 +5,7 @@
 The temperature undoes the focal loss and the label smoothing, and the biases undo the class weights.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,10 @@ class Calibration:
     def apply(self, probabilities: np.ndarray) -> np.ndarray:
         """(..., classes) -> the same shape."""
         return np.exp(_log_softmax(_log(probabilities) / self.temperature + self.biases))
+
+    def columns(self, classes: Sequence[str], probabilities: np.ndarray) -> dict[str, list[float]]:
+        calibrated = self.apply(probabilities).T.tolist()
+        return {f"calibrated_{name}": column for name, column in zip(classes, calibrated, strict=True)}
 
     @classmethod
     def fit(cls, truth: np.ndarray, probabilities: np.ndarray) -> "Calibration":

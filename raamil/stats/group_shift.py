@@ -42,12 +42,14 @@ class GroupShift:
         return cls(class_means(np.ones(len(truth), bool)), np.bincount(truth), sums / np.maximum(counts, 1))
 
     def p_value(self, vectors: np.ndarray, spread: Spread, class_shares: np.ndarray) -> float | None:
-        """``None`` for too few patients to tell."""
+        """``None`` for too few patients to tell. With no ``class_shares``, they are taken to be as in development."""
         from scipy.special import chdtrc  # Here, since deciding on one patient takes numpy alone.
 
         n, (square, cube) = len(vectors), self.moments
         if n < FEWEST_PATIENTS or square < 1e-12:
             return None
+        if not len(class_shares):
+            class_shares = self.class_sizes / self.class_sizes.sum()
         directions = _directions(vectors, spread, self.class_means)
         alike = (np.square(directions.sum(axis=0)).sum() - np.square(directions).sum()) / (n * (n - 1))
         by_luck = (np.square(class_shares) / self.class_sizes).sum()  # The classes' means are estimates too.

@@ -126,7 +126,7 @@ def balanced_figures(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, 
     labels, sizes = np.unique(truth, return_counts=True)
     if len(labels) < 2:
         return {"balanced_accuracy": Estimate(), "macro_auc": Estimate()}
-    weights = _weightings(len(truth))
+    weights = weightings(len(truth))
     predicted = probabilities.argmax(axis=1)
     recalls = np.mean([scores.accuracy(truth, predicted, weights * (truth == label)) for label in labels], axis=0)
     areas = np.mean([scores.roc_auc(truth == label, probabilities[:, label], weights) for label in labels], axis=0)
@@ -140,7 +140,7 @@ def balanced_figures(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, 
 
 def quadratic_kappa(truth: np.ndarray, predicted: np.ndarray) -> Estimate:
     """Cohen's, of grades as numbers: a near miss counts for less. It is undefined where one grade is all there is."""
-    weights = _weightings(len(truth)) / len(truth)
+    weights = weightings(len(truth)) / len(truth)
     observed = weights @ (truth - predicted) ** 2
     by_chance = weights @ (truth**2 + predicted**2) - 2 * (weights @ truth) * (weights @ predicted)
     kappas = 1 - scores.ratio(observed, by_chance.round(9))
@@ -163,7 +163,7 @@ def permutation_p(truth: np.ndarray, probabilities: np.ndarray, shuffles: int = 
 
 
 @lru_cache(maxsize=2)
-def _weightings(patients: int) -> np.ndarray:
+def weightings(patients: int) -> np.ndarray:
     """Everyone once, and then the resamples. A report scores several models on the same ones."""
     weights = np.asfortranarray(np.vstack([np.ones(patients), scores.resamples(patients, RESAMPLES)]))
     weights.flags.writeable = False
@@ -172,7 +172,7 @@ def _weightings(patients: int) -> np.ndarray:
 
 def _resampled(truth: np.ndarray, probabilities: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
     """The overall figures and each class's two areas: first as observed, then on each resample."""
-    weights = _weightings(len(truth))
+    weights = weightings(len(truth))
     positives = [truth == label for label in range(probabilities.shape[1])]
     support = np.array([weights @ positive for positive in positives])
     predicted = probabilities.argmax(axis=1)

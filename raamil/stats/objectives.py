@@ -15,6 +15,7 @@ class Metric(ABC):
     key: str
     """In the names of MLflow's metrics."""
     name: str
+    higher_is_better: bool = True
 
     @abstractmethod
     def by_resample(
@@ -31,6 +32,10 @@ class Metric(ABC):
         """Of one model's (patients, width). It is NaN where it is undefined."""
         return self.by_model(truth, outputs[None], np.ones((1, len(truth)))).item()
 
+    def narrowest_interval(self, value: float, truth: np.ndarray) -> Estimate:
+        """The least doubt that these patients leave about a value. A bootstrap interval is widened to contain it."""
+        return Estimate(value, value, value)
+
 
 class Objective(Metric):
     """A metric that a search can maximise: higher is better."""
@@ -43,10 +48,6 @@ class Objective(Metric):
     @abstractmethod
     def pooled(self, truth: np.ndarray, folds: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> float:
         """One figure of all the resamples. Their mean would be biased where each scores only a handful of patients."""
-
-    @abstractmethod
-    def narrowest_interval(self, value: float, truth: np.ndarray) -> Estimate:
-        """The least doubt that these patients leave about a value. A bootstrap interval is widened to contain it."""
 
 
 class Accuracy(Metric):

@@ -55,10 +55,7 @@ def _signature(ensemble: Ensemble) -> ModelSignature:
         outputs=Schema(
             [
                 ColSpec("string", "patient_id"),
-                ColSpec("string", "prediction"),
-                ColSpec("double", "agreement"),
-                *(ColSpec("double", f"p_{name}") for name in ensemble.classes),
-                *(ColSpec(_COLUMN_TYPES[kind], name) for name, kind in ensemble.decision_columns.items()),
+                *(ColSpec(_COLUMN_TYPES[kind], name) for name, kind in ensemble.column_types.items()),
                 ColSpec(AnyType(), "attention", required=False),
             ]
         ),
@@ -90,10 +87,10 @@ def write_model(ensemble: Ensemble, folder: Path, metadata: Mapping[str, object]
 def prove_model(folder: Path, ensemble: Ensemble) -> None:
     """A new process, with no model hub and no raamil, must load the folder and give the ensemble's answer."""
     patients = _example(ensemble)
-    expected = ensemble.predict([io.BytesIO(ensemble.encoder.example_file())], patients[0]).probabilities
+    expected = ensemble.predict([io.BytesIO(ensemble.encoder.example_file())], patients[0]).output
     (answer,) = _ask_a_fresh_process(folder, patients, on_gpu=ensemble.encoder.device.type == "cuda")
-    answered = {name: answer[f"p_{name}"] for name in expected}
-    if not np.allclose(np.array(list(answered.values()), float), list(expected.values()), rtol=0, atol=1e-3):
+    answered = np.array([answer[name] for name in ensemble.outcome.output_names], float)
+    if not np.allclose(answered, expected, rtol=1e-5, atol=1e-3):
         raise MachineError(f"In a fresh process the new model gave {answered} for {expected}.")
 
 

@@ -51,7 +51,7 @@ class ServedEnsemble(PythonModel):
             raise InputError(f"the bag has {count} images. Send 1 to {MAX_IMAGES}; raamil predict takes more.")
         files = [io.BytesIO(_decoded(text, f"image {index}")) for index, text in enumerate(images)]
         result = self._ensemble.predict(files, fields)
-        answer: dict[str, Any] = {"patient_id": patient, **result.columns, **result.decision_columns}
+        answer: dict[str, Any] = {"patient_id": patient, **result.columns}
         if attention:
             others = {name: maps for name, maps in result.evidence.items() if name != SEARCHED}
             answer["attention"] = [

@@ -30,7 +30,7 @@ class Nearest(FittedMember):
     centres: np.ndarray
 
     @classmethod
-    def words(cls, settings):
+    def words(cls, settings, outcome):
         return Words("Nearest mean", "the nearest mean", "The nearest mean asks which class's centre is closest.")
 
     @classmethod

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import fisher_exact
 
-from raamil.stats.assessment import Assessment
+from raamil.outcomes.class_assessment import ClassAssessment
 
 ENOUGH_PATIENTS = 20
 """With fewer of a diagnosis in a subgroup, even a large gap would often be missed."""
@@ -38,7 +38,7 @@ class Disparity:
     too_small: bool
 
 
-def disparity(columns: Mapping[str, Mapping[str, Assessment]]) -> Disparity | None:
+def disparity(columns: Mapping[str, Mapping[str, ClassAssessment]]) -> Disparity | None:
     """From each column's subgroups. ``None`` if no column divides the patients."""
     gaps = [gap for column, groups in columns.items() if len(groups) > 1 for gap in _gaps(column, groups)]
     if not gaps:
@@ -48,7 +48,7 @@ def disparity(columns: Mapping[str, Mapping[str, Assessment]]) -> Disparity | No
     return Disparity(worst if worst.p_value * len(gaps) < 0.05 else None, too_small)
 
 
-def _gaps(column: str, groups: Mapping[str, Assessment]) -> Iterator[Gap]:
+def _gaps(column: str, groups: Mapping[str, ClassAssessment]) -> Iterator[Gap]:
     kinds = np.concatenate([_kinds(group) for group in groups.values()])
     right = np.concatenate([group.right for group in groups.values()])
     names = np.repeat(list(groups), [len(group.table.ids) for group in groups.values()])
@@ -59,5 +59,5 @@ def _gaps(column: str, groups: Mapping[str, Assessment]) -> Iterator[Gap]:
             yield Gap(column, name, kind, *counts)
 
 
-def _kinds(group: Assessment) -> np.ndarray:
+def _kinds(group: ClassAssessment) -> np.ndarray:
     return group.point.target.is_positive(group.table.labels) if group.point else np.array(group.table.labels)
