@@ -1,14 +1,27 @@
-"""Class-weighted focal loss with label smoothing."""
+"""One bag's loss: for classes, the class-weighted focal loss with label smoothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-Loss = Callable[[Tensor, Any], Tensor]
-"""From one bag's logits and its patient's truth."""
+
+@dataclass(frozen=True)
+class SlopeLoss:
+    """For one logit, by a NumPy function that gives the loss and its slope."""
+
+    function: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+    def __call__(self, logits: Tensor, truth: Any) -> Tensor:
+        value, slope = self.with_gradient(logits.detach().cpu().numpy(), truth)
+        return value + slope.item() * (logits - logits.detach()).sum()
+
+    def with_gradient(self, logits: np.ndarray, truth: Any) -> tuple[float, np.ndarray]:
+        value, slope = self.function(logits.astype(float), np.array(truth))
+        return value.item(), slope.astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,10 @@ class FocalLoss:
 
     def __call__(self, logits: Tensor, label: int) -> Tensor:
         return focal_loss(logits, label, weight=self.class_weights[label], gamma=self.gamma, smoothing=self.smoothing)
+
+
+Loss = SlopeLoss | FocalLoss
+"""Each is called with one bag's logits and its patient's truth."""
 
 
 def focal_loss(logits: Tensor, label: int, *, weight: float, gamma: float, smoothing: float) -> Tensor:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from raamil.errors import listed
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.class_assessment import ClassAssessment
 from raamil.outcomes.outcome import BlendLoss, Outcome
@@ -36,6 +37,9 @@ class Classes(Outcome):
     regression = "logistic regression"
     constant = ("majority class", "the class shares of the training patients")
     refuses = {"horizons": "are times of follow-up, and need --survival"}  # noqa: RUF012
+
+    def describe(self, labels: Sequence[str]) -> str:
+        return f"Diagnoses: {listed(sorted(set(labels)))}."
 
     def settled(self, development: Sequence[str]) -> Self:
         return replace(self, names=tuple(sorted(set(development))))

@@ -90,9 +90,25 @@ class Outcome(ABC):
         """One patient's result as the server gives it, from their (folds, width) outputs."""
         return {name: value for name, (value,) in self.output_columns(by_fold.mean(axis=0)[None]).items()}
 
+    @property
+    def read_from(self) -> tuple[str, ...]:
+        """The table's columns that state it, in place of a diagnosis."""
+        return ()
+
+    def labels_from(self, cells: Sequence[Mapping[str, str]]) -> dict[str, str]:
+        """The label of each patient who has one, from each of those columns by patient. A missing value is empty."""
+        return {}
+
+    @abstractmethod
+    def describe(self, labels: Sequence[str]) -> str:
+        """A cohort's labels, in a sentence or two."""
+
     @abstractmethod
     def settled(self, development: Sequence[str]) -> Self:
-        """With all that a study takes from its development patients' labels."""
+        """With all that a study takes from its development patients' labels. Too few of them are refused."""
+
+    def require_horizons(self, development: Sequence[str], horizons: Sequence[float]) -> None:  # noqa: B027
+        """Refuse times at which nothing can be predicted."""
 
     @abstractmethod
     def spelling(self, label: str) -> str | None:

@@ -223,10 +223,7 @@ class CompiledAdamW(torch.optim.Optimizer):
 
 
 def _with_gradient(loss: Loss, logits: Array, truth: Any) -> tuple[float, Array]:
-    """The focal loss has a kernel. Autograd differentiates any other, which costs little for a few logits."""
     if isinstance(loss, FocalLoss):
         weight = loss.class_weights[truth]
         return head_kernels.focal(logits, truth, float(weight), float(loss.gamma), float(loss.smoothing))
-    leaf = torch.from_numpy(logits).requires_grad_()
-    value = loss(leaf, truth)
-    return value.item(), torch.autograd.grad(value, leaf)[0].numpy()
+    return loss.with_gradient(logits, truth)
