@@ -1,4 +1,4 @@
-"""The tutorial's drawn smears: one abnormal cell among a patient's twenty, some marks, and the patients' ages."""
+"""The tutorial's drawn smears: one abnormal cell among a patient's twenty, some marks, ages and follow-up."""
 
 import io
 from collections.abc import Iterator
@@ -29,6 +29,7 @@ def _cohort(folder: str, rng: np.random.Generator) -> Iterator[tuple[str, bytes]
     letter, patients = COHORTS[folder]
     rows = []
     cells = []
+    severities = {}
     for number in range(patients):
         name = f"{letter}{number + 1:03d}"
         ill = number % 2
@@ -38,7 +39,9 @@ def _cohort(folder: str, rng: np.random.Generator) -> Iterator[tuple[str, bytes]
             field = Field(rng)
             image = f"field-{index + 1}.png"
             content = io.BytesIO()
-            for x, y, _ in field.fill(int(index == abnormal_field), rng.uniform(0.35, 0.7), inflamed=False):
+            atypia = rng.uniform(0.35, 0.7)
+            for x, y, _ in field.fill(int(index == abnormal_field), atypia, inflamed=False):
+                severities[name] = atypia
                 cells.append((name, image, round(x * PIXELS / SIDE), round(y * PIXELS / SIDE), "Dysplastic"))
             Image.open(io.BytesIO(field.photograph(stain))).resize((PIXELS, PIXELS)).save(content, "PNG")
             yield f"{folder}/images/{name}/{image}", content.getvalue()
@@ -48,3 +51,13 @@ def _cohort(folder: str, rng: np.random.Generator) -> Iterator[tuple[str, bytes]
     yield f"{folder}/{MARKER}", b"These smears are drawn. While this file is here, their studies say so.\n"
     if folder == "smears":
         yield "cells.csv", csv_bytes(["patient_id", "image", "x", "y", "cell_label"], cells)
+        follow_up = [(name, *_follow_up(severities.get(name, 0), rng), age) for name, _, age in rows]
+        yield "follow-up.csv", csv_bytes(["patient_id", "months", "status", "ki67", "age"], follow_up)
+
+
+def _follow_up(atypia: float, rng: np.random.Generator) -> tuple[int, str, float]:
+    """The more atypical a patient's worst cell, the sooner they progress, and the higher their marker."""
+    progression = rng.exponential(120 * np.exp(-5 * atypia))
+    last_visit = rng.uniform(24, 72)
+    status = "Progressed" if progression < last_visit else "Stable"
+    return round(min(progression, last_visit)), status, round((5 + 50 * atypia) * rng.lognormal(0, 0.2), 1)
