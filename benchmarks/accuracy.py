@@ -12,6 +12,7 @@ import search  # noqa: F401  (turns telemetry off before MLflow is imported)
 
 # isort: split
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import StratifiedKFold
 
 from benchmarks.inputs import cohort_options, split_table
@@ -20,8 +21,9 @@ from raamil.features.cache_filling import Backlog
 from raamil.features.tokeniser import Tokeniser
 from raamil.features.view import View
 from raamil.files import write_atomically
+from raamil.outcomes.classes import Classes
+from raamil.outcomes.table import PredictionTable
 from raamil.stats.intervals import Estimate, evaluate, paired_differences
-from raamil.tables.predictions import PredictionTable
 from search import Workspace
 from search.reporting.study_results import gather
 from search.stores.locations import Location
@@ -61,7 +63,7 @@ def run_outer_fold(cohort: Path, fold: int, folder: Path, trials: int, workers: 
             write_atomically(folder / f"{row}.csv", table.to_csv())
         facts = {
             "corrected": results.champion.summary.rows[0].main.corrected.value,
-            "outer": results.holdout.figures.overall["weighted_f1"].value,
+            "outer": results.holdout.overall["weighted_f1"].value,
             "weights": results.champion.summary.weights,
             "view": results.study.plan.view,
             "values": results.winner and results.winner.values,
@@ -84,15 +86,16 @@ def run_rivals(names: list[str], folder: Path) -> None:
     folds = np.array([enrolled.fold for enrolled in plan.development])
     ids, labels = [enrolled.id for enrolled in plan.holdout], [enrolled.label for enrolled in plan.holdout]
     for name in names:
-        table = PredictionTable(plan.classes, ids, labels, rival_probabilities(name, bags, truth, folds, unseen))
+        table = PredictionTable(plan.outcome, ids, labels, rival_probabilities(name, bags, truth, folds, unseen))
         write_atomically(folder / f"{name}.csv", table.to_csv())
 
 
 def pooled(folder: Path, row: str) -> tuple[np.ndarray, np.ndarray]:
     """Every patient's truth and probabilities, from the outer fold that left them out."""
     files = [folder / str(fold) / f"{row}.csv" for fold in range(OUTER_FOLDS)]
-    tables = [PredictionTable.from_csv(file.read_bytes()) for file in files]
-    return np.concatenate([table.truth for table in tables]), np.vstack([table.probabilities for table in tables])
+    names = [name[2:] for name in pd.read_csv(files[0]) if name.startswith("p_")]
+    tables = [PredictionTable.from_csv(Classes(names), file.read_bytes()) for file in files]
+    return np.concatenate([table.truth for table in tables]), np.vstack([table.outputs for table in tables])
 
 
 def show(out: Path, cohorts: list[str], rows: list[str]) -> None:

@@ -37,7 +37,7 @@ def holdout_aucs(folder: Path, column: str, trials: int) -> dict[str, float]:
     look = gather(open_study(Location.of(folder), column)).holdout
     assert look is not None
     figures = {"both": look.assessment, "images": look.models["images"], "column": look.models["clinical"]}
-    return {f"{column}: {name}": each.figures.overall["roc_auc"].value for name, each in figures.items()}
+    return {f"{column}: {name}": each.overall["roc_auc"].value for name, each in figures.items()}
 
 
 def main() -> None:

@@ -13,13 +13,13 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.inputs import encoded_cohort
 from raamil.cohort.manifest import Cohort
 from raamil.cohort.patients import FOLDS
+from raamil.decisions import DecisionRules, Readings
 from raamil.ensemble import Ensemble
 from raamil.features.tokeniser import Tokeniser
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.classes import Classes
 from raamil.split import draw_split
 from raamil.stats.calibration import log_losses
-from raamil.stats.decisions import DecisionRules
 from raamil.stats.operating_point import Target
 from raamil.training.jobs import DevelopmentBag, FoldJob, FoldResult
 from raamil.training.trainer import train_fold
@@ -40,18 +40,21 @@ def one_split(cohort: Cohort, tokeniser: Tokeniser, target: Target, seed: int) -
         checkpoints.append(result.weights)
     mean_tokens = np.array([tokeniser.cache.bag(bag.keys).mean_token() for bag in bags])
     token_counts = np.array([sum(tokeniser.cache.counts(bag.keys)) for bag in bags])
-    decisions = DecisionRules.fit(classes, truth, out_of_fold, mean_tokens, token_counts, folds, target)
+    decisions = DecisionRules.fit(
+        Classes(classes), truth, Readings(out_of_fold, mean_tokens, token_counts, folds), target
+    )
     ensemble = Ensemble(tokeniser, SETTINGS, Classes(classes), checkpoints, decisions)
 
     held_out = [patient for patient, fold in folds_of if fold is None]
     results = [ensemble.from_bag(tokeniser.cached_bag(patient.token_keys)) for patient in held_out]
     truth = np.array([classes.index(patient.label) for patient in held_out])
     raw = np.array([list(result.probabilities.values()) for result in results])
+    calibrated = np.array([list((result.calibrated or {}).values()) for result in results])
     positive, referred = target.is_positive(classes)[truth], np.array([result.refer for result in results])
     return {
         "AUC": roc_auc_score(positive, [result.risk for result in results]),
         "log loss before": log_losses(truth, raw).mean(),
-        "log loss after": log_losses(truth, decisions.calibration.apply(raw)).mean(),
+        "log loss after": log_losses(truth, calibrated).mean(),
         "sensitivity": referred[positive].mean(),
         "specificity": 1 - referred[~positive].mean(),
         "ok": float(np.mean([result.status == "ok" for result in results])),

@@ -20,6 +20,8 @@ from raamil.stats.operating_point import OperatingPoint, Target
 from raamil.tables.ranges import Range
 
 _RULES, _SPREAD, _SHIFT = "decisions.json", "familiarity.npz", "group-shift.npz"
+_STATUSES = ("partial", "blank", "out_of_range", "unfamiliar")
+"""Those that need a person. A patient has the first that holds."""
 _LEAST_SIZE_FACTOR = 3
 """Three images in place of one are not far, even where every development patient had one."""
 
@@ -70,9 +72,10 @@ class DecisionRules:
     """A model of an earlier release may have none, and no ``token_counts``."""
     token_counts: Range | None = None
 
-    def decide(self, output: np.ndarray, mean_token: np.ndarray, doubt: str = "") -> dict[str, Any]:
-        """One patient's columns. ``doubt`` is their status, if something is known to be amiss already."""
-        status = doubt or ("ok" if self.familiarity.knows(mean_token) else "unfamiliar")
+    def decide(self, output: np.ndarray, mean_token: np.ndarray, **doubts: bool) -> dict[str, Any]:
+        """One patient's columns. ``doubts`` say, by status, what else is amiss."""
+        doubts["unfamiliar"] = not self.familiarity.knows(mean_token)
+        status = next((name for name in _STATUSES if doubts.get(name)), "ok")
         columns = decision_columns(self.outcome.names, output[None], self.calibration, self.operating_point)
         decision = {"status": status} | {name: value for name, (value,) in columns.items()}
         return decision | {"refer": True} if self.operating_point and status != "ok" else decision

@@ -164,7 +164,8 @@ class Ensemble(EnsembleCalls):
     @property
     def column_types(self) -> dict[str, type]:
         """Those of every prediction, in order."""
-        anyone = self._columns(np.ones((1, self.outcome.width)), np.zeros(0), doubt="blank", coverage=1.0, notes="")
+        token = np.zeros(self.tokeniser.shape[1])
+        anyone = self._columns(np.ones((1, self.outcome.width)), token, coverage=1.0, notes="")
         return {name: type(value) for name, value in anyone.items()}
 
     def table(self, patients: Sequence[Patient], predictions: Sequence[Prediction], notes: Columns) -> PredictionTable:
@@ -228,9 +229,8 @@ class Ensemble(EnsembleCalls):
             opinions = {name: [model[name].opinion(case) for model in models] for name in self.blend.weights}
             by_member = {name: np.array([each.output for each in by_fold]) for name, by_fold in opinions.items()}
             folds = self.blend.mix(self.outcome, by_member)
-            doubts = {"partial": coverage < 1, "blank": case.bag().blank, "out_of_range": far}
-            doubt = next((status for status, holds in doubts.items() if holds), "")
-            columns = self._columns(folds, case.derived(mean_token), doubt, coverage, case.clinical.notes)
+            doubts = {"partial": coverage < 1, "blank": case.bag().blank, "out_of_range": bool(far)}
+            columns = self._columns(folds, case.derived(mean_token), coverage, case.clinical.notes, **doubts)
         return Prediction(
             output=folds.mean(axis=0),
             columns=columns,
@@ -255,9 +255,9 @@ class Ensemble(EnsembleCalls):
         return self.decisions.group_shift.p_value(tokens, self.decisions.familiarity.spread, shares)
 
     def _columns(
-        self, by_fold: np.ndarray, token: np.ndarray, doubt: str, coverage: float, notes: str | None
+        self, by_fold: np.ndarray, token: np.ndarray, coverage: float, notes: str | None, **doubts: bool
     ) -> dict[str, Any]:
-        decision = self.decisions.decide(by_fold.mean(axis=0), token, doubt) if self.decisions else {}
+        decision = self.decisions.decide(by_fold.mean(axis=0), token, **doubts) if self.decisions else {}
         noted = {"covariate_notes": notes} if self.covariates.columns else {}
         return self.outcome.columns(by_fold) | decision | {"coverage": float(coverage)} | noted
 

@@ -37,7 +37,7 @@ class Clinical(FittedMember):
         return False
 
     @classmethod
-    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: type[Outcome]) -> Words:
         about = (
             f"The clinical member is a {outcome.regression} on the standardised clinical variables, in which a "
             "missing value counts as the training patients' mean."

@@ -56,7 +56,7 @@ class Detector(FittedMember):
         return Tokeniser(tokeniser.encoder, view)
 
     @classmethod
-    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: type[Outcome]) -> Words:
         about = (
             "The detector looks for one telling cell: for each class it has a matched filter, learnt from the "
             "training patients' diagnoses or from their marked cells, and a patient's score is their highest token's."

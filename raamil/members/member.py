@@ -77,7 +77,7 @@ class Member(ABC):
 
     @classmethod
     @abstractmethod
-    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words: ...
+    def words(cls, settings: TrainingSettings, outcome: type[Outcome]) -> Words: ...
 
     @classmethod
     @abstractmethod

@@ -114,7 +114,7 @@ class Attention(NetworkMember):
     softmax_pooling = True
 
     @classmethod
-    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: type[Outcome]) -> Words:
         about = "The network weighs each part of a patient's images by attention, and pools them."
         return Words("RAA-MIL", "RAA-MIL", about) if settings.uses_raa else Words("Vanilla MIL", "vanilla MIL", about)
 
@@ -133,7 +133,7 @@ class UsersModel(NetworkMember):
         return cast(OwnNetwork, self.network).with_evidence(bag.tokens[None].to(device).float(), bag.places.to(device))
 
     @classmethod
-    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: type[Outcome]) -> Words:
         assert settings.own_model is not None
         name = settings.own_model.name
         return Words(name, name, f"{name} is the authors' own network.")
@@ -162,7 +162,7 @@ class Paper(NetworkMember):
         return view.mpp is not None
 
     @classmethod
-    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: type[Outcome]) -> Words:
         about = (
             "The paper's recipe is RAA-MIL with its published settings and no search, and with this study's limit on "
             "epochs. Its region-affinity attention works wherever the tokens have coordinates."

@@ -64,7 +64,7 @@ class Linear(Regression):
         return case.derived(_summary)
 
     @classmethod
-    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: type[Outcome]) -> Words:
         about = f"The linear member is a {outcome.regression} on the mean, spread and extremes of a patient's tokens."
         return Words("Linear member", "the linear member", about)
 
@@ -77,7 +77,7 @@ class Logistic(Regression):
         return case.derived(mean_token)
 
     @classmethod
-    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: type[Outcome]) -> Words:
         title = outcome.regression.capitalize()
         return Words(title, outcome.regression, f"{title} sees only each patient's mean token.")
 
@@ -97,7 +97,7 @@ class Majority(Logistic):
         return False
 
     @classmethod
-    def words(cls, settings: TrainingSettings, outcome: Outcome) -> Words:
+    def words(cls, settings: TrainingSettings, outcome: type[Outcome]) -> Words:
         name, given = outcome.constant
         return Words(name.capitalize(), f"the {name}", f"The {name} gives everyone {given}.")
 

@@ -91,3 +91,8 @@ class Assessment:
             metric.key: metric.by_model(table.truth, table.outputs[None], weights)[:, 0]
             for metric in table.outcome.metrics
         }
+
+
+def assessed(table: PredictionTable, grades: Sequence[str] = (), point: OperatingPoint | None = None) -> Assessment:
+    """As its kind of outcome is, with any classes in the order of ``grades``."""
+    return table.outcome.assessment(table.in_order(grades), point, graded=bool(grades))

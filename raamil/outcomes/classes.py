@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 
 from raamil.errors import listed
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.class_assessment import ClassAssessment
 from raamil.outcomes.outcome import BlendLoss, Outcome
 from raamil.outcomes.table import Columns
-from raamil.stats.calibration import Calibration, log_losses
+from raamil.stats.calibration import Calibration, log_losses, log_softmax
 from raamil.stats.logistic import Coefficients, fit_logistic, fit_tuned_logistic
 from raamil.stats.objectives import ACCURACY, AUC, F1
 from raamil.tables.values import class_key
@@ -68,6 +67,8 @@ class Classes(Outcome):
         return np.log(np.bincount(truth))
 
     def outputs(self, logits: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax  # Here, since deciding takes numpy alone.
+
         return softmax(logits, axis=-1)
 
     def logits(self, outputs: np.ndarray) -> np.ndarray:
@@ -86,7 +87,7 @@ class Classes(Outcome):
         weights = (counts * class_weights[:, truth])[..., None]
 
         def log_loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
-            logs = log_softmax(logits, axis=-1)
+            logs = log_softmax(logits)
             return -(weights * targets * logs).sum(), weights * (np.exp(logs) - targets)
 
         return log_loss

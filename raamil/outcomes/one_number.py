@@ -37,7 +37,6 @@ REFUSED = {
 
 class OneNumber(Outcome):
     names = ()
-    other_metrics = ()
     # A fold's few patients choose an epoch better by the loss than by a figure.
     settings = {"focal_gamma": 0.0, "label_smoothing": 0.0, "epoch_rule": "loss", "standardise": True}  # noqa: RUF012
 

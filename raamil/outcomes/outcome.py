@@ -39,7 +39,7 @@ class Labelled(Protocol):
 class Outcome(ABC):
     objectives: ClassVar[tuple[Objective, ...]]
     """What a search may maximise. Each is logged for every fold, and has a corrected figure."""
-    other_metrics: ClassVar[tuple[Metric, ...]]
+    other_metrics: ClassVar[tuple[Metric, ...]] = ()
     """Those that are only reported."""
     assessment: ClassVar[type[Assessment]]
     regression: ClassVar[str]

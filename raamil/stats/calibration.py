@@ -26,7 +26,7 @@ class Calibration:
 
     def apply(self, probabilities: np.ndarray) -> np.ndarray:
         """(..., classes) -> the same shape."""
-        return np.exp(_log_softmax(_log(probabilities) / self.temperature + self.biases))
+        return np.exp(log_softmax(_log(probabilities) / self.temperature + self.biases))
 
     def columns(self, classes: Sequence[str], probabilities: np.ndarray) -> dict[str, list[float]]:
         calibrated = self.apply(probabilities).T.tolist()
@@ -42,7 +42,7 @@ class Calibration:
 
         def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
             sharpness, biases = values[0], values[1:]
-            calibrated = _log_softmax(logits * sharpness + biases)
+            calibrated = log_softmax(logits * sharpness + biases)
             error = np.exp(calibrated) - targets
             return -(targets * calibrated).sum(), np.append((error * logits).sum(), error.sum(axis=0))
 
@@ -86,5 +86,5 @@ def _log(probabilities: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(probabilities, _SMALLEST))
 
 
-def _log_softmax(logits: np.ndarray) -> np.ndarray:
+def log_softmax(logits: np.ndarray) -> np.ndarray:
     return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)

@@ -139,7 +139,7 @@ def clean(delete: bool) -> None:
 
 
 def example(**keywords: Any) -> None:
-    """Draw the tutorial's synthetic smears, with marked cells and ages, into a new folder."""
+    """Draw the tutorial's synthetic smears, with marked cells, ages and follow-up, into a new folder."""
     folder = declared.ExampleOptions(**keywords).folder
     from raamil.synthetic.example import COHORTS, example_files
 
@@ -147,7 +147,7 @@ def example(**keywords: Any) -> None:
     writer.check_folder("DIR", folder)
     writer.files("DIR", folder, example_files())
     drawn = ", ".join(COHORTS)
-    print(f"Drew {drawn} and cells.csv in {folder}. They are cartoons, and no real smears.")
+    print(f"Drew {drawn}, cells.csv and follow-up.csv in {folder}. They are cartoons, and no real smears.")
 
 
 VERBS: dict[str, tuple[Callable[..., int | None], type[Options]]] = {

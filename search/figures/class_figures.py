@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from raamil.outcomes.classes import Classes
+from raamil.outcomes.table import PredictionTable
 from raamil.stats.intervals import Estimate, confusion_matrix
 from raamil.stats.risks import Risks
-from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import csv_bytes
 from search.figures.style import COLOURS, COLUMN, GREY, WIDTH, colour, figure_style, short, svg
 
@@ -30,8 +30,8 @@ def confusion_files(outcome: Classes, truth: np.ndarray, outputs: np.ndarray, sy
 
 
 @figure_style()
-def look_files(table: PredictionTable, synthetic: bool) -> dict[str, bytes]:
-    files = confusion_files(Classes(table.classes), table.truth, table.probabilities, synthetic)
+def look_files(outcome: Classes, table: PredictionTable, synthetic: bool) -> dict[str, bytes]:
+    files = confusion_files(Classes(table.classes), table.truth, table.outputs, synthetic)
     return files | {"curves.svg": svg(curves(table), synthetic)}
 
 
@@ -61,7 +61,7 @@ def curves(table: PredictionTable) -> Figure:
     names = []
     for index, name in enumerate(table.classes):
         positive = table.truth == index
-        score = table.probabilities[:, index]
+        score = table.outputs[:, index]
         defined = positive.any() and not positive.all()
         lines += roc.plot(*(roc_curve(positive, score)[:2] if defined else ([], [])), color=colour(index), alpha=0.85)
         names.append(f"{short(name)} ({f'n = {positive.sum()}' if defined else 'undefined'})")

@@ -16,8 +16,9 @@ from PIL import Image
 from raamil import heatmaps
 from raamil.outcomes.classes import Classes
 from raamil.outcomes.outcome import Outcome
+from raamil.outcomes.table import PredictionTable
 from raamil.stats.intervals import Estimate
-from search.figures.class_figures import confusion_files
+from search.figures.class_figures import confusion_files, look_files
 from search.figures.style import COLOURS, COLUMN, GREY, WIDTH, short
 
 
@@ -117,4 +118,11 @@ def fold_plots(outcome: Outcome, truth: np.ndarray, outputs: np.ndarray, synthet
     return {}
 
 
+@singledispatch
+def look_plots(outcome: Outcome, table: PredictionTable, synthetic: bool) -> Mapping[str, bytes]:
+    """Likewise for a look's run. Its report has more."""
+    return {}
+
+
 fold_plots.register(Classes, confusion_files)
+look_plots.register(Classes, look_files)

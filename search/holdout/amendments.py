@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 from mlflow.entities import Run
 
 from raamil import formats
-from raamil.stats.intervals import evaluate
-from raamil.tables.predictions import PredictionTable
+from raamil.outcomes.table import PredictionTable
 from search.holdout.look_runs import StoredLook
 from search.study.stored import StoredStudy
 
@@ -52,7 +51,7 @@ def amend(study: StoredStudy, stored: StoredLook, labels: Mapping[str, str], sou
     number = earlier.number + 1 if earlier else 1
     amendment = Amendment(number, datetime.now(UTC).date().isoformat(), source, changed)
     amended = amendment.applied(table)
-    overall = evaluate(amended.truth, amended.probabilities).overall
+    overall = study.plan.outcome.assessment(amended).overall
     files = {
         f"amendments/{number}.json": formats.dumps("amendment", asdict(amendment)).encode(),
         f"amendments/{number}.csv": amended.to_csv(),

@@ -1,7 +1,7 @@
 """A look as an MLflow run: what is written there, and how the report reads it back."""
 
 import io
-import re
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -13,15 +13,15 @@ from pydantic import TypeAdapter
 
 from raamil import formats
 from raamil.cohort.patients import Patient
-from raamil.ensemble import Prediction
+from raamil.ensemble import Ensemble, Prediction
 from raamil.heatmaps import drawn
 from raamil.images.evidence import relative, scale_top, stacked
 from raamil.members import SEARCHED
+from raamil.outcomes.assessment import assessed
 from raamil.outcomes.outcome import Outcome
-from raamil.stats.assessment import Assessment
+from raamil.outcomes.table import Columns, PredictionTable
 from raamil.stats.pointing import Aims, PointingTables, pointing_of
-from raamil.tables.predictions import PredictionTable
-from search.figures.class_figures import look_files
+from search.figures.result_figures import look_plots
 from search.holdout.record import Look
 from search.models.registry import VersionRules
 from search.study.stored import StoredStudy
@@ -58,37 +58,38 @@ def find_look_run(study: StoredStudy, look: Look) -> Run | None:
 
 
 def headline(outcome: Outcome, run: Run) -> dict[str, float]:
-    return {metric.key: run.data.metrics[f"holdout_{metric.key}"] for metric in outcome.headline_metrics}
+    return {metric.key: run.data.metrics.get(f"holdout_{metric.key}", math.nan) for metric in outcome.headline_metrics}
 
 
 def log_look(
-    study: StoredStudy, look: Look, rules: VersionRules, scored: Sequence[Scored], notes: Mapping[str, object]
+    study: StoredStudy,
+    look: Look,
+    ensemble: Ensemble,
+    rules: VersionRules,
+    scored: Sequence[Scored],
+    notes: Mapping[str, object],
 ) -> Run:
     """``scored`` is in the order of the look's own lists."""
     plan, tracker = study.plan, study.tracker
     order = sorted(range(len(scored)), key=lambda index: scored[index].patient.id)
     scored = [scored[index] for index in order]
     patients = [s.patient for s in scored]
-    extras: dict[str, Sequence[object]] = {
-        "agreement": [s.prediction.agreement for s in scored],
-        "site": [s.patient.site for s in scored],
+    about: Columns = {
+        "site": [patient.site for patient in patients],
         "scored_before": [look.scored_before[index] for index in order],
         "trained_on_before": [look.trained_before[index] for index in order],
     }
-    decided = [s.prediction.decision_columns for s in scored]
-    extras |= {name: [row[name] for row in decided] for name in decided[0]}
-    outputs = np.array([s.prediction.output for s in scored])
-    classes = rules.class_order or plan.classes
-    table = plan.outcome.table(patients, outputs, extras).in_order(classes)
-    assessment = Assessment(table, rules.operating_point, graded=bool(rules.class_order))
+    predicted = ensemble.table(patients, [one.prediction for one in scored], about)
+    assessment = assessed(predicted, rules.class_order, rules.operating_point)
+    table = assessment.table
 
-    files = {"predictions.csv": table.to_csv(), **look_files(table, plan.synthetic)}
+    files = {"predictions.csv": table.to_csv(), **look_plots(plan.outcome, table, plan.synthetic)}
     for name in scored[0].baselines:
-        baseline = plan.outcome.table(patients, np.array([s.baselines[name] for s in scored]))
-        files[f"baselines/{name}.csv"] = baseline.in_order(classes).to_csv()
+        baseline = plan.outcome.table(patients, np.array([one.baselines[name] for one in scored]))
+        files[f"baselines/{name}.csv"] = baseline.in_order(rules.class_order).to_csv()
     files["attention/grids.npz"] = _grids(scored)
-    mapped = [one for one in scored if any(each.frame.box for each in one.prediction.shown)]
-    examples = [_example(one, f"attention/{n}", files) for n, one in enumerate(_examples(mapped, classes))]
+    mapped = [row for row, one in enumerate(scored) if any(each.frame.box for each in one.prediction.shown)]
+    examples = [_example(scored[row], f"attention/{n}", files) for n, row in enumerate(assessment.examples(mapped))]
     details = {"baselines": list(scored[0].baselines), "examples": examples, "habits": {}, "subgroups": {}, **notes}
     details["pointing"] = pointing_of(one.aims for one in scored)
     files["look.json"] = formats.dumps("look", details, default=asdict).encode()
@@ -97,9 +98,10 @@ def log_look(
     run = find_look_run(study, look) or study.start(look.level, f"{look.level} look {look.number}", tags)
     tracker.reopen(run)
     tracker.put(run, files)
-    names = {f"class.{index}": name for index, name in enumerate(classes)}
+    names = {f"class.{index}": name for index, name in enumerate(table.classes)}
     params = {"model_version": look.version, "trial": look.trial, "patients": len(scored)}
-    tracker.log(run, params=params, tags=names, metrics=_metrics(assessment))
+    metrics = {f"holdout_{name}": value for name, value in assessment.metrics.items()}
+    tracker.log(run, params=params, tags=names, metrics=metrics)
     tracker.finish(run)
     return tracker.client.get_run(run.info.run_id)
 
@@ -112,7 +114,7 @@ def read_look(study: StoredStudy, look: Look) -> StoredLook | None:
     details = formats.loads("look", study.tracker.get(run, "look.json"), f"Look {look.number}")
 
     def table(name: str) -> PredictionTable:
-        return PredictionTable.from_csv(study.tracker.get(run, name))
+        return PredictionTable.from_csv(study.plan.outcome, study.tracker.get(run, name))
 
     baselines = {name: table(f"baselines/{name}.csv") for name in details["baselines"]}
     return StoredLook(look, run, table("predictions.csv"), baselines, details)
@@ -128,35 +130,6 @@ def _grids(scored: Sequence[Scored]) -> bytes:
     return content.getvalue()
 
 
-def _metrics(assessment: Assessment) -> dict[str, float]:
-    """Undefined figures are left out.
-
-    A class goes by its number if MLflow cannot name it, or an interval has its name.
-    """
-    metrics: dict[str, float] = {}
-    figures, classes = assessment.figures, assessment.table.classes
-    for name, estimate in (figures.overall | assessment.estimates).items():
-        if estimate.defined:
-            metrics |= {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
-    for index, (label, of_class) in enumerate(zip(classes, figures.classes, strict=True)):
-        usable = re.fullmatch(r"(?!class_\d|(?i:low|high)$)[A-Za-z0-9_-]{1,100}", label)
-        for name in ("pr_auc", "roc_auc", "sensitivity", "specificity"):
-            if getattr(of_class, name).defined:
-                metrics[f"{name}_{label if usable else f'class_{index}'}"] = getattr(of_class, name).value
-    return {f"holdout_{name}": value for name, value in metrics.items()}
-
-
-def _examples(scored: Sequence[Scored], classes: Sequence[str]) -> list[Scored]:
-    """For each class a right and a wrong patient: of each kind the one of middle confidence, not the best."""
-    chosen = []
-    for label in classes:
-        for right in (True, False):
-            kind = [s for s in scored if s.patient.label == label and (s.prediction.label == label) == right]
-            kind.sort(key=lambda s: max(s.prediction.probabilities.values()))
-            chosen += kind[len(kind) // 2 :][:1]
-    return chosen
-
-
 def _example(scored: Scored, stem: str, files: dict[str, bytes]) -> dict[str, Any]:
     """Describe a patient's images with most evidence, and add their thumbnails to ``files``."""
     heats, images = relative(scored.prediction.shown), []
@@ -170,9 +143,9 @@ def _example(scored: Scored, stem: str, files: dict[str, bytes]) -> dict[str, An
     return {
         "patient": scored.patient.id,
         "label": scored.patient.label,
-        "prediction": scored.prediction.label,
+        "prediction": scored.prediction.columns.get("prediction"),
         "status": scored.prediction.status,
-        "probability": max(scored.prediction.probabilities.values()),
+        "probability": float(scored.prediction.output.max()),
         "bag": len(heats),
         "top": scale_top(heats),
         "images": images,

@@ -74,5 +74,5 @@ def take_look(
                 scored.append(Scored(patient, prediction, others, aims))
                 progress(len(scored), len(patients))
         shift = ensemble.shift([one.prediction for one in scored])
-        run = log_look(study, look, champion.rules, scored, notes | {"shift": shift})
+        run = log_look(study, look, ensemble, champion.rules, scored, notes | {"shift": shift})
     return replace(look, figures=headline(plan.outcome, run))

@@ -11,12 +11,12 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from raamil import formats
+from raamil.decisions import DecisionRules, Readings
 from raamil.devices import choose_device, release_memory
 from raamil.ensemble import Ensemble
 from raamil.errors import BagTooLarge, listed
 from raamil.files import fingerprint
 from raamil.members.case import Case, mean_token, token_count
-from raamil.stats.decisions import Readings
 from search import console
 from search.models.cv_summary import Summary
 from search.models.packaging import prove_model, write_model
@@ -51,10 +51,10 @@ def _register(
     console.say(f"Registering trial {winner.trial.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
     readings = _development_readings(winner, jobs, machine)
-    decisions = plan.outcome.fit_decisions(jobs.truth, readings, choices.target)
+    decisions = DecisionRules.fit(plan.outcome, jobs.truth, readings, choices.target, choices.horizons)
     read_whole = ""
     if jobs.tokeniser.view.max_tiles:
-        content = plan.outcome.to_csv(plan.development, readings.out_of_fold, {"fold": jobs.folds.tolist()})
+        content = plan.outcome.table(plan.development, readings.out_of_fold, {"fold": jobs.folds.tolist()}).to_csv()
         read_whole = f"read_whole/{checksum(content)[:8]}.csv"
         tracker.put(winner.trial.run, {read_whole: content})
     ensemble = Ensemble(
@@ -78,7 +78,7 @@ def _register(
         "synthetic": plan.synthetic,
         "habits": study.request.habits,
     }
-    chosen = [choices.target and asdict(choices.target), choices.class_order]
+    chosen = [choices.target and asdict(choices.target), choices.class_order, *choices.horizons]
     folder = f"model-{fingerprint(chosen)[:8]}" if any(chosen) else "model"
     with TemporaryDirectory(prefix="raamil-") as scratch:
         write_model(ensemble, Path(scratch) / "model", metadata)
@@ -88,7 +88,9 @@ def _register(
         prove_model(stored, ensemble)
     with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
         tracker.client.create_registered_model(name)
-    rules = VersionRules(decisions.calibration, decisions.operating_point, choices.class_order, afterwards, read_whole)
+    rules = VersionRules(
+        decisions.calibration, decisions.operating_point, choices.class_order, afterwards, read_whole, choices.horizons
+    )
     tags = {
         OWNER: plan.id,
         "trial": str(winner.trial.number),

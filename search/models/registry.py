@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 from raamil import formats
 from raamil.errors import InputError
 from raamil.files import fingerprint
-from raamil.stats.calibration import Calibration
+from raamil.outcomes import AnyCalibration
 from raamil.stats.operating_point import OperatingPoint, Target
 from search.command_text import command
 from search.models.cv_summary import Summary
@@ -26,20 +26,21 @@ SUMMARY, RULES, OWNER = "raamil.summary", "raamil.rules", "raamil.study_id"
 class VersionRules:
     """Its rules for deciding, kept beside it so that no report has to load it. raamil 0.1's have the defaults."""
 
-    calibration: Calibration | None = None
+    calibration: AnyCalibration | None = None
     operating_point: OperatingPoint | None = None
     class_order: tuple[str, ...] = ()
     chosen_afterwards: bool = False
     """Whether the hold-out had been opened when the version was registered."""
     read_whole: str = ""
     """Under ``--max-tiles``, the trial's artifact with the out-of-fold predictions that the rules were fitted on."""
+    horizons: tuple[float, ...] = ()
 
     @property
     def target(self) -> Target | None:
         return self.operating_point.target if self.operating_point else None
 
     def serve(self, choices: DecisionOptions) -> bool:
-        return (self.target, self.class_order) == (choices.target, choices.class_order)
+        return (self.target, self.class_order, self.horizons) == (choices.target, choices.class_order, choices.horizons)
 
 
 @dataclass(frozen=True)

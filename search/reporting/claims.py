@@ -45,14 +45,14 @@ def against_baselines(results: StudyResults) -> dict[str, Estimate]:
     """The objective by title, the model's first: at the leading look, or else cross-validated and corrected."""
     summary = results.champion.summary
     if look := results.leading_look:
-        return {look.words[name].title: each.figures.overall[summary.objective] for name, each in look.models.items()}
+        return {look.words[name].title: each.overall[summary.objective] for name, each in look.models.items()}
     return {results.words[row.model].title: row.figures[summary.objective].corrected for row in summary.rows}
 
 
 def fall(results: StudyResults, look: LookResult) -> str | None:
     """The metric that fell furthest from its corrected figure to the look's, if any fell notably."""
     figures = results.champion.summary.rows[0].figures
-    falls = {key: each.corrected.value - look.figures.overall[key].value for key, each in figures.items()}
+    falls = {key: each.corrected.value - look.overall[key].value for key, each in figures.items()}
     return max((key for key in falls if falls[key] >= NOTABLE_FALL), key=falls.__getitem__, default=None)
 
 

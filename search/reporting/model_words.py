@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from raamil.members import CLINICAL, SEARCHED, members
 from raamil.members.member import Words
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.classes import Classes
+from raamil.outcomes.outcome import Outcome
 from search.models.cv_summary import IMAGES, Summary
 from search.study.plan import Plan
 
 
-def words_of(summary: Summary) -> dict[str, Words]:
+def words_of(summary: Summary, kind: type[Outcome]) -> dict[str, Words]:
     """For the winner, and then for each baseline."""
-    found = {row.model: _words(row.model, summary) for row in summary.rows}
-    network, images = network_words(summary.rows[0].model), set(summary.partners) - {CLINICAL}
+    found = {row.model: _words(row.model, summary, kind) for row in summary.rows}
+    network = network_words(summary.rows[0].model)
+    images = set(summary.partners) - {CLINICAL}
     if summary.weights:
         title, phrase = ("Blended MIL", "the blend") if images else (network.title, network.phrase)
         found[summary.rows[0].model] = Words(f"{title} + clinical" if summary.images_blend else title, phrase, "")
@@ -22,12 +25,12 @@ def words_of(summary: Summary) -> dict[str, Words]:
     return found
 
 
-def _words(model: str, summary: Summary) -> Words:
+def _words(model: str, summary: Summary, kind: type[Outcome]) -> Words:
     """``model`` is a member's name, or the searched network's."""
     if model == IMAGES:
         return Words("Images alone", "the images alone", "The images alone are the model without its clinical member.")
     if model in members():
-        words = members()[model].words(TrainingSettings())
+        words = members()[model].words(TrainingSettings(), kind)
         return (
             Words(f"{words.title} alone", f"{words.phrase} alone", words.about) if model in summary.partners else words
         )
@@ -37,19 +40,21 @@ def _words(model: str, summary: Summary) -> Words:
         f"{network.title} has the best trial's settings and no search of its own, so it is an ablation that favours "
         "RAA."
     )
-    others = series([member_words(name).phrase for name in partners])
+    others = series([member_words(name, kind).phrase for name in partners])
     phrase = f"{network.phrase} with {others}" if partners else network.phrase
     return Words(" + ".join([network.title, *partners]), phrase, about)
 
 
 def network_words(name: str) -> Words:
     model, _, class_name = name.partition(" ")
-    return Words(class_name, class_name, "") if class_name else members()[SEARCHED].words(TrainingSettings(model=model))  # type: ignore[arg-type]
+    if class_name:
+        return Words(class_name, class_name, "")
+    return members()[SEARCHED].words(TrainingSettings(model=model), Classes)  # type: ignore[arg-type]
 
 
-def member_words(name: str) -> Words:
-    """For a member as a part of the model."""
-    words = members()[name].words(TrainingSettings())
+def member_words(name: str, kind: type[Outcome] = Classes) -> Words:
+    """For a member as a part of the model. Only a regression's words depend on the ``kind``."""
+    words = members()[name].words(TrainingSettings(), kind)
     return Words("Attention member", "the attention member", words.about) if name == SEARCHED else words
 
 

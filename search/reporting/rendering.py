@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -34,18 +34,19 @@ class Wording:
 
 
 def plain_text(outcome: AnyOutcome) -> Environment:
-    return _plain_text(kind_of(outcome), f"{outcome.kind}.html")
+    return _plain_text(type(outcome), kind_of(outcome), f"{outcome.kind}.html")
 
 
 @cache
-def _plain_text(kind: ModuleType, template: str) -> Environment:
+def _plain_text(outcome: type[AnyOutcome], kind: ModuleType, template: str) -> Environment:
     """Its templates know the kind's module as ``kind``, its sentences as ``outcome``, and the others as ``say``."""
     environment = Environment(loader=PackageLoader("search.reporting"), undefined=StrictUndefined, trim_blocks=True)
     filters = (data_uri, brief, describe, describe_view, percent, interval, p_in_words, as_text, series)
     environment.filters |= {function.__name__: function for function in filters}
     environment.filters["metric_name"] = kind.NAMES.__getitem__
-    functions = (command, model_uri, member_words, choices_made, maps_note)
+    functions = (command, model_uri, choices_made, maps_note)
     environment.globals |= {function.__name__: function for function in functions}
+    environment.globals["member_words"] = partial(member_words, kind=outcome)
     environment.globals |= {"claims": claims, "say": Wording(environment, "claims.txt")}
     environment.globals |= {"kind": kind, "kind_template": template, "outcome": Wording(environment, template)}
     return environment

@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from raamil.decisions import decision_columns
 from raamil.members.member import Words
-from raamil.stats.assessment import Assessment
-from raamil.stats.intervals import Estimate, Figures
+from raamil.outcomes.assessment import Assessment, assessed
+from raamil.outcomes.table import PredictionTable
+from raamil.stats.intervals import Estimate
 from raamil.stats.subgroups import Thirds, grouped
 from search.holdout.amendments import latest_amendment
 from search.holdout.look_runs import StoredLook, read_look
 from search.holdout.record import Look, Record
 from search.models.registry import Champion, VersionRules, find_champion, require_champion
-from search.reporting.kinds import kind_of
 from search.reporting.model_words import words_of
 from search.stores.tracking import DamagedArtifact
 from search.study.choices import DecisionOptions
@@ -30,27 +31,26 @@ class LookResult:
 
     def __init__(self, study: StoredStudy, champion: Champion, stored: StoredLook) -> None:
         plan = study.plan
-        kind = kind_of(plan.outcome)
         self.stored = stored
         self.is_external = stored.look.level == "external"
         self.rules = _rules_of(study, stored.look)
         """Those of the version that was scored."""
-        self.assessment: Assessment = kind.assess(plan, stored.table, champion.rules, self.rules)
+        self.assessment = assessed(stored.table, champion.rules.class_order, self.rules.operating_point)
         self.amendment = latest_amendment(study, stored)
-        self.words = words_of(champion.summary)
+        self.words = words_of(champion.summary, type(plan.outcome))
         self.objective = plan.maximises
-        self.p_value: float = kind.p_value(self.assessment.table, self.objective)
+        self.p_value = self.assessment.p_value(self.objective)
         self.models = {champion.summary.rows[0].model: self.assessment}
         """The champion, and then the baselines."""
         self.differences: dict[str, dict[str, Estimate]] = {}
         """The champion minus each baseline, by metric."""
         for name, table in stored.baselines.items():
-            self.models[name] = kind.assess(plan, table, champion.rules, VersionRules())
-            self.differences[name] = kind.differences(self.assessment.table, self.models[name].table)
+            self.models[name] = assessed(table, champion.rules.class_order)
+            self.differences[name] = self.assessment.minus(self.models[name])
 
     @property
-    def figures(self) -> Figures:
-        return self.assessment.figures
+    def overall(self) -> dict[str, Estimate]:
+        return self.assessment.overall
 
     @property
     def never_scored(self) -> dict[str, Assessment]:
@@ -110,7 +110,7 @@ class StudyResults:
     @cached_property
     def words(self) -> dict[str, Words]:
         """For the champion, and then each baseline."""
-        return words_of(self.champion.summary)
+        return words_of(self.champion.summary, type(self.study.plan.outcome))
 
     @property
     def title(self) -> str:
@@ -139,12 +139,15 @@ class StudyResults:
         rules = self.champion.rules
         with suppress(DamagedArtifact):
             if rules.read_whole:
-                outputs, extras = plan.outcome.from_csv(self.study.tracker.get(self.winner.run, rules.read_whole))
+                content = self.study.tracker.get(self.winner.run, rules.read_whole)
+                table = PredictionTable.from_csv(plan.outcome, content)
             else:
                 outputs, _ = model_out_of_fold(self.study, self.winner)
-                extras = {"fold": plan.folds.tolist()}
-            table = plan.outcome.table(plan.development, outputs, extras)
-            return kind_of(plan.outcome).assess_development(plan, table, rules)
+                table = plan.outcome.table(plan.development, outputs, {"fold": plan.folds.tolist()})
+            if rules.calibration:
+                decided = decision_columns(table.classes, table.outputs, rules.calibration, rules.operating_point)
+                table = replace(table, extras={**table.extras, **decided})
+            return assessed(table, rules.class_order, rules.operating_point)
         return None
 
     def subgroups(self, assessment: Assessment, look: LookResult | None = None) -> Subgroups:

@@ -1,4 +1,4 @@
-"""What a user can choose without training again: an operating point, an order of the classes, and subgroups."""
+"""What a user can choose without training again: an operating point, an order of classes, horizons and subgroups."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -29,6 +29,7 @@ class _Tag:
     class_order: tuple[str, ...]
     subgroups: str | None
     """The name of their artifact, since they are too long for a tag."""
+    horizons: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class DecisionOptions:
     class_order: tuple[str, ...] = ()
     """Empty unless the classes are grades."""
     subgroups: Columns = field(default_factory=dict)
+    horizons: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, study: StoredStudy) -> "DecisionOptions":
@@ -44,14 +46,18 @@ class DecisionOptions:
             return cls()
         tag = formats.load("decision options", _Tag, text, f'The study "{study.plan.name}"')
         subgroups = json.loads(study.tracker.get(study.run, tag.subgroups)) if tag.subgroups else {}
-        return cls(tag.target, tag.class_order, subgroups)
+        return cls(tag.target, tag.class_order, subgroups, tag.horizons)
 
     @property
     def options(self) -> dict[str, Any]:
         """The options that ask for these."""
         target = self.target
         referral = {"positive": tuple(target.positive), "sensitivity": target.sensitivity} if target else {}
-        return referral | {"class_order": self.class_order, "subgroups": tuple(self.subgroups)}
+        return referral | {
+            "class_order": self.class_order,
+            "subgroups": tuple(self.subgroups),
+            "horizons": self.horizons,
+        }
 
     def remember(self, study: StoredStudy) -> None:
         """If they are new, the study is unfinished until a run has acted on them."""
@@ -61,7 +67,7 @@ class DecisionOptions:
         name = f"subgroups/{fingerprint(self.subgroups)[:8]}.json" if self.subgroups else None
         if name:
             study.tracker.put(study.run, {name: json.dumps(self.subgroups).encode()})
-        tag = _Tag(self.target, self.class_order, name)
+        tag = _Tag(self.target, self.class_order, name, self.horizons)
         study.set_tags({_TAG: formats.dump("decision options", tag, ensure_ascii=False)})
 
     def updated(self, options: RunOptions, cohort: Cohort, development: Sequence[str]) -> "DecisionOptions":
@@ -72,7 +78,8 @@ class DecisionOptions:
             target.rank(int(target.is_positive(development).sum()))
         class_order = _class_order(options.class_order, classes) if options.class_order else self.class_order
         subgroups = _subgroups(options.subgroups, cohort) if options.subgroups else self.subgroups
-        return DecisionOptions(target, class_order, subgroups)
+        horizons = tuple(sorted(set(options.horizons or self.horizons)))
+        return DecisionOptions(target, class_order, subgroups, horizons)
 
 
 def _target(options: RunOptions, stored: Target | None, classes: Sequence[str]) -> Target | None:

@@ -245,7 +245,7 @@ class RunOptions(StudyOptions, CohortOptions):
 
     GROUPS = (
         ("what most studies need", "data trials preset study encoder no_holdout"),
-        ("referral, grades and subgroups", "positive sensitivity class_order subgroups"),
+        ("referral, grades and subgroups", "positive sensitivity class_order subgroups horizons"),
         ("marked cells and clinical variables", "annotations abnormal_cells normal_cells covariates"),
         ("the split", "holdout_where folds_by ignore_split split_seed"),
         ("from images to features", "tile mpp max_tiles stain layer weights"),
@@ -262,6 +262,7 @@ class RunOptions(StudyOptions, CohortOptions):
     class_order: tuple[str, ...] | None = option("the classes as grades, from the mildest to the worst", "CLASS")
     positive: tuple[str, ...] | None = option("the classes that must be referred", "CLASS")
     sensitivity: float | None = option("the share of those to refer, such as 0.9", "SHARE", rule=_share)
+    horizons: tuple[float, ...] | None = option("with --survival: predict survival at these times", "TIME", least=0)
     workers: int | None = option(
         "folds trained at once (default: up to one a core or GPU)", "N", least=1, most=MOST_WORKERS
     )

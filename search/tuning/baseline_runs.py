@@ -19,6 +19,7 @@ from raamil.errors import SearchFailed
 from raamil.features.tokeniser import Tokeniser
 from raamil.members import members
 from raamil.members.member import FittedMember
+from raamil.outcomes.table import PredictionTable
 from raamil.selection.optimism import Validation
 from raamil.training.fitting import fit_folds
 from raamil.training.jobs import Diverged, FoldJob, Partner
@@ -107,7 +108,7 @@ def baseline_model(study: StoredStudy, baseline: Baseline, tokeniser: Tokeniser)
 def _fit(study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs) -> list[np.ndarray]:
     """Store the weights, and give each fold's outputs."""
     member = cast(type[FittedMember], members()[baseline.name])
-    console.say(f"Fitting {member.words(baseline.settings).phrase}.")
+    console.say(f"Fitting {member.words(baseline.settings, type(study.plan.outcome)).phrase}.")
     by_fold, outputs = fit_folds(member, jobs.cases, jobs.truth, jobs.folds, study.plan.outcome)
     states = [each.state() for each in by_fold]
     stacked = {key: torch.stack([state[key] for state in states]) for key in states[0]}
@@ -121,15 +122,15 @@ def _read_fitted(study: StoredStudy, baseline: Baseline, run: Run) -> Trained | 
     plan = study.plan
     content = study.tracker.get(run, WEIGHTS, run.data.tags[f"sha256.{WEIGHTS}"])
     stacked = safetensors.torch.load(content)
-    outputs, extras = plan.outcome.from_csv(study.tracker.get(run, PREDICTIONS))
-    folds = np.array(extras["fold"], int)
+    table = PredictionTable.from_csv(plan.outcome, study.tracker.get(run, PREDICTIONS))
+    folds = np.array(table.extras["fold"], int)
     if sorted(folds) != sorted(plan.folds):
         return None
     weights, validations = [], []
     for fold in range(FOLDS):
         weights.append(safetensors.torch.save({key: each[fold] for key, each in stacked.items()}))
         truth = plan.outcome.truth(plan.validation(fold))
-        validations.append(Validation.without_epochs(truth, outputs[folds == fold]))
+        validations.append(Validation.without_epochs(truth, table.outputs[folds == fold]))
     return Trained(baseline, run, weights, validations)
 
 
@@ -140,7 +141,7 @@ def _train_network(
     finished = finished_folds(study)[run.info.run_id]
     folds = {number: fold for number, fold in finished.items() if fold.keep_if_intact()}
     every_job = [jobs.job(baseline.settings, fold, baseline.blend) for fold in range(FOLDS)]
-    what = members()[baseline.blend.lead].words(baseline.settings).phrase
+    what = members()[baseline.blend.lead].words(baseline.settings, type(study.plan.outcome)).phrase
     whose = "" if baseline.ablates is None else f" with the settings of trial {baseline.ablates}"
     console.say(f"Training {what}{whose}.")
     params = every_job[0].settings.params | {"seed": study.plan.options.seed}

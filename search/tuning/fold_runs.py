@@ -8,6 +8,7 @@ import numpy as np
 from mlflow.entities import Run
 
 from raamil.outcomes.outcome import Outcome
+from raamil.outcomes.table import PredictionTable
 from raamil.selection.optimism import Validation
 from raamil.training.jobs import FoldJob, FoldResult
 from search.figures.result_figures import fold_plots
@@ -50,10 +51,10 @@ class FoldRun:
     def validation(self) -> Validation:
         outcome = self.study.plan.outcome
         truth = outcome.truth(self.study.plan.validation(self.fold))
-        outputs, extras = outcome.from_csv(self.read(EPOCHS))
-        losses = np.array(extras["loss"], float).reshape(-1, len(truth))
+        table = PredictionTable.from_csv(outcome, self.read(EPOCHS))
+        losses = np.array(table.extras["loss"], float).reshape(-1, len(truth))
         metric = None if self.run.data.params.get("epoch_rule") == "loss" else outcome.main_metric
-        return Validation(truth, outputs.reshape(-1, len(truth), outcome.width), losses, metric)
+        return Validation(truth, table.outputs.reshape(-1, len(truth), outcome.width), losses, metric)
 
     def kept_outputs(self) -> np.ndarray:
         return self.validation().outputs[self.best_epoch]
@@ -123,7 +124,7 @@ def log_cross_validation(study: StoredStudy, run: Run, by_fold: Sequence[np.ndar
     folds = np.array([patient.fold for patient in patients])
     truth = plan.outcome.truth(patients)
     outputs = np.vstack(by_fold)
-    table = plan.outcome.to_csv(patients, outputs, {"fold": folds.tolist()})
+    table = plan.outcome.table(patients, outputs, {"fold": folds.tolist()}).to_csv()
     study.tracker.put(run, {PREDICTIONS: table, **fold_plots(plan.outcome, truth, outputs, plan.synthetic)})
     figures = fold_figures(plan.outcome, truth, outputs, folds)
     study.tracker.log(run, metrics={f"cv_{name}": value for name, value in figures.items()})
@@ -146,6 +147,6 @@ def _files(plan: Plan, fold: int, result: FoldResult) -> dict[str, bytes]:
     extras = {"epoch": np.repeat(range(epochs), len(patients)).tolist(), "loss": result.losses.ravel().tolist()}
     return {
         WEIGHTS: result.weights,
-        EPOCHS: plan.outcome.to_csv(patients * epochs, np.vstack(list(result.outputs)), extras),
-        PREDICTIONS: plan.outcome.to_csv(patients, result.outputs[result.best_epoch]),
+        EPOCHS: plan.outcome.table(patients * epochs, np.vstack(list(result.outputs)), extras).to_csv(),
+        PREDICTIONS: plan.outcome.table(patients, result.outputs[result.best_epoch]).to_csv(),
     }

@@ -10,6 +10,7 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.members import SEARCHED, member_for
 from raamil.members.blend import Blend
 from raamil.members.case import Case
+from raamil.members.member import Setup
 from raamil.members.networks import NetworkMember
 from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag, FoldJob, Partner
@@ -51,7 +52,7 @@ class Jobs:
         """A trial's fold, or with ``blend`` a baseline's."""
         blend = blend or self.blend(settings)
         network = cast(type[NetworkMember], member_for(blend.lead, settings))
-        settings = network.recipe(settings, self.tokeniser)
+        settings = network.recipe(Setup(settings, self.tokeniser, self.plan.outcome))
         tokeniser = network.tokeniser_for(self.tokeniser)
         rows = zip(self.plan.development, map(_hashable, self.truth.tolist()), self.folds.tolist(), strict=True)
         return FoldJob(

@@ -97,7 +97,7 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
         console.say(NO_SCALE)
 
     extras = {"scale": np.repeat(names, len(patients)).tolist(), "fold": folds.tolist() * len(names)}
-    predictions = outcome.to_csv(patients * len(names), np.vstack(by_scale), extras)
+    predictions = outcome.table(patients * len(names), np.vstack(by_scale), extras).to_csv()
     return Scouting(candidates[chosen], table, optimism, predictions)
 
 

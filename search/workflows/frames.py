@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from raamil.stats.assessment import Assessment
+from raamil.outcomes.assessment import Assessment
+from raamil.outcomes.table import PredictionTable
 from raamil.stats.intervals import Estimate
-from raamil.tables.predictions import PredictionTable
 from raamil.tables.spreadsheets import unescape
 from search.reporting.study_results import LookResult
 from search.study.space import searched
@@ -23,7 +23,7 @@ _TRIAL_FIGURES = ("cv_weighted_f1", "cv_roc_auc")
 
 def predictions_frame(table: PredictionTable) -> pd.DataFrame:
     """The columns of the CSV. Ids and classes stay text, so that 007 is not 7 and NA is not missing."""
-    exact = ["risk", *(f"{kind}_{name}" for kind in ("p", "calibrated") for name in table.classes)]
+    exact = ["risk", *table.outcome.output_names, *(f"calibrated_{name}" for name in table.classes)]
     converters = dict.fromkeys(_TEXT_COLUMNS, unescape) | dict.fromkeys(exact, float)
     return pd.read_csv(io.BytesIO(table.to_csv()), converters=converters)
 
@@ -40,7 +40,7 @@ def estimates_frame(estimates: Mapping[Any, Estimate]) -> pd.DataFrame:
 
 
 def _figures_frame(assessment: Assessment) -> pd.DataFrame:
-    return estimates_frame(assessment.figures.overall | assessment.estimates)
+    return estimates_frame(assessment.overall | assessment.estimates)
 
 
 def trials_table(study: StoredStudy) -> pd.DataFrame:

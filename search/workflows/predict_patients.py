@@ -24,9 +24,9 @@ from raamil.features.tokeniser import Tokeniser
 from raamil.files import file_name
 from raamil.heatmaps import heatmap_files
 from raamil.members.case import Case
+from raamil.outcomes.table import Columns, PredictionTable
 from raamil.outputs import Writer
 from raamil.qupath import qupath_files
-from raamil.tables.predictions import PredictionTable
 from search import console
 from search.command_text import command
 from search.holdout.patients import outside_closed_holdouts
@@ -112,7 +112,12 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     for name, (flag, folder) in product(entries.keys() - {p.id for p, _ in done}, _folders(options)):
         if (folder / file_name(name)).exists():  # An earlier batch's files must not pass for this patient's.
             writer.files(flag, folder / file_name(name), {}, replace=True)
-    table = _table(ensemble, done, trained_on).in_order(metadata.get("class_order") or ensemble.classes)
+    predicted = [patient for patient, _ in done]
+    notes: Columns = {
+        "images": [len(patient.sources) for patient in predicted],
+        "trained_on": [trained_on[patient.id] for patient in predicted],
+    }
+    table = ensemble.table(predicted, [result for _, result in done], notes).in_order(metadata.get("class_order", ()))
     if options.out is not None and (done or not errors):
         writer.file("--out", options.out, table.to_csv())
         console.say(f"Wrote {len(done)} patients to {options.out}.")
@@ -169,20 +174,6 @@ def _read(reading: Reading, classes: Sequence[str], one_patient: bool) -> Cohort
     console.say(f"Patients found in {listed(reading.folders)}: {len(names)} ({listed(names)}).")
     console.say("If that is not how they are grouped, see --one-patient, --id-pattern and --labels.")
     return cohort
-
-
-def _table(
-    ensemble: Ensemble, done: list[tuple[Patient, Prediction]], trained_on: dict[str, bool | None]
-) -> PredictionTable:
-    patients = [patient for patient, _ in done]
-    results = [result for _, result in done]
-    extras: dict[str, Sequence[object]] = {
-        "agreement": [result.agreement for result in results],
-        "images": [len(patient.sources) for patient in patients],
-        "trained_on": [trained_on[patient.id] for patient in patients],
-        **{name: [result.decision_columns[name] for result in results] for name in ensemble.decision_columns},
-    }
-    return ensemble.outcome.table(patients, np.array([result.output for result in results]), extras)
 
 
 def _check_outputs(writer: Writer, reading: Reading, options: PredictOptions, patients: Sequence[Patient] = ()) -> None:
@@ -258,8 +249,8 @@ def _typical_cells(study: StoredStudy | None, trial: int, ensemble: Ensemble) ->
     table = study.plan.outcome.table(study.plan.development, outputs)
     found: dict[str, list[ShownRegion]] = {name: [] for name in table.classes}
     for number, name in enumerate(table.classes):
-        rightly = np.flatnonzero((table.truth == number) & (table.probabilities.argmax(axis=1) == number))
-        surest = rightly[np.argsort(-table.probabilities[rightly, number], kind="stable")[:PATIENTS_A_CLASS]]
+        rightly = np.flatnonzero((table.truth == number) & (table.outputs.argmax(axis=1) == number))
+        surest = rightly[np.argsort(-table.outputs[rightly, number], kind="stable")[:PATIENTS_A_CLASS]]
         for patient in (patients[table.ids[index]] for index in surest):
             result = ensemble.judge(Case.of_sources(ensemble.tokeniser, patient.sources, values[patient.id]))
             found[name] += gallery_of(patient, result, 1, None).regions

@@ -3,7 +3,6 @@
 The module has:
 
 - ``NAMES``, for each figure and for the scout's ``loss``; ``HEADINGS``, for the figures of a look's tables;
-- ``assess``, ``assess_development``, ``differences`` and ``p_value``, which score tables of predictions;
 - ``headline`` and ``of_subgroup``, which choose the figures to show;
 - ``described``, for the cohort's table, and ``verdict`` and ``TAKES_ANSWERS``, for the review page.
 

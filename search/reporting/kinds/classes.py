@@ -2,26 +2,24 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from raamil.decisions import DecisionRules
 from raamil.ensemble import Prediction
 from raamil.members.regressions import Majority
+from raamil.outcomes.class_assessment import ClassAssessment
+from raamil.outcomes.disparities import disparity  # noqa: F401  The template calls it.
+from raamil.outcomes.table import PredictionTable
 from raamil.stats import intervals
-from raamil.stats.assessment import Assessment, with_decisions
-from raamil.stats.decisions import DecisionRules
-from raamil.stats.disparities import disparity  # noqa: F401  The template calls it.
 from raamil.stats.intervals import Estimate
-from raamil.stats.objectives import Objective
 from raamil.stats.operating_point import OperatingPoint
 from raamil.stats.pointing import Pointing
 from raamil.stats.risks import Risks
-from raamil.tables.predictions import PredictionTable
 from search.figures import class_figures as plots
 from search.figures.style import short
-from search.models.registry import VersionRules
 from search.reporting.characteristics import clinical_weights, share
 from search.reporting.exhibits import Cell, MeanAndSD
 from search.reporting.model_words import percent
@@ -49,29 +47,9 @@ NEARLY_EVERYONE = 0.2
 """A specificity below this clears too few to matter."""
 
 
-def assess(plan: Plan, table: PredictionTable, champion: VersionRules, scored: VersionRules) -> Assessment:
-    """In the champion's order of classes, at the threshold of the version that was scored."""
-    order = champion.class_order
-    return Assessment(table.in_order(order or plan.classes), scored.operating_point, graded=bool(order))
-
-
-def assess_development(plan: Plan, table: PredictionTable, rules: VersionRules) -> Assessment:
-    if rules.calibration:
-        table = with_decisions(table, rules.calibration, rules.operating_point)
-    return assess(plan, table, rules, rules)
-
-
-def differences(model: PredictionTable, baseline: PredictionTable) -> dict[str, Estimate]:
-    return intervals.paired_differences(model.truth, model.probabilities, baseline.probabilities)
-
-
-def p_value(table: PredictionTable, objective: Objective) -> float:
-    return intervals.permutation_p(table.truth, table.probabilities, of=objective.key)
-
-
-def headline(assessment: Assessment) -> dict[str, Estimate]:
+def headline(assessment: ClassAssessment) -> dict[str, Estimate]:
     """The few figures to quote. They go by the threshold if there is one, and else by the likeliest class."""
-    figures = assessment.figures.overall | assessment.estimates
+    figures = assessment.overall | assessment.estimates
     if assessment.point:
         keys = ["referral_sensitivity", "referral_specificity", "roc_auc"]
     else:
@@ -79,7 +57,7 @@ def headline(assessment: Assessment) -> dict[str, Estimate]:
     return {key: figures[key] for key in keys}
 
 
-def of_subgroup(group: Assessment) -> dict[str, Cell]:
+def of_subgroup(group: ClassAssessment) -> dict[str, Cell]:
     """By heading."""
     if counts := group.referrals:
         return {
@@ -87,7 +65,7 @@ def of_subgroup(group: Assessment) -> dict[str, Cell]:
             "Sensitivity": counts.figures["sensitivity"],
             "Specificity": counts.figures["specificity"],
         }
-    return {HEADINGS[key]: group.figures.overall[key] for key in ("accuracy", "roc_auc")}
+    return {HEADINGS[key]: group.overall[key] for key in ("accuracy", "roc_auc")}
 
 
 def described(results: StudyResults, patients: Sequence[Enrolled]) -> dict[str, str]:
@@ -152,7 +130,7 @@ def by_class(results: StudyResults) -> list[list[Enrolled]]:
 
 
 def balanced(table: PredictionTable) -> dict[str, Estimate]:
-    return intervals.balanced_figures(table.truth, table.probabilities)
+    return intervals.balanced_figures(table.truth, table.outputs)
 
 
 def pointing(results: StudyResults, marks: str) -> dict[str, Mapping[str, Pointing]]:
@@ -162,7 +140,7 @@ def pointing(results: StudyResults, marks: str) -> dict[str, Mapping[str, Pointi
     return {where: table[marks] for where, table in tables.items() if marks in table}
 
 
-def conditions(assessment: Assessment, development: Counter[str]) -> dict[str, Risks]:
+def conditions(assessment: ClassAssessment, development: Counter[str]) -> dict[str, Risks]:
     """The risks of the positive classes, where some of these patients have them and some do not.
 
     They are the classes to refer, together; of two classes the worse grade or the rarer; or else each against the rest.
@@ -173,7 +151,7 @@ def conditions(assessment: Assessment, development: Counter[str]) -> dict[str, R
         groups = [assessment.point.target.positive]
     elif len(table.classes) == 2:
         groups = [[table.classes[-1] if assessment.graded else development.most_common()[-1][0]]]
-    probabilities = table.probabilities if assessment.calibrated is None else assessment.calibrated
+    probabilities = table.outputs if assessment.calibrated is None else assessment.calibrated
     found = {}
     for group in groups:
         chosen = np.array([name in group for name in table.classes])
@@ -183,14 +161,14 @@ def conditions(assessment: Assessment, development: Counter[str]) -> dict[str, R
     return found
 
 
-def certainty(assessment: Assessment) -> dict[str, Risks]:
+def certainty(assessment: ClassAssessment) -> dict[str, Risks]:
     """Whether the likeliest class is right, and its probability: before calibration, and after."""
-    stages = {"Before calibration": assessment.table.probabilities, "After": assessment.calibrated}
+    stages = {"Before calibration": assessment.table.outputs, "After": assessment.calibrated}
     truth = assessment.table.truth
     return {name: Risks(p.argmax(axis=1) == truth, p.max(axis=1)) for name, p in stages.items() if p is not None}
 
 
-def accuracy_of_surest(assessment: Assessment) -> list[Estimate]:
+def accuracy_of_surest(assessment: ClassAssessment) -> list[Estimate]:
     """Of the one patient of whom the model is surest, then of two, and so on."""
     risks = certainty(assessment)["Before calibration"]
     hits = risks.positive[np.argsort(-risks.risk, kind="stable")].cumsum()
@@ -198,14 +176,15 @@ def accuracy_of_surest(assessment: Assessment) -> list[Estimate]:
 
 
 def roc_of_two(look: LookResult, positive: str) -> Figure:
-    table = look.assessment.table
+    assessment = cast(ClassAssessment, look.assessment)
+    table = assessment.table
     column = table.classes.index(positive)
     curves = {
-        look.words[name].title: (each.table.probabilities[:, column], each.figures.overall["roc_auc"])
+        look.words[name].title: (each.table.outputs[:, column], each.overall["roc_auc"])
         for name, each in look.models.items()
         if name != Majority.name
     }
-    referred = look.assessment.referred if look.assessment.point else None
+    referred = assessment.referred if assessment.point else None
     return plots.roc_of_two(table.truth == column, positive, curves, referred)
 
 

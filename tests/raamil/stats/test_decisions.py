@@ -6,9 +6,10 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import brier_score_loss, cohen_kappa_score, log_loss
 
+from raamil.decisions import DecisionRules, Readings
 from raamil.errors import InputError
+from raamil.outcomes.classes import Classes
 from raamil.stats.calibration import Calibration, probability_scores
-from raamil.stats.decisions import DecisionRules
 from raamil.stats.familiarity import MOST_LEVERAGE, Familiarity, Spread
 from raamil.stats.intervals import quadratic_kappa
 from raamil.stats.operating_point import OperatingPoint, Referrals, Target
@@ -30,7 +31,8 @@ def tissue(patients, seed, width=96):
 
 def fitted(target=None):
     truth, _, probabilities = bent(120)
-    return DecisionRules.fit("ABC", truth, probabilities, tissue(120, 0), np.full(120, 80), np.arange(120) % 5, target)
+    readings = Readings(probabilities, tissue(120, 0), np.full(120, 80), np.arange(120) % 5)
+    return DecisionRules.fit(Classes("ABC"), truth, readings, target)
 
 
 def test_calibration_finds_the_true_probabilities_again():
@@ -132,12 +134,17 @@ def test_a_patient_who_is_not_ok_is_referred_whatever_their_risk():
         decisions.decide(healthy, usual + 5, blank=False),
         decisions.decide(healthy, usual + 5, blank=True),
     ]
-    assert [(d.status, d.refer) for d in made] == [("ok", False), ("ok", True), ("unfamiliar", True), ("blank", True)]
+    assert [(d["status"], d["refer"]) for d in made] == [
+        ("ok", False),
+        ("ok", True),
+        ("unfamiliar", True),
+        ("blank", True),
+    ]
     partly = decisions.decide(healthy, usual + 5, blank=False, partial=True)
-    assert (partly.status, partly.refer) == ("partial", True)
-    assert made[1].risk == pytest.approx(1 - made[1].calibrated["A"])
-    assert list(made[0].columns) == ["status", "calibrated_A", "calibrated_B", "calibrated_C", "risk", "refer"]
-    assert list(fitted().column_types.values()) == [str, float, float, float]
+    assert (partly["status"], partly["refer"]) == ("partial", True)
+    assert made[1]["risk"] == pytest.approx(1 - made[1]["calibrated_A"])
+    assert list(made[0]) == ["status", "calibrated_A", "calibrated_B", "calibrated_C", "risk", "refer"]
+    assert list(map(type, fitted().decide(healthy, usual).values())) == [str, float, float, float]
 
 
 def test_out_of_range_is_referred_and_yields_only_to_partial_and_blank():
@@ -146,17 +153,19 @@ def test_out_of_range_is_referred_and_yields_only_to_partial_and_blank():
         decisions.decide(healthy, tissue(1, 3)[0] + 5, blank=blank, partial=partial, out_of_range=True)
         for blank, partial in ((False, False), (True, False), (False, True))
     ]
-    assert [(d.status, d.refer) for d in made] == [("out_of_range", True), ("blank", True), ("partial", True)]
+    assert [(d["status"], d["refer"]) for d in made] == [("out_of_range", True), ("blank", True), ("partial", True)]
 
 
 def test_saved_decisions_decide_the_same_with_numpy_alone(tmp_path):
-    assert DecisionRules.load(tmp_path) is None
+    assert DecisionRules.load(Classes("ABC"), tmp_path) is None
     decisions = fitted(Target(["C"], 0.8))
     decisions.save(tmp_path)
     script = """
 import pathlib, sys, numpy
-from raamil.stats.decisions import DecisionRules
-print(DecisionRules.load(pathlib.Path(sys.argv[1])).decide(numpy.array([0.2, 0.3, 0.5]), numpy.ones(96), blank=False))
+from raamil.decisions import DecisionRules
+from raamil.outcomes.classes import Classes
+rules = DecisionRules.load(Classes("ABC"), pathlib.Path(sys.argv[1]))
+print(rules.decide(numpy.array([0.2, 0.3, 0.5]), numpy.ones(96), blank=False))
 assert not {"scipy", "sklearn", "torch"} & sys.modules.keys()
 """
     expected = decisions.decide(np.array([0.2, 0.3, 0.5]), np.ones(96), blank=False)

@@ -5,13 +5,14 @@ from scipy.stats import mannwhitneyu, permutation_test
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import balanced_accuracy_score, brier_score_loss, roc_auc_score
 
-from raamil.stats.assessment import Assessment
+from raamil.outcomes.class_assessment import ClassAssessment
+from raamil.outcomes.classes import Classes
+from raamil.outcomes.disparities import Disparity, Gap, disparity
+from raamil.outcomes.table import PredictionTable
 from raamil.stats.calibration import probability_scores
-from raamil.stats.disparities import Disparity, Gap, disparity
 from raamil.stats.intervals import balanced_figures, permutation_p
 from raamil.stats.operating_point import OperatingPoint, Target
 from raamil.stats.risks import Risks
-from raamil.tables.predictions import PredictionTable
 
 
 def drawn(sizes, skill=1.0):
@@ -27,8 +28,8 @@ def by_site(point=None, **sites):
     groups = {site: [f"{site}{number}" for number in range(len(truth))] for site, (truth, _) in sites.items()}
     ids = [patient for group in groups.values() for patient in group]
     extras = {"refer": [patient.startswith("north") for patient in ids]}
-    table = PredictionTable(ids=ids, labels=labels, classes=["A", "B"], probabilities=called, extras=extras)
-    return Assessment(table, point).by_group(groups)
+    table = PredictionTable(Classes("AB"), ids, labels, called, extras)
+    return ClassAssessment(table, point).by_group(groups)
 
 
 def test_the_brier_score_of_two_classes_is_scikit_learns():

@@ -3,11 +3,11 @@ import pytest
 from markupsafe import escape
 
 from raamil.members.regressions import Majority
+from raamil.outcomes.class_assessment import ClassAssessment
 from raamil.outcomes.classes import Classes
-from raamil.stats.assessment import Assessment
+from raamil.outcomes.table import PredictionTable
 from raamil.stats.intervals import Estimate
 from raamil.stats.operating_point import OperatingPoint, Target
-from raamil.tables.predictions import PredictionTable
 from search.reporting import claims
 from search.reporting.rendering import plain_text
 
@@ -19,8 +19,8 @@ def assessed(point=None, **extras):
     """The likeliest class is right for only one of the three who are ill."""
     risks = np.array([0.9, 0.4, 0.3, 0.35, 0.1])
     probabilities = np.column_stack([risks, 1 - risks])
-    table = PredictionTable([ILL, "other"], list("vwxyz"), [ILL] * 3 + ["other"] * 2, probabilities, extras)
-    return Assessment(table, point)
+    table = PredictionTable(Classes([ILL, "other"]), list("vwxyz"), [ILL] * 3 + ["other"] * 2, probabilities, extras)
+    return ClassAssessment(table, point)
 
 
 @pytest.fixture

@@ -17,7 +17,6 @@ from raamil.cohort.patients import Reading
 from raamil.ensemble import Prediction
 from raamil.marks.annotations import read_marks
 from raamil.outcomes.classes import Classes
-from raamil.stats.decisions import Decision
 from raamil.stats.operating_point import OperatingPoint, Target
 from search import IncompletePrediction, Workspace
 from search.reporting.kinds import classes
@@ -346,8 +345,8 @@ def test_firefox_saves_both_files_and_a_moved_page_loads_them(pages, need, tmp_p
 def test_only_a_diagnosis_that_is_likelier_than_not_is_suggested(chance, words):
     output = np.array([0.6, 0.4])
     columns = Classes(["Ill", "Well"]).columns(output[None]) | {"prediction": "Ill"}
-    decision = Decision("ok", {"Ill": chance, "Well": 1 - chance}, risk=None, refer=None)
-    prediction = Prediction(output, columns, {}, decision)
+    decision = {"status": "ok", "calibrated_Ill": chance, "calibrated_Well": 1 - chance}
+    prediction = Prediction(output, columns | decision, {})
     assert classes.verdict(prediction, SimpleNamespace(operating_point=None), {}).words == words
 
 
@@ -377,10 +376,9 @@ def test_regions_go_to_qupath_and_answers_come_back_and_are_never_replaced(pages
 
 
 def test_a_referral_against_the_prediction_is_reconciled():
-    decision = Decision("ok", {"Healthy": 0.8, "OSCC": 0.2}, risk=0.2, refer=True)
-    output = np.array(list(decision.calibrated.values()))
-    columns = Classes(list(decision.calibrated)).columns(output[None]) | {"prediction": "Healthy"}
-    prediction = Prediction(output, columns, {}, decision)
+    decision = {"status": "ok", "calibrated_Healthy": 0.8, "calibrated_OSCC": 0.2, "risk": 0.2, "refer": True}
+    output = np.array([0.8, 0.2])
+    prediction = Prediction(output, Classes(["Healthy", "OSCC"]).columns(output[None]) | decision, {})
     rules = SimpleNamespace(operating_point=OperatingPoint(Target(["OSCC"], 0.9), 0.1, 20))
     verdict = classes.verdict(prediction, rules, {})
     assert verdict.words == "Refer"

@@ -7,12 +7,12 @@ from markupsafe import escape
 
 from raamil.cohort.manifest import Manifest, Row, Why
 from raamil.cohort.manifest_file import manifest_csv
+from raamil.outcomes.class_assessment import ClassAssessment
 from raamil.outcomes.classes import Classes
-from raamil.stats.assessment import Assessment
-from raamil.stats.disparities import Disparity, Gap
+from raamil.outcomes.disparities import Disparity, Gap
+from raamil.outcomes.table import PredictionTable
 from raamil.stats.operating_point import OperatingPoint, Target
 from raamil.tables.covariates import Covariate
-from raamil.tables.predictions import PredictionTable
 from search.reporting.characteristics import Count, exclusions
 from search.reporting.kinds.classes import conditions
 from search.reporting.rendering import plain_text
@@ -24,7 +24,7 @@ def assessed(labels, classes="ABC", **rules):
     """Everyone's calibrated probabilities are 0.1, 0.2 and so on, by class."""
     extras = {f"calibrated_{name}": [number / 10] * len(labels) for number, name in enumerate(classes, 1)}
     raw = np.full((len(labels), len(classes)), 1 / len(classes))
-    return Assessment(PredictionTable(list(classes), list(labels), list(labels), raw, extras), **rules)
+    return ClassAssessment(PredictionTable(Classes(list(classes)), list(labels), list(labels), raw, extras), **rules)
 
 
 def test_the_classes_to_refer_are_one_condition_with_their_calibrated_risk():

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from raamil.outcomes.class_assessment import ClassAssessment
 from raamil.outcomes.classes import Classes
-from raamil.stats.assessment import Assessment
+from raamil.outcomes.table import PredictionTable
 from raamil.stats.intervals import Estimate
 from raamil.stats.subgroups import Thirds, grouped
-from raamil.tables.predictions import PredictionTable
 from search.reporting.rendering import wording
 
 say = wording(Classes([]))
@@ -16,7 +16,7 @@ say = wording(Classes([]))
 @pytest.fixture
 def assessment():
     probabilities = np.array([[0.9, 0.1], [0.4, 0.6], [0.7, 0.3], [0.95, 0.05], [0.2, 0.8]])
-    return Assessment(PredictionTable(["A", "B"], list("vwxyz"), list("AABBB"), probabilities))
+    return ClassAssessment(PredictionTable(Classes(["A", "B"]), list("vwxyz"), list("AABBB"), probabilities))
 
 
 def test_weak_classes_are_found(assessment):
