@@ -30,6 +30,10 @@ def _renamed(document: Document, **names: str) -> Document:
     return {names.get(key, key): value for key, value in document.items()}
 
 
+def _adding(**defaults: object) -> Step:
+    return lambda document: defaults | document
+
+
 def _study_2(study: Document) -> Document:
     added = {"view": {}, "preset": "paper", "scout": [], "scout_optimism": 0.0, "folds_by": None}
     return added | study | {"space": _SETTINGS_ADDED_IN_2 | study["space"]}
@@ -109,10 +113,6 @@ def _request_3(request: Document) -> Document:
     return request | {"storage": None, "reading": request["reading"] and added | request["reading"]}
 
 
-def _record_2(entry: Document) -> Document:
-    return entry  # The version rose since 0.1 hashes some TIFFs otherwise, and must not read later entries.
-
-
 def _record_3(entry: Document) -> Document:
     entry = {"likenesses": {}} | entry
     if "split" in entry:
@@ -121,15 +121,8 @@ def _record_3(entry: Document) -> Document:
 
 
 def _look_2(look: Document) -> Document:
-    return (
-        {"habits": {}, "subgroups": {}, "pointing": {}, "shift": None}
-        | look
-        | {"examples": [{"status": None} | one for one in look["examples"]]}
-    )
-
-
-def _summary_2(summary: Document) -> Document:
-    return {"blended": False, "first_trial": 0, "gain": None} | summary
+    added: Document = {"habits": {}, "subgroups": {}, "pointing": {}, "shift": None}
+    return added | look | {"examples": [{"status": None} | one for one in look["examples"]]}
 
 
 def _summary_3(summary: Document) -> Document:
@@ -174,26 +167,19 @@ def _ensemble_4(ensemble: Document) -> Document:
     return ensemble | {"outcome": _classes(ensemble), "settings": settings, "covariates": covariates}
 
 
-def _version_rules_2(rules: Document) -> Document:
-    return {"read_whole": ""} | rules
-
-
-def _decision_rules_2(rules: Document) -> Document:
-    return {"token_counts": None} | rules
-
-
 STEPS: Mapping[str, tuple[Step, ...]] = {
     "study": (_study_2, _study_3, _study_4),
     "request": (_request_2, _request_3),
     "departures": (),
     "decision options": (),
-    "record entry": (_record_2, _record_3),
+    # Version 2 is only a number: 0.1 hashes some TIFFs otherwise, and must not read later entries.
+    "record entry": (_adding(), _record_3),
     "look": (_look_2,),
     "amendment": (),
-    "summary": (_summary_2, _summary_3, _summary_4),
-    "version rules": (_version_rules_2,),
+    "summary": (_adding(blended=False, first_trial=0, gain=None), _summary_3, _summary_4),
+    "version rules": (_adding(read_whole=""),),
     "ensemble": (_ensemble_2, _ensemble_3, _ensemble_4),
-    "decision rules": (_decision_rules_2,),
+    "decision rules": (_adding(token_counts=None),),
     "measured": (),
 }
 """For each kind of document, the steps from version 1 to today's."""
@@ -206,7 +192,8 @@ def dumps(kind: str, document: Mapping[str, Any], **options: Any) -> str:
 
 def loads(kind: str, content: str | bytes, name: object) -> Document:
     """A stored document in today's format. One from a later release is refused, and the error calls it ``name``."""
-    document, steps = json.loads(content), STEPS[kind]
+    document = json.loads(content)
+    steps = STEPS[kind]
     version = document.pop("format", 1)  # A study's request began with none.
     if version not in range(1, len(steps) + 2):
         raise InputError(

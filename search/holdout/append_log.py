@@ -22,7 +22,8 @@ _NOTE = (
     "Bookkeeping, with no results: raamil's record of which patients were held out and scored. Do not delete it. "
     "For a study's results, open the experiment that has the study's name."
 )
-_FIRST, _VOID = "entry.0", "void"
+_FIRST = "entry.0"
+_VOID = "void"
 
 Entry = dict[str, Any]
 
@@ -33,18 +34,19 @@ def read_entries(tracker: Tracker) -> list[Entry]:
     return _entries(tracker, runs[0]) if runs else []
 
 
-def append_entry(tracker: Tracker, decide: Callable[[list[Entry]], Entry]) -> None:
-    """Add what ``decide`` makes of the entries so far. It is asked again if another writer gets in first."""
+def append_entry(tracker: Tracker, decide: Callable[[list[Entry]], Entry]) -> Entry:
+    """Add what ``decide`` makes of the entries so far, asking again if another writer is first."""
     with file_lock(tracker.location.home, "record"):
         while True:
             run = _writable_run(tracker)
             entries = _entries(tracker, run)
-            content = formats.dumps("record entry", decide(entries)).encode()
-            key, name = f"entry.{len(entries)}", checksum(content)
+            entry = decide(entries)
+            content = formats.dumps("record entry", entry).encode()
+            name = checksum(content)
             if name not in run.data.params.values():  # A file that the record names is never written again.
                 tracker.put(run, {f"{name}.json": content})
-            if _claim(tracker, run, key, name):
-                return
+            if _claim(tracker, run, f"entry.{len(entries)}", name):
+                return entry
 
 
 def _claim(tracker: Tracker, run: Run, key: str, value: str) -> bool:
@@ -73,9 +75,8 @@ def _entries(tracker: Tracker, run: Run) -> list[Entry]:
 
 
 def _writable_run(tracker: Tracker) -> Run:
-    experiment = tracker.client.get_experiment_by_name(RECORD_EXPERIMENT) or tracker.create_experiment(
-        RECORD_EXPERIMENT
-    )
+    found = tracker.client.get_experiment_by_name(RECORD_EXPERIMENT)
+    experiment = found or tracker.create_experiment(RECORD_EXPERIMENT)
     if experiment.lifecycle_stage == "deleted":
         tracker.client.restore_experiment(experiment.experiment_id)
     if DESCRIPTION not in experiment.tags:

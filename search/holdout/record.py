@@ -216,7 +216,6 @@ def claim_look(
     tracker: Tracker, plan: Plan, level: str, scored: Sequence[Patient], *, version: int, trial: int, again: bool
 ) -> Look:
     """Write the look into the record. Nothing may be scored before this returns."""
-    claims = []
     patients = [patient.hashes for patient in scored]
     # A hold-out's likenesses came with its split, where the whole cohort showed which pictures are common.
     likenesses = identifying_likenesses(scored) if level == "external" else {}
@@ -239,11 +238,9 @@ def claim_look(
             scored_before=[record.scored(hashes) for hashes in patients],
             trained_before=[any(split.trains_on(hashes) for split in others) for hashes in patients],
         )
-        claims.append(look)
         return {"look": asdict(look), "likenesses": record.unrecorded(likenesses), "decoders": DECODERS}
 
-    append_entry(tracker, decide)
-    return claims[-1]
+    return Look(**append_entry(tracker, decide)["look"])
 
 
 def finish_look(tracker: Tracker, look: Look) -> None:

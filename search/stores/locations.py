@@ -81,16 +81,14 @@ class Location:
         return Writer(stores, filter(None, inputs), workspace)
 
 
-def storage_url(url: str | None) -> str | None:
-    return None if url is None else _with_driver(url, "--storage")
+def _store_url(uri: str, setting: str) -> str | None:
+    return storage_url(uri, setting) if uri.startswith("postgres") else uri
 
 
-def _store_url(uri: str, setting: str) -> str:
-    return _with_driver(uri, setting) if uri.startswith("postgres") else uri
-
-
-def _with_driver(url: str, setting: str) -> str:
-    """A database's URL as SQLAlchemy should get it, with the driver that the ``postgres`` extra installs."""
+def storage_url(url: str | None, setting: str = "--storage") -> str | None:
+    """A database's URL for SQLAlchemy, with the driver that the ``postgres`` extra installs."""
+    if url is None:
+        return None
     from sqlalchemy import make_url
     from sqlalchemy.exc import ArgumentError
 

@@ -126,7 +126,8 @@ def _read_fitted(study: StoredStudy, baseline: Baseline, run: Run) -> Trained | 
     folds = np.array(table.extras["fold"], int)
     if sorted(folds) != sorted(plan.folds):
         return None
-    weights, validations = [], []
+    weights = []
+    validations = []
     for fold in range(FOLDS):
         weights.append(safetensors.torch.save({key: each[fold] for key, each in stacked.items()}))
         truth = plan.outcome.truth(plan.validation(fold))

@@ -19,7 +19,8 @@ from search.stores.sqlite_stores import create_once
 from search.study.space import Space, first_values, searched
 from search.study.stored import StoredStudy
 
-_STORE, _OWNER = "raamil.optuna_store", "raamil.id"
+_STORE = "raamil.optuna_store"
+_OWNER = "raamil.id"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)  # raamil reports each trial itself.

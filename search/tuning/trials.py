@@ -67,16 +67,15 @@ def start_trial(study: StoredStudy, number: int, values: dict[str, Any]) -> Tria
 
 
 def stored_trials(study: StoredStudy) -> list[Trial]:
-    folds, trials = finished_folds(study), []
+    folds = finished_folds(study)
+    trials = []
     for run in study.runs("trial"):
-        tags, stored = run.data.tags, json.loads(run.data.tags[_VALUES])
-        settings = study.plan.settings(stored["values"])
-        finished = folds[run.info.run_id]
-        trials.append(
-            Trial(
-                run, stored["number"], stored["values"], settings, finished, tags.get("state"), tags.get("reason", "")
-            )
-        )
+        stored = json.loads(run.data.tags[_VALUES])
+        values = stored["values"]
+        trial = Trial(run, stored["number"], values, study.plan.settings(values), folds[run.info.run_id])
+        trial.state = run.data.tags.get("state")
+        trial.reason = run.data.tags.get("reason", "")
+        trials.append(trial)
     return sorted(trials, key=lambda trial: trial.number)
 
 

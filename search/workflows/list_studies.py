@@ -29,13 +29,16 @@ _STUDY_COLUMNS = {
 _STATES = {"RUNNING": "running or killed", "KILLED": "interrupted", "FAILED": "failed"}
 
 
+def every_study(location: Location) -> list[StoredStudy]:
+    tracker = Tracker(location)
+    return [study for name in study_names(tracker) if (study := find_study(tracker, name))]
+
+
 def studies_table(location: Location) -> pd.DataFrame:
     rows = []
-    if location.has_store:
-        tracker = Tracker(location)
-        record = Record.read(tracker)
-        studies = [find_study(tracker, name) for name in study_names(tracker)]
-        rows = [_study_row(study, record) for study in studies if study]
+    if location.has_store and (studies := every_study(location)):
+        record = Record.read(studies[0].tracker)
+        rows = [_study_row(study, record) for study in studies]
     return pd.DataFrame(rows, columns=list(_STUDY_COLUMNS)).astype(_STUDY_COLUMNS)
 
 
