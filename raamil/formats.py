@@ -104,6 +104,10 @@ def _study_4(study: Document) -> Document:
     }
 
 
+def _study_5(study: Document) -> Document:
+    return study | {"scout": [_renamed(row, log_loss="loss", weighted_f1="score") for row in study["scout"]]}
+
+
 def _request_2(request: Document) -> Document:
     return _renamed(request, source="reading") | {"from_smoke_test": request["trials"] < 10}
 
@@ -168,7 +172,7 @@ def _ensemble_4(ensemble: Document) -> Document:
 
 
 STEPS: Mapping[str, tuple[Step, ...]] = {
-    "study": (_study_2, _study_3, _study_4),
+    "study": (_study_2, _study_3, _study_4, _study_5),
     "request": (_request_2, _request_3),
     "departures": (),
     "decision options": (),

@@ -1,10 +1,10 @@
-"""Dealing patients to the hold-out and to five folds, stratified by class."""
+"""Dealing patients to the hold-out and to five folds, stratified by their outcome."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from raamil.cohort.patients import DEVELOPMENT, FOLDS, HOLDOUT, HOLDOUT_SHARE, S
 from raamil.cohort.people import connected
 from raamil.errors import InputError, listed
 from raamil.files import fingerprint
+from raamil.tables.values import Numbers
 
 MAX_CLASSES = 100
 _PLACES = (*range(FOLDS), None)
 _SHARES = np.array([*[(1 - HOLDOUT_SHARE) / FOLDS] * FOLDS, HOLDOUT_SHARE])
 _ATTEMPTS = 10
+_FOR_NUMBERS = "They are numbers: give --continuous COLUMN for a value, or --survival TIME COLUMN=VALUE for a time."
 
 Assignment = Mapping[str, int | None]
 """Patient id to fold, with ``None`` for the hold-out."""
@@ -58,7 +60,7 @@ def draw_split(cohort: Cohort, seed: int, earlier: Earlier | None = None, folds_
     Patients are dealt in the order of a hash of the seed and their id, so row order decides nothing.
     """
     earlier = earlier or Earlier()
-    patients = sorted((p for p in cohort.patients if p.label), key=lambda p: fingerprint([seed, p.id]))
+    patients = by_strata(cohort, seed)
     ids = {patient.id for patient in patients}
     people = [group for names in cohort.linked if len(group := sorted(ids.intersection(names))) > 1]
     now, note = _stated_now(patients)
@@ -66,8 +68,8 @@ def draw_split(cohort: Cohort, seed: int, earlier: Earlier | None = None, folds_
     straddling: list[str] = []
     try:
         if len(cohort.classes) > min(max(20, len(cohort.patients) / FOLDS), MAX_CLASSES):
-            cause = f"{len(cohort.classes)} classes are too many for {len(ids)} patients"
-            raise InputError(f"{cause}. Check --label-column.")
+            fix = _FOR_NUMBERS if Numbers.of(cohort.classes) else "Check --label-column."
+            raise InputError(f"{len(cohort.classes)} classes are too many for {len(ids)} patients. {fix}")
         if folds_by and patients:
             # A split that raamil drew gives way to the groups that the user asks for.
             by_users = _settled(people, now, Earlier(stated=earlier.stated))
@@ -89,6 +91,13 @@ def draw_split(cohort: Cohort, seed: int, earlier: Earlier | None = None, folds_
     faults, gaps = _check(cohort, folds, people, folds_by)
     stated = frozenset(ids & {*now.sides, *earlier.stated})
     return Split(folds, stated, (*_parted(people, now), *faults), (*caveats, *gaps))
+
+
+def by_strata(cohort: Cohort, seed: int) -> list[Patient]:
+    """The labelled patients in the order of dealing, each with their stratum for a label."""
+    strata = cohort.manifest.strata
+    patients = [replace(p, label=strata.get(p.id, p.label)) for p in cohort.patients if p.label]
+    return sorted(patients, key=lambda patient: fingerprint([seed, patient.id]))
 
 
 def _stated_now(patients: Sequence[Patient]) -> tuple[_Given, str]:
@@ -266,7 +275,7 @@ def _check(
     if not folds or any(patient.problems and not patient.paths for patient in cohort.patients):
         return [], []  # The classes cannot be counted while patients' files are missing.
     faults, caveats = [], []
-    if len(cohort.classes) < 2:
+    if len(cohort.classes) == 1:
         cause = f'Every patient is "{cohort.classes[0]}"'
         faults.append(Finding(Kind.UNUSABLE, cause, "A cohort needs two classes; check --label-column."))
     person = {name: names[0] for names in people for name in names}
@@ -290,6 +299,10 @@ def _check(
             part = "some folds" if None in places else "the hold-out"
             cause = f"{start} is missing from {part}, where its figures are undefined"
             caveats.append(Finding(Kind.CLASS_MISSING, cause))
+    try:
+        cohort.manifest.outcome.settled([p.label for p in cohort.patients if folds.get(p.id) is not None])
+    except InputError as error:
+        faults.append(Finding.of_error(error))
     empty = ["the hold-out" if p is None else f"fold {p}" for p in (None, *range(FOLDS)) if p not in folds.values()]
     if empty and not faults:
         fix = "Fill it in the split and fold columns, give --ignore-split, or use another --split-seed."

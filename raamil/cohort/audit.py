@@ -46,11 +46,15 @@ Value = TypeVar("Value")
 def audit(reading: Reading, progress: Progress | None = None) -> Cohort:
     """Read a labelled cohort. Problems are listed in the result, and never raised."""
     try:
-        manifest = inspected(list_cohort(reading), progress, reading.slide_mpp)
+        listed_files = list_cohort(reading)
+        # The checks ask who has the same label, which for a time or a value is nobody.
+        manifest = inspected(listed_files.labelled(listed_files.strata), progress, reading.slide_mpp)
     except InputError as error:
         return Manifest(errors=[Finding.of_error(error)]).cohort()
     manifest = with_people(manifest.noting(errors=_unlike_features(manifest)))
-    return manifest.noting(*shortcuts(manifest.patients), errors=_unfit_to_learn_from(manifest)).cohort()
+    found = shortcuts(manifest.patients, but=manifest.outcome.read_from)
+    manifest = manifest.noting(*found, errors=_unfit_to_learn_from(manifest))
+    return manifest.labelled({p.id: p.label for p in listed_files.patients if p.label}).cohort()
 
 
 def inspected(manifest: Manifest, progress: Progress | None = None, slide_mpp: float | None = None) -> Manifest:

@@ -6,8 +6,9 @@ import numpy as np
 
 from raamil.cohort.patients import SEVERAL, Patient, column_values
 from raamil.errors import InputError, listed
+from raamil.outcomes.outcome import Outcome
 from raamil.tables.covariates import Covariate, Covariates
-from raamil.tables.values import words_in
+from raamil.tables.values import plain, words_in
 
 Values = Mapping[str, Mapping[str, str]]
 """By patient, and then by column."""
@@ -30,13 +31,16 @@ def covariate_values(patients: Sequence[Patient], covariates: Covariates, flag: 
     return {patient.id: {name: values[patient.id] for name, values in columns.items()} for patient in patients}
 
 
-def checked_covariates(values: Values, development: Sequence[Patient]) -> Covariates:
+def checked_covariates(values: Values, development: Sequence[Patient], outcome: Outcome) -> Covariates:
     """Only development patients decide what the columns are. Everyone's values must be readable."""
+    strata = outcome.groups([patient.label for patient in development])
     columns = []
     for name in values[development[0].id]:
+        if plain(name) in map(plain, outcome.read_from):
+            raise InputError(f'--covariates: the column "{name}" states the outcome itself. Leave it out.')
         texts = [values[patient.id][name] for patient in development]
         column = Covariate.of(name, texts)
-        if fault := _fault(column, texts, [p.label for p in development]) or _unreadable(column, values):
+        if fault := _fault(column, texts, strata) or _unreadable(column, values):
             raise InputError(f'--covariates: the column "{name}" {fault}')
         columns.append(column)
     return Covariates(columns)

@@ -199,9 +199,10 @@ def _no_header(path: Path, reading: Reading) -> str:
     notes = {f" It {sheet.note}" for sheet in sheets if sheet.note}
     if unnamed:
         notes.add(' Its first column has no name. If that holds the patients, call it "patient_id".')
+    flag = reading.outcome.kind if reading.outcome.read_from else "label-column"
     whose = ", as the study's table had" if {"id_column", "label_column"} & set(reading.inherited) else ""
     return (
         f'{path}: no row names both a patient column ("{reading.id_column or "patient_id"}") and a label column '
         f'("{reading.label_column or "label"}"){whose}. The likeliest header is: {shown}.{"".join(notes)} '
-        "Add a header, or name the two columns with --id-column and --label-column."
+        f"Add a header, or name the two columns with --id-column and --{flag}."
     )

@@ -15,6 +15,7 @@ from raamil.cohort.labels import with_labels
 from raamil.cohort.listing import File, Listing, image_root
 from raamil.cohort.manifest import Manifest, Row, Why
 from raamil.cohort.manifest_file import read_manifest
+from raamil.cohort.outcome_columns import with_outcomes
 from raamil.cohort.patients import Reading
 from raamil.cohort.table_readers import from_table
 from raamil.cohort.table_search import find_table, tables_in, unused_tables
@@ -27,12 +28,18 @@ _ARCHIVES = {".zip", ".gz", ".tgz", ".tar", ".7z", ".rar", ".bz2", ".xz", ".zst"
 
 def list_cohort(reading: Reading, classes: Sequence[str] | None = None, *, one_patient: bool = False) -> Manifest:
     """``classes`` are those of a model that is to predict for these patients, who then need no diagnosis."""
+    columns = reading.outcome.read_from
+    if columns:
+        inherited = ["label_column"] * (reading.outcome.kind in reading.inherited)
+        reading = replace(reading, label_column=columns[0], inherited=(*reading.inherited, *inherited))
     if reading.manifest:
         manifest = read_manifest(reading.manifest, reading.encoding)
     else:
         parts = [_of_folder(replace(reading, data=folder), classes, one_patient) for folder in reading.folders]
         manifest = _pooled(reading, parts) if reading.further_folders else parts[0]
-    return with_labels(manifest, reading.keeping(classes or ()), need_labels=classes is None)
+    return (with_outcomes if columns else with_labels)(
+        manifest, reading.keeping(classes or ()), need_labels=classes is None
+    )
 
 
 def list_files(reading: Reading) -> Listing:
@@ -96,7 +103,7 @@ def _with_doubts(reading: Reading, by_folders: Manifest, predicting: bool) -> Ma
     errors = [] if predicting else list(unused_tables(reading, by_folders))
     if reading.label_column and "label_column" not in reading.inherited:
         cause = f'{reading.data} has no table with the patients and the column "{reading.label_column}"'
-        errors.append(Finding(Kind.LAYOUT, cause, "Give it with --labels, or leave --label-column out."))
+        errors.append(Finding(Kind.LAYOUT, cause, "Give that table with --labels."))
     labels = sorted({row.label for row in by_folders.rows})
     fix = "If they are patients, list them in a table with the column patient_id, and give it as --labels."
     note = Finding(Kind.NOTE, f"The folders {listed(labels)} were read as classes", fix)

@@ -12,8 +12,9 @@ from functools import cached_property
 from pathlib import Path
 
 from raamil.cohort.findings import Finding, grouped
-from raamil.cohort.patients import Patient, column_values
+from raamil.cohort.patients import HOLDOUT, Patient, column_values
 from raamil.errors import InputError
+from raamil.outcomes import AnyOutcome, Classes
 from raamil.sources.source import Source
 
 
@@ -65,6 +66,7 @@ class Manifest:
     """What gives their diagnoses."""
     split_by: str = ""
     """What states their sides. It is empty if nothing does."""
+    outcome: AnyOutcome = field(default_factory=Classes)
 
     @cached_property
     def bags(self) -> dict[str, list[Row]]:
@@ -96,6 +98,21 @@ class Manifest:
     def filled(self, fill: Callable[[Row], Row]) -> "Manifest":
         return replace(self, rows=[fill(row) for row in self.rows])
 
+    def labelled(self, labels: Mapping[str, str]) -> "Manifest":
+        """With these labels, by patient."""
+        if all(row.label == labels.get(row.patient_id, row.label) for row in self.rows):
+            return self
+        return self.filled(lambda row: replace(row, label=labels.get(row.patient_id, row.label)))
+
+    @cached_property
+    def strata(self) -> dict[str, str]:
+        """By patient: their class, or the like. A stated hold-out has no say in the others'."""
+        found: dict[str, str] = {}
+        for held_out in (False, True):
+            side = {p.id: p.label for p in self.patients if p.label and (p.side == HOLDOUT) == held_out}
+            found.update(zip(side, self.outcome.groups(list(side.values())), strict=True))
+        return found
+
     def without(self, is_left_out: Callable[[Row], bool], why: Why) -> "Manifest":
         return self.filled(lambda row: replace(row, why=why) if not row.why and is_left_out(row) else row)
 
@@ -117,7 +134,7 @@ class Cohort:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(sorted({patient.label for patient in self.patients if patient.label}))
+        return () if self.manifest.outcome.read_from else tuple(sorted({p.label for p in self.patients if p.label}))
 
     @property
     def errors(self) -> list[str]:

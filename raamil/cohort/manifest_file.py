@@ -36,7 +36,8 @@ def manifest_csv(manifest: Manifest, home: Path | None = None) -> bytes:
         path = Path(os.path.normpath(row.path.absolute()))
         place = path.relative_to(home) if home and path.is_relative_to(home) else path
         patient = row.patient_id if row.patient_id in _names_in(place) and row.patient_id.isdigit() else None
-        texts = [patient or _kept_as_text(row.patient_id), _kept_as_text(row.person_id), _kept_as_text(row.label)]
+        label = "" if manifest.outcome.read_from else row.label  # Its columns say it.
+        texts = [patient or _kept_as_text(row.patient_id), _kept_as_text(row.person_id), _kept_as_text(label)]
         cells = [str(place), *texts, row.split, row.fold, "no" if row.why else "yes", row.why]
         lines.append([*cells, *(row.columns.get(name, "") for name in others)])
     content = csv_bytes(header, lines)

@@ -9,6 +9,7 @@ from typing import Any
 
 from raamil.cohort.findings import Finding
 from raamil.errors import InputError, listed
+from raamil.outcomes import AnyOutcome, asked_for
 from raamil.sources.source import Source
 from raamil.tables.values import commonest_spellings, missing_values, plain, words_in
 
@@ -18,7 +19,7 @@ DEVELOPMENT = "development"
 HOLDOUT = "holdout"
 SEVERAL = "(several values)"
 """Stands for a column's value where the rows of one file, or of one patient, differ."""
-HABITS = ("label_column", "id_column", "id_pattern", "keep_labels", "missing_labels")
+HABITS = ("label_column", "id_column", "id_pattern", "keep_labels", "missing_labels", "survival", "continuous")
 """The fields of ``Reading`` that say what a study asks, and so hold for its later cohorts too."""
 SITE_HEADERS = ("site", "siteid", "centre", "center", "hospital", "institution")
 VALIDATION = "validation"
@@ -57,12 +58,18 @@ class Reading:
     missing_labels: tuple[str, ...] | None = None
     manifest: Path | None = None
     further_folders: tuple[Path, ...] = ()
+    survival: tuple[str, ...] | None = None
+    continuous: str | None = None
     inherited: tuple[str, ...] = ()
     """The ``HABITS`` that come from a study, and that nobody has stated for this cohort."""
 
     @property
     def folders(self) -> tuple[Path, ...]:
         return (self.data, *self.further_folders)
+
+    @property
+    def outcome(self) -> AnyOutcome:
+        return asked_for(self.survival, self.continuous)
 
     @property
     def habits(self) -> dict[str, Any]:

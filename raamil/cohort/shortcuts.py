@@ -8,7 +8,7 @@ import numpy as np
 
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.patients import Patient, column_values, headers_of
-from raamil.tables.values import Numbers
+from raamil.tables.values import Numbers, plain
 
 _SHUFFLES = 199
 _CATEGORIES = 50
@@ -23,18 +23,21 @@ _ADVICE = (
 )
 
 
-def shortcuts(patients: Sequence[Patient]) -> Iterator[Finding]:
-    """Warn where a one-line rule is clearly better than chance, in size and in a permutation test."""
+def shortcuts(patients: Sequence[Patient], but: Sequence[str] = ()) -> Iterator[Finding]:
+    """Warn where a one-line rule is clearly better than chance, in size and in a permutation test.
+
+    ``but`` are the columns that state the outcome.
+    """
     sizes = Counter(patient.label for patient in patients if patient.sources)
     patients = [p for p in patients if p.label and p.sources and sizes[p.label] > 1]
     classes, truth = np.unique([patient.label for patient in patients], return_inverse=True)
-    for kind, name, features in _clues(patients) if 2 <= len(classes) <= _CLASSES else ():
+    for kind, name, features in _clues(patients, but) if 2 <= len(classes) <= _CLASSES else ():
         if score := _accuracy_above_chance(features, truth):
             accuracy = f"balanced accuracy {score:.2f}, chance {1 / len(classes):.2f}"
             yield Finding(kind, f"The label can be guessed from {name} alone ({accuracy})", _ADVICE)
 
 
-def _clues(patients: Sequence[Patient]) -> Iterator[tuple[Kind, str, np.ndarray]]:
+def _clues(patients: Sequence[Patient], but: Sequence[str]) -> Iterator[tuple[Kind, str, np.ndarray]]:
     sites = [patient.site for patient in patients]
     yield Kind.SHORTCUT_BY_SITE, "site", _one_hot(sites)
     bag_sizes = [sum(image.count for image in patient.sources) for patient in patients]
@@ -44,7 +47,7 @@ def _clues(patients: Sequence[Patient]) -> Iterator[tuple[Kind, str, np.ndarray]
         yield Kind.SHORTCUT_BY_COLOUR, "mean colour", np.array(colours)
     for header in headers_of(patients)[:_COLUMNS]:
         values = list(column_values(patients, header, "").values())
-        is_a_clue = values != sites and not _NAMES_A_DIAGNOSIS.search(header)
+        is_a_clue = values != sites and plain(header) not in map(plain, but) and not _NAMES_A_DIAGNOSIS.search(header)
         if is_a_clue and (features := _as_features(header, values)) is not None:
             yield Kind.SHORTCUT_BY_COLUMN, f'the column "{header}"', features
 

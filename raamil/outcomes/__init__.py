@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from raamil.errors import InputError
 from raamil.outcomes.classes import Classes
 from raamil.outcomes.continuous import Continuous, ErrorRange
 from raamil.outcomes.survival import RiskScale, Survival
@@ -15,6 +16,8 @@ AnyCalibration = Calibration | RiskScale | ErrorRange
 
 def asked_for(survival: Sequence[str] | None, continuous: str | None) -> AnyOutcome:
     """By the options of those names. It is not ``settled`` yet."""
+    if survival and continuous:
+        raise InputError("A study predicts one outcome, so --survival and --continuous do not go together.")
     if survival:
         time, event = survival
         return Survival(time, *(part.strip() for part in event.split("=", 1)))  # type: ignore[arg-type]

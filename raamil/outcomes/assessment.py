@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from raamil.outcomes.table import PredictionTable
-from raamil.stats.intervals import RESAMPLES, Estimate, weightings, widened
+from raamil.stats.intervals import SHUFFLES, Estimate, weightings, widened
 from raamil.stats.objectives import Objective
 from raamil.stats.operating_point import OperatingPoint
 
@@ -55,11 +55,11 @@ class Assessment:
     def p_value(self, objective: Objective) -> float:
         """How often the model's own predictions, given to patients at random, do as well."""
         truth = self.table.truth
-        orders = np.random.default_rng(0).permuted(np.tile(np.arange(len(truth)), (RESAMPLES, 1)), axis=1)
+        orders = np.random.default_rng(0).permuted(np.tile(np.arange(len(truth)), (SHUFFLES, 1)), axis=1)
         one_fold = np.zeros(len(truth), int)
         shuffled = objective.by_resample(truth, one_fold, self.table.outputs[orders], np.ones(orders.shape))
         worse = (shuffled < self.overall[objective.key].value - 1e-12).sum()
-        return float(1 - worse / (RESAMPLES + 1))
+        return float(1 - worse / (SHUFFLES + 1))
 
     def examples(self, among: Sequence[int]) -> list[int]:
         """The rows whose maps a report shows: by their output, a low, a middling and a high one."""

@@ -35,10 +35,10 @@ class Classes(Outcome):
     assessment = ClassAssessment
     regression = "logistic regression"
     constant = ("majority class", "the class shares of the training patients")
-    refuses = {"horizons": "are times of follow-up, and need --survival"}  # noqa: RUF012
+    refuses = {"horizons": "gives times of follow-up, and needs --survival"}  # noqa: RUF012
 
     def describe(self, labels: Sequence[str]) -> str:
-        return f"Diagnoses: {listed(sorted(set(labels)))}."
+        return f"Diagnoses: {listed(sorted(set(labels)))}"
 
     def settled(self, development: Sequence[str]) -> Self:
         return replace(self, names=tuple(sorted(set(development))))

@@ -21,7 +21,7 @@ HUBER = 1.5
 """An error of more standard deviations than this pulls on a fit no harder."""
 _TAIL = 0.02
 """The share of patients at each end who do not set the scale."""
-_STRATA = ("lowest quarter", "second quarter", "third quarter", "highest quarter")
+_STRATA = ("1st quarter", "2nd quarter", "3rd quarter", "4th quarter")
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -38,6 +38,7 @@ class RSquared(Objective):
     flag = key = "r2"
     name = "R²"
     lowest = -np.inf
+    undefined_with = "only one value"
 
     def by_resample(self, truth: np.ndarray, folds: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         errors = _mean(np.square(outputs[..., 0] - truth), weights)[:, 0]
@@ -100,7 +101,7 @@ class Continuous(OneNumber):
     assessment = ValueAssessment
     regression = "ridge regression"
     constant = ("average value", "the development patients' average")
-    refuses = REFUSED | {"horizons": "are times of follow-up, and need --survival"}
+    refuses = REFUSED | {"horizons": "gives times of follow-up, and needs --survival"}
     output_names = ("prediction",)
 
     @property
@@ -112,7 +113,7 @@ class Continuous(OneNumber):
 
     def describe(self, labels: Sequence[str]) -> str:
         low, median, high = np.quantile(self.truth_of(labels), [0, 0.5, 1])
-        return f'Values of "{self.column}": from {low:g} to {high:g}, with a median of {median:g}.'
+        return f"Values: {low:g} to {high:g}, with a median of {median:g}"
 
     def settled(self, development: Sequence[str]) -> Self:
         values = self.truth_of(development)

@@ -25,13 +25,12 @@ PatientLoss = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 PENALTIES = (1000, 300, 100, 30, 10, 3, 1, 0.3, 0.1)
 """The ridge's, for features scaled to a mean squared length of 1."""
 _INNER_FOLDS = 5
-_OF_CLASSES = "is for a diagnosis, and this study predicts a number"
-_OF_MARKS = "teaches the detector of abnormal cells, which only a study of a diagnosis has"
+_OF_CLASSES = "is about the classes of a diagnosis, and this study predicts a number"
 REFUSED = {
-    **dict.fromkeys(("positive", "sensitivity", "class_order", "objective"), _OF_CLASSES),
-    **dict.fromkeys(("focal_gamma", "label_smoothing", "epoch_rule"), _OF_CLASSES),
-    "annotations": _OF_MARKS,
-    "typical_cells": _OF_CLASSES,
+    **dict.fromkeys(("positive", "sensitivity", "class_order", "label_column", "keep_labels"), _OF_CLASSES),
+    **dict.fromkeys(("objective", "focal_gamma", "label_smoothing", "epoch_rule", "typical_cells"), _OF_CLASSES),
+    "annotations": "teaches the detector of abnormal cells, which only a study of a diagnosis has",
+    "relabel": "takes diagnoses. Correct the cohort's own table, and evaluate --again shows both results",
 }
 
 

@@ -8,11 +8,12 @@ Import torch only inside methods, so that listing studies does not wait for it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from raamil.errors import InputError
 from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.assessment import Assessment
 from raamil.outcomes.table import Columns, PredictionTable
@@ -99,9 +100,14 @@ class Outcome(ABC):
         """The label of each patient who has one, from each of those columns by patient. A missing value is empty."""
         return {}
 
+    def require_meaning(self, given: Iterable[str], called: Callable[[str], str] = str) -> None:
+        """Refuse the first of these options or settings that has no meaning here."""
+        if name := next((name for name in given if name in self.refuses), None):
+            raise InputError(f"{called(name)} {self.refuses[name]}. Leave it out.")
+
     @abstractmethod
     def describe(self, labels: Sequence[str]) -> str:
-        """A cohort's labels, in a sentence or two."""
+        """A cohort's labels, for a line that goes on to say where they were read."""
 
     @abstractmethod
     def settled(self, development: Sequence[str]) -> Self:

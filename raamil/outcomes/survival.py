@@ -137,10 +137,8 @@ class Survival(OneNumber):
         events = int(truth[:, 1].sum())
         median = survival.median_follow_up(truth)
         follow_up = "not reached, since few were censored" if np.isnan(median) else f"{median:g}"
-        return (
-            f'Events ("{self.status}" is {self.event}): {events}. Censored: {len(truth) - events}. '
-            f'Median follow-up ("{self.time}"): {follow_up}.'
-        )
+        counts = f"Events ({self.status} is {self.event}): {events}. Censored: {len(truth) - events}."
+        return f"{counts} Median follow-up: {follow_up}"
 
     def settled(self, development: Sequence[str]) -> Self:
         if (events := self.groups(development).count("event")) < FEWEST_EVENTS:

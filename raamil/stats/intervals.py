@@ -12,6 +12,7 @@ import numpy as np
 from raamil.stats import scores
 
 RESAMPLES = 2000
+SHUFFLES = 9999
 _Z2 = 1.959963984540054**2
 
 
@@ -147,7 +148,9 @@ def quadratic_kappa(truth: np.ndarray, predicted: np.ndarray) -> Estimate:
     return difference(kappas[0], kappas[1:], len(truth))
 
 
-def permutation_p(truth: np.ndarray, probabilities: np.ndarray, shuffles: int = 9999, of: str = "weighted_f1") -> float:
+def permutation_p(
+    truth: np.ndarray, probabilities: np.ndarray, shuffles: int = SHUFFLES, of: str = "weighted_f1"
+) -> float:
     """How often the model's own predictions, given to patients at random, reach its ``weighted_f1`` or ``roc_auc``."""
     patients = np.arange(len(truth))[:, None]
     orders = np.hstack([patients, np.random.default_rng(0).permuted(np.tile(patients, shuffles), axis=0)])

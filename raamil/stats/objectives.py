@@ -44,6 +44,7 @@ class Objective(Metric):
     """As ``--objective`` takes it."""
     lowest: float = 0.0
     """No correction takes it below this."""
+    undefined_with: str = "patients of only one class"
 
     @abstractmethod
     def pooled(self, truth: np.ndarray, folds: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> float:

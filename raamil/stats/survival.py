@@ -23,6 +23,7 @@ class Concordance(Objective):
     flag = "c-index"
     key = "c_index"
     name = "c-index"
+    undefined_with = "no event that another patient outlasts"
 
     def by_resample(self, truth: np.ndarray, folds: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return ratio(*_pairs(truth, folds, outputs[..., 0], weights))

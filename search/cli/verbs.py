@@ -27,8 +27,9 @@ _HEADINGS = {
     "date": "date",
     "cohort": "cohort",
     "preset": "preset",
-    "corrected_cv_weighted_f1": "corrected CV F1",
-    "holdout_weighted_f1": "test F1",
+    "metric": "scored by",
+    "corrected_cv": "corrected CV",
+    "test": "test",
     "looks": "looks",
 }
 _CACHED = {"tokens": "tokens", "image checks": "images", "empty stores": "stores"}

@@ -45,7 +45,6 @@ def external_patients(
     plan: Plan, cohort: Cohort, reading: Reading, record: Record, *, different_people: bool
 ) -> tuple[list[Patient], list[str]]:
     """The patients to score, with the model's class names; and the ids of those left out."""
-    classes = {class_key(name): name for name in plan.classes}
     cohort = record.recognised(cohort)
     known = _known_to(plan, cohort)
     left_out = sorted(known)
@@ -53,7 +52,7 @@ def external_patients(
     errors = cohort.errors + [
         f'{reading.data}: the model has no class "{label}". Use {listed(plan.classes)}, or remove those patients.'
         for label in sorted({patient.label for patient in new if patient.label})
-        if class_key(label) not in classes
+        if not plan.outcome.spelling(label)
     ]
     if not different_people and (namesakes := _namesakes(plan, new)):
         errors.append(
@@ -67,7 +66,7 @@ def external_patients(
         raise InputError(f'The study "{plan.name}" has no new patient to score in {reading.data}{why}. Give some.')
     if left_out:
         console.say(f"Left out, since the study knows them: {', '.join(left_out)}")
-    return [replace(patient, label=classes[class_key(patient.label)]) for patient in new], left_out
+    return [replace(patient, label=str(plan.outcome.spelling(patient.label))) for patient in new], left_out
 
 
 def _known_to(plan: Plan, cohort: Cohort) -> set[str]:

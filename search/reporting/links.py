@@ -83,7 +83,7 @@ def _rank_trials(study: StoredStudy) -> bool:
 
 def _ranked_columns(study: StoredStudy, other: str) -> dict[str, int]:
     """A new browser of 1280 px gives the table 700: room for the state, one score and the paper's four settings."""
-    score = MEAN_SO_FAR.format(study.plan.options.objective)  # A pruned trial has only this one.
+    score = MEAN_SO_FAR.format(study.plan.maximises.flag)  # A pruned trial has only this one.
     if any(other in run.data.metrics and score not in run.data.metrics for run in study.runs("trial")):
         score, other = other, score  # Trials from raamil 0.1.
     widths = {column("tags", STANDING): 85, column("metrics", score): 80}

@@ -45,6 +45,7 @@ def build_report(results: StudyResults) -> tuple[bytes, Exhibits]:
         row=exhibits.row,
         figure=exhibits.figure,
         cross_validated={row.model: _cells(plan.outcome, row) for row in results.champion.summary.rows},
+        mean_and_sd=MeanAndSD.of,
         plots=result_figures,
         search=search_figures,
         lessons=lessons(plan.space, results.trials),

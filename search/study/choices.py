@@ -79,6 +79,7 @@ class DecisionOptions:
         class_order = _class_order(options.class_order, classes) if options.class_order else self.class_order
         subgroups = _subgroups(options.subgroups, cohort) if options.subgroups else self.subgroups
         horizons = tuple(sorted(set(options.horizons or self.horizons)))
+        cohort.manifest.outcome.require_horizons(development, horizons)
         return DecisionOptions(target, class_order, subgroups, horizons)
 
 

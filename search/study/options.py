@@ -75,6 +75,15 @@ def _model(value: str) -> str:
     return value
 
 
+def _survival(words: tuple[str, ...]) -> tuple[str, ...]:
+    if len(words) != 2 or not re.fullmatch(r"[^=]+=.*\S.*", words[1]):
+        raise InputError(
+            "--survival takes the time's column, and then the status's column with the value that is the event, "
+            "as in: --survival os_days vital_status=Dead. Tables disagree on that value, so it is never guessed."
+        )
+    return words
+
+
 def _share(value: float) -> float:
     if not 0 < value < 1:
         raise InputError(f"--sensitivity must be between 0 and 1, such as 0.9 for 90%, not {value:g}.")
@@ -102,6 +111,10 @@ class CohortOptions(_SlideOptions):
     id_pattern: str | None = option("take the patient from each file's name: the regex's first group", "REGEX")
     keep_labels: tuple[str, ...] | None = option("labels such as 99 that are classes, and no missing values", "LABEL")
     missing_labels: tuple[str, ...] | None = option("labels such as 99 that mean no diagnosis", "LABEL")
+    survival: tuple[str, ...] | None = option(
+        "predict survival: the time's column, and the status that is the event", "TIME COLUMN=VALUE", rule=_survival
+    )
+    continuous: str | None = option("predict this column's value, such as a biomarker's", "COLUMN")
 
     @property
     def folders(self) -> tuple[Path, ...]:
@@ -245,7 +258,8 @@ class RunOptions(StudyOptions, CohortOptions):
 
     GROUPS = (
         ("what most studies need", "data trials preset study encoder no_holdout"),
-        ("referral, grades and subgroups", "positive sensitivity class_order subgroups horizons"),
+        ("in place of a diagnosis", "survival horizons continuous"),
+        ("referral, grades and subgroups", "positive sensitivity class_order subgroups"),
         ("marked cells and clinical variables", "annotations abnormal_cells normal_cells covariates"),
         ("the split", "holdout_where folds_by ignore_split split_seed"),
         ("from images to features", "tile mpp max_tiles stain layer weights"),

@@ -57,8 +57,9 @@ class ScoutedScale:
     """How the quick members did at one scale, in cross-validation on development patients."""
 
     scale: str
-    log_loss: float
-    weighted_f1: float
+    loss: float
+    score: float
+    """The outcome's main metric."""
     chosen: bool
     skilled: bool
     """Whether that was better than chance."""

@@ -218,6 +218,7 @@ def create_study(
     settings = {name: describe(entry) for name, entry in plan.space.items()}
     options = {name: describe(value) for name, value in plan.compared_options.items() if is_set(value)}
     options.pop("no_prune", None)
+    options["objective"] = plan.maximises.flag
     versions = {"python": platform.python_version(), "raamil": raamil.__version__}
     versions |= {package: version(package) for package in PACKAGES}
     tracker.log(

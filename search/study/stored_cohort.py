@@ -93,14 +93,13 @@ def found_by_hashes(plan: Plan, today: Manifest, reading: Reading) -> Cohort:
         today = today.filled(lambda row: replace(row, source=row.source or sources.get(row.path)))
     manifest = _as_enrolled(plan, today, reading)
     used = {row.path for row in manifest.rows}
-    classes = set(map(class_key, plan.classes))
     newcomers = []
     spare = []
     for name, bag in today.bags.items():
         others = [row for row in bag if row.path not in used]
         if len(others) < len(bag) or name in manifest.bags:
             spare += [row.path for row in others]
-        elif class_key(bag[0].label) in classes:
+        elif plan.outcome.spelling(bag[0].label):
             newcomers += others
     manifest = replace(manifest, rows=[*manifest.rows, *newcomers], table=today.table, split_by=plan.split_by)
     if spare:
@@ -131,7 +130,8 @@ def _as_enrolled(plan: Plan, manifest: Manifest, reading: Reading) -> Manifest:
                     by_key[source.key].append(replace(row, source=source))
     is_understood = not manifest.errors
     has_geometry = bool(plan.cohort_stamp)
-    return Manifest([row for one in plan.patients for row in _rows_of(one, by_key, is_understood, has_geometry)])
+    rows = [row for one in plan.patients for row in _rows_of(one, by_key, is_understood, has_geometry)]
+    return Manifest(rows, outcome=plan.outcome)
 
 
 def _rows_of(

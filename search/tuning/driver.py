@@ -171,7 +171,7 @@ class Driver:
             log_cross_validation(self._study, trial.run, [fold.kept_outputs() for fold in folds])
             self._close(trial, "complete")
         elif self._prunable(trial) and _RULE.stops(trial.scores, [other.scores for other in self._ranked()]):
-            mean = f"{self._study.plan.options.objective.upper()} was {trial.objective:.3f}"
+            mean = f"{self._study.plan.maximises.flag.upper()} was {trial.objective:.3f}"
             self._close(trial, "pruned", f"Its mean {mean} after fold {len(trial.scores) - 1}.")
 
     def _ranked(self) -> list[Trial]:
@@ -181,7 +181,7 @@ class Driver:
         trial.state, trial.reason = state, reason
         tags = ({"reason": reason} if reason else {}) | {"state": state, STANDING: state}
         # What the UI can show of any trial. Only a complete one has the ``cv_`` figures, by which they are ranked.
-        mean = {MEAN_SO_FAR.format(self._study.plan.options.objective): trial.objective} if trial.scores else {}
+        mean = {MEAN_SO_FAR.format(self._study.plan.maximises.flag): trial.objective} if trial.scores else {}
         self._study.tracker.log(trial.run, metrics={FOLDS_DONE: len(trial.scores), **mean}, tags=tags)
         self._tell(trial)
         self._report(trial)
@@ -195,7 +195,7 @@ class Driver:
         total = self._total
         done = self._started - len(self._open())
         outcome = (
-            f"{self._study.plan.options.objective.upper()} {trial.objective:.3f}"
+            f"{self._study.plan.maximises.flag.upper()} {trial.objective:.3f}"
             if trial.state == "complete"
             else f"{trial.state}. {trial.reason}"
         )

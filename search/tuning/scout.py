@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -39,10 +39,10 @@ class Scouting:
     optimism: float = 0.0
     predictions: bytes | None = None
 
-    def files(self) -> dict[str, bytes]:
+    def files(self, metric: str) -> dict[str, bytes]:
         if self.predictions is None:
             return {}
-        table = csv_bytes([each.name for each in fields(ScoutedScale)], map(astuple, self.table))
+        table = csv_bytes(["scale", "log_loss", metric, "chosen", "skilled"], map(astuple, self.table))
         return {"scout/scales.csv": table, "scout/predictions.csv": self.predictions}
 
 
@@ -89,10 +89,8 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
     scores = [outcome.main_metric.of(truth, each) for each in outputs]
     skilled = better_than_chance(outcome, truth, outputs, np.ones((1, len(truth))))[:, 0].tolist()
     table = tuple(ScoutedScale(name, losses[n], scores[n], n == chosen, skilled[n]) for n, name in enumerate(names))
-    rows = [
-        (row.scale, f"{row.log_loss:.3f}", f"{row.weighted_f1:.3f}", "chosen" if row.chosen else "") for row in table
-    ]
-    console.say(console.table(["scale", "log loss", outcome.main_metric.name, ""], rows))
+    rows = [(row.scale, f"{row.loss:.3f}", f"{row.score:.3f}", "chosen" if row.chosen else "") for row in table]
+    console.say(console.table(["scale", "loss", outcome.main_metric.name, ""], rows))
     if not any(skilled):
         console.say(NO_SCALE)
 

@@ -23,17 +23,20 @@ from raamil.outputs import Writer
 from raamil.parallel import in_threads
 from raamil.sources.tiles import Cut
 from raamil.sources.whole_slide import WholeSlide
-from raamil.split import MAX_CLASSES, Assignment, draw_split
+from raamil.split import Assignment, draw_split
 from raamil.stats.operating_point import Target
 from raamil.tables.covariates import Covariates
 from search import console
-from search.command_text import command
+from search.command_text import command, flag
 from search.stores.locations import Location
 from search.study.options import CheckOptions, InputOptions, RunOptions, options_of
 from search.workflows.results import Audit
 
 if TYPE_CHECKING:
     from search.holdout.record import Record
+
+MOST_ROWS = 30
+"""With more classes, the table of patients has only its totals."""
 
 
 @dataclass(frozen=True)
@@ -55,15 +58,17 @@ class SplitCohort:
         return pd.DataFrame(rows, columns=["patient_id", "label", "images", "split", "fold"]).astype({"fold": "Int64"})
 
     def table(self) -> str:
+        strata = self.cohort.manifest.strata
         patients = Counter[tuple[str | None, bool]]()
         images = Counter[tuple[str | None, bool]]()
         for patient in self.cohort.patients:
-            for label in (patient.label, None) if patient.label else ():
-                patients[label, self.folds[patient.id] is None] += 1
-                images[label, self.folds[patient.id] is None] += len(patient.paths)
+            for stratum in (strata[patient.id], None) if patient.label else ():
+                patients[stratum, self.folds[patient.id] is None] += 1
+                images[stratum, self.folds[patient.id] is None] += len(patient.paths)
+        names = sorted(set(strata.values()))
         rows = [
-            (label or "all", *(count[label, held] for held in (False, True) for count in (patients, images)))
-            for label in (*self.cohort.classes[:MAX_CLASSES], None)
+            (name or "all", *(count[name, held] for held in (False, True) for count in (patients, images)))
+            for name in (*names * (len(names) <= MOST_ROWS), None)
         ]
         table = console.table(["class", "development patients", "images", "hold-out patients", "images"], rows)
         split_by = self.cohort.manifest.split_by
@@ -72,6 +77,7 @@ class SplitCohort:
 
 def check_cohort(location: Location, options: CheckOptions) -> Audit:
     reading = options.required_reading()
+    reading.outcome.require_meaning(options.given(), flag)
     writer = location.writer(reading.labels, reading.manifest)
     if options.out:
         writer.check_file("--out", options.out)
@@ -96,7 +102,7 @@ def check_cohort(location: Location, options: CheckOptions) -> Audit:
         errors += grouped(failures)
     lines = [
         *_how_it_was_read(cohort, reading),
-        split.table() if cohort.classes else "No labelled patient was found.",
+        split.table() if cohort.manifest.strata else "No labelled patient was found.",
         "",
         *drawn,
         *(f"Warning: {text}" for text in warnings),
@@ -109,12 +115,14 @@ def check_cohort(location: Location, options: CheckOptions) -> Audit:
 def _how_it_was_read(cohort: Cohort, reading: Reading) -> list[str]:
     if not cohort.patients:
         return []
+    labels = [patient.label for patient in cohort.patients if patient.label]
+    outcomes = cohort.manifest.outcome.describe(labels) if labels else "Outcomes: none"
     kinds = Counter(source.plural for patient in cohort.patients for source in patient.sources)
     files = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none that can be read"
     return [
         f"Files: {files}, in {reading.manifest or listed(reading.folders)}.",
         f"Patients: {len(cohort.patients):,}, told apart by {cohort.manifest.patients_by}.",
-        f"Diagnoses: {listed(cohort.classes) or 'none'}, from {cohort.manifest.labels_by}.",
+        f"{outcomes}, from {cohort.manifest.labels_by}.",
         "",
     ]
 
@@ -131,7 +139,7 @@ def _further_inputs(split: SplitCohort, options: CheckOptions, warnings: list[st
         lines.append(marks.description)
     values = covariate_values(cohort.patients, Covariates.named(options.covariates))
     development = [patient for patient in cohort.patients if split.folds[patient.id] is not None]
-    for column in checked_covariates(values, development).columns:
+    for column in checked_covariates(values, development, cohort.manifest.outcome).columns:
         lines.append(describe_covariate(column, [values[patient.id][column.name] for patient in development]))
     return lines
 

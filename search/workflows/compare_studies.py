@@ -28,6 +28,8 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
     if len(names) < 2 or len(set(names)) < len(names):
         raise InputError(f"Name two or more different studies. {command('list')} shows those here.")
     studies = [open_study(location, name) for name in names]
+    if len({study.plan.outcome.kind for study in studies}) > 1:
+        raise InputError(f"The studies {listed(names)} predict different kinds of outcome. Compare studies of one.")
     by_study = [[patient for fold in range(FOLDS) for patient in study.plan.validation(fold)] for study in studies]
     people = connected(patient.hashes for enrolled in by_study for patient in enrolled)
     person_of = {key: min(hashes) for hashes in people for key in hashes}

@@ -9,7 +9,7 @@ from sqlalchemy.exc import OperationalError
 from raamil.cohort.patients import Patient, Reading, column_values
 from raamil.errors import InputError
 from search import console
-from search.command_text import command
+from search.command_text import command, flag
 from search.holdout.patients import external_patients, holdout_patients
 from search.holdout.record import AlreadyScored, Record, finish_look, refuse_repeat
 from search.holdout.scoring import take_look
@@ -34,6 +34,7 @@ _DIFFERENT_PEOPLE = "With --different-people, patients who share an id with one 
 def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[StudyResults, LookResult]:
     """The study's findings, and among them this look's."""
     with _locked(location, options) as study:
+        study.plan.outcome.require_meaning(options.given(), flag)
         if options.relabel:
             return relabel(study, options.relabel, options)
         reading = options.reading()

@@ -18,7 +18,6 @@ from search.tuning.trials import stored_trials
 from search.workflows.results import Evaluation
 
 _TEXT_COLUMNS = ("patient_id", "label", "prediction", "site", "covariate_notes")
-_TRIAL_FIGURES = ("cv_weighted_f1", "cv_roc_auc")
 
 
 def predictions_frame(table: PredictionTable) -> pd.DataFrame:
@@ -44,15 +43,16 @@ def _figures_frame(assessment: Assessment) -> pd.DataFrame:
 
 
 def trials_table(study: StoredStudy) -> pd.DataFrame:
+    main, *others = (f"cv_{objective.key}" for objective in study.plan.outcome.objectives)
     rows = [
         {
             "trial": trial.number,
             "state": trial.state or "open",
             **trial.values,
-            **{name: trial.run.data.metrics.get(name, float("nan")) for name in _TRIAL_FIGURES},
+            **{name: trial.run.data.metrics.get(name, float("nan")) for name in (main, *others)},
             "folds": len(trial.folds),
         }
         for trial in stored_trials(study)
     ]
-    columns = ["trial", "state", *searched(study.plan.space), "cv_weighted_f1", "folds", "cv_roc_auc"]
+    columns = ["trial", "state", *searched(study.plan.space), main, "folds", *others]
     return pd.DataFrame(rows, columns=columns)

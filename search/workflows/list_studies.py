@@ -25,6 +25,9 @@ _STUDY_COLUMNS = {
     "preset": "str",
     "holdout_weighted_f1": "float64",
     "report": "str",
+    "metric": "str",
+    "corrected_cv": "float64",
+    "test": "float64",
 }
 _STATES = {"RUNNING": "running or killed", "KILLED": "interrupted", "FAILED": "failed"}
 
@@ -45,7 +48,9 @@ def studies_table(location: Location) -> pd.DataFrame:
 def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
     looks = [look for look in record.looks if look.study_id == study.plan.id]
     searched_out = study.trials_judged >= study.request.trials
+    metric = study.plan.outcome.main_metric
     row: dict[str, object] = {
+        "metric": metric.name,
         "study": study.plan.name,
         "state": _STATES.get(study.run.info.status, "finished" if searched_out else "unfinished"),
         "trials": sum("state" in run.data.tags for run in study.runs("trial")),
@@ -59,8 +64,8 @@ def _study_row(study: StoredStudy, record: Record) -> dict[str, object]:
     if champion := find_champion(study):
         best = champion.summary.rows[0].main
         row["champion"] = champion.version
-        row["cv_weighted_f1"] = best.mean
-        row["corrected_cv_weighted_f1"] = best.corrected.value
+        row[f"cv_{metric.key}"] = best.mean
+        row["corrected_cv"] = row[f"corrected_cv_{metric.key}"] = best.corrected.value
         tests = [look for look in looks if look.level == "holdout" and look.trial == champion.summary.trial]
-        row["holdout_weighted_f1"] = tests[-1].figures.get("weighted_f1") if tests else None
+        row["test"] = row[f"holdout_{metric.key}"] = tests[-1].figures.get(metric.key) if tests else None
     return row

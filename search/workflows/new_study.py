@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from raamil.cohort.covariates import checked_covariates, covariate_values
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.manifest import Cohort
@@ -18,13 +20,11 @@ from raamil.features.view_fitting import fit_view, unusable_files
 from raamil.members import CLINICAL, members
 from raamil.members.networks import Paper
 from raamil.nn.settings import OWN, model_for
-from raamil.outcomes.classes import Classes
 from raamil.outcomes.outcome import Outcome
-from raamil.stats.objectives import AUC
 from raamil.synthetic import demo, example
 from raamil.tables.covariates import Covariates
 from search import console
-from search.command_text import command
+from search.command_text import command, flag
 from search.holdout.record import SMOKE_TEST_TRIALS, Record, record_split
 from search.redaction import redacted
 from search.stores.locations import Location
@@ -47,6 +47,8 @@ from search.workflows.opened_study import OpenedStudy, foreign_encoder, named_en
 def new_study(location: Location, name: str, options: RunOptions, config: Config, machine: Machine) -> OpenedStudy:
     request = _request(options, config)
     reading = reading_of(request)
+    reading.outcome.require_meaning(options.given(), flag)
+    reading.outcome.require_meaning(config.space)
     cohort = read_cohort(reading)
     record = Record.read(Tracker(location)) if location.has_store else None
     split = with_split(cohort, reading, options, record)
@@ -55,18 +57,17 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     stamp = stamp_of(reading)
     labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
     decision_options = DecisionOptions().updated(options, cohort, labels)
+    outcome = reading.outcome.settled(labels)
     marks = marks_of(cohort, options, decision_options.target)
     covariates = covariate_values(cohort.patients, Covariates.named(options.covariates))
-    columns = checked_covariates(covariates, [p for p in cohort.patients if split.folds[p.id] is not None])
-    if options.objective == AUC.flag:
-        _require_two_classes_a_fold(cohort, split.folds)
+    columns = checked_covariates(covariates, [p for p in cohort.patients if split.folds[p.id] is not None], outcome)
+    _require_a_score_in_each_fold(outcome, options.objective, cohort, split.folds)
 
     encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request, is_new=True)
     preset = options.preset
     changes = config.space | options.given_settings()
-    settings = _settings_for_encoder(encoder, preset, changes)
+    settings = _settings_for_encoder(encoder, preset, changes) | outcome.settings | changes
     space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
-    outcome = Classes(cohort.classes)
     partners = _partners(options, config, outcome)
     asked = _asked_view(encoder, cohort, space, partners, options.view())
     if config.own_model:
@@ -85,7 +86,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             name=name,
             id=experiment.tags[OWN_EXPERIMENT],
             synthetic=request.reading is None or any((folder / example.MARKER).exists() for folder in reading.folders),
-            outcome=outcome,
+            outcome=outcome.settled([patient.label for patient in development]),
             patients=[
                 Enrolled.of(p, final.folds[p.id], marks.by_patient.get(p.id, ()), covariates[p.id])
                 for p in final.cohort.patients
@@ -100,7 +101,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
             members=partners,
             learnt=_learnt_members(preset, partners),
             own_model=config.own_model,
-            covariates=columns if final.folds == split.folds else checked_covariates(covariates, development),
+            covariates=columns if final.folds == split.folds else checked_covariates(covariates, development, outcome),
             split_by=final.cohort.manifest.split_by,
             cohort_stamp=stamp,
             cohort_folders=[os.path.abspath(folder) for folder in reading.folders],  # noqa: PTH100
@@ -119,17 +120,20 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
         scout_optimism=scouting.optimism,
     )
     in_use = [*decision_options.subgroups, *columns.names, *filter(None, [options.folds_by])]
-    files = {MANIFEST: manifest_to_store(plan, cohort, in_use), **scouting.files()}
+    files = {MANIFEST: manifest_to_store(plan, cohort, in_use), **scouting.files(outcome.main_metric.key)}
     study = create_study(tracker, experiment, plan, request, command("run", options.given()), files)
     return OpenedStudy(study, request, decision_options, split.cohort, scouting.chosen)
 
 
-def _require_two_classes_a_fold(cohort: Cohort, folds: Mapping[str, int | None]) -> None:
+def _require_a_score_in_each_fold(outcome: Outcome, flag: str, cohort: Cohort, folds: Mapping[str, int | None]) -> None:
+    objective = outcome.objective(flag)
     for fold in range(FOLDS):
-        if len({patient.label for patient in cohort.patients if folds[patient.id] == fold}) < 2:
+        truth = outcome.truth([patient for patient in cohort.patients if folds[patient.id] == fold])
+        if np.isnan(objective.of(truth, np.ones((len(truth), outcome.width)))):
+            otherwise = "" if objective is outcome.main_metric else f", or leave out --objective {flag}"
             raise InputError(
-                f"Fold {fold} has patients of only one class, so it has no AUC. Choose other folds, or leave out "
-                "--objective auc."
+                f"Fold {fold} has {objective.undefined_with}, so it has no {objective.name}. "
+                f"Choose other folds{otherwise}."
             )
 
 

@@ -28,7 +28,7 @@ from raamil.outcomes.table import Columns, PredictionTable
 from raamil.outputs import Writer
 from raamil.qupath import qupath_files
 from search import console
-from search.command_text import command
+from search.command_text import command, flag
 from search.holdout.patients import outside_closed_holdouts
 from search.holdout.record import Record
 from search.reporting.documents import measured_for
@@ -66,6 +66,7 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     model = _load(location, options.model, "cpu" if options.cluster else options.device)
     ensemble = model.ensemble
     metadata = model.metadata
+    ensemble.outcome.require_meaning(options.given(), flag)
     if options.review and ensemble.decisions is None:
         again = command("run", {"study": metadata["study"], "positive": "CLASS", "sensitivity": 0.9})
         raise InputError(
@@ -109,9 +110,9 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
                 entries[patient.id] = Entry(patient, no_verdict(str(error)))
             progress(number, len(patients))
 
-    for name, (flag, folder) in product(entries.keys() - {p.id for p, _ in done}, _folders(options)):
+    for name, (option, folder) in product(entries.keys() - {p.id for p, _ in done}, _folders(options)):
         if (folder / file_name(name)).exists():  # An earlier batch's files must not pass for this patient's.
-            writer.files(flag, folder / file_name(name), {}, replace=True)
+            writer.files(option, folder / file_name(name), {}, replace=True)
     predicted = [patient for patient, _ in done]
     notes: Columns = {
         "images": [len(patient.sources) for patient in predicted],
@@ -150,7 +151,7 @@ def _entry(model: _Model, patient: Patient, result: Prediction, options: Predict
 def _folders(options: PredictOptions) -> list[tuple[str, Path]]:
     """The outputs that have a folder for each patient."""
     both = [("--heatmaps", options.heatmaps), ("--qupath", options.qupath)]
-    return [(flag, folder) for flag, folder in both if folder]
+    return [(option, folder) for option, folder in both if folder]
 
 
 def _write_folders(writer: Writer, options: PredictOptions, patient: Patient, result: Prediction) -> None:
@@ -159,8 +160,8 @@ def _write_folders(writer: Writer, options: PredictOptions, patient: Patient, re
         "--heatmaps": lambda: heatmap_files(patient.sources, result, options.regions, note),
         "--qupath": lambda: qupath_files(patient, result, options.regions),
     }
-    for flag, folder in _folders(options):
-        writer.files(flag, folder / file_name(patient.id), contents[flag](), replace=True)
+    for option, folder in _folders(options):
+        writer.files(option, folder / file_name(patient.id), contents[option](), replace=True)
 
 
 def _read(reading: Reading, classes: Sequence[str], one_patient: bool) -> Cohort:
@@ -187,10 +188,10 @@ def _check_outputs(writer: Writer, reading: Reading, options: PredictOptions, pa
         places.append(writer.check_file("--out", options.out))
     if options.review:
         places.append(writer.check_file("--review", options.review))
-    for flag, folder in _folders(options):
-        places.append(writer.check_place(flag, folder))
+    for option, folder in _folders(options):
+        places.append(writer.check_place(option, folder))
         for patient in patients:
-            writer.check_folder(flag, folder / file_name(patient.id), replace=True)
+            writer.check_folder(option, folder / file_name(patient.id), replace=True)
     if len(set(places)) < len(places):
         raise InputError("Two of --out, --review, --heatmaps and --qupath have one name. Give each a name of its own.")
 

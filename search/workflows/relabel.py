@@ -94,8 +94,7 @@ def _labels(path: Path, reading: Reading, plan: Plan, look: StoredLook) -> dict[
 
 def corrected_labels(plan: Plan, cohort: Cohort) -> dict[str, str]:
     """The hold-out patients to whom the cohort's table now gives another of the model's classes."""
-    classes = {class_key(name): name for name in plan.classes}
-    now = {patient.id: classes.get(class_key(patient.label)) for patient in cohort.patients}
+    now = {patient.id: plan.outcome.spelling(patient.label) for patient in cohort.patients}
     return {
         enrolled.id: label for enrolled in plan.holdout if (label := now.get(enrolled.id)) and label != enrolled.label
     }

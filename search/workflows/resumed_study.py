@@ -38,6 +38,10 @@ def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> Op
     plan = study.plan
     request = _request(study, options, config)
     reading = reading_of(request)
+    if reading.outcome.kind != plan.outcome.kind:
+        refuse(study, [f"--{reading.outcome.kind} asks for another kind of outcome"], request, options)
+    plan.outcome.require_meaning(options.given(), flag)
+    plan.outcome.require_meaning(config.space)
     changes = config.space | options.given_settings()
     cohort = cohort_of(study, request, options.subgroups or ())
     record = Record.read(study.tracker)
@@ -127,7 +131,7 @@ def data_differences(plan: Plan, cohort: Cohort) -> list[str]:
         "patients who are gone, or whose diagnosis was withdrawn": [name for name in then if name not in now],
         # No trial saw a hold-out label, so its correction amends a look, and leaves the study as it is.
         "other labels": [
-            m.id for m, p in both if m.label != p.label and (m.fold is not None or p.label not in plan.classes)
+            m.id for m, p in both if m.label != p.label and (m.fold is not None or not plan.outcome.spelling(p.label))
         ],
         "other images": [m.id for m, p in both if tuple(m.keys) != p.keys],
         "other pixel sizes or coordinates": [
@@ -167,7 +171,7 @@ def _difference(name: str, now: Any, then: Any) -> str:
 def changed_settings(plan: Plan) -> Space:
     """The training settings in which a study differs from its preset."""
     preset = PRESETS[plan.options.preset]
-    defaults = build_space(preset.space | {"model": plan.space["model"]})
+    defaults = build_space(preset.space | dict(plan.outcome.settings) | {"model": plan.space["model"]})
     defaults["model"] = preset.space.get("model", TrainingSettings.model)
     if plan.own_model:
         defaults |= {name: plan.space[name] for name in ("model", "token_share")}

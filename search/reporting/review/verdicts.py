@@ -1,5 +1,6 @@
 """One verdict for each patient, in plain words, with its reason."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,7 @@ class Verdict:
     tone: str
     """``flagged`` where the model rules nothing out, ``refer``, or ``plain``."""
     need: float = 0.0
-    """How much the patient needs a reader, from 0 to 1."""
+    """How much the patient needs a reader, in any scale."""
     figure: str = "–"
     """The one that the list shows."""
     value: float = -1.0
@@ -31,7 +32,7 @@ class Verdict:
 
 
 def no_verdict(reason: str) -> Verdict:
-    return Verdict("No verdict", reason, "flagged", 2)
+    return Verdict("No verdict", reason, "flagged", math.inf)
 
 
 def verdict_of(prediction: Prediction, ensemble: Ensemble, model: Mapping[str, Any]) -> Verdict:

@@ -4,6 +4,7 @@ import pytest
 from raamil.cohort.covariates import checked_covariates, covariate_values, require_usable
 from raamil.cohort.patients import Patient
 from raamil.errors import InputError
+from raamil.outcomes.classes import Classes
 from raamil.tables.covariates import Covariates
 
 AGES = np.random.default_rng(0).integers(30, 85, 40).tolist()
@@ -12,7 +13,7 @@ AGES = np.random.default_rng(0).integers(30, 85, 40).tolist()
 def read(name, values):
     patients = [Patient(f"P{n}", "AB"[n % 2], columns={name: (str(value),)}) for n, value in enumerate(values)]
     found = covariate_values(patients, Covariates.named([name]))
-    return checked_covariates(found, patients), list(found.values())
+    return checked_covariates(found, patients, Classes()), list(found.values())
 
 
 @pytest.mark.parametrize(
