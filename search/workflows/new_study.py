@@ -66,7 +66,7 @@ def new_study(location: Location, name: str, options: RunOptions, config: Config
     encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request, is_new=True)
     preset = options.preset
     changes = config.space | options.given_settings()
-    settings = _settings_for_encoder(encoder, preset, changes) | outcome.settings | changes
+    settings = _settings_for_encoder(encoder, preset, changes) | dict(outcome.settings) | changes
     space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
     partners = _partners(options, config, outcome)
     asked = _asked_view(encoder, cohort, space, partners, options.view())
