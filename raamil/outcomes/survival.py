@@ -90,7 +90,7 @@ class Survival(OneNumber):
 
     objectives = (survival.Concordance(),)
     assessment = SurvivalAssessment
-    regression = "proportional-hazards regression"
+    regression = "hazard regression"
     constant = ("average risk", "the same risk")
     refuses = REFUSED
     output_names = ("risk",)

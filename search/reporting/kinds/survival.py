@@ -74,7 +74,7 @@ def kaplan_meier(assessment: SurvivalAssessment, time: str) -> Figure:
     curves.set(xlabel=f"Time ({time})", ylabel="Free of the event", ylim=(0, 1.02), xticks=ticks)
     curves.yaxis.set_major_formatter(PercentFormatter(1))
     curves.tick_params(labelbottom=True)
-    curves.legend(loc="lower left")
+    curves.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     counts.set_yticks(range(len(assessment.risk_groups)), map(str.capitalize, assessment.risk_groups))
     counts.set_title("Number at risk", loc="left", fontsize=8)
     counts.set_ylim(1.5, -0.5)
