@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -198,17 +198,23 @@ def _deal_folds(development: list[Patient], folds: dict[str, int]) -> None:
                 sizes[fold] += 1
 
 
-def _deal_groups(
-    patients: list[Patient], column: str, people: list[list[str]], given: _Given, seed: int
-) -> tuple[Assignment, list[str]]:
-    """Each patient's place, and the groups that are on both sides: nobody leaves the side that they are given."""
-    values = all_values(patients, column, "--folds-by")
+def group_numbers(patients: Sequence[Patient], people: Iterable[Sequence[str]], column: str | None) -> dict[str, int]:
+    """By patient. One person has one number, and so do those who share a value in the column."""
+    values = all_values(patients, column, "--folds-by") if column else {}
     if blank := sorted(name for name, value in values.items() if not value or SEVERAL in value):
         cause = f"--folds-by {column}: the patients {listed(blank)} have no {column}, or several"
         raise InputError(f"{cause}. Give each one, or remove their rows.")
     # A patient whose files have two values joins those two groups into one.
-    links = [*people, *([name, *(f"{column}={text}" for text in texts)] for name, texts in values.items())]
-    numbers = {name: number for number, names in enumerate(connected(links)) for name in names}
+    links = [[p.id, *(f"{column}={text}" for text in values.get(p.id, ()))] for p in patients]
+    return {name: number for number, names in enumerate(connected([*links, *people])) for name in names}
+
+
+def _deal_groups(
+    patients: list[Patient], column: str, people: list[list[str]], given: _Given, seed: int
+) -> tuple[Assignment, list[str]]:
+    """Each patient's place, and the groups that are on both sides: nobody leaves the side that they are given."""
+    numbers = group_numbers(patients, people, column)
+    values = all_values(patients, column, "--folds-by")
     groups = defaultdict(list)
     for patient in patients:
         groups[numbers[patient.id]].append(patient)

@@ -15,12 +15,13 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
 
 from raamil.errors import InputError, MachineError, SearchFailed
-from search.workflows.results import Audit, Comparison, Evaluation, IncompletePrediction
+from search.workflows.results import Audit, Comparison, CrossValidation, Evaluation, IncompletePrediction
 from search.workflows.workspace import Study, Workspace
 
 __all__ = [
     "Audit",
     "Comparison",
+    "CrossValidation",
     "Evaluation",
     "IncompletePrediction",
     "InputError",

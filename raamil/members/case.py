@@ -60,20 +60,25 @@ class Case:
 
     @classmethod
     def of_cache(
-        cls, tokeniser: Tokeniser, patient: Patient, marks: Sequence[Mark] = (), clinical: ClinicalValues = NO_VALUES
+        cls,
+        tokeniser: Tokeniser,
+        patient: Patient,
+        marks: Sequence[Mark] = (),
+        clinical: ClinicalValues = NO_VALUES,
+        placed: bool = False,
     ) -> "Case":
         """For training. The bag is read whenever it is asked for and never kept, so a cohort need not fit in memory.
 
-        Its tokens have their boxes only if there are marks to find.
+        Its tokens have their boxes only if there are marks to find, or it is asked for as ``placed``.
         """
         sources = patient.sources_by_key
         frames: dict[str, tuple[Frame, ...]] = {}
 
         def read(wanted: Tokeniser) -> Bag:
             bag = wanted.cached_bag(patient.token_keys)
-            if marks and (view := fingerprint(wanted.view.changes())) not in frames:
+            if (marks or placed) and (view := fingerprint(wanted.view.changes())) not in frames:
                 frames[view] = wanted.frames(sources)
-            return replace(bag, frames=frames[view]) if marks else bag
+            return replace(bag, frames=frames[view]) if frames else bag
 
         return cls(tokeniser, read, sources, marks, clinical)
 

@@ -47,6 +47,12 @@ def run(**keywords: Any) -> None:
     print(Workspace().run(**keywords).summary)
 
 
+def crossval(**keywords: Any) -> None:
+    """Test every patient by nested cross-validation, on raamil's folds or on published splits.
+    Each outer fold is a whole study of the other patients. No model is registered. The same command again resumes."""
+    print(Workspace().crossval(**keywords).summary)
+
+
 def check(**keywords: Any) -> int:
     """Audit a cohort without loading an encoder, and list every problem at once."""
     as_json = keywords.pop("json")
@@ -115,7 +121,7 @@ def list_studies() -> None:
 
 
 def compare(studies: Sequence[str]) -> None:
-    """Compare studies on their common development patients, with paired intervals. No hold-out is opened."""
+    """Compare studies or cross-validations on their common patients, with paired intervals. No hold-out is opened."""
     print(Workspace().compare(*studies).summary)
 
 
@@ -153,6 +159,7 @@ def example(**keywords: Any) -> None:
 
 VERBS: dict[str, tuple[Callable[..., int | None], type[Options]]] = {
     "run": (run, declared.RunOptions),
+    "crossval": (crossval, declared.CrossvalOptions),
     "check": (check, _CheckFlags),
     "predict": (predict, declared.PredictOptions),
     "evaluate": (evaluate, declared.EvaluateOptions),

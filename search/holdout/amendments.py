@@ -30,7 +30,7 @@ class Amendment:
 
 def latest_amendment(study: StoredStudy, stored: StoredLook) -> Amendment | None:
     """All of a study's looks at its hold-out share their corrections."""
-    runs = study.runs("holdout") if stored.look.level == "holdout" else [stored.run]
+    runs = study.runs("holdout") if stored.look.level != "external" else [stored.run]
     run = max(runs, key=_amendments)
     if not _amendments(run):
         return None

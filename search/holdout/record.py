@@ -50,7 +50,7 @@ class Look:
     id: str
     number: int
     level: str
-    """``holdout`` or ``external``."""
+    """``holdout``, ``external`` or ``crossval``. The last has no version or trial."""
     study: str
     study_id: str
     version: int
@@ -68,7 +68,8 @@ class Look:
 class Record:
     """What had been split and scored when this was read."""
 
-    def __init__(self, entries: Sequence[Entry] = ()) -> None:
+    def __init__(self, entries: Sequence[Entry] = (), tracker: Tracker | None = None) -> None:
+        self.tracker = tracker
         self.splits = [RecordedSplit(**entry["split"]) for entry in entries if "split" in entry]
         figures = {entry["finished"]: entry["figures"] for entry in entries if "finished" in entry}
         claims = [entry["look"] for entry in entries if "look" in entry]
@@ -76,11 +77,11 @@ class Record:
         self._scored = {key for look in self.looks for key in look.hashes}
         self._likenesses = {key: text for entry in entries for key, text in entry["likenesses"].items()}
         with_hashes = (entry for entry in entries if "finished" not in entry)
-        self._has_former_hashes = any(entry.get("decoders") != DECODERS for entry in with_hashes)
+        self.has_former_entries = any(entry.get("decoders") != DECODERS for entry in with_hashes)
 
     @classmethod
     def read(cls, tracker: Tracker) -> "Record":
-        return cls(read_entries(tracker))
+        return cls(read_entries(tracker), tracker)
 
     def recognised(self, cohort: Cohort) -> Cohort:
         """The cohort, with each patient's hashes joined by the recorded hashes of the same pictures.
@@ -95,7 +96,7 @@ class Record:
         copies_of = defaultdict(set)
         for one, other in near_copies(list(asked.values()), list(self._likenesses.values())):
             copies_of[asked_keys[one]].add(recorded_keys[other])
-        if self._has_former_hashes:
+        if self.has_former_entries:
             sources = [source for patient in cohort.patients for source in patient.identifying_sources]
             for source, keys in zip(sources, in_threads(former_keys, sources), strict=True):
                 copies_of[source.key] |= known & keys
@@ -134,6 +135,9 @@ class Record:
         """The studies that have any of these patients, oldest first."""
         hashes = _flat(patients)
         return list({split.study_id: split for split in self.splits if hashes & split.folds.keys()}.values())
+
+    def knows(self, hashes: Hashes) -> bool:
+        return self.scored(hashes) or bool(self.studies_of([hashes]))
 
     def scored(self, hashes: Hashes) -> bool:
         return not self._scored.isdisjoint(hashes)
@@ -189,7 +193,7 @@ def record_split(
     likenesses = identifying_likenesses(patients)
 
     def decide(entries: list[Entry]) -> Entry:
-        record = Record(entries)
+        record = Record(entries, tracker)
         plan, stated = draw(record)
         drawn.append(plan)
         folds = {key: enrolled.fold for enrolled in (*plan.holdout, *plan.development) for key in enrolled.hashes}
@@ -205,7 +209,7 @@ def refuse_repeat(record: Record, patients: Sequence[Hashes]) -> None:
     if count := sum(map(record.scored, patients)):
         hashes = _flat(patients)
         earlier = [look for look in record.looks if not hashes.isdisjoint(look.hashes)]
-        where = listed(f'look {look.number} of "{look.study}" (version {look.version})' for look in earlier)
+        where = listed(f'look {look.number} of "{look.study}" ({_model_of(look)})' for look in earlier)
         raise AlreadyScored(
             f"{count} of these {len(patients)} patients were scored before, in {where}. {command('report')} shows "
             "those figures. To score them again, as a further numbered look, add --again."
@@ -218,7 +222,7 @@ def claim_look(
     """Write the look into the record. Nothing may be scored before this returns."""
     patients = [patient.hashes for patient in scored]
     # A hold-out's likenesses came with its split, where the whole cohort showed which pictures are common.
-    likenesses = identifying_likenesses(scored) if level == "external" else {}
+    likenesses = identifying_likenesses(scored) if level != "holdout" else {}
 
     def decide(entries: list[Entry]) -> Entry:
         record = Record(entries)
@@ -250,6 +254,10 @@ def finish_look(tracker: Tracker, look: Look) -> None:
     and takes no other.
     """
     append_entry(tracker, lambda _: {"finished": look.id, "figures": look.figures, "likenesses": {}})
+
+
+def _model_of(look: Look) -> str:
+    return f"version {look.version}" if look.version else "a cross-validation"
 
 
 def _known(patients: Sequence[Patient], folds: dict[str, int | None]) -> dict[str, list[int | None]]:

@@ -10,17 +10,41 @@ from raamil.ensemble import Ensemble
 from raamil.errors import refuse_errors
 from raamil.features.tokeniser import Encoding, on_this_machine
 from raamil.features.view_fitting import unusable_files
+from raamil.images.marks import Mark
 from raamil.members.blend import Blend
 from raamil.members.case import Case
 from raamil.stats.pointing import aims_of
 from search import console
 from search.holdout.look_runs import Scored, find_look_run, headline, log_look
 from search.holdout.record import Look, Record, claim_look
-from search.models.cv_summary import IMAGES
+from search.models.cv_summary import IMAGES, Summary
 from search.models.registry import model_uri, require_champion
 from search.study.stored import StoredStudy
 from search.tuning.baseline_runs import baseline_model
 from search.tuning.baselines import baselines_of
+
+
+class Panel:
+    """A model and its baselines, which score the same patients."""
+
+    def __init__(self, study: StoredStudy, ensemble: Ensemble, summary: Summary) -> None:
+        self._ensemble = ensemble
+        self._summary = summary
+        # A member of the model is its own baseline, and gives its opinion only once.
+        self._baselines = {
+            each.name: baseline_model(study, each, ensemble.tokeniser)
+            for each in baselines_of(study.plan, summary.trial, ensemble.settings)
+            if each.name in summary.baselines and each.name not in ensemble.blend.weights
+        }
+
+    def score(self, patient: Patient, case: Case, marks: Sequence[Mark]) -> Scored:
+        prediction = self._ensemble.judge(case)
+        outputs = {name: each.judge(case).output for name, each in self._baselines.items()}
+        outputs |= {name: by_fold.mean(axis=0) for name, by_fold in prediction.members.items()}
+        if images := self._summary.images_blend:
+            outputs[IMAGES] = Blend(**images).mix(self._ensemble.outcome, prediction.members).mean(axis=0)
+        baselines = {name: outputs[name] for name in self._summary.baselines}
+        return Scored(patient, prediction, baselines, aims_of(prediction.evidence, marks))
 
 
 def take_look(
@@ -46,11 +70,7 @@ def take_look(
         ensemble = Ensemble.load(folder, choose_device(device))
     tokeniser = ensemble.tokeniser
     refuse_errors(unusable_files(tokeniser, patients))
-    fixed = [each for each in baselines_of(plan, trial, ensemble.settings) if each.name in champion.summary.baselines]
-    # A member of the model is its own baseline, and gives its opinion only once.
-    baselines = {
-        each.name: baseline_model(study, each, tokeniser) for each in fixed if each.name not in ensemble.blend.weights
-    }
+    panel = Panel(study, ensemble, champion.summary)
     covariates = covariate_values(patients, ensemble.covariates)
     require_usable(ensemble.covariates, covariates, [one.covariates for one in plan.development])
     marks = {one.id: one.marks for one in plan.holdout} if level == "holdout" else {}
@@ -64,14 +84,7 @@ def take_look(
             for patient in patients:
                 clinical = ensemble.covariates.read(covariates[patient.id])
                 case = Case.of_sources(tokeniser, patient.sources, clinical, encoding)
-                prediction = ensemble.judge(case)
-                others = {name: each.judge(case).output for name, each in baselines.items()}
-                others |= {name: by_fold.mean(axis=0) for name, by_fold in prediction.members.items()}
-                if images := champion.summary.images_blend:
-                    others[IMAGES] = Blend(**images).mix(plan.outcome, prediction.members).mean(axis=0)
-                others = {name: others[name] for name in champion.summary.baselines}
-                aims = aims_of(prediction.evidence, marks.get(patient.id, ()))
-                scored.append(Scored(patient, prediction, others, aims))
+                scored.append(panel.score(patient, case, marks.get(patient.id, ())))
                 progress(len(scored), len(patients))
         shift = ensemble.shift([one.prediction for one in scored])
         run = log_look(study, look, ensemble, champion.rules, scored, notes | {"shift": shift})

@@ -1,7 +1,7 @@
 """Registering a study's winner as a model version, and making that the champion."""
 
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -50,22 +50,8 @@ def _register(
 ) -> ModelVersion:
     console.say(f"Registering trial {winner.trial.number}, and trying it in a fresh process.")
     plan, tracker, name = study.plan, study.tracker, model_name(study.plan.name)
-    readings = _development_readings(winner, jobs, machine)
-    decisions = DecisionRules.fit(plan.outcome, jobs.truth, readings, choices.target, choices.horizons)
-    read_whole = ""
-    if jobs.tokeniser.view.max_tiles:
-        content = plan.outcome.table(plan.development, readings.out_of_fold, {"fold": jobs.folds.tolist()}).to_csv()
-        read_whole = f"read_whole/{checksum(content)[:8]}.csv"
-        tracker.put(winner.trial.run, {read_whole: content})
-    ensemble = Ensemble(
-        jobs.tokeniser,
-        winner.trial.settings,
-        plan.outcome,
-        winner.checkpoints,
-        decisions,
-        winner.blend,
-        plan.covariates.with_ranges([patient.covariates for patient in plan.development]),
-    )
+    ensemble, rules = whole_model(study, winner, jobs, machine)
+    rules = replace(rules, chosen_afterwards=afterwards)
     metadata = {
         "study": plan.name,
         "study_id": plan.id,
@@ -88,9 +74,6 @@ def _register(
         prove_model(stored, ensemble)
     with suppress(MlflowException):  # It exists. Any other failure shows in the next call.
         tracker.client.create_registered_model(name)
-    rules = VersionRules(
-        decisions.calibration, decisions.operating_point, choices.class_order, afterwards, read_whole, choices.horizons
-    )
     tags = {
         OWNER: plan.id,
         "trial": str(winner.trial.number),
@@ -98,6 +81,32 @@ def _register(
     }
     tags |= {"chosen_afterwards": "true"} if afterwards else {}
     return tracker.client.create_model_version(name, source, winner.trial.run.info.run_id, tags)
+
+
+def whole_model(study: StoredStudy, winner: Winner, jobs: Jobs, machine: Machine) -> tuple[Ensemble, VersionRules]:
+    """The winner, with the rules that its development patients give."""
+    plan = study.plan
+    choices = DecisionOptions.of(study)
+    readings = _development_readings(winner, jobs, machine)
+    decisions = DecisionRules.fit(plan.outcome, jobs.truth, readings, choices.target, choices.horizons)
+    read_whole = ""
+    if jobs.tokeniser.view.max_tiles:
+        content = plan.outcome.table(plan.development, readings.out_of_fold, {"fold": jobs.folds.tolist()}).to_csv()
+        read_whole = f"read_whole/{checksum(content)[:8]}.csv"
+        study.tracker.put(winner.trial.run, {read_whole: content})
+    ensemble = Ensemble(
+        jobs.tokeniser,
+        winner.trial.settings,
+        plan.outcome,
+        winner.checkpoints,
+        decisions,
+        winner.blend,
+        plan.covariates.with_ranges([patient.covariates for patient in plan.development]),
+    )
+    point = decisions.operating_point
+    return ensemble, VersionRules(
+        decisions.calibration, point, choices.class_order, False, read_whole, choices.horizons
+    )
 
 
 def _development_readings(winner: Winner, jobs: Jobs, machine: Machine) -> Readings:

@@ -14,7 +14,6 @@ from raamil import formats
 from raamil.cohort.findings import Kind
 from raamil.features.catalogue import CATALOGUE, row_for_repository
 from raamil.features.view import View
-from search.figures.style import png
 from search.models.registry import find_version
 from search.reporting.characteristics import stored_exclusions
 from search.reporting.exhibits import Exhibits
@@ -62,14 +61,13 @@ def measured_for(study: StoredStudy | None, folder: Path, metadata: Mapping[str,
 
 
 def bundle_files(results: StudyResults, exhibits: Exhibits) -> dict[str, bytes]:
-    """The material for a paper. The figures and tables have the numbers that they have in the report."""
-    files = exhibits.files | {name: png(figure) for name, figure in exhibits.drawings.items()}
+    """The material for a paper."""
+    files = exhibits.bundle()
     for look in results.looks:
         files[f"predictions-look-{look.stored.look.number}.csv"] = look.assessment.table.to_csv()
     if results.development:
         files["predictions-development.csv"] = results.development.table.to_csv()
     texts = {
-        "captions.txt": "\n".join(exhibits.captions["Figure"] + exhibits.captions["Table"]),
         "methods.md": "\n\n".join(map(as_text, methods_paragraphs(results))) + "\n",
         "model-card.md": model_card(results),
     }

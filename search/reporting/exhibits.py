@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from raamil.stats.intervals import Estimate
 from raamil.tables.spreadsheets import csv_bytes
-from search.figures.style import svg
+from search.figures.style import png, svg
 
 _TABLE = Markup(
     '<div class="scroll"><table><caption><b>Table {}.</b> {}</caption>'
@@ -30,7 +30,7 @@ class MeanAndSD:
 
     @classmethod
     def of(cls, folds: np.ndarray) -> "MeanAndSD":
-        return cls(folds.mean(), folds.std(ddof=1))
+        return cls(folds.mean(), folds.std(ddof=1)) if len(folds) > 1 else cls(next(iter(folds), np.nan), np.nan)
 
 
 Cell = str | int | float | Estimate | MeanAndSD
@@ -80,6 +80,11 @@ class Exhibits:
         if stored_as:
             self.plots[f"plots/{stored_as}.svg"] = content
         return _FIGURE.format(data_uri(content), description, number, caption)
+
+    def bundle(self) -> dict[str, bytes]:
+        """The figures and tables have the numbers that they have in the report."""
+        captions = "\n".join(self.captions["Figure"] + self.captions["Table"]).encode(errors="backslashreplace")
+        return self.files | {name: png(figure) for name, figure in self.drawings.items()} | {"captions.txt": captions}
 
     def _add(self, kind: str, description: str, caption: str, endings: Sequence[str]) -> tuple[int, str]:
         """Its number, and the name of its files. An external cohort has the same exhibits as the hold-out."""

@@ -1,5 +1,7 @@
 """Assembling ``report.html``: one file that needs no network and runs no script."""
 
+from typing import Any
+
 from raamil.outcomes import AnyOutcome
 from search import console
 from search.figures import result_figures
@@ -34,8 +36,22 @@ def store_report(results: StudyResults, page: bytes, exhibits: Exhibits) -> None
 def build_report(results: StudyResults) -> tuple[bytes, Exhibits]:
     plan = results.study.plan
     exhibits = Exhibits(plan.synthetic)
-    page = render(
+    page = render_report(
         "report.html",
+        results,
+        exhibits,
+        cross_validated={row.model: _cells(plan.outcome, row) for row in results.champion.summary.rows},
+        search=search_figures,
+        lessons=lessons(plan.space, results.trials),
+        more_trials=more_trials,
+    )
+    return page, exhibits
+
+
+def render_report(template: str, results: StudyResults, exhibits: Exhibits, **values: Any) -> bytes:
+    plan = results.study.plan
+    return render(
+        template,
         plan.outcome,
         results=results,
         plan=plan,
@@ -44,15 +60,11 @@ def build_report(results: StudyResults) -> tuple[bytes, Exhibits]:
         table=exhibits.table,
         row=exhibits.row,
         figure=exhibits.figure,
-        cross_validated={row.model: _cells(plan.outcome, row) for row in results.champion.summary.rows},
         mean_and_sd=MeanAndSD.of,
         plots=result_figures,
-        search=search_figures,
-        lessons=lessons(plan.space, results.trials),
-        more_trials=more_trials,
         cohort=characteristics,
+        **values,
     )
-    return page, exhibits
 
 
 def _cells(outcome: AnyOutcome, row: CrossValidated) -> dict[str, Cell]:

@@ -29,11 +29,13 @@ Subgroups = dict[str, dict[str, Assessment]]
 class LookResult:
     """One look at the champion's trial."""
 
-    def __init__(self, study: StoredStudy, champion: Champion, stored: StoredLook) -> None:
+    def __init__(
+        self, study: StoredStudy, champion: Champion, stored: StoredLook, rules: VersionRules | None = None
+    ) -> None:
         plan = study.plan
         self.stored = stored
         self.is_external = stored.look.level == "external"
-        self.rules = _rules_of(study, stored.look)
+        self.rules = rules or _rules_of(study, stored.look)
         """Those of the version that was scored."""
         self.assessment = assessed(stored.table, champion.rules.class_order, self.rules.operating_point)
         self.amendment = latest_amendment(study, stored)

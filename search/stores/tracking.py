@@ -100,9 +100,10 @@ class Tracker:
                 return experiment
             raise
 
-    def runs(self, experiment: str, level: str) -> list[Run]:
+    def runs(self, experiment: str, level: str, **tags: str) -> list[Run]:
         """The runs of one level, oldest first. Deleting a run hides it in the UI, and undoes nothing."""
-        found = every_page(self.client.search_runs, [experiment], f"tags.level = '{level}'", ViewType.ALL)
+        where = " and ".join(f"tags.{name} = '{value}'" for name, value in {"level": level, **tags}.items())
+        found = every_page(self.client.search_runs, [experiment], where, ViewType.ALL)
         return sorted(found, key=lambda run: (run.info.start_time, run.info.run_id))
 
     def start(

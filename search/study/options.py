@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from raamil.errors import InputError
 from raamil.nn.settings import MODELS, OWN, SETTINGS, bounded
@@ -24,26 +24,9 @@ if TYPE_CHECKING:
 DEFAULT_TRIALS = 50
 MOST_TRIALS = 100_000
 MOST_WORKERS = 256
+MOST_OUTER_FOLDS = 100
 _ABOUT_LAYOUTS = ("labels", "id_column", "label_column", "id_pattern")
 _ABOUT_PIXELS = ("encoder", "weights", "tile", "mpp", "slide_mpp", "layer", "stain")
-
-
-@dataclass(frozen=True)
-class Machine:
-    """Where and how long one command works. These are the options of ``run`` that are no part of the study."""
-
-    device: str
-    workers: int | None
-    cluster: str | None
-    timeout: float | None
-    encoding_cluster: str | None
-
-    @property
-    def own_device(self) -> str:
-        """The driver's device. On a cluster, ``device`` is that of the workers, and the driver may lack it."""
-        if self.encoding_cluster:
-            return "cpu"  # The workers are sent its encoder, and one with no GPU cannot receive CUDA tensors.
-        return "auto" if self.cluster and self.device != "cpu" else self.device
 
 
 def _setting(name: str, metavar: str | None = "N", **limits: Any) -> Any:
@@ -198,6 +181,9 @@ class InputOptions(_SlideOptions):
     ignore_split: bool = switch(
         "pool the folders or the column that state a split, and draw a new one", shapes_model=False
     )
+    different_people: bool = switch(
+        "the ids and outcomes only happen to be exactly those of an earlier study", shapes_model=False
+    )
     annotations: tuple[Path, ...] | None = option(
         "marked cells: tables, or folders of QuPath's GeoJSON; the latest last", "FILE|DIR", by_content=True
     )
@@ -253,15 +239,45 @@ class StudyOptions(InputOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(StudyOptions, CohortOptions):
+class Machine(Options):
+    """Where and how long one command works. None of these is a part of the study."""
+
+    workers: int | None = option(
+        "folds trained at once (default: up to one a core or GPU)", "N", least=1, most=MOST_WORKERS
+    )
+    device: str = _device()
+    timeout: float | None = option("start no trial after searching this long", "SECONDS", least=0)
+    cluster: str | None = option("train the folds on this Dask scheduler's workers", "ADDRESS")
+    encode_on_cluster: bool = switch("have those workers read and encode the images too, from the same paths")
+    storage: str | None = option("Optuna's database (default: optuna.db)", "URL")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.encode_on_cluster and not self.cluster:
+            raise InputError("--encode-on-cluster needs the scheduler's address. Give --cluster too.")
+
+    @property
+    def encoding_cluster(self) -> str | None:
+        return self.cluster if self.encode_on_cluster else None
+
+    @property
+    def own_device(self) -> str:
+        """The driver's device. On a cluster, ``device`` is that of the workers, and the driver may lack it."""
+        if self.encoding_cluster:
+            return "cpu"  # The workers are sent its encoder, and one with no GPU cannot receive CUDA tensors.
+        return "auto" if self.cluster and self.device != "cpu" else self.device
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Machine, StudyOptions, CohortOptions):
     """What is left out is taken from the stored study, and for a new one from the default in its help."""
 
-    GROUPS = (
+    GROUPS: ClassVar[tuple[tuple[str, str], ...]] = (
         ("what most studies need", "data trials preset study encoder no_holdout"),
         ("in place of a diagnosis", "survival horizons continuous"),
         ("referral, grades and subgroups", "positive sensitivity class_order subgroups"),
         ("marked cells and clinical variables", "annotations abnormal_cells normal_cells covariates"),
-        ("the split", "holdout_where folds_by ignore_split split_seed"),
+        ("the split", "holdout_where folds_by ignore_split split_seed different_people"),
         ("from images to features", "tile mpp max_tiles stain layer weights"),
         ("the search", "objective model config max_epochs patience seed no_prune timeout"),
         ("machines", "workers device cluster encode_on_cluster storage"),
@@ -277,27 +293,13 @@ class RunOptions(StudyOptions, CohortOptions):
     positive: tuple[str, ...] | None = option("the classes that must be referred", "CLASS")
     sensitivity: float | None = option("the share of those to refer, such as 0.9", "SHARE", rule=_share)
     horizons: tuple[float, ...] | None = option("with --survival: predict survival at these times", "TIME", least=0)
-    workers: int | None = option(
-        "folds trained at once (default: up to one a core or GPU)", "N", least=1, most=MOST_WORKERS
-    )
-    device: str = _device()
-    timeout: float | None = option("start no trial after searching this long", "SECONDS", least=0)
     no_holdout: bool = switch("leave the hold-out closed, in this and every later run")
-    cluster: str | None = option("train the folds on this Dask scheduler's workers", "ADDRESS")
-    encode_on_cluster: bool = switch("have those workers read and encode the images too, from the same paths")
-    storage: str | None = option("Optuna's database (default: optuna.db)", "URL")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         needless = [name for name in _ABOUT_PIXELS if name in self.given()]
         if needless and self.given_for_cohort().get("features"):
             raise InputError(f"{flag(needless[0])} is for pixels, and --features are encoded already. Leave it out.")
-        if self.encode_on_cluster and not self.cluster:
-            raise InputError("--encode-on-cluster needs the scheduler's address. Give --cluster too.")
-
-    def machine(self) -> Machine:
-        encoding_cluster = self.cluster if self.encode_on_cluster else None
-        return Machine(self.device, self.workers, self.cluster, self.timeout, encoding_cluster)
 
     def given_settings(self) -> dict[str, Any]:
         given = {name: value for name, value in self.given().items() if name in SETTINGS}
@@ -305,6 +307,26 @@ class RunOptions(StudyOptions, CohortOptions):
 
     def study_options(self) -> StudyOptions:
         return StudyOptions(**{name: getattr(self, name) for name in StudyOptions.declared()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossvalOptions(RunOptions):
+    GROUPS = (("the outer folds and the results", "outer_folds splits out"), *RunOptions.GROUPS)
+
+    outer_folds: int | None = option("how many (default: 5)", "N", least=2, most=MOST_OUTER_FOLDS)
+    splits: tuple[Path, ...] | None = option("CLAM's split files, or tables with a column for each fold", "FILE")
+    out: Path | None = option("write the predictions, the folds' figures, the report and its bundle here", "DIR")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.splits and self.outer_folds:
+            raise InputError("--splits states the outer folds, so --outer-folds has nothing to do. Leave it out.")
+        for name in self.given().keys() & {"no_holdout", "holdout_where"}:
+            raise InputError(f"A cross-validation tests everyone, and has no hold-out. Leave {flag(name)} out.")
+
+    def run_keywords(self) -> dict[str, Any]:
+        """Those that make one model by the same recipe."""
+        return {name: value for name, value in self.given().items() if name in RunOptions.declared().keys() - {"study"}}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,6 +25,10 @@ from search.study.plan import Plan
 from search.study.space import describe
 
 PACKAGES = ("torch", "timm", "numba", "numpy", "pillow", "scikit-learn", "optuna", "mlflow")
+CROSS_VALIDATION = "crossval"
+"""The level of a cross-validation's top run, and of its look."""
+OUTER_FOLD = "outer_fold"
+"""The tag by which the studies of one cross-validation tell their runs apart."""
 TRIALS_STARTED = "raamil.trials_started"
 PROMOTED_AT = "raamil.promoted_at_trials"
 _PLAN = "raamil.plan_sha256"
@@ -87,14 +91,15 @@ class StoredStudy:
         self.experiment = run.info.experiment_id
         self.plan = formats.load("study", Plan, tracker.get(run, "study.json", run.data.tags[_PLAN]), "The study")
         self.request = _read_request(run.data.tags[_REQUEST], tracker.location.home)
+        self._place = {OUTER_FOLD: run.data.tags[OUTER_FOLD]} if OUTER_FOLD in run.data.tags else {}
 
     def runs(self, level: str) -> list[Run]:
-        return self.tracker.runs(self.experiment, level)
+        return self.tracker.runs(self.experiment, level, **self._place)
 
     def start(self, level: str, name: str, tags: Mapping[str, object], started: float | None = None) -> Run:
         """Start a run below the study's, unless ``tags`` name another parent."""
         common = {PARENT: self.run.info.run_id} | ({"data": "synthetic"} if self.plan.synthetic else {})
-        return self.tracker.start(self.experiment, level, name, {**common, **tags}, started)
+        return self.tracker.start(self.experiment, level, name, {**common, **self._place, **tags}, started)
 
     def tag(self, name: str) -> str | None:
         return self.run.data.tags.get(name)
@@ -140,18 +145,24 @@ class StoredStudy:
 
     @contextmanager
     def at_work(self) -> Iterator[None]:
-        """Show the study as RUNNING, and leave nothing RUNNING afterwards. The caller holds its lock."""
-        try:
-            self.tracker.stop_running(self.experiment)
-            self.tracker.reopen(self.run)
+        with at_work(self.tracker, self.run):
             yield
-            self.tracker.finish(self.run)
-        except BaseException as error:
-            with suppress(Exception):  # The store itself may be what failed; the next start tidies up.
-                self.tracker.finish(self.run, "FAILED" if isinstance(error, Exception) else "KILLED")
-                self.tracker.stop_running(self.experiment)
-            raise
         self.run = self.tracker.client.get_run(self.run.info.run_id)
+
+
+@contextmanager
+def at_work(tracker: Tracker, run: Run) -> Iterator[None]:
+    """Show the run as RUNNING, and leave nothing RUNNING afterwards. The caller holds its lock."""
+    try:
+        tracker.stop_running(run.info.experiment_id)
+        tracker.reopen(run)
+        yield
+        tracker.finish(run)
+    except BaseException as error:
+        with suppress(Exception):  # The store itself may be what failed; the next start tidies up.
+            tracker.finish(run, "FAILED" if isinstance(error, Exception) else "KILLED")
+            tracker.stop_running(run.info.experiment_id)
+        raise
 
 
 def find_experiment(tracker: Tracker, name: str) -> Experiment | None:
@@ -164,6 +175,26 @@ def find_experiment(tracker: Tracker, name: str) -> Experiment | None:
     if experiment is not None and OWN_EXPERIMENT not in experiment.tags:
         raise InputError(f'The MLflow experiment "{name}" was not made by raamil. Use another --study.')
     return experiment
+
+
+def own_experiment(tracker: Tracker, name: str, level: str) -> Experiment:
+    """A new or stored one, for a top run of this level: ``study`` or ``crossval``."""
+    experiment = find_experiment(tracker, name) or tracker.create_experiment(name)
+    if tracker.runs(experiment.experiment_id, "study" if level == CROSS_VALIDATION else CROSS_VALIDATION):
+        raise InputError(f'A study and a cross-validation cannot share the name "{name}". Use another --study.')
+    return experiment
+
+
+def outer_studies(tracker: Tracker, experiment: Experiment) -> list[StoredStudy]:
+    """A cross-validation's, in order."""
+    runs = [run for run in tracker.runs(experiment.experiment_id, "outer") if _PLAN in run.data.tags]
+    return [StoredStudy(tracker, run) for run in sorted(runs, key=lambda run: int(run.data.tags[OUTER_FOLD]))]
+
+
+def all_studies(tracker: Tracker) -> list[StoredStudy]:
+    experiments = every_page(tracker.client.search_experiments)
+    names = sorted(each.name for each in experiments if OWN_EXPERIMENT in each.tags and each.name != RECORD_EXPERIMENT)
+    return [study for name in names if (study := find_study(tracker, name))]
 
 
 def find_study(tracker: Tracker, name: str) -> StoredStudy | None:
@@ -179,11 +210,6 @@ def study_with_id(tracker: Tracker, study_id: str) -> StoredStudy | None:
     return None
 
 
-def study_names(tracker: Tracker) -> list[str]:
-    experiments = every_page(tracker.client.search_experiments)
-    return sorted(each.name for each in experiments if OWN_EXPERIMENT in each.tags and each.name != RECORD_EXPERIMENT)
-
-
 def open_study(location: Location, name: str) -> StoredStudy:
     """A study that must exist. No store is created in the looking."""
     if not location.has_store:
@@ -194,7 +220,7 @@ def open_study(location: Location, name: str) -> StoredStudy:
     tracker = Tracker(location)
     if study := find_study(tracker, name):
         return study
-    names = listed(study_names(tracker)) or "(none yet)"
+    names = listed(study.plan.name for study in all_studies(tracker)) or "(none yet)"
     raise InputError(f'There is no study "{name}". Give --study one of: {names}.')
 
 
@@ -205,11 +231,15 @@ def create_study(
     request: LatestRequest,
     command: str,
     files: Mapping[str, bytes] | None = None,
+    place: Mapping[str, str] | None = None,
 ) -> StoredStudy:
-    for unfinished in tracker.runs(experiment.experiment_id, "study"):
-        tracker.discard(unfinished)
+    """``place`` has the tags of an outer fold of a cross-validation."""
+    level = "outer" if place else "study"
+    for run in tracker.runs(experiment.experiment_id, level):
+        if _PLAN not in run.data.tags:
+            tracker.discard(run)
     title = f"{plan.name} (synthetic)" if plan.synthetic else plan.name
-    run = tracker.start(experiment.experiment_id, "study", title, {})
+    run = tracker.start(experiment.experiment_id, level, title, place or {})
     if plan.synthetic:
         note = "Synthetic data: drawn cells. These figures say nothing about real smears."
         tracker.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", note)

@@ -10,6 +10,7 @@ from raamil.cohort.patients import Patient
 from raamil.devices import choose_device, release_memory
 from raamil.features.cache_filling import Backlog
 from raamil.features.tokeniser import Encoding, Tokeniser, on_this_machine
+from raamil.features.view import describe_view
 from raamil.members.member import Member
 from search import console
 from search.study.options import Machine
@@ -38,6 +39,20 @@ def encoding_on(cluster: str | None, device: str, timeout: float | None = None) 
 
     with closing(DaskCluster(cluster, device, timeout)) as executor:
         yield partial(on_cluster, FoldQueue(executor))
+
+
+def encode_all(
+    tokeniser: Tokeniser,
+    members: Iterable[type[Member]],
+    patients: Sequence[Patient],
+    machine: Machine,
+    kernel_sizes: Iterable[int] = (),
+) -> None:
+    """All the tokens that a model with these members takes."""
+    for each in tokenisers_for(tokeniser, members):
+        if each is not tokeniser:
+            console.say(f"One of the models needs a second encoding: {describe_view(each.view.changes())}.")
+        encode(each, backlog_of(each, patients), machine, kernel_sizes if each is tokeniser else ())
 
 
 def encode(tokeniser: Tokeniser, backlog: Backlog, machine: Machine, kernel_sizes: Iterable[int] = ()) -> None:

@@ -209,7 +209,9 @@ def with_split(cohort: Cohort, reading: Reading, options: InputOptions, record: 
     seed = options.split_seed
     earlier = None
     if record:
-        cohort = record.recognised(cohort)
+        from search.holdout.twins import with_twins
+
+        cohort = with_twins(cohort, record, options.different_people)
         earlier = record.earlier(cohort.patients, seed, ignore_stated=options.ignore_split)
     split = draw_split(cohort, seed, earlier, options.folds_by)
     manifest = cohort.manifest.noting(*split.caveats, errors=split.faults)
@@ -221,7 +223,7 @@ def fresh_test_hint(cohort: Cohort, reading: Reading, record: "Record | None") -
     patients = [patient.hashes for patient in cohort.patients if patient.hashes]
     if record is None or not (studies := record.studies_of(patients)):
         return []
-    new = [hashes for hashes in patients if not (record.scored(hashes) or record.studies_of([hashes]))]
+    new = [hashes for hashes in patients if not record.knows(hashes)]
     evaluate = command("evaluate", {"study": studies[-1].study, **options_of(reading)})
     hint = (
         f'{len(new)} patients are new since the study "{studies[-1].study}". Before any study trains on them, '

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import astuple
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,11 +12,12 @@ from raamil.outcomes.assessment import Assessment
 from raamil.outcomes.table import PredictionTable
 from raamil.stats.intervals import Estimate
 from raamil.tables.spreadsheets import unescape
+from search.reporting.cross_validation import CrossValidationResults
 from search.reporting.study_results import LookResult
 from search.study.space import searched
 from search.study.stored import StoredStudy
 from search.tuning.trials import stored_trials
-from search.workflows.results import Evaluation
+from search.workflows.results import CrossValidation, Evaluation
 
 _TEXT_COLUMNS = ("patient_id", "label", "prediction", "site", "covariate_notes")
 
@@ -32,6 +34,18 @@ def evaluation_of(result: LookResult) -> Evaluation:
     predictions = predictions_frame(result.stored.table)
     amended = _figures_frame(result.amended) if result.amended else None
     return Evaluation(look.number, look.version, _figures_frame(result.assessment), predictions, amended)
+
+
+def cross_validation_of(results: CrossValidationResults, out: Path | None) -> CrossValidation:
+    where = (
+        f"The results are in {out}."
+        if out
+        else "For the report and the predictions as files, repeat it with --out DIR."
+    )
+    summary = results.text("cross_validation.txt", where=where)
+    figures = _figures_frame(results.pooled.assessment)
+    folds = pd.DataFrame(results.fold_rows)
+    return CrossValidation(results.look.study, figures, folds, predictions_frame(results.predictions), summary)
 
 
 def estimates_frame(estimates: Mapping[Any, Estimate]) -> pd.DataFrame:

@@ -9,13 +9,13 @@ from search.models.registry import find_champion
 from search.stores.locations import Location
 from search.stores.tracking import Tracker
 from search.study.options import cohort_name
-from search.study.stored import StoredStudy, find_study, study_names
+from search.study.stored import CROSS_VALIDATION, StoredStudy, all_studies
 
 _STUDY_COLUMNS = {
     "study": "str",
     "state": "str",
-    "trials": "int64",
-    "trials_planned": "int64",
+    "trials": "Int64",
+    "trials_planned": "Int64",
     "champion": "Int64",
     "cv_weighted_f1": "float64",
     "corrected_cv_weighted_f1": "float64",
@@ -32,16 +32,15 @@ _STUDY_COLUMNS = {
 _STATES = {"RUNNING": "running or killed", "KILLED": "interrupted", "FAILED": "failed"}
 
 
-def every_study(location: Location) -> list[StoredStudy]:
-    tracker = Tracker(location)
-    return [study for name in study_names(tracker) if (study := find_study(tracker, name))]
-
-
 def studies_table(location: Location) -> pd.DataFrame:
-    rows = []
-    if location.has_store and (studies := every_study(location)):
-        record = Record.read(studies[0].tracker)
-        rows = [_study_row(study, record) for study in studies]
+    rows: list[dict[str, object]] = []
+    if location.has_store:
+        tracker = Tracker(location)
+        record = Record.read(tracker)
+        rows += [_study_row(study, record) for study in all_studies(tracker)]
+        for look in (look for look in record.looks if look.level == CROSS_VALIDATION):
+            state = "cross-validated" if look.figures else "cross-validation, unfinished"
+            rows.append({"study": look.study, "state": state, "looks": 1, "date": look.date})
     return pd.DataFrame(rows, columns=list(_STUDY_COLUMNS)).astype(_STUDY_COLUMNS)
 
 

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from mlflow.entities import Experiment
 
 from raamil.cohort.covariates import checked_covariates, covariate_values
 from raamil.cohort.findings import Finding, Kind
@@ -17,10 +19,11 @@ from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import AnyEncoder, Tokeniser
 from raamil.features.view import DEFAULT_MPP, View, shrinking_warnings
 from raamil.features.view_fitting import fit_view, unusable_files
+from raamil.marks.annotations import Marks
 from raamil.members import CLINICAL, members
 from raamil.members.networks import Paper
 from raamil.nn.settings import OWN, model_for
-from raamil.outcomes.outcome import Outcome
+from raamil.outcomes.outcome import Labelled, Outcome
 from raamil.synthetic import demo, example
 from raamil.tables.covariates import Covariates
 from search import console
@@ -37,92 +40,132 @@ from search.study.own_model_check import try_own_model
 from search.study.plan import Enrolled, Plan
 from search.study.presets import PRESETS
 from search.study.space import Space, build_space, extremes, may_use_raa, settings_for
-from search.study.stored import LatestRequest, create_study, find_experiment
+from search.study.stored import LatestRequest, StoredStudy, create_study, own_experiment
 from search.study.stored_cohort import MANIFEST, manifest_to_store, stamp_of
 from search.tuning.scout import Scouting, scales, scout
-from search.workflows.check_cohort import fresh_test_hint, marks_of, read_cohort, with_split
+from search.workflows.check_cohort import SplitCohort, fresh_test_hint, marks_of, read_cohort, with_split
 from search.workflows.opened_study import OpenedStudy, foreign_encoder, named_encoder, reading_of, requested_encoder
 
 
-def new_study(location: Location, name: str, options: RunOptions, config: Config, machine: Machine) -> OpenedStudy:
-    request = _request(options, config)
-    reading = reading_of(request)
-    reading.outcome.require_meaning(options.given(), flag)
-    reading.outcome.require_meaning(config.space)
-    cohort = read_cohort(reading)
-    record = Record.read(Tracker(location)) if location.has_store else None
-    split = with_split(cohort, reading, options, record)
-    console.warn(*split.cohort.warnings, *fresh_test_hint(split.cohort, reading, record))
-    refuse_errors(split.cohort.errors)
-    stamp = stamp_of(reading)
-    labels = [patient.label for patient in cohort.patients if split.folds[patient.id] is not None]
-    decision_options = DecisionOptions().updated(options, cohort, labels)
-    outcome = reading.outcome.settled(labels)
-    marks = marks_of(cohort, options, decision_options.target)
-    covariates = covariate_values(cohort.patients, Covariates.named(options.covariates))
-    columns = checked_covariates(covariates, [p for p in cohort.patients if split.folds[p.id] is not None], outcome)
-    _require_a_score_in_each_fold(outcome, options.objective, cohort, split.folds)
+class Planner:
+    """Resolves the options into a plan for any split of their cohort. It stores nothing before ``create``."""
 
-    encoder = foreign_encoder(cohort) if reading.features else requested_encoder(request, is_new=True)
-    preset = options.preset
-    changes = config.space | options.given_settings()
-    settings = _settings_for_encoder(encoder, preset, changes) | dict(outcome.settings) | changes
-    space = build_space(settings if request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
-    partners = _partners(options, config, outcome)
-    asked = _asked_view(encoder, cohort, space, partners, options.view())
-    if config.own_model:
-        for pick in (0, -1):
+    def __init__(self, options: RunOptions, config: Config) -> None:
+        self.options = options
+        self.request = _request(options, config)
+        self.reading = reading_of(self.request)
+        self.reading.outcome.require_meaning(options.given(), flag)
+        self.reading.outcome.require_meaning(config.space)
+        self.cohort = read_cohort(self.reading)
+        self._config = config
+        self._marks: Marks | None = None
+
+    def choices(self, development: Sequence[Labelled]) -> DecisionOptions:
+        return DecisionOptions().updated(self.options, self.cohort, [patient.label for patient in development])
+
+    @cached_property
+    def encoder(self) -> AnyEncoder:
+        return foreign_encoder(self.cohort) if self.reading.features else requested_encoder(self.request, is_new=True)
+
+    def plan(self, name: str, split: SplitCohort) -> Plan:
+        """It has no id yet, and its scale may still be scouted. The encoder is loaded once all else is right."""
+        options = self.options
+        patients = split.cohort.patients
+        development = [patient for patient in patients if split.folds[patient.id] is not None]
+        outcome = self.reading.outcome.settled([patient.label for patient in development])
+        target = self.choices(development).target
+        marks = self._marks = self._marks or marks_of(self.cohort, options, target)
+        covariates = covariate_values(patients, Covariates.named(options.covariates))
+        columns = checked_covariates(covariates, development, outcome)
+        _require_a_score_in_each_fold(outcome, options.objective, split.cohort, split.folds)
+        space = self._space(outcome)
+        partners = _partners(options, self._config, outcome)
+        asked = _asked_view(self.encoder, self.cohort, space, partners, options.view())
+        for pick in (0, -1) if self._config.own_model else ():
             values = {name: extremes(space, name)[pick] for name in space}
-            try_own_model(settings_for(space, values, config.own_model), asked.shape[1], outcome.width)
+            try_own_model(settings_for(space, values, self._config.own_model), asked.shape[1], outcome.width)
+        folders = self.reading.folders
+        return Plan(
+            name=name,
+            id="",
+            synthetic=self.request.reading is None or any((folder / example.MARKER).exists() for folder in folders),
+            outcome=outcome,
+            patients=[
+                Enrolled.of(p, split.folds[p.id], marks.by_patient.get(p.id, ()), covariates[p.id]) for p in patients
+            ],
+            warnings=(*split.cohort.manifest.warnings, *marks.caveats),
+            encoder=self.encoder.name,
+            encoder_hash=self.encoder.fingerprint,
+            encoder_licence=self.encoder.licence,
+            space=space,
+            options=options.study_options(),
+            view=_fitted_view(asked, options.stain, split.cohort, development).view.changes(),
+            members=partners,
+            learnt=_learnt_members(options.preset, partners),
+            own_model=self._config.own_model,
+            covariates=columns,
+            split_by=split.cohort.manifest.split_by,
+            cohort_stamp=self._stamp,
+            cohort_folders=[os.path.abspath(folder) for folder in folders],  # noqa: PTH100
+        )
+
+    def create(
+        self, tracker: Tracker, experiment: Experiment, plan: Plan, verb: str, place: Mapping[str, str] | None = None
+    ) -> StoredStudy:
+        """Choose the scale, and store the study. ``place`` has the tags of an outer fold."""
+        options = self.options
+        fitted = Tokeniser(self.encoder, View.from_changes(plan.view))
+        scouting = _scouted(plan, fitted, self.cohort, options.view(), options)
+        about_the_view = _view_warnings(scouting.chosen, self.cohort, scouted=bool(scouting.table))
+        console.warn(*about_the_view)
+        plan = replace(
+            plan,
+            view=scouting.chosen.view.changes(),
+            warnings=(*plan.warnings, *about_the_view),
+            scout=scouting.table,
+            scout_optimism=scouting.optimism,
+        )
+        files = scouting.files(plan.outcome.main_metric.key)
+        if not place:  # A cross-validation reads its cohort anew, and refuses one that differs.
+            in_use = [*(options.subgroups or ()), *plan.covariates.names, *filter(None, [options.folds_by])]
+            files[MANIFEST] = manifest_to_store(plan, self.cohort, in_use)
+        return create_study(tracker, experiment, plan, self.request, command(verb, options.given()), files, place)
+
+    @cached_property
+    def _stamp(self) -> str:
+        return stamp_of(self.reading)
+
+    def _space(self, outcome: Outcome) -> Space:
+        changes = self._config.space | self.options.given_settings()
+        settings = _settings_for_encoder(self.encoder, self.options.preset, changes) | dict(outcome.settings) | changes
+        return build_space(settings if self.request.reading else {"max_epochs": demo.MAX_EPOCHS} | settings)
+
+
+def new_study(location: Location, name: str, options: RunOptions, config: Config) -> OpenedStudy:
+    planner = Planner(options, config)
+    cohort = planner.cohort
+    record = Record.read(Tracker(location)) if location.has_store else Record()
+    split = with_split(cohort, planner.reading, options, record)
+    console.warn(*split.cohort.warnings, *fresh_test_hint(split.cohort, planner.reading, record))
+    refuse_errors(split.cohort.errors)
+    first = planner.plan(name, split)
     tracker = Tracker(location)
-    experiment = find_experiment(tracker, name) or tracker.create_experiment(name)
+    experiment = own_experiment(tracker, name, "study")
 
     def draw(record: Record) -> tuple[Plan, Collection[str]]:
         """Drawn again under the record's lock, since another study may have placed these patients meanwhile."""
-        final = with_split(cohort, reading, options, record)
+        final = with_split(cohort, planner.reading, options, record)
         refuse_errors(final.cohort.errors)
-        development = [patient for patient in cohort.patients if final.folds[patient.id] is not None]
-        plan = Plan(
-            name=name,
-            id=experiment.tags[OWN_EXPERIMENT],
-            synthetic=request.reading is None or any((folder / example.MARKER).exists() for folder in reading.folders),
-            outcome=outcome.settled([patient.label for patient in development]),
-            patients=[
-                Enrolled.of(p, final.folds[p.id], marks.by_patient.get(p.id, ()), covariates[p.id])
-                for p in final.cohort.patients
-            ],
-            warnings=(*final.cohort.manifest.warnings, *marks.caveats),
-            encoder=encoder.name,
-            encoder_hash=encoder.fingerprint,
-            encoder_licence=encoder.licence,
-            space=space,
-            options=options.study_options(),
-            view=_fitted_view(asked, options.stain, cohort, development).view.changes(),
-            members=partners,
-            learnt=_learnt_members(preset, partners),
-            own_model=config.own_model,
-            covariates=columns if final.folds == split.folds else checked_covariates(covariates, development, outcome),
-            split_by=final.cohort.manifest.split_by,
-            cohort_stamp=stamp,
-            cohort_folders=[os.path.abspath(folder) for folder in reading.folders],  # noqa: PTH100
+        plan = (
+            first
+            if (final.folds, final.cohort.patients) == (split.folds, split.cohort.patients)
+            else planner.plan(name, final)
         )
-        return plan, final.stated
+        return replace(plan, id=experiment.tags[OWN_EXPERIMENT]), final.stated
 
-    plan = record_split(tracker, cohort.patients, draw)
-    scouting = _scouted(plan, Tokeniser(encoder, View.from_changes(plan.view)), cohort, options.view(), machine)
-    about_the_view = _view_warnings(scouting.chosen, cohort, scouted=bool(scouting.table))
-    console.warn(*about_the_view)
-    plan = replace(
-        plan,
-        view=scouting.chosen.view.changes(),
-        warnings=(*plan.warnings, *about_the_view),
-        scout=scouting.table,
-        scout_optimism=scouting.optimism,
-    )
-    in_use = [*decision_options.subgroups, *columns.names, *filter(None, [options.folds_by])]
-    files = {MANIFEST: manifest_to_store(plan, cohort, in_use), **scouting.files(outcome.main_metric.key)}
-    study = create_study(tracker, experiment, plan, request, command("run", options.given()), files)
-    return OpenedStudy(study, request, decision_options, split.cohort, scouting.chosen)
+    study = planner.create(tracker, experiment, record_split(tracker, cohort.patients, draw), "run")
+    tokeniser = Tokeniser(planner.encoder, View.from_changes(study.plan.view))
+    return OpenedStudy(study, planner.request, planner.choices(study.plan.development), split.cohort, tokeniser)
 
 
 def _require_a_score_in_each_fold(outcome: Outcome, flag: str, cohort: Cohort, folds: Mapping[str, int | None]) -> None:

@@ -9,9 +9,9 @@ from search import console
 from search.command_text import command
 from search.reporting import links
 from search.stores.locations import Location
+from search.stores.tracking import Tracker
 from search.study.options import UiOptions
-from search.study.stored import open_study
-from search.workflows.list_studies import every_study
+from search.study.stored import all_studies, open_study
 
 HOST = "127.0.0.1"
 
@@ -30,7 +30,7 @@ def open_ui(location: Location, options: UiOptions) -> None:
                 probe.bind((HOST, int(port)))
             except OSError as error:
                 raise InputError(f"Port {port} cannot be used ({error.strerror}). Give another with --port.") from None
-    studies = [open_study(location, options.study)] if options.study else every_study(location)
+    studies = [open_study(location, options.study)] if options.study else all_studies(Tracker(location))
     if study := max(studies, key=lambda each: each.run.info.start_time, default=None):
         print(f'Study "{study.plan.name}"')
         for title, text in {"Serve the model": links.serve_command(study), **links.pages(study)}.items():

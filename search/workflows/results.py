@@ -48,6 +48,19 @@ class Evaluation:
 
 
 @dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """A nested cross-validation's results."""
+
+    name: str
+    figures: "DataFrame"
+    """A row for each pooled figure, with its ``value`` and the ``low`` and ``high`` ends of its 95% interval."""
+    folds: "DataFrame" = field(repr=False)
+    predictions: "DataFrame" = field(repr=False)
+    summary: str = field(repr=False)
+    """What the command prints."""
+
+
+@dataclass(frozen=True, eq=False)
 class Comparison:
     """Studies compared on their common development patients, by corrected weighted F1, or AUC if all maximised it."""
 
@@ -60,6 +73,8 @@ class Comparison:
     """How much the best study's figure is flattered by having been picked from these."""
     summary: str = field(repr=False)
     """What the command prints."""
+    looks: "DataFrame | None" = None
+    """The differences between their looks at the same patients, if they have any."""
 
 
 class IncompletePrediction(InputError):

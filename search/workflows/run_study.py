@@ -15,6 +15,7 @@ from search import console
 from search.holdout.patients import holdout_patients
 from search.holdout.record import AlreadyScored, Look, Record, finish_look
 from search.holdout.scoring import take_look
+from search.models.cv_summary import Summary
 from search.models.promotion import promote
 from search.models.registry import find_champion, require_willing_registry
 from search.models.summarising import Winner, summarise
@@ -32,7 +33,7 @@ from search.study.stored import PROMOTED_AT, StoredStudy, find_study
 from search.tuning.baseline_runs import find_baseline, train_baseline, train_partners
 from search.tuning.baselines import baselines_of
 from search.tuning.driver import Driver
-from search.tuning.encoding import backlog_of, encode, encoding_on, tokenisers_for
+from search.tuning.encoding import encode_all, encoding_on
 from search.tuning.fold_runs import discard_unfinished_folds
 from search.tuning.jobs import Jobs
 from search.tuning.optuna_store import OptunaStudy, open_optuna_study
@@ -53,9 +54,8 @@ WORKER_BYTES = 1_200_000_000
 
 def run_study(location: Location, name: str, options: RunOptions) -> StudyResults:
     """Carry the study as far as the options ask. The caller holds its locks."""
-    machine = options.machine()
-    choose_device(machine.own_device)
-    opened, trials = set_up(location, name, options, machine)
+    choose_device(options.own_device)
+    opened, trials = set_up(location, name, options)
     study = opened.study
     cohort = opened.cohort
     require_willing_registry(study)
@@ -74,13 +74,13 @@ def run_study(location: Location, name: str, options: RunOptions) -> StudyResult
     look = None
     with study.at_work():
         if not promoted:
-            _encode(study, cohort, opened.tokeniser, machine)
-            _search_and_promote(study, trials, Jobs(study.plan, opened.tokeniser, cohort), machine)
+            encode_development(study, cohort, opened.tokeniser, options)
+            _search_and_promote(study, trials, Jobs(study.plan, opened.tokeniser, cohort), options)
             publish_views(study)
         if not _searched(study, trials):
             console.say("The time ran out with trials left, so the hold-out stays closed. The same command resumes.")
         elif not closed:
-            look = _open_holdout(study, cohort, machine)
+            look = _open_holdout(study, cohort, options)
         results = publish_report(study)
         if look:
             finish_look(study.tracker, look)
@@ -101,28 +101,31 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
     return all(find_baseline(study, each) for each in wanted if each.name in summary.baselines)
 
 
-def _encode(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine) -> None:
+def encode_development(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine) -> None:
     plan = study.plan
-    development = study.plan.development_of(cohort)
-    for each in tokenisers_for(tokeniser, [members()[name] for name in plan.members]):
-        if each is not tokeniser:
-            console.say(f"One of the models needs a second encoding: {describe_view(each.view.changes())}.")
-        encode(each, backlog_of(each, development), machine, kernel_sizes(plan.space) if each is tokeniser else ())
+    partners = [members()[name] for name in plan.members]
+    encode_all(tokeniser, partners, plan.development_of(cohort), machine, kernel_sizes(plan.space))
+
+
+def find_winner(
+    study: StoredStudy, trials: OptunaStudy, jobs: Jobs, queue: FoldQueue, machine: Machine
+) -> tuple[Winner, Summary]:
+    """Train all that is missing: the partners, the trials and the baselines."""
+    discard_unfinished_folds(study)
+    jobs.partners = train_partners(study, jobs, queue)
+    if study.plan.learnt:
+        console.say("A trial's score is that of the attention network alone. The other models join it at the end.")
+    Driver(study, trials, jobs, queue).search(machine.timeout)
+    ranking = intact_trials(study, jobs, queue)
+    wanted = baselines_of(study.plan, ranking[0].number, ranking[0].settings)
+    baselines = [trained for each in wanted if (trained := train_baseline(study, each, jobs, queue))]
+    winner = Winner.of(study, ranking[0], jobs)
+    return winner, summarise(study, winner, ranking, baselines, jobs)
 
 
 def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, machine: Machine) -> None:
-    discard_unfinished_folds(study)
-    with closing(_executor(machine, jobs.workers_worth_starting(study.request.trials))) as executor:
-        queue = FoldQueue(executor)
-        jobs.partners = train_partners(study, jobs, queue)
-        if study.plan.learnt:
-            console.say("A trial's score is that of the attention network alone. The other models join it at the end.")
-        Driver(study, trials, jobs, queue).search(machine.timeout)
-        ranking = intact_trials(study, jobs, queue)
-        wanted = baselines_of(study.plan, ranking[0].number, ranking[0].settings)
-        baselines = [trained for each in wanted if (trained := train_baseline(study, each, jobs, queue))]
-    winner = Winner.of(study, ranking[0], jobs)
-    summary = summarise(study, winner, ranking, baselines, jobs)
+    with closing(executor_for(machine, jobs.workers_worth_starting(study.request.trials))) as executor:
+        winner, summary = find_winner(study, trials, jobs, FoldQueue(executor), machine)
     record = Record.read(study.tracker)
     promote(study, winner, jobs, summary, machine, holdout_opened=any(map(record.scored, study.plan.holdout_hashes)))
     for objective in study.plan.outcome.objectives:
@@ -135,7 +138,7 @@ def _search_and_promote(study: StoredStudy, trials: OptunaStudy, jobs: Jobs, mac
     study.set_tags({"best_trial": summary.trial, PROMOTED_AT: len(trials.trials())})
 
 
-def _executor(machine: Machine, most: int) -> Executor:
+def executor_for(machine: Machine, most: int) -> Executor:
     if machine.cluster:
         from search.workers.cluster import DaskCluster
 
@@ -161,11 +164,11 @@ def _open_holdout(study: StoredStudy, cohort: Cohort, machine: Machine) -> Look 
     return look
 
 
-def set_up(location: Location, name: str, options: RunOptions, machine: Machine) -> tuple[OpenedStudy, OptunaStudy]:
+def set_up(location: Location, name: str, options: RunOptions) -> tuple[OpenedStudy, OptunaStudy]:
     """A new study, or the stored one. All input is checked before anything is stored."""
     stored = find_study(Tracker(location), name) if location.has_store else None
-    config = _config(options, stored.plan.own_model if stored else None)
-    opened = resumed_study(stored, options, config) if stored else new_study(location, name, options, config, machine)
+    config = config_of(options, stored.plan.own_model if stored else None)
+    opened = resumed_study(stored, options, config) if stored else new_study(location, name, options, config)
     trials = open_optuna_study(opened.study, storage_url(options.storage))
     opened.study.remember(opened.request)
     opened.decision_options.remember(opened.study)
@@ -175,7 +178,7 @@ def set_up(location: Location, name: str, options: RunOptions, machine: Machine)
     return opened, trials
 
 
-def _config(options: RunOptions, stored: OwnModel | None) -> Config:
+def config_of(options: RunOptions, stored: OwnModel | None) -> Config:
     typed = read_own_model(options.own_model) if options.own_model else None
     model = typed or stored
     defaults = keywords_of(model) if options.config and model else {}

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Any
 from search.stores.locations import Location, storage_url, study_name
 from search.stores.locks import database_lock, study_lock
 from search.study import options as declared
-from search.workflows.results import Audit, Comparison, Evaluation, IncompletePrediction, machine_errors
+from search.workflows.results import (
+    Audit,
+    Comparison,
+    CrossValidation,
+    Evaluation,
+    IncompletePrediction,
+    machine_errors,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -55,6 +62,17 @@ class Workspace:
             return Study(self, name, run_study(self._location, name, checked))
 
     @machine_errors()
+    def crossval(self, data: Folders | None = None, **options: Any) -> CrossValidation:
+        """Test every patient, by nested cross-validation. It registers no model. The same call again resumes."""
+        checked = declared.CrossvalOptions.from_keywords({"data": data, **options})
+        name = study_name(checked.study, f"{checked.cohort_name or 'demo'}-crossval")
+        with study_lock(self._location, name), database_lock(storage_url(checked.storage), name):
+            from search.workflows.cross_validate import cross_validate
+            from search.workflows.frames import cross_validation_of
+
+            return cross_validation_of(cross_validate(self._location, name, checked), checked.out)
+
+    @machine_errors()
     def check(self, data: Folders | None = None, **options: Any) -> Audit:
         """Audit a cohort. Its problems are in the result, and are not raised."""
         checked = declared.CheckOptions.from_keywords({"data": data, **options})
@@ -88,9 +106,9 @@ class Workspace:
         return studies_table(self._location)
 
     @machine_errors()
-    def compare(self, *studies: "str | Study") -> Comparison:
+    def compare(self, *studies: "str | Study | CrossValidation") -> Comparison:
         """Compare studies on their common development patients. It takes no look."""
-        names = tuple(each.name if isinstance(each, Study) else each for each in studies)
+        names = tuple(each.name if isinstance(each, Study | CrossValidation) else each for each in studies)
         checked = declared.CompareOptions(studies=names)
         from search.workflows.compare_studies import compare_studies
 

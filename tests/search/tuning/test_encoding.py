@@ -19,7 +19,7 @@ CLUSTER = "tcp://127.0.0.1:8786"
 @pytest.mark.parametrize(("encoding_cluster", "expected"), [(CLUSTER, "cpu"), (None, "cuda")])
 def test_an_encoder_that_is_sent_to_workers_stays_off_the_drivers_gpu(monkeypatch, device, encoding_cluster, expected):
     pretend_gpus(monkeypatch, AMPERE)
-    machine = Machine(device, workers=None, cluster=CLUSTER, timeout=None, encoding_cluster=encoding_cluster)
+    machine = Machine(device=device, cluster=CLUSTER, encode_on_cluster=bool(encoding_cluster))
     assert choose_device(machine.own_device).type == expected
 
 
@@ -29,6 +29,6 @@ def test_the_driver_releases_its_gpu_memory_once_the_encoder_has_left(tiny, monk
     pretend_gpus(monkeypatch, AMPERE)
     monkeypatch.setattr(tokeniser.encoder.model, "to", lambda device: events.append(device.type))
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: events.append("released"))
-    machine = Machine("auto", workers=None, cluster=None, timeout=None, encoding_cluster=None)
+    machine = Machine()
     encode(tokeniser, Backlog(tokeniser, []), machine)
     assert events == ["cuda", "cpu", "released"]
