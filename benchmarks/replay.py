@@ -10,6 +10,7 @@ import numpy as np
 
 from raamil.cohort.patients import FOLDS
 from raamil.nn.settings import TrainingSettings
+from raamil.selection.stopping_rule import PATIENCE, trials_wanted
 from raamil.training.jobs import best_epoch
 from search.console import table
 from search.tuning.driver import PruningRule
@@ -38,6 +39,13 @@ def pruned(scores: np.ndarray, rule: PruningRule) -> tuple[int, float]:
     return folds, max(sum(trial) / FOLDS for trial in complete)
 
 
+def ended(scores: np.ndarray, fold: int, patience: int) -> tuple[int, float]:
+    """The trials run, and this fold's score of the one that is kept, where the other folds decide both."""
+    seen = np.delete(scores, fold, axis=1)
+    count = min(int(trials_wanted(seen, patience)), len(scores))
+    return count, scores[seen[:count].mean(axis=1).argmax(), fold]
+
+
 def main() -> None:
     lines = Path(__file__).with_name("unpruned.jsonl").read_text().splitlines()
     trials = [json.loads(line)["folds"] for line in lines]
@@ -62,7 +70,20 @@ def main() -> None:
             (rule.percentile, rule.min_folds, rule.min_complete, *figures, "*" if rule == PruningRule() else "")
         )
     header = ["percentile", "after folds", "after complete trials", "folds saved", "mean loss", "best lost", "in use"]
-    print(table(header, results))
+    print(table(header, results), end="\n\n")
+
+    # The first trial has the default settings, which suit this cohort. In the other orders any trial may be first.
+    from_defaults = [np.vstack([scores[:1], rng.permutation(scores[1:])]) for _ in range(ORDERS)]
+    endings = []
+    for patience in (0, 1, 2, 3, 4, 6, 10, len(scores)):
+        means = [
+            np.mean([ended(order, fold, patience) for order in each for fold in range(FOLDS)], axis=0)
+            for each in (from_defaults, orders)
+        ]
+        cells = [cell for ran, unseen in means for cell in (f"{ran:.1f}", f"{unseen:.4f}")]
+        endings.append((patience, *cells, "*" if patience == PATIENCE else ""))
+    header = ["trials with no clear gain", "run", "unseen score", "run, from any first", "unseen score", "in use"]
+    print(table(header, endings))
 
 
 if __name__ == "__main__":

@@ -146,12 +146,15 @@ class Ensemble(EnsembleCalls):
         blend: Blend | None = None,
         covariates: Covariates | None = None,
     ) -> None:
-        self.tokeniser = replace(tokeniser, view=replace(tokeniser.view, slide_mpp=None, max_tiles=None))
+        self.blend = blend or Blend.alone(SEARCHED)
+        whole = replace(tokeniser.view, slide_mpp=None, max_tiles=None)
+        self.tokeniser = Tokeniser(
+            tokeniser.encoder, whole, [members()[name].tokeniser_for for name in self.blend.weights]
+        )
         self.encoder = tokeniser.encoder
         self.settings = settings
         self.outcome = outcome
         self.decisions = decisions
-        self.blend = blend or Blend.alone(SEARCHED)
         self.covariates = covariates or Covariates()
         self._checkpoints = tuple(checkpoints)
         setup = Setup(settings, self.tokeniser, outcome)

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
-from itertools import accumulate, product
+from itertools import accumulate, chain, product
 from pathlib import Path
 
 from raamil.cohort.patients import Patient
@@ -29,8 +29,9 @@ class Backlog:
 
     def __init__(self, tokeniser: Tokeniser, patients: Iterable[Patient], progress: Progress | None = None) -> None:
         """``progress`` follows the search for tissue, which gives each slide's tiles."""
-        self._tokeniser = tokeniser
-        self._caches = tokeniser.caches
+        self.tokeniser = tokeniser
+        self._by_view = [each.caches for each in tokeniser.in_one_pass]
+        self._caches = list(chain.from_iterable(self._by_view))
         self._cache = self._caches[0]
         wanted: dict[str, tuple[Source, int | None]] = {}
         for patient in patients:
@@ -61,7 +62,10 @@ class Backlog:
     @property
     def nbytes(self) -> int:
         """The most that their tokens take."""
-        return self.tiles * self._tokeniser.cut.tokens_a_tile * self._cache.token_bytes * len(self._caches)
+        views = zip(self.tokeniser.in_one_pass, self._by_view, strict=True)
+        return self.tiles * sum(
+            each.cut.tokens_a_tile * cache.token_bytes for each, caches in views for cache in caches
+        )
 
     def require_room(self, kernel_sizes: Iterable[int]) -> int:
         """The bytes needed, with the distances that training adds for each k. Raises if the disk lacks them."""
@@ -82,18 +86,18 @@ class Backlog:
         entries = list(self._pieces.items())
         tiles_by = list(accumulate(piece.tiles for _, piece in entries))
 
-        def keep(index: int, bag: Bag) -> None:
+        def keep(index: int, bags: list[Bag]) -> None:
             key, piece = entries[index]
-            require_unchanged(piece.source, self._tokeniser.view.slide_mpp)
-            layers = bag.tokens.split(self._cache.width, dim=1)
-            for cache, tokens in zip(self._caches, layers, strict=True):
-                cache.store(key, tokens, bag.places[:, 1:])
+            require_unchanged(piece.source, self.tokeniser.view.slide_mpp)
+            for caches, bag in zip(self._by_view, bags, strict=True):
+                for cache, tokens in zip(caches, bag.tokens.split(caches[0].width, dim=1), strict=True):
+                    cache.store(key, tokens, bag.places[:, 1:])
 
         def count_tiles(done: int, _: int) -> None:
             if progress:
                 progress(tiles_by[done - 1], tiles_by[-1])
 
-        encoding(self._tokeniser, list(self._pieces.values()), keep, count_tiles)
+        encoding(self.tokeniser, list(self._pieces.values()), keep, count_tiles)
         for key, parts in self._parts.items():
             for cache in self._caches:
                 whole = cache.bag(parts)

@@ -35,6 +35,9 @@ BATCH = {"cpu": 8, "cuda": 64, "mps": 32}
 _HAEMATOXYLIN_AND_EOSIN = [(0.65, 0.70, 0.29), (0.07, 0.99, 0.11)]
 """Each stain's optical density in red, green and blue."""
 
+Wanted = Sequence[tuple[Sequence[int | None], Grid]]
+"""For each view, its layers, and the grid that a tile's tokens are averaged down to."""
+
 
 @dataclass(frozen=True)
 class EncoderSpec:
@@ -115,13 +118,16 @@ class Encoder(EncoderCalls):
             raise InputError(f"{source.path} holds features, and this model takes images or slides. Give those.")
         return source
 
-    def tokens(self, tiles: Tiles, layers: Sequence[int | None], grid: Grid) -> Tensor:
-        """(tiles, tokens, D): the layers side by side, with each tile's tokens averaged down to ``grid``."""
+    def tokens(self, tiles: Tiles, wanted: Wanted) -> Iterator[list[Tensor]]:
+        """A batch at a time, by one pass: for each of ``wanted``, (tiles, tokens, D) with its layers side by side."""
+        layers = list(dict.fromkeys(layer for its_layers, _ in wanted for layer in its_layers))
 
-        def encode(batch: Tensor) -> Tensor:
+        def encode(batch: Tensor) -> list[list[Tensor]]:
             try:
                 with turn_on(self.device):
-                    return self.rounded(torch.cat([_pooled(each, grid) for each in self.grids(batch, layers)], dim=-1))
+                    found = dict(zip(layers, self.grids(batch, layers), strict=True))
+                    pooled = ([_pooled(found[layer], grid) for layer in its_layers] for its_layers, grid in wanted)
+                    return [[self.rounded(torch.cat(each, dim=-1)) for each in pooled]]
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
@@ -130,9 +136,10 @@ class Encoder(EncoderCalls):
                         f"The GPU has too little memory for {self.name}. Free it, or use --device cpu."
                     ) from None
             self._batch_limit = min(self._batch_limit, len(batch) // 2)
-            return torch.cat([encode(part) for part in batch.split(len(batch) // 2)])
+            return [tokens for part in batch.split(len(batch) // 2) for tokens in encode(part)]
 
-        return torch.cat([encode(batch) for batch in self.batches(tiles.images)])
+        for batch in self.batches(tiles.images):
+            yield from encode(batch)
 
     def example_file(self) -> bytes:
         """An image from a formula, with two stains for a model that normalises them."""

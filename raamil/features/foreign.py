@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -68,8 +68,8 @@ class ForeignEncoder:
             raise InputError(f"{file.path} has no coordinates, which the model needs. Give the .h5 file that has them.")
         return file
 
-    def tokens(self, tiles: Tiles, layers: Sequence[int | None], grid: Grid) -> Tensor:
-        return torch.from_numpy(tiles.features)[:, None]
+    def tokens(self, tiles: Tiles, wanted: Sequence[object]) -> Iterator[list[Tensor]]:
+        yield [torch.from_numpy(tiles.features)[:, None]] * len(wanted)
 
     def example_file(self) -> bytes:
         features = torch.arange(3 * self.width).view(3, -1).sin()

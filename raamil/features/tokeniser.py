@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,11 @@ from raamil.images.positions import Frame, Grid
 from raamil.nn.bag import Bag, all_cells
 from raamil.parallel import Progress, in_threads
 from raamil.sources.source import Piece, Source
-from raamil.sources.tiles import Cut, Tiles
+from raamil.sources.tiles import Cut
 
 AnyEncoder = Encoder | ForeignEncoder
 
 _turn = threading.RLock()
-_TILES_AT_ONCE = 64
 
 
 @contextmanager
@@ -42,9 +41,9 @@ def repeatable_inference() -> Iterator[None]:
         yield
 
 
-Keep = Callable[[int, Bag], None]
+Keep = Callable[[int, list[Bag]], None]
 Encoding = Callable[["Tokeniser", Sequence[Piece], Keep, Progress | None], None]
-"""Encodes the pieces somewhere, and hands over each bag with its piece's index, from any thread.
+"""Encodes the pieces somewhere, and hands over each one's bags with its index, from any thread.
 
 It tells the progress on the caller's thread, which is where a request to stop is heard.
 """
@@ -66,6 +65,22 @@ def saved_encoder(folder: Path) -> AnyEncoder:
 class Tokeniser:
     encoder: AnyEncoder
     view: View
+    riders: Sequence[Callable[["Tokeniser"], "Tokeniser"]] = ()
+    """Each gives the tokeniser that a member wants, given this one."""
+
+    @cached_property
+    def in_one_pass(self) -> list["Tokeniser"]:
+        """This one, and then those of its riders that take other tokens of the very same tiles."""
+        wanted = (rider(self) for rider in self.riders)
+        return [self, *(each for each in wanted if self._has_the_tiles_of(each) and not self.covers(each))]
+
+    def _has_the_tiles_of(self, other: "Tokeniser") -> bool:
+        """How a tile is pooled can decide whether the last ones are read, and which are sampled."""
+        view = self.view
+        of_tokens = {name: getattr(view, name) for name in ("layer", "layers", "tile_tokens", "unlike")}
+        is_sampled_alike = view.max_tiles is None or self.cut.clusters == other.cut.clusters
+        is_cut_alike = view.edge_strips or self.shape[0] == other.shape[0]
+        return replace(other.view, **of_tokens) == view and is_sampled_alike and bool(is_cut_alike)
 
     @cached_property
     def shape(self) -> tuple[Grid, int]:
@@ -122,7 +137,8 @@ class Tokeniser:
     def frames(self, sources: Sequence[Source]) -> tuple[Frame, ...]:
         """Where a cached bag's tokens lie, which the cache leaves out. ``sources`` are in the order of their keys."""
         shares = zip(sources, self.quotas(sources), strict=True)
-        return tuple(replace(each.frame(self.cut, quota), source=each.key) for each, quota in shares if quota != 0)
+        frames = ((each, each.frame(self.cut, quota)) for each, quota in shares if quota != 0)
+        return tuple(replace(frame, source=each.key, blank=each.blank) for each, frame in frames)
 
     @property
     def cut(self) -> Cut:
@@ -137,22 +153,30 @@ class Tokeniser:
         return replace(self, view=replace(self.view, **changes))
 
     def bag(self, sources: Sequence[Source], encoding: Encoding = on_this_machine) -> Bag:
-        """One patient's tokens, with the sources in the order given."""
+        return self.bags(sources, encoding)[0]
+
+    def bags(self, sources: Sequence[Source], encoding: Encoding = on_this_machine) -> list[Bag]:
+        """One patient's tokens for each of ``in_one_pass``, with the sources in the order given."""
         if not sources:
             raise InputError("A patient needs at least one image.")
         by_source = list(map(self.pieces, sources, self.quotas(sources)))
-        encoded: dict[int, Bag] = {}
+        encoded: dict[int, list[Bag]] = {}
         encoding(self, list(chain.from_iterable(by_source)), encoded.__setitem__, None)
-        in_order = (encoded[index] for index in range(len(encoded)))
-        bag = Bag.of_sources([self._joined([next(in_order) for _ in pieces]) for pieces in by_source])
-        frames = tuple(replace(frame, source=source.key) for frame, source in zip(bag.frames, sources, strict=True))
-        return replace(bag, frames=frames)
+        bags = []
+        for number, tokeniser in enumerate(self.in_one_pass):
+            in_order = iter([encoded[index][number] for index in range(len(encoded))])
+            bag = Bag.of_sources([tokeniser._joined([next(in_order) for _ in pieces]) for pieces in by_source])
+            frames = tuple(replace(frame, source=each.key) for frame, each in zip(bag.frames, sources, strict=True))
+            bags.append(replace(bag, frames=frames))
+        return bags
 
     def coverage(self, sources: Sequence[Source]) -> float:
         """The share of a patient's tiles of specimen that their bag holds."""
         if self.view.max_tiles is None:
             return 1.0
-        counter = self.given(unlike=1)  # Tiles that are only counted may be past the limit on tokens.
+        counter = replace(
+            self.given(unlike=1), riders=()
+        )  # Tiles that are only counted may be past the limit on tokens.
         held = sum(map(self._tiles, sources, self.quotas(sources)))
         return held / sum(counter._tiles(source, None) for source in sources)
 
@@ -165,29 +189,34 @@ class Tokeniser:
 
     def pieces(self, source: Source, quota: int | None) -> list[Piece]:
         """A source's pieces, with at most ``quota`` tiles between them."""
-        return [] if quota == 0 else self.encoder.checked(source).pieces(self.cut, quota)
+        pieces = [] if quota == 0 else self.encoder.checked(source).pieces(self.cut, quota)
+        for rider in self.in_one_pass[1:]:
+            rider.cut.require_room(sum(piece.tiles for piece in pieces), source.path)
+        return pieces
 
-    def encode(self, piece: Piece) -> Bag:
-        tile_grid = self.shape[0]
+    def encode(self, piece: Piece) -> list[Bag]:
+        """For each of ``in_one_pass``. Whole grids are held for one batch of tiles at a time."""
+        together = self.in_one_pass
         with piece.opened() as tiles:
-            cells = (torch.from_numpy(tiles.cells) * torch.tensor(tile_grid))[:, None] + all_cells(tile_grid)
-            inside = (cells < torch.tensor(tiles.frame.grid)).all(dim=-1)
-            if self.view.unlike:
-                tokens, kept = self._unlike(tiles, inside, self.view.unlike)
-                return Bag.of_source(tokens, cells[kept], tiles.frame)
-            tokens = self.encoder.tokens(tiles, self.layers, tile_grid)
-        return Bag.of_source(tokens.flatten(0, 1) if inside.all() else tokens[inside], cells[inside], tiles.frame)
+            frames = [tiles.frame, *(rider.cut.reframed(tiles) for rider in together[1:])]
+            parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in together]
+            corners = torch.from_numpy(tiles.cells)
+            for batch in self.encoder.tokens(tiles, [(each.layers, each.shape[0]) for each in together]):
+                count = len(batch[0])
+                for each, frame, tokens, kept in zip(together, frames, batch, parts, strict=True):
+                    kept.append(each._kept(tokens, corners[:count], frame))
+                corners = corners[count:]
+        joined = (map(torch.cat, zip(*kept, strict=True)) for kept in parts)
+        return [Bag.of_source(tokens, cells, frame) for (tokens, cells), frame in zip(joined, frames, strict=True)]
 
-    def _unlike(self, tiles: Tiles, inside: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The tokens that are kept, and which those are. Whole grids are held for a few tiles at a time."""
-        images = iter(tiles.images)
-        tokens = []
-        kept = []
-        for allowed in inside.split(_TILES_AT_ONCE):
-            grids = self.encoder.tokens(replace(tiles, images=islice(images, len(allowed))), self.layers, self.shape[0])
-            kept.append(most_unlike(grids, allowed, count))
-            tokens.append(grids[kept[-1]])
-        return torch.cat(tokens), torch.cat(kept)
+    def _kept(self, tokens: Tensor, corners: Tensor, frame: Frame) -> tuple[Tensor, Tensor]:
+        """Of (tiles, tokens, D), those that lie in the frame and that the view keeps; and their cells."""
+        tile_grid = self.shape[0]
+        cells = (corners * torch.tensor(tile_grid))[:, None] + all_cells(tile_grid)
+        kept = (cells < torch.tensor(frame.grid)).all(dim=-1)
+        if self.view.unlike:
+            kept = most_unlike(tokens, kept, self.view.unlike)
+        return tokens.flatten(0, 1) if kept.all() else tokens[kept], cells[kept]
 
     def quotas(self, sources: Sequence[Source]) -> list[int | None]:
         """The most tiles of each source. Their content decides which are left out, and not their order."""

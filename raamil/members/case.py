@@ -47,14 +47,15 @@ class Case:
         clinical: ClinicalValues = NO_VALUES,
         encoding: Encoding = on_this_machine,
     ) -> "Case":
-        """For a prediction. The files are encoded once for each view."""
+        """For a prediction. Each tile is encoded once, for all of the tokeniser's riders."""
         bags: dict[str, Bag] = {}
 
         def read(wanted: Tokeniser) -> Bag:
-            reader = tokeniser if tokeniser.covers(wanted) else wanted
-            if (view := fingerprint(reader.view.changes())) not in bags:
-                bags[view] = reader.bag(sources, encoding)
-            return reader.part_of(bags[view], wanted)
+            reader = next((each for each in tokeniser.in_one_pass if each.covers(wanted)), wanted)
+            if _name(reader) not in bags:
+                leader = tokeniser if reader in tokeniser.in_one_pass else reader
+                bags.update(zip(map(_name, leader.in_one_pass), leader.bags(sources, encoding), strict=True))
+            return reader.part_of(bags[_name(reader)], wanted)
 
         return cls(tokeniser, read, sources, clinical=clinical)
 
@@ -76,7 +77,7 @@ class Case:
 
         def read(wanted: Tokeniser) -> Bag:
             bag = wanted.cached_bag(patient.token_keys)
-            if (marks or placed) and (view := fingerprint(wanted.view.changes())) not in frames:
+            if (marks or placed) and (view := _name(wanted)) not in frames:
                 frames[view] = wanted.frames(sources)
             return replace(bag, frames=frames[view]) if frames else bag
 
@@ -91,6 +92,10 @@ class Case:
         if (function, arguments) not in self._derived:
             self._derived[function, arguments] = function(self, *arguments)
         return self._derived[function, arguments]
+
+
+def _name(tokeniser: Tokeniser) -> str:
+    return fingerprint(tokeniser.view.changes())
 
 
 def mean_token(case: Case) -> np.ndarray:

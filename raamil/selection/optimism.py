@@ -13,6 +13,7 @@ import numpy as np
 
 from raamil.outcomes.outcome import Outcome
 from raamil.selection import blending
+from raamil.selection.stopping_rule import trials_wanted
 from raamil.stats.intervals import Estimate, widened
 from raamil.stats.objectives import Objective
 
@@ -66,6 +67,8 @@ class Search:
     partners: Partners = ()
     scout_optimism: float = 0.0
     """Trials exist only at the scale that the scout chose, so that choice is not replayed but subtracted."""
+    until_no_gain: bool = False
+    """Whether the stopping rule ended it. A resample then chooses only among the trials that it would have run."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,7 @@ def choice_optimism(left_out: np.ndarray, replayed: np.ndarray, chosen: int) -> 
 
 def replay(search: Search, draws: np.ndarray) -> np.ndarray:
     """(resamples, patients, width): the outputs of the trial, epochs and weights that each resample keeps."""
-    numbers, chosen = _keep_best_trial(search.trials, draws, search.objective)
+    numbers, chosen = _keep_best_trial(search.trials, draws, search.objective, search.until_no_gain)
     if not search.partners:
         return chosen
     teachers = [np.array([impartial(folds) for folds in search.trials])[numbers], *map(impartial, search.partners)]
@@ -171,22 +174,25 @@ def impartial(folds: Sequence[Validation]) -> np.ndarray:
     return np.vstack([fold.impartial for fold in folds])
 
 
-def _keep_best_trial(trials: Trials, draws: np.ndarray, objective: Objective) -> tuple[np.ndarray, np.ndarray]:
+def _keep_best_trial(
+    trials: Trials, draws: np.ndarray, objective: Objective, until_no_gain: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Each resample's trial, and that trial's outputs."""
     fold_ends = np.cumsum([len(fold.truth) for fold in trials[0]])
     by_fold = np.split(draws, fold_ends[:-1], axis=1)
     best = np.full(len(draws), -np.inf)
     chosen = np.zeros((*draws.shape, trials[0][0].outputs.shape[-1]))
     numbers = np.zeros(len(draws), int)
+    scores = np.zeros((len(trials), len(by_fold), len(draws)))
     for number, folds in enumerate(trials):
         kept = [fold.outputs[_best_epochs(fold, drawn)] for fold, drawn in zip(folds, by_fold, strict=True)]
-        parts = zip(folds, kept, by_fold, strict=True)
-        by_each = [
-            objective.by_resample(fold.truth, np.zeros(len(fold.truth), int), outputs, drawn)
-            for fold, outputs, drawn in parts
-        ]
-        mean = np.nan_to_num(by_each).round(9).mean(axis=0).round(9)
+        for place, (fold, outputs, drawn) in enumerate(zip(folds, kept, by_fold, strict=True)):
+            score = objective.by_resample(fold.truth, np.zeros(len(fold.truth), int), outputs, drawn)
+            scores[number, place] = np.nan_to_num(score).round(9)
+        mean = scores[number].mean(axis=0).round(9)
         better = mean > best
+        if until_no_gain:
+            better &= number < trials_wanted(scores[:number])
         best[better] = mean[better]
         numbers[better] = number
         chosen[better] = np.hstack(kept)[better]

@@ -24,6 +24,11 @@ def choose_scale(outcome: Outcome, objective: Objective, truth: np.ndarray, outp
     return chosen, choice_optimism(left_out, _choices(outcome, truth, outputs, draws), chosen)
 
 
+def has_stopped_paying(outcome: Outcome, truth: np.ndarray, outputs: np.ndarray) -> bool:
+    """Whether a coarser scale than the last would be chosen, so that no finer one need be tried."""
+    return bool(_choices(outcome, truth, outputs, np.ones((1, len(truth))))[0] < len(outputs) - 1)
+
+
 def better_than_chance(outcome: Outcome, truth: np.ndarray, outputs: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """(scales, draws)."""
     patients = len(truth)

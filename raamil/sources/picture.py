@@ -92,7 +92,7 @@ class Picture(Source):
                 frame = cut.frame(image.size, cut.tile, blank=not tissue.any())
                 cells = cut.chosen(np.argwhere(tissue), quota, self.path)
                 tiles = (_tile(image, cut.tile, row, column, cut.input_size) for row, column in cells)
-            yield Tiles(frame, cells, map(cut.recolour(lambda: image, frame, self.path), tiles))
+            yield Tiles(frame, cells, map(cut.recolour(lambda: image, frame, self.path), tiles), side=cut.tile)
 
 
 def _tile(image: Image.Image, tile: int, row: int, column: int, size: tuple[int, int]) -> Image.Image:

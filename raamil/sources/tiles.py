@@ -27,6 +27,8 @@ class Tiles:
     images: Iterable[Image.Image] = ()
     features: np.ndarray | None = None
     """(tiles, D), in place of the images, where another tool has encoded them."""
+    side: float | None = None
+    """Of a tile, in the source's own pixels. ``None`` if the source is not cut."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,16 @@ class Cut:
     @property
     def tokens_a_tile(self) -> int:
         return self.unlike or math.prod(self.tile_grid)
+
+    @property
+    def clusters(self) -> bool:
+        """Whether a sample takes its tiles in squares of four."""
+        return self.tile_grid == (1, 1) or bool(self.unlike)
+
+    def reframed(self, tiles: Tiles) -> Frame:
+        """This cut's frame for tiles that another cut gave."""
+        assert tiles.frame.size is not None
+        return self.frame(tiles.frame.size, tiles.side, tiles.frame.blank)
 
     def frame(self, size: tuple[int, int], tile: float | None, blank: bool = False) -> Frame:
         """One grid across all the tiles of ``tile`` pixels, so that neighbourhoods cross the seams."""
@@ -73,13 +85,16 @@ class Cut:
         """The tiles of specimen that are read."""
         if len(tissue) == 0:
             return np.zeros((1, 2), int)  # One tile of the glass, so that a blank picture still gets an answer.
-        cells = tissue[choose(tissue, quota, clustered=self.tile_grid == (1, 1) or bool(self.unlike))]
-        if (tokens := len(cells) * self.tokens_a_tile) > MAX_TOKENS:
+        cells = tissue[choose(tissue, quota, self.clusters)]
+        self.require_room(len(cells), name)
+        return cells
+
+    def require_room(self, tiles: int, name: object) -> None:
+        if (tokens := tiles * self.tokens_a_tile) > MAX_TOKENS:
             raise BagTooLarge(
                 f"{name} would give {tokens:,} tokens, over the limit of {MAX_TOKENS:,}. "
                 "Bound its tiles with --max-tiles."
             )
-        return cells
 
     def recolour(self, sample: Callable[[], Image.Image], frame: Frame, name: object) -> Recolour:
         if self.stain is None or frame.blank:

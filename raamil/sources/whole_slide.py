@@ -110,7 +110,7 @@ class WholeSlide(Source):
     def _tiles(self, cut: Cut, side: float, frame: Frame, recolour: Recolour, cells: np.ndarray) -> Iterator[Tiles]:
         with self.scan() as scan:
             images = (slides.read(scan, _box(cell, side), cut.input_size) for cell in cells)
-            yield Tiles(frame, cells, map(recolour, images))
+            yield Tiles(frame, cells, map(recolour, images), side=side)
 
     def _tissue(self, scan: Scan, cut: Cut) -> tuple[float, np.ndarray]:
         """A tile's side in the slide's own pixels, and the tiles that hold specimen."""

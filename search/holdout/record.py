@@ -23,9 +23,7 @@ from search.command_text import command
 from search.holdout.append_log import Entry, append_entry, read_entries
 from search.stores.tracking import Tracker
 from search.study.plan import Hashes, Plan
-from search.study.stored import LatestRequest
-
-SMOKE_TEST_TRIALS = 10
+from search.study.stored import SMOKE_TEST_TRIALS, LatestRequest
 
 
 @dataclass(frozen=True)
@@ -159,7 +157,7 @@ class Record:
         if self.unfinished(plan, "holdout", plan.holdout_hashes):
             return None
         is_demo = plan.synthetic and request.reading is None
-        if not is_demo and request.trials < SMOKE_TEST_TRIALS:
+        if not is_demo and request.is_smoke_test:
             return f"a study of fewer than {SMOKE_TEST_TRIALS} trials is taken for a smoke test"
         if request.from_smoke_test and not is_demo:
             return "it inherits settings from a smoke test. If they are meant, type them in the command"

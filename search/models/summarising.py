@@ -80,7 +80,9 @@ def summarise(
 
     partners = learnt_partners(study)
     images_blend = None
-    whole = Search(outcome, plan.maximises, validations(trials), list(partners.values()))
+    whole = Search(
+        outcome, plan.maximises, validations(trials), list(partners.values()), until_no_gain=study.request.until_no_gain
+    )
     rows = [row(winner.trial.settings.network_name, scored(winner.out_of_fold), blend, whole)]
     if CLINICAL in partners:
         outputs, images_blend = model_out_of_fold(study, winner.trial, without=CLINICAL)

@@ -283,7 +283,12 @@ class RunOptions(Machine, StudyOptions, CohortOptions):
         ("machines", "workers device cluster encode_on_cluster storage"),
     )
 
-    trials: int | None = option(f"the study's total (default: {DEFAULT_TRIALS})", "N", least=1, most=MOST_TRIALS)
+    trials: int | None = option(
+        f"the study's total (default: {DEFAULT_TRIALS}; auto ends once they stop gaining)",
+        "N",
+        least=1,
+        most=MOST_TRIALS,
+    )
     study: str | None = option("the study's name (default: the cohort's folder's, or demo)", "NAME")
     encoder: str | None = option("lunit-dino (default with --data), dinov2-small, uni, ..., or a timm model", "NAME")
     weights: Path | None = option("the encoder's weights, in place of a download", "FILE")

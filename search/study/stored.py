@@ -25,6 +25,7 @@ from search.study.plan import Plan
 from search.study.space import describe
 
 PACKAGES = ("torch", "timm", "numba", "numpy", "pillow", "scikit-learn", "optuna", "mlflow")
+SMOKE_TEST_TRIALS = 10
 CROSS_VALIDATION = "crossval"
 """The level of a cross-validation's top run, and of its look."""
 OUTER_FOLD = "outer_fold"
@@ -51,6 +52,12 @@ class LatestRequest:
     """Whether the study's settings were typed for a smoke test, and for no full study since."""
     storage: str | None = None
     """Without its password. It is only ever shown, in the command that is offered for a new study."""
+    until_no_gain: bool = False
+    """Whether ``trials`` is only what the stopping rule has asked for so far."""
+
+    @property
+    def is_smoke_test(self) -> bool:
+        return self.trials < SMOKE_TEST_TRIALS and not self.until_no_gain
 
     @property
     def habits(self) -> dict[str, Any]:

@@ -9,12 +9,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
 from raamil.cohort.patients import FOLDS
+from raamil.selection.stopping_rule import PATIENCE, trials_wanted
 from raamil.training.jobs import Diverged, FoldJob
 from search import console
+from search.study.options import DEFAULT_TRIALS
 from search.study.stored import TRIALS_STARTED, StoredStudy
 from search.tuning.fold_runs import log_cross_validation, log_fold
 from search.tuning.jobs import Jobs
@@ -71,6 +74,7 @@ class Driver:
         """Run until the study has its trials. After ``timeout`` seconds, only finish those begun."""
         deadline = self._clock + (math.inf if timeout is None else timeout)
         self._resume()
+        self._follow_the_gains(deadline)
         self._stop_asking_after(deadline)
         while self._open() or self._started < self._total:
             while self._queue.has_room() and (work := self._next_fold()):
@@ -80,6 +84,23 @@ class Driver:
             self._stop_asking_after(deadline)
             for trial in self._open():
                 self._judge(trial)
+            self._follow_the_gains(deadline)
+        if self._study.request.until_no_gain and self._study.request.trials <= self._started < DEFAULT_TRIALS:
+            console.say(
+                f"The search ends after {self._started} trials: the last {PATIENCE} gained no more than the folds' "
+                "noise. --trials N runs more."
+            )
+
+    def _follow_the_gains(self, deadline: float) -> None:
+        """Only the trials before the first open one count, so the order in which they end decides nothing."""
+        if not self._study.request.until_no_gain:
+            return
+        ended = takewhile(lambda trial: trial.state, (self._trials[number] for number in sorted(self._trials)))
+        scores = [trial.scores if trial.state == "complete" else [math.nan] * FOLDS for trial in ended]
+        wanted = min(int(trials_wanted(np.reshape(scores, (-1, FOLDS)))), DEFAULT_TRIALS)
+        if wanted > self._study.request.trials:
+            self._study.remember(replace(self._study.request, trials=wanted))
+            self._total = wanted if time.monotonic() < deadline else self._total
 
     def _stop_asking_after(self, deadline: float) -> None:
         # Only while a trial is open: the shortest timeout still runs one, and its line then ends the count.

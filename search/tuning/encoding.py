@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -18,15 +19,13 @@ from search.workers.encode_jobs import on_cluster
 from search.workers.fold_queue import FoldQueue
 
 
-def tokenisers_for(tokeniser: Tokeniser, members: Iterable[type[Member]]) -> list[Tokeniser]:
-    """The study's own, and those of the members whose tokens it does not give."""
+def backlogs_of(tokeniser: Tokeniser, members: Sequence[type[Member]], patients: Sequence[Patient]) -> list[Backlog]:
+    """The study's own, with all that its members take of the same tiles; and one for each other way of cutting."""
+    main = replace(tokeniser, riders=[member.tokeniser_for for member in members])
     wanted = (member.tokeniser_for(tokeniser) for member in members)
-    return [tokeniser, *(each for each in wanted if not tokeniser.covers(each))]
-
-
-def backlog_of(tokeniser: Tokeniser, patients: Sequence[Patient]) -> Backlog:
+    others = [each for each in wanted if not any(encoded.covers(each) for encoded in main.in_one_pass)]
     with console.progress("Preparing images") as progress:
-        return Backlog(tokeniser, patients, progress)
+        return [Backlog(each, patients, progress) for each in (main, *others)]
 
 
 @contextmanager
@@ -41,21 +40,16 @@ def encoding_on(cluster: str | None, device: str, timeout: float | None = None) 
         yield partial(on_cluster, FoldQueue(executor))
 
 
-def encode_all(
-    tokeniser: Tokeniser,
-    members: Iterable[type[Member]],
-    patients: Sequence[Patient],
-    machine: Machine,
-    kernel_sizes: Iterable[int] = (),
-) -> None:
-    """All the tokens that a model with these members takes."""
-    for each in tokenisers_for(tokeniser, members):
-        if each is not tokeniser:
-            console.say(f"One of the models needs a second encoding: {describe_view(each.view.changes())}.")
-        encode(each, backlog_of(each, patients), machine, kernel_sizes if each is tokeniser else ())
+def encode(backlogs: Sequence[Backlog], machine: Machine, kernel_sizes: Iterable[int] = ()) -> None:
+    """Only the first is trained on with these ``kernel_sizes``."""
+    _encode(backlogs[0], machine, kernel_sizes)
+    for backlog in (backlog for backlog in backlogs[1:] if backlog.missing):
+        console.say(f"One of the models needs a second encoding: {describe_view(backlog.tokeniser.view.changes())}.")
+        _encode(backlog, machine, ())
 
 
-def encode(tokeniser: Tokeniser, backlog: Backlog, machine: Machine, kernel_sizes: Iterable[int] = ()) -> None:
+def _encode(backlog: Backlog, machine: Machine, kernel_sizes: Iterable[int]) -> None:
+    tokeniser = backlog.tokeniser
     needed = backlog.require_room(kernel_sizes)
     if backlog.tiles:
         console.say(f"Up to {backlog.tiles:,} images or tiles to encode, for up to {console.size(needed)} of cache.")

@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -16,14 +16,14 @@ from raamil.members.case import Case
 from raamil.members.detector import Detector
 from raamil.members.regressions import Linear
 from raamil.selection.blending import cross_fitted
-from raamil.selection.scale_choice import better_than_chance, choose_scale
+from raamil.selection.scale_choice import better_than_chance, choose_scale, has_stopped_paying
 from raamil.sources.picture import Picture
 from raamil.tables.spreadsheets import csv_bytes
 from raamil.training.fitting import fit_folds
 from search import console
 from search.study.options import Machine
 from search.study.plan import Plan, ScoutedScale
-from search.tuning.encoding import backlog_of, encode, tokenisers_for
+from search.tuning.encoding import backlogs_of, encode
 
 NO_SCALE = "No scale was better than chance, so the scout took the finest, which loses least of a cell."
 MOST_PATIENTS, MOST_TILES, MOST_TILE_SIZES = 200, 32, 3
@@ -65,23 +65,23 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
     outcome = plan.outcome
     fold_of = {patient.id: patient.fold for patient in plan.development}
     patients = _sample(development, outcome.strata(outcome.truth(development)), fold_of)
-    sampled = [_bounded(candidate, patients) for candidate in candidates]
     asked = [member for member in ASKED if isinstance(outcome, member.predicts)]
-    needed = [each for tokeniser in sampled for each in tokenisers_for(tokeniser, asked)]
-    backlogs = [backlog_of(tokeniser, patients) for tokeniser in needed]
-    console.say(
-        f"Scouting {len(candidates)} scales on {len(patients)} development patients, which takes encoding up to "
-        f"{sum(backlog.tiles for backlog in backlogs):,} images or tiles. --tile, or for slides --mpp, skips it."
-    )
     truth = outcome.truth(patients)
     folds = np.array([fold_of[patient.id] for patient in patients])
-    for tokeniser, backlog in zip(needed, backlogs, strict=True):
-        encode(tokeniser, backlog, machine)
-    by_scale = []
-    for tokeniser in sampled:
-        cases = [Case.of_cache(tokeniser, patient) for patient in patients]
+    console.say(
+        f"Scouting up to {len(candidates)} scales on {len(patients)} development patients, from coarse to fine. "
+        "--tile, or for slides --mpp, skips that."
+    )
+    by_scale: list[np.ndarray] = []
+    for candidate in candidates:
+        tokeniser, sampled = _bounded(candidate, patients)
+        encode(backlogs_of(tokeniser, asked, sampled), machine)
+        cases = [Case.of_cache(tokeniser, patient) for patient in sampled]
         opinions = [fit_folds(member, cases, truth, folds, outcome)[1] for member in asked]
         by_scale.append(cross_fitted(outcome, opinions, truth, folds))
+        if has_stopped_paying(outcome, truth, np.array(by_scale)):
+            break
+    candidates = candidates[: len(by_scale)]
     outputs = np.array(by_scale)
     names = [_scale_name(candidate) for candidate in candidates]
     chosen, optimism = choose_scale(outcome, plan.maximises, truth, outputs)
@@ -111,11 +111,15 @@ def _sample(development: Sequence[Patient], strata: np.ndarray, fold_of: dict[st
     return [patient for patient in development if patient.id in taken]
 
 
-def _bounded(tokeniser: Tokeniser, patients: Sequence[Patient]) -> Tokeniser:
-    """Where no patient exceeds the bound, the study can use the scout's tokens as they are."""
+def _bounded(tokeniser: Tokeniser, patients: Sequence[Patient]) -> tuple[Tokeniser, Sequence[Patient]]:
+    """Whole images are taken where they fit, so that the study can use the scout's tokens as they are."""
     if max(most_tiles(tokeniser, patient) for patient in patients) <= MOST_TILES:
-        return tokeniser
-    return tokeniser.given(max_tiles=MOST_TILES)
+        return tokeniser, patients
+    largest = max(source.most_tiles(tokeniser.cut) for patient in patients for source in patient.sources)
+    if largest > MOST_TILES or tokeniser.view.max_tiles:
+        return tokeniser.given(max_tiles=MOST_TILES), patients
+    count = int(MOST_TILES // largest)
+    return tokeniser, [replace(patient, sources=tuple(patient.sources_by_key[:count])) for patient in patients]
 
 
 def _scale_name(tokeniser: Tokeniser) -> str:

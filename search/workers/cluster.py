@@ -241,7 +241,7 @@ def _receive(cache: TokenCache, message: list[Slice], dask_worker: Any) -> None:
             file.write(content)
 
 
-def _encode(job: EncodeJob, device: str) -> list[Bag] | Lost:
+def _encode(job: EncodeJob, device: str) -> list[list[Bag]] | Lost:
     with _one_job_at_a_time:
         return run_encode_job(job, device)
 

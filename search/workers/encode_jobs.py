@@ -1,6 +1,6 @@
 """Pieces of sources as jobs for a cluster's workers, which read the files from the same paths as the driver."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,7 @@ class EncodeJob:
     fingerprint: str
     view: View
     work: Sequence[Piece]
+    riders: Sequence[Callable[[Tokeniser], Tokeniser]] = ()
 
     @property
     def name(self) -> str:
@@ -46,16 +47,17 @@ def on_cluster(
         return
     waiting = set(range(len(pieces)))
 
-    def on_done(indices: range, bags: Sequence[Bag]) -> None:
-        for index, bag in zip(indices, bags, strict=True):
-            keep(index, bag)
+    def on_done(indices: range, by_piece: Sequence[list[Bag]]) -> None:
+        for index, bags in zip(indices, by_piece, strict=True):
+            keep(index, bags)
             waiting.discard(index)
         if progress:
             progress(len(pieces) - len(waiting), len(pieces))
 
     for indices in _batches(pieces):
         sent = [_portable(pieces[index]) for index in indices]
-        queue.add(EncodeJob(encoder, encoder.fingerprint, tokeniser.view, sent), partial(on_done, indices))
+        job = EncodeJob(encoder, encoder.fingerprint, tokeniser.view, sent, tokeniser.riders)
+        queue.add(job, partial(on_done, indices))
     while waiting:
         queue.advance()
 
@@ -85,10 +87,10 @@ def unseen_files(paths: Sequence[str]) -> list[str]:
     return [path for path in paths if not Path(path).is_file()]
 
 
-def run_encode_job(job: EncodeJob, device: str) -> list[Bag] | Lost:
+def run_encode_job(job: EncodeJob, device: str) -> list[list[Bag]] | Lost:
     """What a worker does with one."""
     try:
-        tokeniser = Tokeniser(_encoders[job.fingerprint].to(choose_device(device)), job.view)
+        tokeniser = Tokeniser(_encoders[job.fingerprint].to(choose_device(device)), job.view, job.riders)
         for piece in job.work:  # The file at that path may be another on this machine.
             require_unchanged(piece.source, job.view.slide_mpp)
         with repeatable_inference():

@@ -131,7 +131,9 @@ def _search(study: StoredStudy) -> Search:
         raise InputError(f'The study "{study.plan.name}" has no complete trial. Finish it with {command("run")} first.')
     partners = list(learnt_partners(study).values())
     plan = study.plan
-    return Search(plan.outcome, plan.maximises, validations(trials), partners, plan.scout_optimism)
+    return Search(
+        plan.outcome, plan.maximises, validations(trials), partners, plan.scout_optimism, study.request.until_no_gain
+    )
 
 
 def _require_common_patients(names: Sequence[str], by_study: list[list[Enrolled]], numbered: list[list[int]]) -> None:

@@ -37,7 +37,7 @@ from search.stores.tracking import PARENT, Tracker
 from search.study.options import CrossvalOptions
 from search.study.plan import Plan
 from search.study.stored import CROSS_VALIDATION, OUTER_FOLD, StoredStudy, at_work, outer_studies, own_experiment
-from search.tuning.encoding import encode_all, encoding_on
+from search.tuning.encoding import backlogs_of, encode, encoding_on
 from search.tuning.jobs import Jobs
 from search.tuning.optuna_store import open_optuna_study
 from search.workers.fold_queue import FoldQueue
@@ -153,7 +153,7 @@ def _root_run(tracker: Tracker, experiment: Experiment, planner: Planner, plans:
         "marks": [[list(map(asdict, patient.marks)) for patient in plan.development] for plan in plans],
         "encoder": first.encoder_hash,
         "settings": [first.space, first.own_model and first.own_model.source],
-        "flags": [first.compared_options, planner.request.trials, str(choices.target), choices.horizons],
+        "flags": [first.compared_options, planner.options.trials, str(choices.target), choices.horizons],
     }
     tags = {f"raamil.defining.{number}": fingerprint(value) for number, value in enumerate(defining.values())}
     for run in tracker.runs(experiment.experiment_id, CROSS_VALIDATION):
@@ -225,10 +225,10 @@ def _search_and_score(
     ensemble, rules = whole_model(study, winner, jobs, options)
     panel = Panel(study, ensemble, summary)
     by_id = {patient.id: patient for patient in cohort.patients}
-    patients = [by_id[enrolled.id] for enrolled in plan.holdout]
+    patients = [replace(by_id[each.id], sources=tuple(by_id[each.id].sources_by_key)) for each in plan.holdout]
     is_sampled = tokeniser.view.max_tiles is not None
     if not is_sampled:  # The other folds train on these patients, and find them in the cache.
-        encode_all(tokeniser, [members()[name] for name in plan.members], patients, options)
+        encode(backlogs_of(tokeniser, [members()[name] for name in plan.members], patients), options)
     scored = []
     with encoding_on(options.encoding_cluster, options.device) as encoding:
         for enrolled, patient in zip(plan.holdout, patients, strict=True):

@@ -24,11 +24,12 @@ from raamil.members import CLINICAL, members
 from raamil.members.networks import Paper
 from raamil.nn.settings import OWN, model_for
 from raamil.outcomes.outcome import Labelled, Outcome
+from raamil.selection.stopping_rule import PATIENCE
 from raamil.synthetic import demo, example
 from raamil.tables.covariates import Covariates
 from search import console
 from search.command_text import command, flag
-from search.holdout.record import SMOKE_TEST_TRIALS, Record, record_split
+from search.holdout.record import Record, record_split
 from search.redaction import redacted
 from search.stores.locations import Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT
@@ -40,7 +41,7 @@ from search.study.own_model_check import try_own_model
 from search.study.plan import Enrolled, Plan
 from search.study.presets import PRESETS
 from search.study.space import Space, build_space, extremes, may_use_raa, settings_for
-from search.study.stored import LatestRequest, StoredStudy, create_study, own_experiment
+from search.study.stored import SMOKE_TEST_TRIALS, LatestRequest, StoredStudy, create_study, own_experiment
 from search.study.stored_cohort import MANIFEST, manifest_to_store, stamp_of
 from search.tuning.scout import Scouting, scales, scout
 from search.workflows.check_cohort import SplitCohort, fresh_test_hint, marks_of, read_cohort, with_split
@@ -182,7 +183,8 @@ def _require_a_score_in_each_fold(outcome: Outcome, flag: str, cohort: Cohort, f
 
 def _request(options: RunOptions, config: Config) -> LatestRequest:
     reading = options.reading()
-    trials = options.trials or DEFAULT_TRIALS
+    until_no_gain = PRESETS[options.preset].adapts and not options.trials
+    trials = PATIENCE + 1 if until_no_gain else options.trials or DEFAULT_TRIALS
     named = named_encoder(options, config)
     if reading is None:
         console.say("No --data was given, so this study uses a synthetic demo cohort of drawn cells.")
@@ -193,7 +195,8 @@ def _request(options: RunOptions, config: Config) -> LatestRequest:
         reading=reading,
         encoder="" if reading and reading.features else named or usual.name,
         weights=options.weights or config.weights,
-        from_smoke_test=trials < SMOKE_TEST_TRIALS,
+        from_smoke_test=trials < SMOKE_TEST_TRIALS and not until_no_gain,
+        until_no_gain=until_no_gain,
         storage=options.storage and redacted(options.storage),
     )
 

@@ -14,7 +14,7 @@ from raamil.features.view import DEFAULT_MPP, View
 from raamil.nn.settings import SETTINGS, TrainingSettings, model_for
 from search import console
 from search.command_text import command, flag, is_set
-from search.holdout.record import SMOKE_TEST_TRIALS, Record
+from search.holdout.record import Record
 from search.redaction import redacted
 from search.study.choices import DecisionOptions
 from search.study.config import Config
@@ -69,7 +69,7 @@ def resumed_study(study: StoredStudy, options: RunOptions, config: Config) -> Op
             f"Inherited from the stored study: {'; '.join(_in_words(name, value) for name, value in taken.items())}."
         )
     neutral = {name for name, declared in RunOptions.declared().items() if not declared.shapes_model}
-    if request.trials >= SMOKE_TEST_TRIALS and neutral.issuperset(taken):
+    if not request.is_smoke_test and neutral.issuperset(taken):
         request = replace(request, from_smoke_test=False)
     return OpenedStudy(study, request, decision_options, cohort, Tokeniser(encoder, View.from_changes(plan.view)))
 
@@ -84,6 +84,7 @@ def _request(study: StoredStudy, options: RunOptions, config: Config) -> LatestR
     return replace(
         stored,
         trials=trials,
+        until_no_gain=stored.until_no_gain and trials == stored.trials,
         no_holdout=options.no_holdout or stored.no_holdout,
         reading=_reading(options, stored.reading) if stored.reading else options.reading(),
         encoder=encoder,
@@ -209,7 +210,7 @@ def refuse(study: StoredStudy, differences: list[str], request: LatestRequest, o
         "config": config,
         "encoder": isinstance(request.encoder, str) and request.encoder,
         "storage": request.storage,
-        "trials": request.trials != DEFAULT_TRIALS and request.trials,
+        "trials": request.trials != DEFAULT_TRIALS and not request.until_no_gain and request.trials,
         "no_holdout": request.no_holdout,
     }
     given = {name: value for name, value in options.given().items() if name != "study"}

@@ -33,7 +33,7 @@ from search.study.stored import PROMOTED_AT, StoredStudy, find_study
 from search.tuning.baseline_runs import find_baseline, train_baseline, train_partners
 from search.tuning.baselines import baselines_of
 from search.tuning.driver import Driver
-from search.tuning.encoding import encode_all, encoding_on
+from search.tuning.encoding import backlogs_of, encode, encoding_on
 from search.tuning.fold_runs import discard_unfinished_folds
 from search.tuning.jobs import Jobs
 from search.tuning.optuna_store import OptunaStudy, open_optuna_study
@@ -65,7 +65,8 @@ def run_study(location: Location, name: str, options: RunOptions) -> StudyResult
     if closed:
         console.say(f"This run will not open the hold-out: {closed}.")
     else:
-        console.say(f"This run will open the hold-out, once, when its {request.trials} trials are finished.")
+        end = "its search has stopped gaining" if request.until_no_gain else f"its {request.trials} trials are finished"
+        console.say(f"This run will open the hold-out, once, when {end}.")
 
     promoted = _searched(study, trials) and _promoted(study, len(trials.trials()))
     if promoted and closed and study.run.info.status == "FINISHED":
@@ -104,7 +105,7 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
 def encode_development(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine) -> None:
     plan = study.plan
     partners = [members()[name] for name in plan.members]
-    encode_all(tokeniser, partners, plan.development_of(cohort), machine, kernel_sizes(plan.space))
+    encode(backlogs_of(tokeniser, partners, plan.development_of(cohort)), machine, kernel_sizes(plan.space))
 
 
 def find_winner(

@@ -28,7 +28,8 @@ def test_dinov2_tokens_match_transformers():
 
 def test_a_bag_in_batches_gives_each_images_own_tokens(tiny):
     encoder, images = load_encoder(tiny), [picture(seed, size=(40 + seed, 50)) for seed in range(BATCH["cpu"] + 3)]
-    batched = encoder.tokens(Tiles(Frame((4, 4)), np.zeros((len(images), 2)), images), [None], (4, 4))
+    tiles = Tiles(Frame((4, 4)), np.zeros((len(images), 2)), images)
+    batched = torch.cat([tokens for (tokens,) in encoder.tokens(tiles, [([None], (4, 4))])])
     torch.testing.assert_close(list(batched), [encoder.encode(image) for image in images])
 
 

@@ -30,5 +30,5 @@ def test_the_driver_releases_its_gpu_memory_once_the_encoder_has_left(tiny, monk
     monkeypatch.setattr(tokeniser.encoder.model, "to", lambda device: events.append(device.type))
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: events.append("released"))
     machine = Machine()
-    encode(tokeniser, Backlog(tokeniser, []), machine)
+    encode([Backlog(tokeniser, [])], machine)
     assert events == ["cuda", "cpu", "released"]
