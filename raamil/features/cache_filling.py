@@ -53,6 +53,9 @@ class Backlog:
             self._pieces |= {entry: piece for entry, piece in entries if not self._held(entry)}
         self.missing = len(missing)
         self.cached = len(wanted) - len(missing)
+        held = self._cache.counts(list(wanted.keys() - missing))
+        self.all_tiles = self.tiles + sum(held) / tokeniser.cut.tokens_a_tile
+        """About how many these patients have, encoded or not."""
 
     @property
     def tiles(self) -> int:

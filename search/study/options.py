@@ -261,6 +261,12 @@ class Machine(Options):
         return self.cluster if self.encode_on_cluster else None
 
     @property
+    def is_this_processor(self) -> bool:
+        from raamil.devices import choose_device
+
+        return not self.cluster and choose_device(self.device).type == "cpu"
+
+    @property
     def own_device(self) -> str:
         """The driver's device. On a cluster, ``device`` is that of the workers, and the driver may lack it."""
         if self.encoding_cluster:

@@ -24,6 +24,7 @@ from search import console
 from search.study.options import Machine
 from search.study.plan import Plan, ScoutedScale
 from search.tuning.encoding import backlogs_of, encode
+from search.tuning.estimate import encoding_seconds
 
 NO_SCALE = "No scale was better than chance, so the scout took the finest, which loses least of a cell."
 MOST_PATIENTS, MOST_TILES, MOST_TILE_SIZES = 200, 32, 3
@@ -68,8 +69,13 @@ def scout(plan: Plan, candidates: Sequence[Tokeniser], development: Sequence[Pat
     asked = [member for member in ASKED if isinstance(outcome, member.predicts)]
     truth = outcome.truth(patients)
     folds = np.array([fold_of[patient.id] for patient in patients])
+    tiles = sum(min(most_tiles(each, patient), MOST_TILES) for each in candidates for patient in patients)
+    cost = f"{tiles:,.0f} images or tiles"
+    if machine.is_this_processor:
+        cost += f", or about {console.duration(encoding_seconds(candidates[0].encoder, tiles))}"
     console.say(
-        f"Scouting up to {len(candidates)} scales on {len(patients)} development patients, from coarse to fine. "
+        f"Scouting up to {len(candidates)} scales on {len(patients)} development patients, from coarse to fine. That "
+        f"takes encoding up to {cost}. "
         "--tile, or for slides --mpp, skips that."
     )
     by_scale: list[np.ndarray] = []

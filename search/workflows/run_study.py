@@ -34,6 +34,7 @@ from search.tuning.baseline_runs import find_baseline, train_baseline, train_par
 from search.tuning.baselines import baselines_of
 from search.tuning.driver import Driver
 from search.tuning.encoding import backlogs_of, encode, encoding_on
+from search.tuning.estimate import announce
 from search.tuning.fold_runs import discard_unfinished_folds
 from search.tuning.jobs import Jobs
 from search.tuning.optuna_store import OptunaStudy, open_optuna_study
@@ -105,7 +106,10 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
 def encode_development(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine) -> None:
     plan = study.plan
     partners = [members()[name] for name in plan.members]
-    encode(backlogs_of(tokeniser, partners, plan.development_of(cohort)), machine, kernel_sizes(plan.space))
+    backlogs = backlogs_of(tokeniser, partners, plan.development_of(cohort))
+    sizes = kernel_sizes(plan.space)
+    announce(study, backlogs, machine, backlogs[0].require_room(sizes) + sum(each.nbytes for each in backlogs[1:]))
+    encode(backlogs, machine, sizes)
 
 
 def find_winner(

@@ -42,6 +42,13 @@ def test_the_scouts_optimism_moves_the_figure_and_its_interval():
     )
 
 
+def test_a_resample_chooses_only_among_the_trials_that_the_stopping_rule_would_have_run():
+    poor, perfect = trial(guesses(np.random.default_rng(0), 0.6)), trial(TRUTH)
+    for trials, reached in (([poor] * 3 + [perfect], True), ([poor] * 4 + [perfect], False)):
+        figure = corrected_figures(Search(TWO_CLASSES, F1, trials, until_no_gain=True))["weighted_f1"]
+        assert (figure.value > 0.99) == reached
+
+
 def gain_over_first(search):
     return TrialCurve.of(search, range(len(search.trials)), len(search.trials)).gains[0]
 

@@ -33,7 +33,7 @@ def blank_stores(shared, folder):
     return Tracker(Location.of(folder))
 
 
-def new_study(tracker, trials, name="cohort", space=None, synthetic=False):
+def new_study(tracker, trials, name="cohort", space=None, synthetic=False, **request):
     patients = [
         Enrolled(f"{fold}-{number}", "AB"[label], "", fold, [], [], [], [])
         for fold in range(5)
@@ -51,7 +51,7 @@ def new_study(tracker, trials, name="cohort", space=None, synthetic=False):
         encoder_licence="none",
         space=build_space(space or {}),
     )
-    request = LatestRequest(trials=trials, no_holdout=True, reading=None, encoder="none", weights=None)
+    request = LatestRequest(trials=trials, no_holdout=True, reading=None, encoder="none", weights=None, **request)
     return create_study(tracker, tracker.create_experiment(name), plan, request, "raamil run")
 
 

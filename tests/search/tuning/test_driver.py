@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -98,3 +99,17 @@ def test_a_machine_that_breaks_uses_up_no_trial(tracker):
         search(study, broken)
     search(study, Workers(1))
     assert [trial.state for trial in stored_trials(study)] == ["complete", "complete"]
+
+
+@pytest.mark.parametrize("workers", [1, 8])
+def test_a_search_goes_on_for_three_trials_after_its_last_clear_gain(tracker, workers):
+    study = new_study(tracker, 4, until_no_gain=True)
+
+    def train(job):
+        """Trial 2 is far better than those before it, and the later ones are as good."""
+        number = [trial.settings for trial in stored_trials(study)].index(job.settings)
+        settings = replace(job.settings, learning_rate=5e-4 if number >= 2 else 1e-4, kernel_size=5)
+        return made_up(replace(job, settings=settings))
+
+    search(study, Workers(workers, train))
+    assert (len(stored_trials(study)), study.request.trials) == (6, 6)

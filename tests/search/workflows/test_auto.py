@@ -45,7 +45,7 @@ def model_files(store):
 
 def test_the_scout_says_its_cost_and_finds_the_scale(auto):
     printed, study = (auto.folder / "printed.txt").read_text(), auto.runs("study")[0]
-    assert "Scouting 2 scales on 30 development patients, which takes encoding up to 150 " in printed
+    assert "2 scales on 30 development patients, from coarse to fine. That takes encoding up to 150 " in printed
     whole, tiled = auto.table(study, "scout/scales.csv")
     assert (whole["chosen"], tiled["scale"], tiled["chosen"]) == ("False", "tiles of 32 px", "True")
     assert float(tiled["weighted_f1"]) > 0.9 > float(whole["weighted_f1"])
