@@ -8,14 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from docs import commands as reference
+from search.cli.verbs import VERBS
 from search.study import options
-from tests.cohorts import add_patients, picture, read_table, save, write_table
+from tests.cohorts import add_patients, feature_cohort, picture, read_table, save, write_table
 from tests.processes import model_server, overriding, run
 from tests.slides import scan, write_slide
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-READING_ORDER = ["README.md", *re.findall(r"(?m)^\| \[[^]]*\]\((docs/[^)]*)\)", PAGES[0].read_text())]
+READING_ORDER = ["README.md", *re.findall(r"\]\((docs/[^)]*)\)", PAGES[0].read_text().partition("## The manual")[2])]
 
 
 def blocks(page):
@@ -48,17 +50,40 @@ def test_every_flag_exists(page):
         assert flags <= {*declared, "json", "help"}, (verb, words)
 
 
-@pytest.mark.slow
-def test_the_tutorial_can_be_followed(tmp_path, tiny):
-    """With a tiny encoder and short training. ``raamil ui`` has tests of its own."""
-    folder, printed = tmp_path, []
-    for program, verb, *words in commands(ROOT / "docs/tutorial.md"):
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "Run: python -m docs.commands"
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_the_reference_has_every_flag(verb):
+    sections = dict(section.split("\n", 1) for section in reference.page().split("\n## "))
+    text = sections[verb] + (sections["run"] if verb == "crossval" else "")
+    assert [each.title for each in VERBS[verb][1].declared().values() if f"`{each.title}" not in text] == []
+
+
+def follow(page, folder, tiny):
+    """A page that draws its own cohort, with a tiny encoder and short training. ``raamil ui`` has tests of its own."""
+    printed = []
+    for program, verb, *words in commands(ROOT / page):
         if program == "cd":
             folder = folder / verb
         elif verb != "ui":
             words = [tiny if word == "dinov2-small" else word for word in words]
             words = overriding(words, max_epochs=1, trials=1) if verb == "run" else words
             printed.append(run(folder, verb, *words).out)
+    return folder, printed
+
+
+@pytest.mark.slow
+def test_the_examples_of_survival_and_of_a_value_can_be_followed(tmp_path, tiny):
+    _, (_, survival, value) = follow("docs/outcomes.md", tmp_path, tiny)
+    assert ("c-index" in survival, "models:/raamil-progression@champion" in survival) == (True, True)
+    assert ("R²" in value, "models:/raamil-ki67@champion" in value) == (True, True)
+
+
+@pytest.mark.slow
+def test_the_tutorial_can_be_followed(tmp_path, tiny):
+    folder, printed = follow("docs/tutorial.md", tmp_path, tiny)
     (external,) = (text for text in printed if "External cohort" in text)
     assert ("Test set" in external, "CV weighted F1" in external) == (False, False)
     assert len(read_table(folder / "predictions.csv")) == 6
@@ -81,6 +106,8 @@ def lay_out_the_manuals_files(folder):
     write_table(folder / "cells.csv", ["patient_id", "x", "y", "cell_label"], cells)
     add_patients(folder / "other-hospital", range(100, 112), grades)
     (add_patients(folder / "new-patients", range(200, 203)) / "labels.csv").unlink()
+    for seed, extractor in enumerate(("uni", "virchow2")):
+        feature_cohort(folder / extractor, [f"F{number}" for number in range(24)], seed)
 
     (folder / "my-slides").mkdir()
     for number in range(12):
@@ -95,11 +122,15 @@ def lay_out_the_manuals_files(folder):
 
 @pytest.mark.slow
 def test_the_manuals_commands_work_one_after_another(tmp_path, tiny):
-    """In one folder. A study has a tiny encoder and one short trial."""
+    """In one folder. A study has a tiny encoder and one short trial, and a cross-validation two outer folds."""
     assert {ROOT / name for name in READING_ORDER} == {*PAGES} - {ROOT / "CHANGELOG.md"}
     lay_out_the_manuals_files(tmp_path)
-    pages = [ROOT / name for name in READING_ORDER if Path(name).stem not in ("tutorial", "teams", "benchmarks")]
+    apart = ("tutorial", "outcomes", "teams", "benchmarks")
+    pages = [ROOT / name for name in READING_ORDER if Path(name).stem not in apart]
     for _, verb, *words in (each for page in pages for each in commands(page) if each[1] != "ui"):
+        if verb == "crossval":
+            assert "2 outer folds" in run(tmp_path, verb, *overriding(words, outer_folds=2, trials=1, max_epochs=1)).out
+            continue
         if verb != "run":
             run(tmp_path, verb, *words)
             for file in tmp_path.glob("for-qupath/*/*.geojson"):  # A reader confirms the regions in QuPath.
@@ -107,5 +138,5 @@ def test_the_manuals_commands_work_one_after_another(tmp_path, tiny):
             continue
         command = run(tmp_path, verb, *overriding(words, encoder=tiny, trials=1, max_epochs=1))
         assert "Registered model" in command.out, words
-    made = {"predictions.csv", "review.html", "report.html", "maps", "model", "overviews", "for-the-paper"}
+    made = {"predictions.csv", "review.html", "report.html", "maps", "model", "overviews", "for-the-paper", "results"}
     assert made <= {path.name for path in tmp_path.iterdir()}
