@@ -76,8 +76,9 @@ def follow(page, folder, tiny):
 
 @pytest.mark.slow
 def test_the_examples_of_survival_and_of_a_value_can_be_followed(tmp_path, tiny):
-    _, (_, survival, value) = follow("docs/outcomes.md", tmp_path, tiny)
+    _, (_, survival, predictions, value) = follow("docs/outcomes.md", tmp_path, tiny)
     assert ("c-index" in survival, "models:/raamil-progression@champion" in survival) == (True, True)
+    assert {"risk", "risk_group", "survival_12"} <= set(predictions.splitlines()[0].split(","))
     assert ("R²" in value, "models:/raamil-ki67@champion" in value) == (True, True)
 
 
