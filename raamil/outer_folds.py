@@ -86,13 +86,18 @@ def published_folds(cohort: Cohort, paths: Sequence[Path], encoding: str | None)
 def _splits_in(path: Path, encoding: str | None, known: Mapping[str, str]) -> Iterator[tuple[str, Entries]]:
     """CLAM has a column for each side, of names or of ticks. Other tables have a column of sides for each fold."""
     table = read_table(path, encoding, lambda cells: len(cells) > 1)
-    if table is None:
-        raise InputError(f"{path} is no split file. Give a table with the columns train and test.")
+    if table is None or not table.rows:
+        raise InputError(f"{path} lists no patients. Give a table with the columns train and test.")
     refuse_errors(list(map(str, table.errors)))
     columns = list(zip(table.headers, zip(*(cells for _, cells in table.rows), strict=True), strict=True))
-    names = max((cells for _, cells in columns), key=lambda cells: sum(loosely(cell) in known for cell in cells))
+    # An unnamed column may be the rows' numbers, which fit numbered patients by chance.
+    may_name = [(header, cells) for header, cells in columns if not _TICKS.keys() >= set(map(class_key, cells))]
+    fitting = [(sum(loosely(cell) in known for cell in cells), header, cells) for header, cells in may_name or columns]
+    names = max(fitting, key=lambda each: (bool(each[0] and each[1]), each[0]))[2]
     of_sides = [(header, cells) for header, cells in columns if _are_sides(cells)]
     for header, cells in of_sides:
+        if odd := sorted({cell for cell in cells if not (side_named(cell) or says_missing(cell))}):
+            raise InputError(f'{path}: the column "{header}" has {listed(odd)}. Write train, val or test, or nothing.')
         sides = zip(names, cells, strict=True)
         yield f'{path}, column "{header}"', [(name, cell) for name, cell in sides if not says_missing(cell)]
     if of_sides:
@@ -108,8 +113,8 @@ def _splits_in(path: Path, encoding: str | None, known: Mapping[str, str]) -> It
 
 
 def _are_sides(cells: Sequence[str]) -> bool:
-    sides = {side_named(cell) for cell in set(cells) if not says_missing(cell)}
-    return len(set(cells)) < len(cells) / 2 and DEVELOPMENT in sides and None not in sides
+    sides = [side_named(cell) for cell in cells if not says_missing(cell)]
+    return len(set(cells)) < len(cells) / 2 and DEVELOPMENT in sides and sides.count(None) < len(sides) / 2
 
 
 def _fold(cohort: Cohort, known: Mapping[str, str], origin: str, entries: Entries) -> OuterFold:

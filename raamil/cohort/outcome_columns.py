@@ -1,13 +1,13 @@
 """Labels that are read from the table's columns, as a time with its status or a measured value is."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.manifest import Manifest, Why
 from raamil.cohort.patients import SEVERAL, Reading, column_values
 from raamil.errors import InputError, listed
-from raamil.tables.values import class_key
+from raamil.tables.values import Numbers, class_key
 
 
 def with_outcomes(manifest: Manifest, reading: Reading, *, need_labels: bool) -> Manifest:
@@ -18,8 +18,14 @@ def with_outcomes(manifest: Manifest, reading: Reading, *, need_labels: bool) ->
     where = manifest.table or reading.data
     manifest = replace(manifest, outcome=outcome, labels_by=f'the column "{outcome.read_from[0]}" of {where.name}')
     manifest = manifest.filled(lambda row: replace(row, label=""))
+    if not manifest.bags:
+        nobody = Finding(Kind.UNUSABLE, f"{where} gives no patient a file", "Fill in its rows.")
+        return manifest.noting(errors=[] if manifest.errors else [nobody])
     try:
-        labels = outcome.labels_from(list(_cells(manifest, reading))) if manifest.bags else {}
+        cells = list(_cells(manifest, reading))
+        labels = outcome.labels_from(cells)
+        if not manifest.literal:
+            _ask_about_codes(cells[0].values(), reading)
     except InputError as error:
         return manifest.noting(errors=[Finding(Kind.UNUSABLE, f"{where}: {error}")] * need_labels)
     manifest = manifest.labelled(labels)
@@ -30,6 +36,16 @@ def with_outcomes(manifest: Manifest, reading: Reading, *, need_labels: bool) ->
     note = Finding(Kind.NO_DIAGNOSIS, cause, "Fill in those that are known.", left_out)
     manifest = manifest.without(lambda row: not row.label, Why.NO_DIAGNOSIS)
     return manifest.noting(note) if manifest.bags else manifest.noting(errors=[note])
+
+
+def _ask_about_codes(numbers: Collection[str], reading: Reading) -> None:
+    kept = set(map(class_key, reading.keep_labels or ()))
+    codes = (Numbers.of(numbers) or Numbers()).codes_among(numbers)
+    if flags := " ".join(sorted(code for code in codes if class_key(code) not in kept)):
+        raise InputError(
+            f'the column "{reading.outcome.read_from[0]}" has {flags}, which looks like a code for a missing value. '
+            f"If it is one, give --missing-labels {flags}. If it is a true value, give --keep-labels {flags}."
+        )
 
 
 def _cells(manifest: Manifest, reading: Reading) -> Iterator[dict[str, str]]:

@@ -42,9 +42,16 @@ class _Statement:
 
 
 def with_stated_split(
-    manifest: Manifest, folders: Sequence[Path], holdout_where: Sequence[str] = (), ignore_split: bool = False
+    manifest: Manifest,
+    folders: Sequence[Path],
+    holdout_where: Sequence[str] = (),
+    ignore_split: bool = False,
+    any_folds: bool = False,
 ) -> Manifest:
-    """With the cells ``split`` and ``fold`` as the user gives them. ``folders`` are the cohort's."""
+    """With the cells ``split`` and ``fold`` as the user gives them. ``folders`` are the cohort's.
+
+    A study has five folds, and with ``any_folds`` there may be any number.
+    """
     patients = [patient for patient in manifest.patients if patient.paths]
     if not patients:
         return manifest
@@ -63,7 +70,8 @@ def with_stated_split(
         sides = {patient.id: DEVELOPMENT for patient in patients} | sides | dict.fromkeys(asked, HOLDOUT)
         errors = []
         origins.insert(0, f"--holdout-where {' '.join(holdout_where)}")
-    folds, faults = _folds(manifest, [] if ignore_split else [p for p in patients if p.id not in asked], sides)
+    in_folds = [] if ignore_split else [patient for patient in patients if patient.id not in asked]
+    folds, faults = _folds(manifest, in_folds, sides, any_folds)
     placed = manifest.filled(lambda r: replace(r, split=sides.get(r.patient_id, ""), fold=folds.get(r.patient_id)))
     return replace(placed, split_by=" and ".join(origins)).noting(errors=[*errors, *faults])
 
@@ -209,15 +217,16 @@ def _values(patients: Sequence[Patient], column: str) -> Values:
 
 
 def _folds(
-    manifest: Manifest, patients: Sequence[Patient], sides: Mapping[str, str]
+    manifest: Manifest, patients: Sequence[Patient], sides: Mapping[str, str], any_folds: bool
 ) -> tuple[dict[str, int], list[Finding]]:
     headers = {plain(header): header for header in headers_of(patients)}
     header = next((headers[name] for name in _FOLD_HEADERS if name in headers), "fold")
     written = {patient.id: set(map(_fold_key, patient.columns.get(header, ()))) - {""} for patient in patients}
     if manifest.literal:
         written = {name: {str(row.fold) for row in manifest.bags[name] if row.fold is not None} for name in written}
-    counts_from_one = set().union(*written.values()) == {str(number + 1) for number in range(FOLDS)}
-    numbers = {str(number + counts_from_one): number for number in range(FOLDS)}
+    given = sorted(set().union(*written.values()), key=lambda key: (len(key), key))
+    are_folds = any_folds or given == [str(number + 1) for number in range(FOLDS)]
+    numbers = {key: number for number, key in enumerate(given if are_folds else map(str, range(FOLDS)))}
     folds, errors = {}, []
     for patient, keys in written.items():
         start = f'By the column "{header}", patient "{patient}"'

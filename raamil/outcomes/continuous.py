@@ -81,6 +81,11 @@ class ErrorRange:
 
 
 class ValueAssessment(Assessment):
+    def p_value(self, objective: Objective) -> float:
+        """Predictions in the right order can still be so far off that the average does better."""
+        resampled = self._resampled[objective.key][1:]
+        return max(super().p_value(objective), float(np.mean(~(resampled > 0))))
+
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
         """``interval_coverage`` is the share of true values that lie within their 90% interval."""

@@ -27,7 +27,7 @@ PENALTIES = (1000, 300, 100, 30, 10, 3, 1, 0.3, 0.1)
 _INNER_FOLDS = 5
 _OF_CLASSES = "is about the classes of a diagnosis, and this study predicts a number"
 REFUSED = {
-    **dict.fromkeys(("positive", "sensitivity", "class_order", "label_column", "keep_labels"), _OF_CLASSES),
+    **dict.fromkeys(("positive", "sensitivity", "class_order", "label_column"), _OF_CLASSES),
     **dict.fromkeys(("objective", "focal_gamma", "label_smoothing", "epoch_rule", "typical_cells"), _OF_CLASSES),
     "annotations": "teaches the detector of abnormal cells, which only a study of a diagnosis has",
     "relabel": "takes diagnoses. Correct the cohort's own table, and evaluate --again shows both results",
@@ -94,11 +94,6 @@ def numbers_in(column: str, cells: Mapping[str, str]) -> dict[str, float]:
         raise InputError(
             f'the column "{column}" must hold numbers, and has {listed(odd)}. Write one plain number for each '
             "patient, in one unit and with no mark between thousands, or leave the cell empty."
-        )
-    if codes := style.codes_among(given.values()):
-        raise InputError(
-            f'the column "{column}" has {listed(sorted(codes))}, which looks like a code for a missing value. If it '
-            "is one, empty those cells. If it is a true value, write it as a bound, such as 99+."
         )
     return numbers
 

@@ -22,6 +22,8 @@ from raamil.tables.values import class_key, words_in
 FEWEST_EVENTS = 10
 """In development: two for each fold."""
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,9}\1\d{1,4}\b.*|(19|20)\d\d[01]\d[0-3]\d")
+_SERIAL = re.compile(r"[2-5]\d{4}(\.0)?")
+"""How a spreadsheet holds a date."""
 _MOST_RISK = 20
 
 
@@ -101,7 +103,8 @@ class Survival(OneNumber):
 
     def labels_from(self, cells: Sequence[Mapping[str, str]]) -> dict[str, str]:
         time_cells, statuses = cells
-        if "date" in words_in(self.time) or any(map(_DATE.fullmatch, time_cells.values())):
+        is_named_date = "date" in words_in(self.time)
+        if any(_DATE.fullmatch(text) or (is_named_date and _SERIAL.fullmatch(text)) for text in time_cells.values()):
             raise InputError(
                 f'the column "{self.time}" holds dates. Add a column with the time from the diagnosis to the event '
                 "or the last contact, such as in days, and name that one."
@@ -136,7 +139,7 @@ class Survival(OneNumber):
         truth = self.truth_of(labels)
         events = int(truth[:, 1].sum())
         median = survival.median_follow_up(truth)
-        follow_up = "not reached, since few were censored" if np.isnan(median) else f"{median:g}"
+        follow_up = "not reached, since few were censored" if np.isnan(median) else f"{median:g} (reverse Kaplan-Meier)"
         counts = f"Events ({self.status} is {self.event}): {events}. Censored: {len(truth) - events}."
         return f"{counts} Median follow-up: {follow_up}"
 
@@ -178,6 +181,11 @@ class Survival(OneNumber):
             return expected - patients[..., 1] * risks, expected - patients[..., 1]
 
         return likelihood
+
+    def losses(self, truth: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """As half the deviance, which is never negative, so that scales can be compared by a ratio."""
+        baseline = super().losses(truth, np.zeros_like(outputs))
+        return super().losses(truth, outputs) - truth[:, 1] * (1 + np.log(np.maximum(baseline, 1e-12)))
 
     def outputs(self, logits: np.ndarray) -> np.ndarray:
         return logits.astype(float)

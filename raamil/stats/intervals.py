@@ -13,7 +13,9 @@ from raamil.stats import scores
 
 RESAMPLES = 2000
 SHUFFLES = 9999
-_Z2 = 1.959963984540054**2
+Z = 1.959963984540054
+"""A 95% interval reaches this many standard errors."""
+_Z2 = Z**2
 
 
 @dataclass(frozen=True)

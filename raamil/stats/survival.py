@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from raamil.stats.intervals import Estimate, wilson
+from raamil.stats.intervals import Estimate, Z, wilson
 from raamil.stats.objectives import Objective
 from raamil.stats.scores import ratio
 
@@ -111,7 +111,7 @@ def hazard_ratio(truth: np.ndarray, exposed: np.ndarray) -> Estimate:
     coefficient, error = cox(truth, exposed * 1.0)
     if np.isinf(error):
         return Estimate()
-    return Estimate(*np.exp(coefficient + np.array([0, -1.959964, 1.959964]) * error).tolist())
+    return Estimate(*np.exp(coefficient + np.array([0, -Z, Z]) * error).tolist())
 
 
 def log_rank_p(truth: np.ndarray, exposed: np.ndarray) -> float:

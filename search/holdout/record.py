@@ -75,7 +75,7 @@ class Record:
         self._scored = {key for look in self.looks for key in look.hashes}
         self._likenesses = {key: text for entry in entries for key, text in entry["likenesses"].items()}
         with_hashes = (entry for entry in entries if "finished" not in entry)
-        self.has_former_entries = any(entry.get("decoders") != DECODERS for entry in with_hashes)
+        self._has_former_hashes = any(entry.get("decoders") != DECODERS for entry in with_hashes)
 
     @classmethod
     def read(cls, tracker: Tracker) -> "Record":
@@ -94,7 +94,7 @@ class Record:
         copies_of = defaultdict(set)
         for one, other in near_copies(list(asked.values()), list(self._likenesses.values())):
             copies_of[asked_keys[one]].add(recorded_keys[other])
-        if self.has_former_entries:
+        if self._has_former_hashes:
             sources = [source for patient in cohort.patients for source in patient.identifying_sources]
             for source, keys in zip(sources, in_threads(former_keys, sources), strict=True):
                 copies_of[source.key] |= known & keys

@@ -27,10 +27,13 @@ def with_twins(cohort: Cohort, record: Record, different_people: bool) -> Cohort
     cohort = record.recognised(cohort)
     if different_people:
         return cohort
-    added = {name: {key} for name, key in cohort_hashes(cohort.patients).items()}
-    for study in all_studies(record.tracker) if record.tracker and record.has_former_entries else ():
-        for patient in study.plan.patients if _same(study.plan.patients, cohort.patients) else ():
-            added[patient.id].update(patient.hashes)
+    hashes = cohort_hashes(cohort.patients)
+    added = {name: {key} for name, key in hashes.items()}
+    is_known = record.knows(list(hashes.values()))
+    for study in all_studies(record.tracker) if record.tracker and not is_known else ():
+        if not study.plan.options.different_people and cohort_hashes(study.plan.patients) == hashes:
+            for patient in study.plan.patients:
+                added[patient.id].update(patient.hashes)
     patients = [replace(p, recorded_hashes=tuple(sorted({*p.hashes, *added[p.id]}))) for p in cohort.patients]
     manifest = cohort.manifest
     if any(
@@ -40,7 +43,3 @@ def with_twins(cohort: Cohort, record: Record, different_people: bool) -> Cohort
         cause = "These ids and outcomes are exactly an earlier study's, so its split and its looks hold here too"
         manifest = manifest.noting(Finding(Kind.NOTE, cause, "If they are other people, give --different-people."))
     return replace(cohort, patients=tuple(patients), manifest=manifest)
-
-
-def _same(one: Sequence[Labelled], other: Sequence[Labelled]) -> bool:
-    return cohort_hashes(one) == cohort_hashes(other)

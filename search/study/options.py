@@ -332,6 +332,8 @@ class CrossvalOptions(RunOptions):
         super().__post_init__()
         if self.splits and self.outer_folds:
             raise InputError("--splits states the outer folds, so --outer-folds has nothing to do. Leave it out.")
+        if self.timeout is not None:
+            raise InputError("--timeout would leave the outer folds with unlike searches. Bound them with --trials.")
         for name in self.given().keys() & {"no_holdout", "holdout_where"}:
             raise InputError(f"A cross-validation tests everyone, and has no hold-out. Leave {flag(name)} out.")
 

@@ -38,18 +38,20 @@ def encoding_seconds(encoder: AnyEncoder, tiles: float) -> float:
     return 1.15 * tiles * _seconds(lambda: encoder.grids(blank, [None])) / usable_cores()
 
 
-def announce(study: StoredStudy, backlogs: Sequence[Backlog], machine: Machine, cache_bytes: int) -> None:
+def announce(study: StoredStudy, backlogs: Sequence[Backlog], machine: Machine, cache_bytes: int, studies: int) -> None:
     """``backlogs`` are the development patients'. A GPU's or a cluster's speed is not known here."""
+    what = "This study" if studies == 1 else f"The work on {studies} outer folds"
     room = f"needs up to {console.size(cache_bytes)} more of cache"
     if not machine.is_this_processor:
-        console.say(f"This study {room}.")
+        console.say(f"{what} {room}.")
         return
     plan = study.plan
     tested = sum(backlog.all_tiles for backlog in backlogs) * len(plan.holdout) / len(plan.development)
     encoding = encoding_seconds(backlogs[0].tokeniser.encoder, sum(backlog.tiles for backlog in backlogs) + tested)
     trials = study.request.trials - study.trials_started
-    training = _training_seconds(study, backlogs[0], trials, min(machine.workers or usable_cores(), usable_cores()))
-    console.say(f"This study will take about {console.duration(encoding + training)} on this machine, and {room}.")
+    workers = min(machine.workers or usable_cores(), usable_cores())
+    training = studies * _training_seconds(study, backlogs[0], trials, workers)
+    console.say(f"{what} will take about {console.duration(encoding + training)} on this machine, and {room}.")
     if encoding + training > HOURS:
         shorter = (
             "--max-tiles N bounds each patient's tiles" if encoding > training or trials < 10 else "give fewer --trials"

@@ -70,7 +70,8 @@ class SplitCohort:
             (name or "all", *(count[name, held] for held in (False, True) for count in (patients, images)))
             for name in (*names * (len(names) <= MOST_ROWS), None)
         ]
-        table = console.table(["class", "development patients", "images", "hold-out patients", "images"], rows)
+        heading = "class" if self.cohort.classes else "group"
+        table = console.table([heading, "development patients", "images", "hold-out patients", "images"], rows)
         split_by = self.cohort.manifest.split_by
         return f"{table}\nThe split follows {split_by}." if split_by else table
 

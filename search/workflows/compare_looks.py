@@ -26,17 +26,16 @@ def pairs_of(looks: Mapping[str, Sequence[StoredLook]], figure: Objective) -> It
     """``looks`` are by study. The record says which are of the same people, and their ids who is who."""
     for first, second in combinations(looks, 2):
         for one, other in product(looks[first], looks[second]):
-            common = sorted(_labelled(one) & _labelled(other))
-            same_classes = [set(map(class_key, each.table.classes)) for each in (one, other)]
-            is_related = not set(one.look.hashes).isdisjoint(other.look.hashes)
-            if is_related and len(common) >= FEWEST_PATIENTS and same_classes[0] == same_classes[1]:
-                ours, theirs = (_of(each, [name for name, _ in common]) for each in (one, other))
+            labels = [
+                dict(zip(each.table.ids, map(class_key, each.table.labels), strict=True)) for each in (one, other)
+            ]
+            common = sorted(labels[0].keys() & labels[1].keys())
+            classes = [set(map(class_key, each.table.classes)) for each in (one, other)]
+            ask_alike = classes[0] == classes[1] and all(labels[0][name] == labels[1][name] for name in common)
+            if ask_alike and len(common) >= FEWEST_PATIENTS and not set(one.look.hashes).isdisjoint(other.look.hashes):
+                ours, theirs = (_of(each, common) for each in (one, other))
                 figures = (ours.overall[figure.key], theirs.overall[figure.key])
                 yield Pair((first, second), len(common), figures, ours.minus(theirs)[figure.key])
-
-
-def _labelled(look: StoredLook) -> set[tuple[str, str]]:
-    return set(zip(look.table.ids, map(class_key, look.table.labels), strict=True))
 
 
 def _of(look: StoredLook, ids: Sequence[str]) -> Assessment:

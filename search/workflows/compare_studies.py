@@ -49,8 +49,8 @@ def compare_studies(location: Location, names: Sequence[str]) -> Comparison:
     pairs = list(pairs_of(looks, figure))
     if nested and not pairs:
         raise InputError(
-            f"The cross-validations {listed(names)} have under {FEWEST_PATIENTS} patients in common, with the same "
-            "ids and outcomes. Compare those of one cohort."
+            f"The cross-validations {listed(names)} have under {FEWEST_PATIENTS} patients in common, or give them "
+            "different outcomes. Compare those of one cohort and one outcome."
         )
     try:
         development = None if nested else _in_development(names, studies, figure)

@@ -78,8 +78,8 @@ def cross_validate(location: Location, name: str, options: CrossvalOptions) -> C
 def _unsealed(location: Location, planner: Planner, options: CrossvalOptions) -> Cohort:
     """The cohort, unless some of it is set aside for a test that has not been taken."""
     cohort = planner.cohort
-    if not options.splits:
-        cohort = with_stated_split(cohort.manifest, planner.reading.folders, (), options.ignore_split).cohort()
+    ignored = options.ignore_split or bool(options.splits)
+    cohort = with_stated_split(cohort.manifest, planner.reading.folders, (), ignored, any_folds=True).cohort()
     console.warn(*cohort.warnings)
     refuse_errors(cohort.errors)
     if held := sum(patient.side == HOLDOUT for patient in cohort.patients):
@@ -188,6 +188,9 @@ def _study_each(
     options = planner.options
     stored = outer_studies(tracker, experiment)
     tested = sorted({patient.id for plan in plans for patient in plan.holdout})
+    for study in stored[:1]:  # The report goes by the first fold's subgroups and order of classes.
+        planner.choices(study.plan.development).remember(study)
+        tracker.finish(study.run)
     queue = None
     with ExitStack() as stack:
         for number, plan in enumerate(plans):
@@ -201,7 +204,7 @@ def _study_each(
             planner.choices(plan.development).remember(study)
             tracker.reopen(study.run)
             tokeniser = Tokeniser(planner.encoder, View.from_changes(study.plan.view))
-            encode_development(study, cohort, tokeniser, options)
+            encode_development(study, cohort, tokeniser, options, studies=0 if queue else len(plans) - number)
             jobs = Jobs(study.plan, tokeniser, cohort)
             workers = jobs.workers_worth_starting(study.request.trials * len(plans))
             queue = queue or FoldQueue(stack.enter_context(closing(executor_for(options, workers))))

@@ -51,7 +51,7 @@ def evaluate_study(location: Location, options: EvaluateOptions) -> tuple[StudyR
             corrected = corrected_labels(study.plan, cohort)
         hashes = [patient.hashes for patient in patients]
         if not (options.again or record.unfinished(study.plan, level, hashes)):
-            _refuse_repeat(record, hashes, corrected)
+            _refuse_repeat(record, hashes, bool(corrected) and "relabel" not in study.plan.outcome.refuses)
         with study.at_work():
             look = take_look(study, level, patients, again=options.again, device=options.device, notes=notes)
             amend_from_table(study, look, corrected)
@@ -91,12 +91,12 @@ def _require_finished_search(study: StoredStudy) -> None:
         console.warn(f"The study has run only {study.trials_judged} of its {study.request.trials} trials.")
 
 
-def _refuse_repeat(record: Record, hashes: Sequence[Hashes], corrected: dict[str, str]) -> None:
+def _refuse_repeat(record: Record, hashes: Sequence[Hashes], can_relabel: bool) -> None:
     try:
         refuse_repeat(record, hashes)
     except AlreadyScored as error:
         hint = " To score the stored predictions against the corrected labels, with no new look, add --relabel TABLE."
-        raise AlreadyScored(f"{error}{hint}" if corrected else str(error)) from None
+        raise AlreadyScored(f"{error}{hint}" if can_relabel else str(error)) from None
 
 
 def _external(

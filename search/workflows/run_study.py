@@ -103,12 +103,17 @@ def _promoted(study: StoredStudy, trials: int) -> bool:
     return all(find_baseline(study, each) for each in wanted if each.name in summary.baselines)
 
 
-def encode_development(study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine) -> None:
+def encode_development(
+    study: StoredStudy, cohort: Cohort, tokeniser: Tokeniser, machine: Machine, studies: int = 1
+) -> None:
+    """It first says what so many ``studies`` like this one will take."""
     plan = study.plan
     partners = [members()[name] for name in plan.members]
     backlogs = backlogs_of(tokeniser, partners, plan.development_of(cohort))
     sizes = kernel_sizes(plan.space)
-    announce(study, backlogs, machine, backlogs[0].require_room(sizes) + sum(each.nbytes for each in backlogs[1:]))
+    if studies:
+        cache_bytes = backlogs[0].require_room(sizes) + sum(each.nbytes for each in backlogs[1:])
+        announce(study, backlogs, machine, cache_bytes, studies)
     encode(backlogs, machine, sizes)
 
 

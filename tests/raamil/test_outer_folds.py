@@ -4,7 +4,7 @@ from raamil import InputError
 from raamil.cohort.audit import audit
 from raamil.cohort.patients import DEVELOPMENT, HOLDOUT, Reading
 from raamil.outer_folds import dealt_folds, published_folds
-from tests.cohorts import tokens, write_features, write_table
+from tests.cohorts import feature_cohort, tokens, write_features, write_table
 
 IDS = [f"P{number:02}" for number in range(30)]
 SLIDES = [f"{name}-DX1.a1" for name in IDS] + ["P00-DX2.b2"]
@@ -97,3 +97,19 @@ def test_hipts_splits_test_552_patients_820_times(real_cohorts):
     tested = [name for fold in folds for name in held_out(fold)]
     assert (len(set(tested)), len(tested)) == (552, 820)
     assert all(1 <= fold.parted <= 10 for fold in folds)
+
+
+def test_the_rows_numbers_are_not_taken_for_numbered_patients(tmp_path):
+    numbered = audit(Reading(feature_cohort(tmp_path / "cohort", list(map(str, range(1, 21)))), features=True))
+    rows = [(row, row + 1, "test" if row < 3 else "train") for row in range(30)]
+    path = write_table(tmp_path / "folds.csv", ["", "case_id", "fold_0"], rows)
+    assert held_out(*published_folds(numbered, [path], None)) == {"1", "2", "3"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "said"), [([], "lists no patients"), (["tset", "test"] + ["train"] * 28, "has tset")]
+)
+def test_a_table_of_folds_with_no_rows_or_a_slip_is_refused(cohort, tmp_path, cells, said):
+    path = write_table(tmp_path / "folds.csv", ["case_id", "fold_0"], zip(IDS, cells, strict=False))
+    with pytest.raises(InputError, match=said):
+        published_folds(cohort, [path], None)

@@ -119,3 +119,15 @@ def test_the_manifest_gives_the_same_survival(read, tmp_path):
     (tmp_path / "manifest.csv").write_bytes(manifest_csv(cohort.manifest))
     again = audit(Reading(tmp_path, manifest=tmp_path / "manifest.csv", features=True, **SURVIVAL))
     assert labels(again) == labels(cohort)
+
+
+def test_a_value_that_looks_like_a_code_can_be_kept(read):
+    assert labels(read(["9999"], keep_labels=("9999",), **SURVIVAL))["P00"] == "9999"
+
+
+@pytest.mark.parametrize(("first", "are_dates"), [(100, False), (43_831, True)])
+def test_a_column_named_after_a_date_holds_dates_only_if_its_values_fit(folder, tmp_path, first, are_dates):
+    rows = zip(IDS, range(first, first + 40), STATUS, strict=True)
+    table = write_table(tmp_path / "table.csv", ["patient_id", "days_from_index_date", "status"], rows)
+    cohort = audit(Reading(folder, table, features=True, survival=("days_from_index_date", "status=Dead")))
+    assert ["holds dates" in error for error in cohort.errors] == [True] * are_dates

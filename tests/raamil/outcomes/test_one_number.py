@@ -8,6 +8,7 @@ from raamil.nn.settings import TrainingSettings
 from raamil.outcomes.continuous import Continuous
 from raamil.outcomes.survival import Survival
 from raamil.outcomes.table import PredictionTable
+from raamil.selection.scale_choice import choose_scale
 
 SURVIVAL = Survival("days", "status", "Dead")
 
@@ -92,3 +93,21 @@ def test_a_table_of_predictions_reads_back(outcome, labels, header):
     assert table.to_csv().splitlines()[0] == header
     assert (again.ids, again.labels, again.extras) == (table.ids, labels, table.extras)
     assert (again.outputs == table.outputs).all()
+
+
+def test_the_scout_keeps_the_scale_with_skill_where_events_are_few():
+    rng = np.random.default_rng(0)
+    risks = rng.normal(-2, 2, 400)
+    times = rng.exponential(np.exp(-risks))
+    truth = np.column_stack([times.clip(max=0.15), times < 0.15])
+    by_scale = np.array([risks - risks[truth[:, 1] == 1].mean() + 2, rng.normal(0, 0.1, 400)])[..., None]
+    assert SURVIVAL.losses(truth, by_scale[0]).min() >= 0
+    assert choose_scale(SURVIVAL, SURVIVAL.main_metric, truth, by_scale)[0] == 0
+
+
+@pytest.mark.parametrize(("shift", "skilled"), [(0, True), (15, False)])
+def test_predictions_that_are_worse_than_the_average_are_not_better_than_chance(shift, skilled):
+    truth = np.arange(30.0)
+    outcome = continuous(truth)
+    table = PredictionTable(outcome, list(map(str, truth)), list(map(str, truth)), truth[:, None] + shift)
+    assert (outcome.assessment(table).p_value(outcome.main_metric) < 0.05) == skilled

@@ -12,7 +12,7 @@ from tests.cohorts import feature_cohort, read_table, write_table
 from tests.pauses import Pause
 from tests.processes import Command, run
 from tests.search.workflows.test_outcomes import write_cohort
-from tests.stores import Store
+from tests.stores import Store, unpack
 
 IDS = [f"P{number:02}" for number in range(40)]
 QUICK = {"trials": 1, "max_epochs": 1, "workers": 1}
@@ -94,6 +94,15 @@ def test_a_resume_with_other_flags_is_refused(copy):
     assert "differs from it in its flags" in run(copy, "crossval", *WORDS, "--seed", 1, code=2).err
 
 
+def test_subgroups_are_added_with_no_training(copy):
+    rows = read_table(copy / "cohort/labels.csv")
+    write_table(
+        copy / "cohort/labels.csv", [*rows[0], "sex"], ([*row.values(), "FM"[n // 2 % 2]] for n, row in enumerate(rows))
+    )
+    assert "Outer fold" not in run(copy, "crossval", *WORDS, "--subgroups", "sex").err
+    assert "By sex" in (copy / "out/report.html").read_text()
+
+
 def test_a_later_study_says_that_its_patients_were_scored(copy):
     study = Workspace(copy).run(features=copy / "cohort", **QUICK)
     with pytest.raises(InputError, match=r'look 1 of "cohort-crossval" \(a cross-validation\)'):
@@ -113,6 +122,11 @@ def test_it_is_refused_while_a_hold_out_of_its_patients_is_closed(copied):
     Workspace(copied.folder).run(features=feature_cohort(copied.folder / "new", IDS), **QUICK)
     with pytest.raises(InputError, match=r'8 of these patients are in the hold-out of "new".*evaluate --study new'):
         Workspace(copied.folder).crossval(features=copied.folder / "new", **QUICK)
+
+
+def test_a_column_of_folds_gives_the_outer_folds(tmp_path):
+    feature_cohort(tmp_path / "cohort", IDS, fold=[(8, 10)[number < 16] for number in range(40)])
+    assert Workspace(tmp_path).crossval(features=tmp_path / "cohort", **QUICK).folds.tested.tolist() == [24, 16]
 
 
 def test_a_stated_test_set_is_not_pooled_unasked(tmp_path):
@@ -160,6 +174,16 @@ def test_compare_pairs_two_extractors_development_patients_and_their_looks(twins
     looks.append(workspace.study("two").evaluate(again=True).figures.value["weighted_f1"])
     compared = workspace.compare("one", "two")
     assert (compared.patients, compared.looks.value.item()) == (28, pytest.approx(looks[0] - looks[1]))
+
+
+@pytest.mark.parametrize("name", ["format-3", "format-4"])
+def test_a_stored_studys_hold_out_is_known_under_another_extractor(name, tmp_path):
+    splits = unpack(name, tmp_path).splits()
+    other = feature_cohort(
+        tmp_path / "other", list(splits), label=[row["label"].lstrip("'") for row in splits.values()]
+    )
+    patients = Workspace(tmp_path).check(features=other).patients
+    assert patients.split.tolist() == [row["split"] for row in splits.values()]
 
 
 def test_different_people_get_a_split_of_their_own(twins, tmp_path):
