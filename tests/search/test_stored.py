@@ -4,7 +4,8 @@ Each holds a working folder: the test cohort, the tiny encoder, its cache, a fin
 trials with one look, and ``expected.csv``, which ``search.predict`` wrote at the time. That of format 2 is an auto
 study of stain-normalised tiles, with an operating point, a class order, subgroups and an amendment. That of
 format 3 has a learnt blend, marks, a covariate and the AUC as its objective. That of format 4 has a manifest, sampled
-tiles, an operating point, and a covariate with its range.
+tiles, an operating point, and a covariate with its range. That of format 5 has feature files instead, with a study of
+survival, one of a measured value whose hold-out is closed, and a cross-validation.
 """
 
 import sqlite3
@@ -13,12 +14,13 @@ import sys
 from contextlib import closing
 
 import alembic.command
+import pandas as pd
 import pytest
 from mlflow.store.db.utils import _get_alembic_config
 
 from tests.cohorts import read_table
 from tests.processes import run
-from tests.stores import contents, unpack
+from tests.stores import Store, contents, unpack
 
 MODEL = "models:/raamil-cohort/1"
 LOAD = f"import mlflow; m = mlflow.pyfunc.load_model({MODEL!r}); print(m.predict(m.input_example).iloc[0].patient_id)"
@@ -49,6 +51,24 @@ def test_a_stored_study_opens_predicts_and_goes_on(name, baseline, tmp_path):
     run(tmp_path, "evaluate", "--study", "cohort", "--again")
     assert store.looks() == ["1", "2"]
     assert len(store.table(store.runs("holdout")[1], f"baselines/{baseline}.csv")) == 8
+
+
+@pytest.mark.parametrize(("study", "columns"), [("cohort", ["risk", "survival_100"]), ("marker", ["low", "high"])])
+def test_a_stored_model_of_another_outcome_predicts_and_goes_on(study, columns, tmp_path):
+    unpack("format-5", tmp_path)
+    run(tmp_path, "predict", f"models:/raamil-{study}/1", "cohort", "--out", "now.csv")
+    then, now = (pd.read_csv(tmp_path / name) for name in (f"expected-{study}.csv", "now.csv"))
+    pd.testing.assert_frame_equal(now[["patient_id", *columns]], then[["patient_id", *columns]], atol=1e-3)
+    run(tmp_path, "run", "--study", study, "--trials", 3, "--workers", 1)
+    assert len(Store(tmp_path, study).runs("trial")) == 3
+
+
+def test_a_stored_cross_validation_is_reported_with_no_training(tmp_path):
+    unpack("format-5", tmp_path)
+    words = ["--features", "other", "--outer-folds", 2, "--preset", "auto", "--trials", 2, "--max-epochs", 2]
+    assert "Outer fold" not in run(tmp_path, "crossval", *words, "--out", "now").err
+    then, now = (pd.read_csv(tmp_path / name / "predictions.csv") for name in ("expected", "now"))
+    pd.testing.assert_frame_equal(now[then.columns], then)
 
 
 def test_stored_choices_and_amendments_are_still_reported(tmp_path):
