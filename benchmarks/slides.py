@@ -83,7 +83,9 @@ def write_slide(
 
 
 def slide_tokeniser() -> Tokeniser:
-    return Tokeniser(load_encoder("dinov2-small"), View(tile=224, mpp=0.5, tile_tokens=1))
+    """As under auto: three layers, and the detector's own tokens."""
+    view = View(tile=224, mpp=0.5, tile_tokens=1, layers=(4, 8))
+    return Tokeniser(load_encoder("dinov2-small"), view, [Detector.tokeniser_for])
 
 
 def fill_cache(tokeniser: Tokeniser, patient: Patient) -> tuple[int, float]:
