@@ -18,6 +18,7 @@ from raamil.images.pixels import pixel_key
 from raamil.images.scans import Scan
 from raamil.images.slide_files import is_slide, open_as_decoded
 from raamil.images.slides import key_and_thumbnail
+from raamil.sources.feature_file import FeatureFile
 from raamil.sources.kinds import inspect_file, remembered
 from raamil.sources.picture import Picture
 from raamil.sources.source import Source
@@ -68,6 +69,8 @@ def former_copy(path: Path) -> Path | None:
 
 def former_keys(source: Source) -> set[str]:
     """The hashes other than its ``key`` that a release may have given a source."""
+    if isinstance(source, FeatureFile):
+        return set()
     keys = remembered(source.path, ["former keys", source.key], lambda: list(_keys(source)))
     return set(keys) - {source.key}
 

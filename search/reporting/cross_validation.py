@@ -58,7 +58,7 @@ class CrossValidationResults:
     def pooled(self) -> LookResult:
         firsts = np.unique(self.predictions.ids, return_index=True)[1].tolist()
         first = self._looks[0]
-        common = [name for name in first.baselines if all(name in each.baselines for each in self._looks)]
+        common = self._champion.summary.baselines
         baselines = {name: _joined([each.baselines[name] for each in self._looks]).rows(firsts) for name in common}
         table = _joined([each.table for each in self._looks]).rows(firsts)
         stored = StoredLook(self.look, first.run, table, baselines, first.details | {"examples": []})
@@ -112,9 +112,12 @@ class CrossValidationResults:
 
     @cached_property
     def _champion(self) -> Champion:
-        """The first fold's model stands for all in words. None is registered."""
+        """The first fold's model stands for all in words, with the baselines that all have. None is registered."""
         study = self.studies[0]
         summary = formats.load("summary", Summary, study.tracker.get(study.run, SUMMARY), "The cross-validation")
+        winner, *others = summary.rows
+        common = [row for row in others if all(row.model in each.baselines for each in self._looks)]
+        summary = replace(summary, rows=[winner, *common])
         return Champion(0, summary, "", VersionRules(None, self._point, self._choices.class_order))
 
     @cached_property

@@ -31,7 +31,7 @@ def predictions_frame(table: PredictionTable) -> pd.DataFrame:
 
 def evaluation_of(result: LookResult) -> Evaluation:
     look = result.stored.look
-    predictions = predictions_frame(result.stored.table)
+    predictions = predictions_frame(result.assessment.table)
     amended = _figures_frame(result.amended) if result.amended else None
     return Evaluation(look.number, look.version, _figures_frame(result.assessment), predictions, amended)
 

@@ -16,6 +16,7 @@ from raamil.nn.loss import focal_loss
 from raamil.nn.neighbours import neighbour_distances, neighbour_index
 from raamil.nn.network import MILNetwork
 from raamil.nn.settings import TrainingSettings
+from raamil.outcomes.continuous import Continuous
 from raamil.training import compiled_step
 from raamil.training.compiled_step import can_compile
 from raamil.training.jobs import DevelopmentBag, Diverged, FoldJob, best_epoch
@@ -220,10 +221,11 @@ def test_the_loss_rule_keeps_the_epoch_of_lowest_loss(job):
 
 
 def test_the_numba_step_follows_torch_under_a_loss_that_has_no_kernel(job):
+    job = replace(job, outcome=Continuous("marker"))
+
     def gradient(compiled):
         torch.manual_seed(0)
         trainer = Trainer(with_settings(job, dropout=0), CPU, compiled)
-        trainer.loss = lambda logits, truth: (logits - truth).square().sum()
         trainer.optimiser.param_groups[0].update(eps=1e4, lr=1e4, weight_decay=0)  # A step is then the gradient.
         weight = trainer.network.classifier[0].weight.detach()
         before = weight.clone()

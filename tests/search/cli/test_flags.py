@@ -17,7 +17,7 @@ def typed(line, options=RunOptions):
 @pytest.mark.parametrize("name", LISTS)
 def test_a_list_that_is_typed_twice_adds_up(name):
     flag = "--" + name.replace("_", "-")
-    assert typed(f"{flag} a --trials 3 {flag}=b")[name] == ["a", "b"]
+    assert typed(f"{flag} 1 --trials 3 {flag}=2")[name] == ([1, 2] if name == "horizons" else ["1", "2"])
 
 
 @pytest.mark.parametrize(

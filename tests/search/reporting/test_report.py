@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from raamil.outcomes.classes import Classes
 from search.models.cv_summary import CrossValidated, Summary
 from search.reporting.model_words import words_of
 from tests.cohorts import AWKWARD
@@ -69,5 +70,5 @@ def test_a_table_keeps_its_number_when_sections_unfold(reference, page):
 
 def test_the_ablation_of_a_blend_is_not_called_plain_vanilla_mil():
     rows = [CrossValidated(name, {}) for name in ("raa", "vanilla")]
-    assert words_of(Summary(0, 1, rows))["vanilla"].phrase == "vanilla MIL"
-    assert words_of(Summary(0, 1, rows, ["linear"]))["vanilla"].phrase == "vanilla MIL with the linear member"
+    assert words_of(Summary(0, 1, rows), Classes)["vanilla"].phrase == "vanilla MIL"
+    assert words_of(Summary(0, 1, rows, ["linear"]), Classes)["vanilla"].phrase == "vanilla MIL with the linear member"

@@ -1,3 +1,4 @@
+import json
 import shutil
 import signal
 from collections import Counter
@@ -103,6 +104,18 @@ def test_subgroups_are_added_with_no_training(copy):
     assert "By sex" in (copy / "out/report.html").read_text()
 
 
+def test_a_baseline_that_some_folds_lack_is_left_out(copy):
+    """Vanilla MIL is one only where a fold's best trial has region-affinity attention."""
+    run(copy, "crossval", *WORDS)  # The copied store learns its new place.
+    store = Store(copy, "cohort-crossval")
+    (look,) = (run for run in store.runs("holdout") if run.data.tags["outer_fold"] == "1")
+    details = json.loads(store.path(look, "look.json").read_text())
+    details["baselines"].remove("detector")
+    store.path(look, "look.json").write_text(json.dumps(details))
+    verdict = run(copy, "crossval", *WORDS).out
+    assert ("the linear member" in verdict, "the detector" in verdict) == (True, False)
+
+
 def test_a_later_study_says_that_its_patients_were_scored(copy):
     study = Workspace(copy).run(features=copy / "cohort", **QUICK)
     with pytest.raises(InputError, match=r'look 1 of "cohort-crossval" \(a cross-validation\)'):
@@ -178,7 +191,8 @@ def test_compare_pairs_two_extractors_development_patients_and_their_looks(twins
 
 @pytest.mark.parametrize("name", ["format-3", "format-4"])
 def test_a_stored_studys_hold_out_is_known_under_another_extractor(name, tmp_path):
-    splits = unpack(name, tmp_path).splits()
+    unpack(name, tmp_path)
+    splits = {row["patient_id"]: row for row in read_table(next(tmp_path.glob("mlruns/**/splits.csv")))}
     other = feature_cohort(
         tmp_path / "other", list(splits), label=[row["label"].lstrip("'") for row in splits.values()]
     )

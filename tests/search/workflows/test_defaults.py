@@ -152,6 +152,7 @@ def test_what_was_measured_stands_beside_the_verdicts_and_the_card_names_nobody(
 
 def test_no_output_flag_changes_a_byte_of_any_input_or_store(study, tmp_path, monkeypatch):
     work, batch = study.workspace.folder, msi_cohort(tmp_path / "batch", range(100, 102), seed=1)
+    others = msi_cohort(tmp_path / "others", range(200, 240), seed=2)
     inputs = tmp_path / "inputs"
     slide = write_slide(inputs / "slides/A/S1.tif", scan(300, 0.5, [(0, 0, 300, 300)]), 0.5)
     image = save(picture(0), inputs / "P100/region-1.png")
@@ -173,6 +174,7 @@ def test_no_output_flag_changes_a_byte_of_any_input_or_store(study, tmp_path, mo
         "report --out": lambda path: study.report(path),
         "report --bundle": lambda path: study.report(bundle=path),
         "export --out": lambda path: study.export(path),
+        "crossval --out": lambda path: study.workspace.crossval(features=others, trials=1, max_epochs=1, out=path),
         "check --out": lambda path: study.workspace.check(features=batch, out=path),
         "check --overviews": lambda path: study.workspace.check(inputs / "slides", overviews=path, labels=slides),
     }
@@ -193,10 +195,8 @@ def output_flags():
     """Every option that takes a path and is no input. A new one must join the test above."""
     declared = [each.declared() for each in vars(options).values() if hasattr(each, "declared")]
     paths = {name for each in declared for name, option in each.items() if option.kind is Path}
-    return {
-        f"--{name}"
-        for name in paths - {"data", "features", "manifest", "labels", "weights", "config", "relabel", "annotations"}
-    }
+    inputs = {"data", "features", "manifest", "labels", "weights", "config", "relabel", "annotations", "splits"}
+    return {f"--{name}" for name in paths - inputs}
 
 
 def test_the_command_offered_for_a_new_study_keeps_the_decision_options(study):

@@ -100,7 +100,9 @@ def test_cell_centres_in_clumps_over_a_whole_slide_are_evaluated_and_reviewed_in
         rows.append((f"P{number:02}", "AB"[number % 2], "test" if number < 8 else "train"))
     write_table(tmp_path / "cohort/labels.csv", ["patient_id", "label", "split"], rows)
 
-    assert int(python(tmp_path, "-c", PEAK_MEMORY).split()[-1]) < 2e9
+    # A child's peak starts from its parent's size, so a small process starts it.
+    starter = "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]], check=True)"
+    assert int(python(tmp_path, "-c", starter, PEAK_MEMORY).split()[-1]) < 2e9
     assert "P23" in (tmp_path / "review.html").read_text()
     for region in read_table(tmp_path / "maps/P23/regions.csv"):
         box = np.array([[int(region[side]) for side in corner] for corner in (("left", "top"), ("right", "bottom"))])
