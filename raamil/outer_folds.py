@@ -1,5 +1,6 @@
 """The outer folds of a nested cross-validation: dealt by raamil, or read from published split files."""
 
+import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from raamil.split import by_strata, group_numbers
 from raamil.tables.values import class_key, says_missing
 
 _TICKS = {"true": True, "1": True, "false": False, "0": False}
+_FOLD = re.compile(r"(fold|split)[-_ ]?\d+", re.IGNORECASE)
 
 Entries = list[tuple[str, str]]
 """A name in a split file, and its side."""
@@ -85,7 +87,7 @@ def published_folds(cohort: Cohort, paths: Sequence[Path], encoding: str | None)
 
 def _splits_in(path: Path, encoding: str | None, known: Mapping[str, str]) -> Iterator[tuple[str, Entries]]:
     """CLAM has a column for each side, of names or of ticks. Other tables have a column of sides for each fold."""
-    table = read_table(path, encoding, lambda cells: len(cells) > 1)
+    table = read_table(path, encoding, lambda cells: sum(map(bool, cells)) > 1)
     if table is None or not table.rows:
         raise InputError(f"{path} lists no patients. Give a table with the columns train and test.")
     refuse_errors(list(map(str, table.errors)))
@@ -94,7 +96,7 @@ def _splits_in(path: Path, encoding: str | None, known: Mapping[str, str]) -> It
     may_name = [(header, cells) for header, cells in columns if not _TICKS.keys() >= set(map(class_key, cells))]
     fitting = [(sum(loosely(cell) in known for cell in cells), header, cells) for header, cells in may_name or columns]
     names = max(fitting, key=lambda each: (bool(each[0] and each[1]), each[0]))[2]
-    of_sides = [(header, cells) for header, cells in columns if _are_sides(cells)]
+    of_sides = [(header, cells) for header, cells in columns if _FOLD.fullmatch(header) or _are_sides(cells)]
     for header, cells in of_sides:
         if odd := sorted({cell for cell in cells if not (side_named(cell) or says_missing(cell))}):
             raise InputError(f'{path}: the column "{header}" has {listed(odd)}. Write train, val or test, or nothing.')

@@ -66,6 +66,13 @@ def test_a_test_patients_other_id_is_not_trained_on(cohort, tmp_path):
     assert (held_out(fold), fold.parted) == ({"P28", "P29"}, 1)
 
 
+@pytest.mark.parametrize("above", ["sep=,", "Our splits,,,"])
+def test_a_line_above_a_split_files_header_is_passed_over(cohort, tmp_path, above):
+    path = clam(tmp_path / "split.csv", IDS[3:], IDS[:3])
+    path.write_text(f"{above}\n{path.read_text()}")
+    assert held_out(*published_folds(cohort, [path], None)) == TESTED
+
+
 def test_clams_table_of_ticks_is_read(cohort, tmp_path):
     rows = [(slide, number > 2, False, number <= 2) for number, slide in enumerate(SLIDES[:30])]
     path = write_table(tmp_path / "splits_0_bool.csv", ["", "train", "val", "test"], rows)
@@ -107,7 +114,12 @@ def test_the_rows_numbers_are_not_taken_for_numbered_patients(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cells", "said"), [([], "lists no patients"), (["tset", "test"] + ["train"] * 28, "has tset")]
+    ("cells", "said"),
+    [
+        ([], "lists no patients"),
+        (["tset", "test"] + ["train"] * 28, "has tset"),
+        (["test"] * 2 + ["Lernen"] * 28, "has Lernen"),
+    ],
 )
 def test_a_table_of_folds_with_no_rows_or_a_slip_is_refused(cohort, tmp_path, cells, said):
     path = write_table(tmp_path / "folds.csv", ["case_id", "fold_0"], zip(IDS, cells, strict=False))
