@@ -4,6 +4,7 @@ The constants are rough, and come from the studies of docs/benchmarks.md.
 """
 
 import time
+import timeit
 from collections.abc import Callable, Sequence
 
 import torch
@@ -25,7 +26,7 @@ from search.study.stored import StoredStudy
 from search.tuning.driver import PruningRule
 
 HOURS = 5400
-_STEP, _PATIENT, _STUDY = 5e7, 3e9, 2e12
+_STEP, _PATIENT, _STUDY = 2e7, 3e9, 2e12
 """What a training step, a patient and a study cost whatever their size, as the operations that take as long."""
 _EPOCHS_A_PATIENCE = 2.5
 _UNPRUNED = 0.5
@@ -41,7 +42,7 @@ def encoding_seconds(encoder: AnyEncoder, tiles: float) -> float:
 def announce(study: StoredStudy, backlogs: Sequence[Backlog], machine: Machine, cache_bytes: int, studies: int) -> None:
     """``backlogs`` are the development patients'. A GPU's or a cluster's speed is not known here."""
     what = "This study" if studies == 1 else f"The work on {studies} outer folds"
-    room = f"needs up to {console.size(cache_bytes)} more of cache"
+    room = f"needs up to {console.size(cache_bytes)} more of cache" if cache_bytes else "needs no more cache"
     if not machine.is_this_processor:
         console.say(f"{what} {room}.")
         return
@@ -90,7 +91,6 @@ def _training_seconds(study: StoredStudy, backlog: Backlog, trials: int, workers
 
 
 def _seconds(work: Callable[[], object]) -> float:
+    """In the processor's own time, since one interruption would multiply so short a measurement."""
     with repeatable_inference():
-        started = time.perf_counter()
-        work()
-        return time.perf_counter() - started
+        return min(timeit.repeat(work, timer=time.thread_time, repeat=2, number=1))
