@@ -94,7 +94,8 @@ def fill_cache(tokeniser: Tokeniser, patient: Patient) -> tuple[int, float]:
     backlog = Backlog(tokeniser, [patient])
     backlog.encode()
     seconds = time.perf_counter() - started
-    Path(tokeniser.cache.path(patient.keys[0])).unlink()
+    for stored in (stored for each in tokeniser.in_one_pass for stored in each.caches):
+        Path(stored.path(patient.token_keys[0])).unlink()
     return backlog.tiles, seconds
 
 
