@@ -41,7 +41,7 @@ def passes(monkeypatch, tmp_path):
     return seen
 
 
-def test_a_slides_tile_is_encoded_once_in_a_study_its_look_and_a_prediction(tmp_path, deep, passes):
+def test_a_slides_tile_is_encoded_once_in_a_study_its_look_and_a_prediction(tmp_path, deep, passes, capsys):
     for number in range(14):
         unlike_any_other = Image.blend(
             scan(128, 0.5, [(0, 0, 128, 96)], None, number), picture(number, size=(256, 256)), 0.1
@@ -49,6 +49,7 @@ def test_a_slides_tile_is_encoded_once_in_a_study_its_look_and_a_prediction(tmp_
         write_slide(tmp_path / f"slides/P{number:02}.tif", unlike_any_other, 0.5)
     write_table(tmp_path / "slides/labels.csv", ["case_id", "label"], [(f"P{n:02}", "AB"[n % 2]) for n in range(14)])
     study = Workspace(tmp_path).run(tmp_path / "slides", encoder=deep, mpp=0.5, trials=1, **QUICK)
+    assert re.search(r"on this machine, and needs up to [\d.]+ MB more of cache", capsys.readouterr().err)
     study.evaluate()
     assert (len(passes) > 14 * 40, set(passes.values())) == (True, {1})
     passes.clear()
@@ -82,4 +83,4 @@ def test_a_default_study_stops_its_scout_and_its_search_and_opens_the_hold_out(t
     assert (30 * 9 < len(passes) <= 30 * 9 + 24 * 32, set(passes.values())) == (True, {1})
     assert f"The search ends after {len(study.trials)} trials" in printed
     assert (len(study.trials) < 10, store.looks()) == (True, ["1"])
-    assert re.search(r"will take about \d+ (s|min) on this machine, and needs up to [\d.]+ MB more of cache", printed)
+    assert re.search(r"will take about \d+ (s|min) on this machine, and needs no more cache", printed)
