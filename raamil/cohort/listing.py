@@ -25,6 +25,8 @@ ENCODERS = (
 _TOOL_FOLDER = re.compile(
     rf"pt_files|h5_files|features(_.+)?|[\d.]+x_\d+px_\d+px_overlap|([a-z]+-)*({ENCODERS})[\w.-]*-[0-9a-f]{{8}}"
 )
+_MOST_UNKNOWN_TOOLS = 5
+"""More folders side by side than this, such as features_3fa2 and so on, are patients' and not encoders'."""
 _BESIDE_FEATURES = re.compile(r"patches|masks|stitches")
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r", "mlruns"}
 _DOCUMENTS = ".pdf .doc .docx .odt .rtf .ppt .pptx .odp .pages .key .msg .eml .svg .eps .ai .lnk .url .mp4 .avi .mov"
@@ -105,15 +107,16 @@ class Listing:
         if not (specimens or folders or outputs) and names and names[-1] == name_of(folder):
             self.empty.append(File(folder, names))
         mirax = {file.with_suffix("") for file in files if file.suffix.lower() == ".mrxs"}
-        has_tool_folder = self.features and any(_TOOL_FOLDER.fullmatch(inner.name) for inner in folders)
+        of_tools = [inner for inner in folders if self.features and _TOOL_FOLDER.fullmatch(inner.name)]
+        if sum(not re.search(rf"{ENCODERS}|_\d+px", inner.name) for inner in of_tools) > _MOST_UNKNOWN_TOOLS:
+            of_tools = []
         for inner in folders:
-            of_whole_slides = has_tool_folder and inner.name.startswith("slide_features_")
+            of_whole_slides = of_tools and inner.name.startswith("slide_features_")
             if inner in mirax or of_whole_slides or (self.features and _BESIDE_FEATURES.fullmatch(inner.name)):
                 continue
-            is_a_tools = self.features and _TOOL_FOLDER.fullmatch(inner.name)
-            is_mute = is_a_tools or inner.name.lower() in ("images", "masks")
+            is_mute = inner in of_tools or inner.name.lower() in ("images", "masks")
             self._walk(inner, names if is_mute else (*names, name_of(inner)), above | {real, real.parent})
-        if has_tool_folder:  # The tool's other folders, such as its thumbnails, are no patients.
+        if of_tools:  # The tool's other folders, such as its thumbnails, are no patients.
             self.empty = [file for file in self.empty if file.path.parent != folder]
 
     def _is_specimen(self, file: Path) -> bool:

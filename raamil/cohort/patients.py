@@ -37,6 +37,7 @@ _FILLERS = {
     "internal", "external", "ext", "independent", "final", "official", "public", "private", "is", "in", "for", "flag",
     "used",
 }  # fmt: skip
+_NNU_NET = {"imagesTr": "train", "imagesTs": "test"}
 _GLUED = re.compile(r"(is)?(test|train|val|valid|holdout)(set|data|images)?")
 
 
@@ -172,7 +173,7 @@ def column_values(patients: Sequence[Patient], name: str, flag: str, known: Iter
 @lru_cache(maxsize=4096)
 def side_named(text: str) -> str | None:
     """The side that a whole name, such as ``Training`` or ``TestA``, stands for. ``p16 test`` stands for none."""
-    words = words_in(re.sub(r"(?i)h[eo]ld[-_ ]?out", " holdout ", text))
+    words = words_in(re.sub(r"(?i)h[eo]ld[-_ ]?out", " holdout ", _NNU_NET.get(text, text)))
     words = [match[2] if (match := _GLUED.fullmatch(word)) else word for word in words]
     named = [word for word in words if word not in _FILLERS]
     while named and (named[-1].isdigit() or len(named[-1]) == 1):

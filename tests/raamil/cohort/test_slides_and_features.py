@@ -110,6 +110,13 @@ def test_a_tools_tree_gives_each_slide_once_with_its_coordinates(tmp_path, tool)
     assert folders <= {("h5_files", ".h5"), ("features_uni_v1", ".h5"), ("ctranspath-7c998680", ".h5")}
 
 
+def test_many_folders_that_are_named_like_a_tools_are_patients(tmp_path):
+    for number in range(12):
+        for slide in ("left", "right"):
+            write_features(tmp_path / "AB"[number % 2] / f"features_3fa{number}" / f"{slide}-{number}.h5")
+    assert [len(bag) for bag in bags(list_cohort(Reading(tmp_path, features=True))).values()] == [2] * 12
+
+
 def test_two_encoders_features_are_not_mixed(tmp_path):
     touch(tmp_path, "features_uni/{slide}.h5")
     touch(tmp_path, "features_conch/{slide}.h5")

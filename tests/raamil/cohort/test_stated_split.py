@@ -50,7 +50,14 @@ def test_a_column_that_plainly_states_a_split_is_honoured(tmp_path, header, deve
 
 
 @pytest.mark.parametrize(
-    "folders", [("train", "test"), ("train_images", "TestA"), (".", "test"), ("a/features_train", "b/features_test")]
+    "folders",
+    [
+        ("train", "test"),
+        ("train_images", "TestA"),
+        (".", "test"),
+        ("a/features_train", "b/features_test"),
+        ("imagesTr", "imagesTs"),
+    ],
 )
 def test_folders_that_plainly_state_a_split_are_honoured(tmp_path, folders):
     assert stated(tmp_path, place=lambda number: folders[number >= 16]) == (TEST, [])
