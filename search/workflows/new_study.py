@@ -4,21 +4,18 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from mlflow.entities import Experiment
 
 from raamil.cohort.covariates import checked_covariates, covariate_values
-from raamil.cohort.findings import Finding, Kind
 from raamil.cohort.manifest import Cohort
-from raamil.cohort.patients import FOLDS, Patient
+from raamil.cohort.patients import FOLDS
 from raamil.errors import InputError, refuse_errors
 from raamil.features.catalogue import DINOV2_SMALL, LUNIT_DINO
 from raamil.features.foreign import ForeignEncoder
 from raamil.features.tokeniser import AnyEncoder, Tokeniser
-from raamil.features.view import DEFAULT_MPP, View, shrinking_warnings
-from raamil.features.view_fitting import fit_view, unusable_files
+from raamil.features.view import View
 from raamil.marks.annotations import Marks
 from raamil.members import CLINICAL, members
 from raamil.members.networks import Paper
@@ -43,6 +40,7 @@ from search.study.presets import PRESETS
 from search.study.space import Space, build_space, extremes, may_use_raa, settings_for
 from search.study.stored import SMOKE_TEST_TRIALS, LatestRequest, StoredStudy, create_study, own_experiment
 from search.study.stored_cohort import MANIFEST, manifest_to_store, stamp_of
+from search.study.views import asked_view, fitted_view, thirds, view_warnings
 from search.tuning.scout import Scouting, scales, scout
 from search.workflows.check_cohort import SplitCohort, fresh_test_hint, marks_of, read_cohort, with_split
 from search.workflows.opened_study import OpenedStudy, foreign_encoder, named_encoder, reading_of, requested_encoder
@@ -81,7 +79,7 @@ class Planner:
         _require_a_score_in_each_fold(outcome, options.objective, split.cohort, split.folds)
         space = self._space(outcome)
         partners = _partners(options, self._config, outcome)
-        asked = _asked_view(self.encoder, self.cohort, space, partners, options.view())
+        asked = asked_view(self.encoder, self.cohort, space, partners, options.view())
         for pick in (0, -1) if self._config.own_model else ():
             values = {name: extremes(space, name)[pick] for name in space}
             try_own_model(settings_for(space, values, self._config.own_model), asked.shape[1], outcome.width)
@@ -100,7 +98,7 @@ class Planner:
             encoder_licence=self.encoder.licence,
             space=space,
             options=options.study_options(),
-            view=_fitted_view(asked, options.stain, split.cohort, development).view.changes(),
+            view=fitted_view(asked, options.stain, split.cohort, development).view.changes(),
             members=partners,
             learnt=_learnt_members(options.preset, partners),
             own_model=self._config.own_model,
@@ -117,7 +115,7 @@ class Planner:
         options = self.options
         fitted = Tokeniser(self.encoder, View.from_changes(plan.view))
         scouting = _scouted(plan, fitted, self.cohort, options.view(), options)
-        about_the_view = _view_warnings(scouting.chosen, self.cohort, scouted=bool(scouting.table))
+        about_the_view = view_warnings(scouting.chosen, self.cohort, scouted=bool(scouting.table))
         console.warn(*about_the_view)
         plan = replace(
             plan,
@@ -222,7 +220,7 @@ def _settings_for_encoder(encoder: AnyEncoder, preset: str, changes: Space) -> S
             "Give .h5 files with coords, or leave model out."
         )
     adapted: Space = {} if encoder.placed else {"model": model_for(placed=False)}
-    if PRESETS[preset].adapts and (earlier := _thirds(encoder, None)):
+    if PRESETS[preset].adapts and (earlier := thirds(encoder, None)):
         adapted["layer"] = [earlier[-1], encoder.layers]
     if changes.get("model") == OWN:
         if changes.get("token_share", 1) != 1:
@@ -246,68 +244,3 @@ def _learnt_members(preset: str, names: Sequence[str]) -> list[str]:
     if PRESETS[preset].adapts:
         return [name for name in names if members()[name].reads_the_patient]
     return [CLINICAL] if CLINICAL in names else []
-
-
-def _asked_view(encoder: AnyEncoder, cohort: Cohort, space: Space, names: Sequence[str], asked: View) -> Tokeniser:
-    """The view as far as the user, the settings, the members and the kinds of file decide it."""
-    sources = [source for patient in cohort.patients for source in patient.sources]
-    slides = sum(source.mpp is not None for source in sources)
-    fields = len(sources) - slides
-    if slides and fields and not asked.mpp:
-        raise InputError(
-            f"The cohort has {slides} slides and {fields} plain images, which do not state their scale. "
-            "Give the images' microns a pixel with --mpp, and the slides are read at that too."
-        )
-    if asked.mpp and not (asked.tile or slides):
-        raise InputError("--mpp is the scale of tiles, and this cohort has no slides. Add --tile, or leave --mpp out.")
-    if slides:  # One token a tile: whole grids would be 150 GB for 200 slides.
-        view = replace(asked, tile=asked.tile or encoder.input_size[1], mpp=asked.mpp or DEFAULT_MPP, tile_tokens=1)
-    else:
-        view = replace(asked, slide_mpp=None)
-    with_thirds = any(members()[name].wants_earlier_layers for name in names)
-    tokeniser = Tokeniser(encoder, view).given(**_layers(encoder, space, with_thirds))
-    return tokeniser.given(edge_strips=True) if view.tile else tokeniser
-
-
-def _layers(encoder: AnyEncoder, space: Space, with_thirds: bool) -> dict[str, Any]:
-    """The deepest layer that a trial may attend to, and the earlier ones that trials or members need."""
-    choices = {layer or encoder.layers for layer in extremes(space, "layer")}
-    deepest = max(choices)
-    # A convolutional network's own output is not its last stage's, which a user gets by naming that stage.
-    is_own_output = deepest == 0 or (deepest == encoder.layers and space["layer"] != deepest)
-    main_layer = None if is_own_output else deepest
-    shape = encoder.shape(main_layer)  # Refuses a layer that the encoder does not have.
-    earlier = choices - {deepest}
-    if unlike := [layer for layer in earlier if encoder.shape(layer) != shape]:
-        raise InputError(
-            f"In {encoder.name}, the layers {min(unlike)} and {deepest} give tokens of different shapes, so one study "
-            "cannot search among them. Run a study for each --layer, and compare those."
-        )
-    if with_thirds:
-        earlier |= set(_thirds(encoder, main_layer))
-    return {"layer": main_layer, "layers": tuple(sorted(earlier)) or None}
-
-
-def _thirds(encoder: AnyEncoder, layer: int | None) -> list[int]:
-    """The layers a third and two thirds of the way to ``layer``, if their tokens have its shape."""
-    depth = layer or encoder.layers
-    earlier = sorted({depth // 3, 2 * depth // 3} - {0})
-    return [each for each in earlier if encoder.shape(each) == encoder.shape(layer)]
-
-
-def _fitted_view(asked: Tokeniser, stain: str | None, cohort: Cohort, development: Sequence[Patient]) -> Tokeniser:
-    tokeniser = fit_view(asked, stain, development)
-    if stain:
-        with console.progress("Measuring stains") as progress:
-            refuse_errors(unusable_files(tokeniser, cohort.patients, progress))
-    return tokeniser
-
-
-def _view_warnings(tokeniser: Tokeniser, cohort: Cohort, *, scouted: bool) -> list[Finding]:
-    if not tokeniser.encoder.placed:
-        cause = (
-            "Not all of the feature files have coordinates, so region-affinity attention is off: the model is "
-            "vanilla MIL, and kernel_size is not searched"
-        )
-        return [Finding(Kind.NO_COORDINATES, cause)]
-    return [] if scouted else shrinking_warnings(cohort.patients, tokeniser.view.tile, tokeniser.encoder.input_size[1])
