@@ -53,7 +53,6 @@ class RSquared(Objective):
 class MeanAbsoluteError(Metric):
     key = "mae"
     name = "mean absolute error"
-    higher_is_better = False
 
     def by_resample(self, truth: np.ndarray, folds: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return _mean(np.abs(outputs[..., 0] - truth), weights)[:, 0]
@@ -106,6 +105,8 @@ class Continuous(OneNumber):
     assessment = ValueAssessment
     regression = "ridge regression"
     constant = ("average value", "the development patients' average")
+    # A value's loss jitters near its least, so a longer wait finds only a luckier epoch.
+    settings = OneNumber.settings | {"patience": 3}
     refuses = REFUSED | {"horizons": "gives times of follow-up, and needs --survival"}
     output_names = ("prediction",)
 

@@ -48,7 +48,7 @@ class Outcome(ABC):
     constant: ClassVar[tuple[str, str]]
     """The name of the prediction that knows nothing of the patient, and what that gives everyone."""
     settings: ClassVar[Mapping[str, Any]] = {}
-    """The training settings that it fixes."""
+    """The training settings that it has in place of a preset's."""
     refuses: ClassVar[Mapping[str, str]]
     """The options that have no meaning for it, each with the reason."""
 

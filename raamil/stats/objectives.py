@@ -15,7 +15,6 @@ class Metric(ABC):
     key: str
     """In the names of MLflow's metrics."""
     name: str
-    higher_is_better: bool = True
 
     @abstractmethod
     def by_resample(
