@@ -6,7 +6,7 @@ import platform
 RARELY = 50_000
 """A threshold for collecting garbage, which else takes a third of torch's and MLflow's import."""
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
-"""For a child that has no use for NumPy's threads, which would each spin for a while as it starts."""
+"""NumPy's products are small here, and its other threads would only spin beside them."""
 
 
 def reuse_freed_memory() -> None:

@@ -23,7 +23,7 @@ from torch import Tensor
 from raamil.errors import MachineError
 from raamil.files import write_atomically
 from raamil.images.positions import Frame, Grid
-from raamil.nn.bag import Bag, all_cells
+from raamil.nn.bag import Bag
 from raamil.nn.neighbours import grid_index, neighbour_distances, neighbour_index
 
 FORMAT = 1
@@ -115,15 +115,17 @@ class TokenCache:
 
     def bag(self, keys: Sequence[str]) -> Bag:
         """The cache does not keep the sources' boxes."""
-        sources = []
-        for key in keys:
-            (count,) = self.counts([key])
-            tokens = torch.empty(count, self.width, dtype=torch.float16)
-            cells = all_cells(self.grid).int() if self.grid else torch.empty(count, 2, dtype=torch.int32)
-            self._read(key, None, tokens.numpy(), cells.numpy())
-            rows, columns = (cells.amax(0) + 1).tolist()
-            sources.append(Bag.of_source(tokens, cells, Frame((rows, columns))))
-        return Bag.of_sources(sources)
+        counts = self.counts(keys)
+        tokens = np.empty((sum(counts), self.width), np.float16)
+        cells = np.empty((len(tokens), 2), np.int32)
+        frames = []
+        for key, span in zip(keys, _spans(counts), strict=True):
+            if self.grid:
+                cells[span] = np.indices(self.grid).reshape(2, -1).T
+            self._read(key, None, tokens[span], cells[span])
+            frames.append(Frame(tuple((cells[span].max(axis=0) + 1).tolist())))
+        places = np.column_stack([np.repeat(np.arange(len(keys)), counts), cells])
+        return Bag(torch.from_numpy(tokens), torch.from_numpy(places), tuple(frames))
 
     def tokens(self, keys: Sequence[str]) -> Tensor:
         """(blocks, tokens, D), float16."""
@@ -131,17 +133,16 @@ class TokenCache:
 
     def blocks(self, keys: Sequence[str], kernel_size: int | None) -> Blocks:
         """A block for each full grid, and otherwise one block of all. The keys must have been ``prepare``d."""
-        ends = [0, *accumulate(self.counts(keys))]
-        spans = [slice(start, end) for start, end in pairwise(ends)]
+        spans = _spans(self.counts(keys))
         shape = (len(keys) if self.grid else 1, -1)
 
-        tokens = torch.empty(ends[-1], self.width, dtype=torch.float16)
+        tokens = torch.empty(spans[-1].stop, self.width, dtype=torch.float16)
         for key, span in zip(keys, spans, strict=True):
             self._read(key, None, tokens.numpy()[span])
         if kernel_size is None:
             return Blocks(tokens.unflatten(0, shape))
 
-        distances = np.empty((ends[-1], kernel_size**2), np.float32)
+        distances = np.empty((len(tokens), kernel_size**2), np.float32)
         index = np.empty_like(distances, np.int32)
         for key, span in zip(keys, spans, strict=True):
             self._read(key, kernel_size, distances[span], index[span])
@@ -164,6 +165,10 @@ class TokenCache:
             for array in arrays[:1] if self.grid else arrays:
                 if file.readinto(array.view(np.uint8).data) != array.nbytes:
                     raise MachineError(f"The cache entry {path} is damaged.")
+
+
+def _spans(counts: Sequence[int]) -> list[slice]:
+    return [slice(start, end) for start, end in pairwise(accumulate(counts, initial=0))]
 
 
 def _checksum(content: bytes | memoryview) -> bytes:

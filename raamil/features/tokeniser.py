@@ -111,7 +111,7 @@ class Tokeniser:
             return bag
         return replace(bag, tokens=torch.hstack([self.layer_of(bag, layer).tokens for layer in covered.layers]))
 
-    @property
+    @cached_property
     def caches(self) -> list[TokenCache]:
         """One for each layer, so that studies share whichever they have in common."""
         tile_grid, width = self.shape
@@ -132,7 +132,7 @@ class Tokeniser:
     def cached_bag(self, keys: Sequence[str]) -> Bag:
         """The bag of a patient whose sources have these ``token_keys``, and have been encoded."""
         bags = [cache.bag(self.view.entries(keys)) for cache in self.caches]
-        return replace(bags[0], tokens=torch.hstack([bag.tokens for bag in bags]))
+        return replace(bags[0], tokens=torch.hstack([bag.tokens for bag in bags])) if bags[1:] else bags[0]
 
     def frames(self, sources: Sequence[Source]) -> tuple[Frame, ...]:
         """Where a cached bag's tokens lie, which the cache leaves out. ``sources`` are in the order of their keys."""

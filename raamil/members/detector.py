@@ -71,7 +71,7 @@ class Detector(FittedMember):
         room = max(_MOST_VALUES // (len(cases) * tokeniser.shape[1]), 16)
         with repeatable_inference():
             samples = in_threads(lambda case: _sample(case.bag(tokeniser).tokens, min(room, _SAMPLE_A_BAG)), cases)
-            whitenings = [Whitening.of(torch.cat(list(compress(samples, truth != n)))) for n in range(outcome.width)]
+            whitenings = Whitening.of_the_rest([list(compress(samples, truth == n)) for n in range(outcome.width)])
             del samples
             filters, means, marked = [], [], []
             for number, whitening in enumerate(whitenings):

@@ -3,11 +3,12 @@
 Filters are found among whitened tokens, where the other classes' tokens have unit variance in every direction.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 SHRINKAGE = 0.1
 """This share of the mean variance is added to every feature's."""
@@ -25,10 +26,19 @@ class Whitening:
     """Gives whitened lengths: exactly, or for very wide tokens along random directions."""
 
     @classmethod
-    def of(cls, tokens: Tensor) -> "Whitening":
-        centre = tokens.mean(0, dtype=torch.float32)
-        centred = (part.float() - centre for part in tokens.split(_ROWS_AT_ONCE))
-        covariance = sum((part.T @ part for part in centred), torch.tensor(0.0)).double() / len(tokens)
+    def of_the_rest(cls, by_class: Sequence[Sequence[Tensor]]) -> list["Whitening"]:
+        """For each class, that of the other classes' bags of tokens."""
+        origin = by_class[0][0].float().mean(0)  # Near the tokens, so that float32 keeps their variance.
+        moments = torch.stack([sum(_moments(tokens, origin) for tokens in bags) for bags in by_class])
+        whitenings = []
+        for rest in moments.sum(0) - moments:
+            means = rest / rest[0, 0]
+            offset = means[0, 1:]
+            whitenings.append(cls._of(origin + offset.float(), means[1:, 1:] - offset.outer(offset)))
+        return whitenings
+
+    @classmethod
+    def _of(cls, centre: Tensor, covariance: Tensor) -> "Whitening":
         variances, axes = torch.linalg.eigh(covariance)
         matrix = (axes * (variances.clamp_min(0) + SHRINKAGE * variances.mean() + 1e-12).rsqrt()).float()
         random = torch.randn(
@@ -86,6 +96,12 @@ def highest(tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
 def scores(tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     """(tokens, filters)."""
     return torch.cat([part.float() @ weights.T + offsets for part in tokens.split(_ROWS_AT_ONCE)])
+
+
+def _moments(tokens: Tensor, origin: Tensor) -> Tensor:
+    """(1 + D, 1 + D): the tokens' count, their sum, and the sums of their products."""
+    rows = pad(tokens.float() - origin, (1, 0), value=1)
+    return (rows.T @ rows).double()
 
 
 def _auc(bag_scores: Tensor, in_class: Tensor) -> Tensor:
