@@ -60,6 +60,14 @@ def add_patients(folder, numbers, classes=("A", "B", "C"), images=2):
     return folder
 
 
+def some_of(cohort, names, folder):
+    """A folder of just these of a cohort's files or patients' folders."""
+    folder.mkdir()
+    for name in names:
+        (folder / Path(name).name).symlink_to(cohort / name)
+    return folder
+
+
 def tokens(seed, ill=0, centre=0):
     """One file's features: 16 tiles of width 16, around one encoder's ``centre``. The fourth tells the class."""
     values = np.random.default_rng(seed).normal(size=(16, 16)) + np.random.default_rng([9, centre]).normal(0, 2, 16)

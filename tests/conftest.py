@@ -10,6 +10,8 @@ from hypothesis import settings
 # The test processes share the cores, so a waiting thread should sleep and not spin. torch reads this when imported.
 os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
 gc.set_threshold(50_000)  # As the commands do.
+_STARTUP = str(Path(__file__).with_name("startup"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _STARTUP]))
 
 import search  # noqa: E402, F401  (turns telemetry off before anything imports MLflow)
 from tests import cohorts, shortcuts  # noqa: E402

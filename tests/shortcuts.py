@@ -1,7 +1,8 @@
 """Sparing a study its slow starts, in the tests whose subject they are not.
 
 A study starts two interpreters: a worker, and one that tries the new model. Here the same code runs in the study's
-own process. ``fresh=True`` for a command, or the fixture ``fresh``, leaves the study as users have it.
+own process. Its figures are drawn, but their margins are not fitted, which takes longer than drawing them.
+``fresh=True`` for a command, or the fixture ``fresh``, leaves the study as users have it.
 """
 
 import json
@@ -13,6 +14,7 @@ import mlflow.pyfunc
 import pandas as pd
 import pytest
 
+from search.figures import style
 from search.models import packaging
 from search.stores import sqlite_stores
 from search.workers import local_pool
@@ -67,4 +69,5 @@ def take(patch: pytest.MonkeyPatch, cache):
     """MLflow's empty database, which takes seconds to make, is kept in ``cache`` whichever cache a study is given."""
     patch.setattr(local_pool, "_Worker", _WorkerInThisProcess)
     patch.setattr(packaging, "_ask_a_fresh_process", _ask_in_this_process)
+    patch.setitem(style._STYLE, "figure.constrained_layout.use", False)
     patch.setattr(sqlite_stores, "cache_root", lambda: cache)

@@ -17,7 +17,7 @@ def page(browser):
 
 def test_the_report_is_rebuilt_to_the_byte_without_the_cohort(reference, copied, tmp_path):
     shutil.rmtree(copied.folder / "cohort")
-    run(copied.folder, "report", "--study", "cohort", "--out", tmp_path / "report.html")
+    run(copied.folder, "report", "--study", "cohort", "--out", tmp_path / "report.html", fresh=True)
     assert (tmp_path / "report.html").read_bytes() == reference.path(
         reference.runs("study")[0], "report.html"
     ).read_bytes()

@@ -9,7 +9,7 @@ from PIL import Image
 
 from raamil import Ensemble
 from search import InputError, Workspace
-from tests.cohorts import HELD_OUT, fine_cohort, read_table, tiny_encoder
+from tests.cohorts import HELD_OUT, fine_cohort, read_table, some_of, tiny_encoder
 from tests.processes import run
 from tests.stores import Store
 
@@ -65,9 +65,10 @@ def test_one_look_scores_the_blend_the_papers_recipe_and_the_linear_member(auto,
     assert (paper["model"], paper["token_share"], paper["layer"]) == ("raa", "1.0", "0")
 
     looked = auto.table(look, "predictions.csv")
-    predicted = Workspace(auto.folder).study("cohort").predict(auto.folder / "cohort", heatmaps=tmp_path)
-    assert predicted.p_ill[:HELD_OUT].tolist() == pytest.approx([float(row["p_ill"]) for row in looked], abs=1e-6)
-    assert Image.open(tmp_path / "P00/scale.png").height > 0.9 * 120  # It has the line on the attention member.
+    tested = some_of(auto.folder / "cohort/images", [row["patient_id"] for row in looked], tmp_path / "tested")
+    predicted = Workspace(auto.folder).study("cohort").predict(tested, heatmaps=tmp_path / "maps")
+    assert predicted.p_ill.tolist() == pytest.approx([float(row["p_ill"]) for row in looked], abs=1e-6)
+    assert Image.open(tmp_path / "maps/P00/scale.png").height > 0.9 * 120  # It has the line on the attention member.
 
 
 def test_a_folds_one_checkpoint_holds_every_member_as_it_was_scored(auto):

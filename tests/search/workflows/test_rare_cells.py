@@ -9,7 +9,7 @@ import pytest
 
 from raamil import Ensemble, InputError
 from search import Workspace
-from tests.cohorts import read_table, write_features, write_table
+from tests.cohorts import read_table, some_of, write_features, write_table
 from tests.stores import Store
 
 STEP = 224
@@ -54,15 +54,19 @@ def ensemble_json(folder):
 def test_three_tiles_in_a_thousand_are_found_with_no_marks(tmp_path):
     cells = rare_cohort(tmp_path / "cohort", 120, 1024)
     study = Workspace(tmp_path).run(features=tmp_path / "cohort", preset="auto", **QUICK)
-    assert "regions were not checked" in study.report().read_text()
+    store = Store(tmp_path)
+    report = store.path(store.runs("study")[0], "report.html")
+    assert "regions were not checked" in report.read_text()
     assert study.evaluate().figures.value["roc_auc"] >= 0.95
     weights = ensemble_json(tmp_path)["ensemble.json"]["blend"]["weights"]
     assert weights.keys() == {"attention", "paper", "detector", "linear", "logistic"}
     assert weights["logistic"] < weights["detector"] / 2
-    assert '<th scope="col">Weight</th>' in study.report().read_text()
+    assert '<th scope="col">Weight</th>' in report.read_text()
 
-    study.predict(features=tmp_path / "cohort", heatmaps=tmp_path / "maps")
-    for patient in ("P001", "P003", "P005"):
+    ill = ("P001", "P003", "P005")
+    batch = some_of(tmp_path / "cohort", [f"{patient}.h5" for patient in ill], tmp_path / "batch")
+    study.predict(features=batch, heatmaps=tmp_path / "maps")
+    for patient in ill:
         regions = read_table(tmp_path / "maps" / patient / "regions.csv")
         assert (regions[0]["member"], regions[0]["class"]) == ("detector", "ill")
         assert holds_a_cell(regions[0], patient, cells)
@@ -192,5 +196,5 @@ def test_where_a_module_with_most_say_gives_no_evidence_another_member_gives_the
     study = Workspace(tmp_path).run(features=tmp_path / "cohort", preset="auto", **options)
     weights = ensemble_json(tmp_path)["ensemble.json"]["blend"]["weights"]
     assert weights["attention"] > max(weights["detector"], weights["paper"])
-    study.predict(features=tmp_path / "cohort", heatmaps=tmp_path / "maps")
+    study.predict(features=tmp_path / "cohort/P01.h5", heatmaps=tmp_path / "maps")
     assert read_table(tmp_path / "maps/P01/regions.csv")[0]["member"] in {"detector", "paper"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from search import Workspace
-from tests.cohorts import read_table, write_table
+from tests.cohorts import read_table, some_of, write_table
 from tests.slides import scan, write_slide
 
 MICRONS, LESION = 256, 64
@@ -28,7 +28,8 @@ def test_a_lesion_is_found_on_slides_of_two_resolutions(tmp_path, tiny):
     assert look.figures.value["roc_auc"] >= 0.9
     assert set(look.predictions.patient_id.str[1:].astype(int).floordiv(4).value_counts()) == {4}  # Whole blocks.
 
-    predicted = study.predict(tmp_path / "slides", heatmaps=tmp_path / "maps").set_index("patient_id")
+    tested = some_of(tmp_path / "slides", look.predictions.patient_id + ".tif", tmp_path / "tested")
+    predicted = study.predict(tested, heatmaps=tmp_path / "maps").set_index("patient_id")
     assert predicted.p_ill[look.predictions.patient_id].tolist() == pytest.approx(look.predictions.p_ill.tolist())
     for name in look.predictions.patient_id[look.predictions.label == "ill"]:
         region, (left, top, right, bottom) = read_table(tmp_path / f"maps/{name}/regions.csv")[0], lesions[name]
