@@ -139,6 +139,12 @@ def with_stated_split(cohort, folder, *options):
     return stated_split.with_stated_split(cohort.manifest, [folder], *options).cohort()
 
 
+def token_boxes(bag):
+    """(tokens, 4), in each source's own pixels."""
+    by_source = bag.places[:, 1:].split(bag.counts)
+    return np.vstack([frame.boxes(cells.numpy()) for frame, cells in zip(bag.frames, by_source, strict=True)])
+
+
 def on_grid(tokens, grid, kernel_size=3):
     """Whole images' tokens as a network takes them."""
     index = grid_index(grid, kernel_size)

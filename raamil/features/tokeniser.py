@@ -152,9 +152,6 @@ class Tokeniser:
         changes = {name: value for name, value in facts.items() if value is not None}
         return replace(self, view=replace(self.view, **changes))
 
-    def bag(self, sources: Sequence[Source], encoding: Encoding = on_this_machine) -> Bag:
-        return self.bags(sources, encoding)[0]
-
     def bags(self, sources: Sequence[Source], encoding: Encoding = on_this_machine) -> list[Bag]:
         """One patient's tokens for each of ``in_one_pass``, with the sources in the order given."""
         if not sources:

@@ -53,12 +53,6 @@ class Bag:
         """The tokens of each source that has any."""
         return [tokens for tokens in self.tokens.split(self.counts) if len(tokens)]
 
-    def boxes(self) -> np.ndarray:
-        """(N, 4): each token's box in its source's own pixels, or NaN where the source has no coordinates."""
-        found = [frame.boxes(cells) for frame, cells in zip(self.frames, self._cells(), strict=True)]
-        unknown = (np.full((count, 4), np.nan) for count in self.counts)
-        return np.vstack([blank if boxes is None else boxes for boxes, blank in zip(found, unknown, strict=True)])
-
     def evidence(self, values: np.ndarray) -> tuple[Evidence, ...]:
         """(tokens,), or (tokens, classes) -> each source's."""
         parts = zip(self.frames, self._cells(), np.split(values, np.cumsum(self.counts)[:-1]), strict=True)

@@ -29,7 +29,7 @@ class Whitening:
     def of_the_rest(cls, by_class: Sequence[Sequence[Tensor]]) -> list["Whitening"]:
         """For each class, that of the other classes' bags of tokens."""
         origin = by_class[0][0].float().mean(0)  # Near the tokens, so that float32 keeps their variance.
-        moments = torch.stack([sum(_moments(tokens, origin) for tokens in bags) for bags in by_class])
+        moments = torch.stack([_moments(bags, origin) for bags in by_class])
         whitenings = []
         for rest in moments.sum(0) - moments:
             means = rest / rest[0, 0]
@@ -98,10 +98,13 @@ def scores(tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     return torch.cat([part.float() @ weights.T + offsets for part in tokens.split(_ROWS_AT_ONCE)])
 
 
-def _moments(tokens: Tensor, origin: Tensor) -> Tensor:
+def _moments(bags: Sequence[Tensor], origin: Tensor) -> Tensor:
     """(1 + D, 1 + D): the tokens' count, their sum, and the sums of their products."""
-    rows = pad(tokens.float() - origin, (1, 0), value=1)
-    return (rows.T @ rows).double()
+    total = torch.zeros(1 + len(origin), 1 + len(origin), dtype=torch.float64)
+    for tokens in bags:
+        rows = pad(tokens.float() - origin, (1, 0), value=1)
+        total += rows.T @ rows
+    return total
 
 
 def _auc(bag_scores: Tensor, in_class: Tensor) -> Tensor:

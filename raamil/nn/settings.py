@@ -1,7 +1,7 @@
 """Every training setting, declared once: its TOML key, its MLflow param and any flag's rule come from here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Interval, Le
@@ -118,10 +118,6 @@ def uses_raa(model: str) -> bool:
 def model_for(*, placed: bool) -> Literal["raa", "vanilla"]:
     """Region-affinity attention needs to know which tokens are neighbours."""
     return "raa" if placed else "vanilla"
-
-
-def without_raa(settings: TrainingSettings) -> TrainingSettings:
-    return replace(settings, model="vanilla")
 
 
 def checked(name: str, value: Any) -> Any:

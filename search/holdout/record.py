@@ -21,6 +21,7 @@ from raamil.sources.former import DECODERS, former_keys
 from raamil.split import Earlier
 from search.command_text import command
 from search.holdout.append_log import Entry, append_entry, read_entries
+from search.stores.locations import Location
 from search.stores.tracking import Tracker
 from search.study.plan import Hashes, Plan
 from search.study.stored import SMOKE_TEST_TRIALS, LatestRequest
@@ -80,6 +81,11 @@ class Record:
     @classmethod
     def read(cls, tracker: Tracker) -> "Record":
         return cls(read_entries(tracker), tracker)
+
+    @classmethod
+    def at(cls, location: Location) -> "Record":
+        """It is empty where there is no store, and creates none."""
+        return cls.read(Tracker(location)) if location.has_store else cls()
 
     def recognised(self, cohort: Cohort) -> Cohort:
         """The cohort, with each patient's hashes joined by the recorded hashes of the same pictures.

@@ -14,7 +14,7 @@ from raamil.members.blend import Blend
 from raamil.members.member import FittedMember
 from raamil.nn.settings import OWN
 from raamil.selection.learning_curve import SHARES, LearningCurve, subsample
-from raamil.selection.optimism import Search, TrialCurve, Validation, corrected_figures
+from raamil.selection.optimism import Search, TrialCurve, corrected_figures
 from raamil.stats.intervals import Estimate
 from raamil.stats.pointing import PointingTables, aims_of, pointing_of
 from raamil.training.fitting import fit_folds, in_patients_order
@@ -78,25 +78,21 @@ def summarise(
         metrics = study.tracker.client.get_run(run.info.run_id).data.metrics
         return {name.removeprefix("cv_"): value for name, value in metrics.items()}
 
-    partners = learnt_partners(study)
     images_blend = None
-    whole = Search(
-        outcome, plan.maximises, validations(trials), list(partners.values()), until_no_gain=study.request.until_no_gain
-    )
+    whole = search_of(study, trials)
     rows = [row(winner.trial.settings.network_name, scored(winner.out_of_fold), blend, whole)]
-    if CLINICAL in partners:
+    if CLINICAL in plan.learnt:
         outputs, images_blend = model_out_of_fold(study, winner.trial, without=CLINICAL)
-        others = [folds for name, folds in partners.items() if name != CLINICAL]
+        others = [folds for name, folds in zip(plan.learnt, whole.partners, strict=True) if name != CLINICAL]
         rows.append(row(IMAGES, scored(outputs), images_blend, replace(whole, partners=others)))
-    if partners.keys() - {CLINICAL}:
+    if set(plan.learnt) - {CLINICAL}:
         rows.append(row(SEARCHED, logged(winner.trial.run), Blend.alone(SEARCHED), replace(whole, partners=())))
     for trained in baselines:
         alone = Search(outcome, outcome.main_metric, [trained.validations])
         rows.append(row(trained.baseline.name, logged(trained.run), trained.baseline.blend, alone))
     shares = {name: weight / sum(blend.weights.values()) for name, weight in blend.weights.items()}
-    searched = replace(whole, scout_optimism=scout_optimism(plan, blend))
     numbers = [trial.number for trial in trials]
-    by_trials = TrialCurve.of(searched, numbers, total=max(len(study.runs("trial")), max(numbers) + 1))
+    by_trials = TrialCurve.of(whole, numbers, total=max(len(study.runs("trial")), max(numbers) + 1))
     return Summary(
         trial=winner.trial.number,
         complete_trials=len(trials),
@@ -132,7 +128,9 @@ def _learning_curve(jobs: Jobs, rows: Sequence[CrossValidated], baselines: Seque
     return LearningCurve.of(name, by_size, truth, strata, folds, plan.maximises) if len(by_size) > 1 else None
 
 
-def validations(trials: Sequence[Trial]) -> list[list[Validation]]:
-    """In the order of their numbers: in order of rank, a tie would go to the trial that is best on everyone."""
-    in_order = sorted(trials, key=lambda trial: trial.number)
-    return [trial.validations() for trial in in_order]
+def search_of(study: StoredStudy, trials: Sequence[Trial]) -> Search:
+    """Its trials are in the order of their numbers: by rank, a tie would go to the one that is best on everyone."""
+    plan = study.plan
+    folds = [trial.validations() for trial in sorted(trials, key=lambda trial: trial.number)]
+    partners = list(learnt_partners(study).values())
+    return Search(plan.outcome, plan.maximises, folds, partners, plan.scout_optimism, study.request.until_no_gain)

@@ -9,14 +9,13 @@ from search.models.registry import find_champion, model_name, model_uri
 from search.stores.saved_views import TAG_PREFIX, chart_view, column, table_view
 from search.stores.tracking import DESCRIPTION
 from search.study.space import searched
-from search.study.stored import StoredStudy
+from search.study.stored import SYNTHETIC, StoredStudy
 from search.tuning.driver import FOLDS_DONE, MEAN_SO_FAR, STANDING
 from search.tuning.trials import ranked, stored_trials
 
 _USUAL_PORT = "5000"
 _RANKED, _COMPARED = "ranked", "compared"
 _TRIALS = "tags.level = 'trial'"
-_SYNTHETIC = "Synthetic data: drawn cells. These figures say nothing about real smears."
 
 
 def port() -> str:
@@ -97,8 +96,8 @@ def _description(study: StoredStudy, earlier: str) -> str:
     """Markdown with none of the user's names in it, and with links that hold under any address of the UI."""
     base = f"{_address(study.tracker.uri)}/"
     line = " | ".join(f"[{title}]({link.removeprefix(base)})" for title, link in pages(study).items())
-    sentences = [line, _SYNTHETIC] if study.plan.synthetic else [line]
-    kept = [part for part in earlier.split("\n\n") if part and part != _SYNTHETIC and "[The report](#/" not in part]
+    sentences = [line, SYNTHETIC] if study.plan.synthetic else [line]
+    kept = [part for part in earlier.split("\n\n") if part and part != SYNTHETIC and "[The report](#/" not in part]
     return "\n\n".join([" ".join(sentences), *kept])
 
 

@@ -20,7 +20,7 @@ from raamil.errors import InputError, listed
 from search.command_text import is_set
 from search.stores.locations import RECORD_EXPERIMENT, Location
 from search.stores.sqlite_stores import OWN_EXPERIMENT
-from search.stores.tracking import PARENT, Tracker, checksum, every_page, local_folder
+from search.stores.tracking import DESCRIPTION, PARENT, Tracker, checksum, every_page, local_folder
 from search.study.plan import Plan
 from search.study.space import describe
 
@@ -30,6 +30,7 @@ CROSS_VALIDATION = "crossval"
 """The level of a cross-validation's top run, and of its look."""
 OUTER_FOLD = "outer_fold"
 """The tag by which the studies of one cross-validation tell their runs apart."""
+SYNTHETIC = "Synthetic data: drawn cells. These figures say nothing about real smears."
 TRIALS_STARTED = "raamil.trials_started"
 PROMOTED_AT = "raamil.promoted_at_trials"
 _PLAN = "raamil.plan_sha256"
@@ -248,8 +249,7 @@ def create_study(
     title = f"{plan.name} (synthetic)" if plan.synthetic else plan.name
     run = tracker.start(experiment.experiment_id, level, title, place or {})
     if plan.synthetic:
-        note = "Synthetic data: drawn cells. These figures say nothing about real smears."
-        tracker.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", note)
+        tracker.client.set_experiment_tag(experiment.experiment_id, DESCRIPTION, SYNTHETIC)
     content = formats.dump("study", plan).encode()
     tracker.put(run, {"study.json": content, "splits.csv": plan.splits_csv(), **(files or {})})
     settings = {name: describe(entry) for name, entry in plan.space.items()}

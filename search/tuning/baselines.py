@@ -1,12 +1,12 @@
 """Which baselines a study has. A baseline is a list of members, trained on the study's own folds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from raamil.features.view import View
 from raamil.members import members
 from raamil.members.blend import Blend
-from raamil.nn.settings import TrainingSettings, without_raa
+from raamil.nn.settings import TrainingSettings
 from search.study.plan import Plan
 from search.study.space import corners
 
@@ -27,7 +27,7 @@ class Baseline:
 
 def baselines_of(plan: Plan, trial: int, settings: TrainingSettings) -> list[Baseline]:
     """For a winner: the same without region-affinity attention, and then each of the study's other members alone."""
-    ablated = without_raa(settings)
+    ablated = replace(settings, model="vanilla")
     ablation = Baseline(ablated.model, Blend.of_shares(settings), ablated, ablates=trial)
     alone = [Baseline.of_member(plan, name) for name in plan.members]
     return [ablation, *alone] if settings.uses_raa else alone

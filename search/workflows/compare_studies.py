@@ -19,13 +19,12 @@ from search.holdout.look_runs import StoredLook
 from search.holdout.twins import cohort_hashes
 from search.models.cv_summary import interval
 from search.models.registry import find_champion
-from search.models.summarising import validations
+from search.models.summarising import search_of
 from search.reporting.cross_validation import stored_cross_validation
 from search.reporting.study_results import gather
 from search.stores.locations import Location
 from search.study.plan import Enrolled, Plan
 from search.study.stored import StoredStudy, open_study
-from search.tuning.learnt_blend import learnt_partners
 from search.tuning.trials import ranked, stored_trials
 from search.workflows.compare_looks import FEWEST_PATIENTS, Pair, pairs_of
 from search.workflows.frames import estimates_frame
@@ -129,11 +128,7 @@ def _development(plan: Plan) -> list[Enrolled]:
 def _search(study: StoredStudy) -> Search:
     if not (trials := ranked(stored_trials(study))):
         raise InputError(f'The study "{study.plan.name}" has no complete trial. Finish it with {command("run")} first.')
-    partners = list(learnt_partners(study).values())
-    plan = study.plan
-    return Search(
-        plan.outcome, plan.maximises, validations(trials), partners, plan.scout_optimism, study.request.until_no_gain
-    )
+    return search_of(study, trials)
 
 
 def _require_common_patients(names: Sequence[str], by_study: list[list[Enrolled]], numbered: list[list[int]]) -> None:

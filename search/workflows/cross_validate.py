@@ -87,7 +87,7 @@ def _unsealed(location: Location, planner: Planner, options: CrossvalOptions) ->
             f"The cohort sets {held} patients aside for testing, by {cohort.manifest.split_by}, and a cross-validation "
             f"trains on everyone. To test on those patients, use {command('run')}. To pool them, give --ignore-split."
         )
-    record = Record.read(Tracker(location)) if location.has_store else Record()
+    record = Record.at(location)
     cohort = with_twins(cohort, record, options.different_people)
     closed = [study for patient in cohort.patients if (study := record.closed_in(patient.hashes, ""))]
     if closed:

@@ -143,7 +143,7 @@ class Planner:
 def new_study(location: Location, name: str, options: RunOptions, config: Config) -> OpenedStudy:
     planner = Planner(options, config)
     cohort = planner.cohort
-    record = Record.read(Tracker(location)) if location.has_store else Record()
+    record = Record.at(location)
     split = with_split(cohort, planner.reading, options, record)
     console.warn(*split.cohort.warnings, *fresh_test_hint(split.cohort, planner.reading, record))
     refuse_errors(split.cohort.errors)

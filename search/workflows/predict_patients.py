@@ -62,7 +62,7 @@ def predict_patients(location: Location, options: PredictOptions) -> tuple[Predi
     """A row for each patient who can be predicted, and why the others cannot."""
     reading = options.required_reading()
     _check_outputs(location.writer(reading.labels, reading.manifest), reading, options)
-    record = Record.read(Tracker(location)) if location.has_store else Record()
+    record = Record.at(location)
     model = _load(location, options.model, "cpu" if options.cluster else options.device)
     ensemble = model.ensemble
     metadata = model.metadata

@@ -57,7 +57,7 @@ def test_tokens_are_made_without_tf32_and_the_users_own_choice_is_kept(tiny, tmp
     torch.backends.cuda.matmul.fp32_precision = "tf32"
     encoder, seen = load_encoder(tiny), []
     encoder.model.patch_embed.register_forward_hook(lambda *_: seen.append(precisions()))
-    Tokeniser(encoder, View()).bag([source_at(save(picture(0), tmp_path / "a.png"))])
+    Tokeniser(encoder, View()).bags([source_at(save(picture(0), tmp_path / "a.png"))])[0]
     assert seen == [["ieee", "ieee"]]
     assert precisions() == ["tf32", "tf32"]
 
@@ -71,5 +71,5 @@ def test_only_one_thread_at_a_time_encodes_on_mps(tiny, tmp_path, monkeypatch):
         return [torch.zeros(len(pixels), 4, 4, 16)]
 
     monkeypatch.setattr(encoder, "grids", grids)
-    Tokeniser(encoder, View()).bag([source_at(save(picture(0), tmp_path / "a.png"))])
+    Tokeniser(encoder, View()).bags([source_at(save(picture(0), tmp_path / "a.png"))])[0]
     assert held == [True]

@@ -39,9 +39,9 @@ def test_a_batch_that_does_not_fit_is_halved_and_stays_so(tiny, tmp_path, error)
 
     sizes, tokeniser = [], Tokeniser(load_encoder(tiny), View(tile=32))
     sources = [source_at(save(picture(0, size=(128, 128)), tmp_path / "a.png"))]
-    expected = tokeniser.bag(sources).tokens
+    expected = tokeniser.bags(sources)[0].tokens
     tokeniser.encoder.model.patch_embed.register_forward_pre_hook(at_most_three)
-    torch.testing.assert_close(tokeniser.bag(sources).tokens, expected, atol=2e-3, rtol=0)
+    torch.testing.assert_close(tokeniser.bags(sources)[0].tokens, expected, atol=2e-3, rtol=0)
     assert sizes == [8, 4, 2, 2, 4, 2, 2, 2, 2, 2, 2]
 
 
@@ -49,4 +49,4 @@ def test_an_encoders_other_errors_do_not_pass_for_a_lack_of_memory(tiny, tmp_pat
     tokeniser = Tokeniser(load_encoder(tiny), View())
     tokeniser.encoder.model.patch_embed.register_forward_pre_hook(lambda _, inputs: inputs[0].view(7, 11))
     with pytest.raises(RuntimeError, match="shape"):
-        tokeniser.bag([source_at(save(picture(0), tmp_path / "a.png"))])
+        tokeniser.bags([source_at(save(picture(0), tmp_path / "a.png"))])[0]

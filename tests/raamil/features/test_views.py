@@ -24,7 +24,7 @@ from raamil.nn.neighbours import neighbour_index
 from raamil.sources.kinds import inspect_file, source_at
 from raamil.sources.picture import Picture
 from raamil.sources.tiles import choose
-from tests.cohorts import add_patients, picture, save
+from tests.cohorts import add_patients, picture, save, token_boxes
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def encoder(tiny):
 
 
 def tokenised(encoder, paths, **view):
-    return Tokeniser(encoder, View(**view)).bag([source_at(path) for path in paths])
+    return Tokeniser(encoder, View(**view)).bags([source_at(path) for path in paths])[0]
 
 
 def test_whole_images_give_the_papers_bag(encoder, tmp_path):
@@ -78,14 +78,14 @@ def test_a_pooled_grid_is_the_mean_of_the_full_one(encoder, tmp_path):
 def test_max_tiles_bounds_a_patient_whatever_the_order_of_their_files(encoder, tmp_path, most, tiles):
     paths = [save(picture(seed, size=(96, 96)), tmp_path / f"{seed}.png") for seed in range(3)]
     tokeniser = Tokeniser(encoder, View(tile=32, max_tiles=most))
-    bag = tokeniser.bag([source_at(path) for path in paths])
+    bag = tokeniser.bags([source_at(path) for path in paths])[0]
     assert sorted(bag.counts) == [16 * count for count in tiles]
-    sent = tokeniser.bag([Picture(Path("sent"), content=path.read_bytes()) for path in reversed(paths)])
+    sent = tokeniser.bags([Picture(Path("sent"), content=path.read_bytes()) for path in reversed(paths)])[0]
     assert torch.equal(torch.cat(sent.by_source()[::-1]), bag.tokens)
 
     patient = Patient("P", sources=tuple(map(inspect_file, paths)))
     Backlog(tokeniser, [patient]).encode()
-    in_key_order = tokeniser.bag([source_at(file.path) for file in sorted(patient.sources, key=lambda f: f.key)])
+    in_key_order = tokeniser.bags([source_at(file.path) for file in sorted(patient.sources, key=lambda f: f.key)])[0]
     assert torch.equal(tokeniser.cache.bag(tokeniser.view.entries(patient.keys)).tokens, in_key_order.tokens)
 
 
@@ -96,9 +96,9 @@ def test_training_knows_each_tokens_box_as_prediction_does(encoder, tmp_path, vi
     tokeniser = Tokeniser(encoder, View(**view))
     Backlog(tokeniser, [patient]).encode()
     cached = replace(tokeniser.cached_bag(patient.token_keys), frames=tokeniser.frames(patient.sources))
-    assert np.array_equal(cached.boxes(), tokeniser.bag(patient.sources).boxes())
+    assert np.array_equal(token_boxes(cached), token_boxes(tokeniser.bags(patient.sources)[0]))
     if "max_tiles" not in view:
-        assert cached.boxes()[:, 2:].max(axis=0).tolist() == [130, 70]
+        assert token_boxes(cached)[:, 2:].max(axis=0).tolist() == [130, 70]
 
 
 def test_the_choice_of_tiles_never_changes_and_keeps_single_tokens_company():
@@ -115,7 +115,7 @@ def test_an_earlier_layer_stops_the_encoder_there(tmp_path):
     tokeniser = Tokeniser(encoder, View(layer=3))
     assert tokeniser.shape == ((14, 14), 384)
     outputs.clear()
-    bag = tokeniser.bag([source_at(path)])
+    bag = tokeniser.bags([source_at(path)])[0]
     assert len(outputs) == 3
     assert torch.equal(bag.tokens, encoder.model.norm(outputs[2])[0, 1:].half())
     with pytest.raises(InputError, match=r"no layer 13.*1 to 12"):

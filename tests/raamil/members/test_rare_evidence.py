@@ -23,7 +23,7 @@ from raamil.selection.optimism import Search, Validation, corrected_figures, imp
 from raamil.sources.kinds import inspect_file
 from raamil.stats.objectives import F1
 from raamil.stats.pointing import SUGGESTED, UNAIDED, Pointing
-from tests.cohorts import TWO_CLASSES
+from tests.cohorts import TWO_CLASSES, token_boxes
 from tests.slides import scan, write_slide
 
 TRUTH, FOLDS = np.arange(100) % 2, np.arange(100) // 20
@@ -116,8 +116,8 @@ def test_a_slide_keeps_the_token_of_a_small_spot_for_the_detector(tiny, tmp_path
         Case.of_sources(study, patient.sources).bag(tokeniser),
     )
     assert torch.equal(trained.tokens, predicted.tokens)
-    assert len(trained.tokens) == 8 * len(study.bag(patient.sources).tokens)
-    assert [304, 200, 312, 208] in trained.boxes().tolist()
+    assert len(trained.tokens) == 8 * len(study.bags(patient.sources)[0].tokens)
+    assert [304, 200, 312, 208] in token_boxes(trained).tolist()
     assert len(trained.under([spot])) == 1
 
 

@@ -65,7 +65,7 @@ def test_a_rider_gets_the_tokens_that_it_would_get_alone(tmp_path, deep, tile_to
     bags = tokeniser.bags(sources)
     assert len(bags) == together
     for bag, each in zip(bags, tokeniser.in_one_pass, strict=True):
-        alone = Tokeniser(each.encoder, each.view).bag(sources)
+        alone = Tokeniser(each.encoder, each.view).bags(sources)[0]
         assert (torch.equal(bag.tokens, alone.tokens), torch.equal(bag.places, alone.places)) == (True, True)
         assert bag.frames == alone.frames
 
