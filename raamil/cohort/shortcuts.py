@@ -19,7 +19,7 @@ _NAMES_A_THING = re.compile(r"(?i)(?:\b|_)(?:u?u?id|no|nr|index|accession|barcod
 _NAMES_A_DIAGNOSIS = re.compile("(?i)diagnos|finding|label|class|subtype|grade|histolog|bethesda|gleason|icd")
 _ADVICE = (
     "A model may learn whatever of that shows in the images, and not the cells. Test it on another cohort, "
-    "or with --folds-by and --subgroups."
+    "or with --folds-by and --subgroups. For a known risk factor, --covariates shows what the images add to it."
 )
 
 
@@ -34,7 +34,8 @@ def shortcuts(patients: Sequence[Patient], but: Sequence[str] = ()) -> Iterator[
     for kind, name, features in _clues(patients, but) if 2 <= len(classes) <= _CLASSES else ():
         if score := _accuracy_above_chance(features, truth):
             accuracy = f"balanced accuracy {score:.2f}, chance {1 / len(classes):.2f}"
-            yield Finding(kind, f"The label can be guessed from {name} alone ({accuracy})", _ADVICE)
+            what = "outcome" if but else "label"
+            yield Finding(kind, f"The {what} can be guessed from {name} alone ({accuracy})", _ADVICE)
 
 
 def _clues(patients: Sequence[Patient], but: Sequence[str]) -> Iterator[tuple[Kind, str, np.ndarray]]:

@@ -104,7 +104,7 @@ class Continuous(OneNumber):
     other_metrics = (MeanAbsoluteError(), Pearson())
     assessment = ValueAssessment
     regression = "ridge regression"
-    constant = ("average value", "the development patients' average")
+    constant = ("constant prediction", "the development patients' average")
     # A value's loss jitters near its least, so a longer wait finds only a luckier epoch.
     settings = OneNumber.settings | {"patience": 3}
     refuses = REFUSED | {"horizons": "gives times of follow-up, and needs --survival"}

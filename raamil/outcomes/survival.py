@@ -93,7 +93,7 @@ class Survival(OneNumber):
     objectives = (survival.Concordance(),)
     assessment = SurvivalAssessment
     regression = "hazard regression"
-    constant = ("average risk", "the same risk")
+    constant = ("constant prediction", "the same risk")
     refuses = REFUSED
     output_names = ("risk",)
 

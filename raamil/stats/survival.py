@@ -39,7 +39,8 @@ class Concordance(Objective):
         return float(ratio(*_pairs(truth, folds, outputs[..., 0], weights).sum(axis=1)))
 
     def narrowest_interval(self, value: float, truth: np.ndarray) -> Estimate:
-        return wilson(value, len(truth))
+        """One event's rank among the others varies as much as a proportion of three patients does."""
+        return wilson(value, min(len(truth), 3 * int(truth[:, 1].sum())))
 
 
 def _outlived_by(truth: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What is claimed and drawn of a study of survival. ``survival.html`` words it and lays it out."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from search.reporting.study_results import StudyResults
 from search.study.plan import Enrolled
 
 HEADINGS = {"c_index": "C-index"}
-NAMES = HEADINGS | {"hazard_ratio": "Hazard ratio", "loss": "Loss"}
+NAMES = HEADINGS | {"hazard_ratio": "Hazard ratio, high vs low", "loss": "Loss"}
 TAKES_ANSWERS = False
 _SHADES = {"low": COLOURS[0], "high": COLOURS[1]}
 
@@ -38,11 +39,12 @@ def events(truth: np.ndarray) -> int:
 
 
 def described(results: StudyResults, patients: Sequence[Enrolled]) -> dict[str, str]:
-    truth = results.study.plan.outcome.truth(patients)
+    outcome = results.study.plan.outcome
+    truth = outcome.truth(patients)
     follow_up = survival.median_follow_up(truth)
     return {
         "Events": share(events(truth), len(truth)),
-        "Median follow-up": "not reached" if np.isnan(follow_up) else f"{follow_up:g}",
+        f"Median follow-up ({outcome.read_from[0]})": "not reached" if np.isnan(follow_up) else f"{follow_up:g}",
     }
 
 
@@ -87,8 +89,12 @@ def predicted_and_observed(assessment: SurvivalAssessment) -> Figure:
     figure = Figure(figsize=(COLUMN, COLUMN))
     axes = figure.add_subplot(xlabel="Mean predicted survival", ylabel="Observed survival", xlim=(0, 1), ylim=(0, 1))
     axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
-    for time, group, predicted, observed in assessment.at_horizons():
+    rows = assessment.at_horizons()
+    markers = dict(zip(sorted({row[0] for row in rows}), cycle("os^Dv<>p"), strict=False))
+    for time, group, predicted, observed in rows:
         axes.plot([predicted] * 2, [observed.low, observed.high], color=_SHADES[group], linewidth=0.9)
-        axes.plot(predicted, observed.value, "o", color=_SHADES[group], ms=4, clip_on=False)
-        axes.annotate(f"{time:g}", (predicted, observed.value), (-4, 3), textcoords="offset points", ha="right", size=7)
+        axes.plot(predicted, observed.value, markers[time], color=_SHADES[group], ms=5, clip_on=False)
+    for time, marker in markers.items():
+        axes.plot([], [], marker, color=GREY, ms=5, label=f"{time:g}")
+    axes.legend(title="Time", loc="upper left")
     return figure

@@ -24,6 +24,11 @@ def independent_c_index(truth, risks):
     return ConcordanceIndex()(torch.tensor(risks), torch.tensor(truth[:, 1] == 1), torch.tensor(truth[:, 0])).item()
 
 
+def test_one_event_among_many_patients_shows_no_sure_c_index():
+    truth = np.column_stack([np.arange(40), np.arange(40) == 0])
+    assert C_INDEX.narrowest_interval(1.0, truth).low < 0.5
+
+
 def test_the_c_index_is_torchsurvs(patients):
     truth, risks = patients
     assert C_INDEX.of(truth, risks[:, None]) == pytest.approx(independent_c_index(truth, risks), abs=1e-6)
