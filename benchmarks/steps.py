@@ -14,11 +14,11 @@ from torch.nn import functional
 from torchmil.models import ABMIL
 
 from benchmarks.timing import Row, interleaved
-from raamil.features.products import linear
 from raamil.images.positions import Grid
 from raamil.nn.loss import focal_loss
 from raamil.nn.neighbours import grid_index
 from raamil.nn.network import MILNetwork
+from raamil.nn.products import linear
 from raamil.nn.settings import TrainingSettings
 from raamil.training.jobs import DevelopmentBag, FoldJob
 from raamil.training.trainer import Trainer, repeatable

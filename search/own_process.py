@@ -10,7 +10,7 @@ ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 def reuse_freed_memory() -> None:
-    """Dask has its workers return each freed block to the system, which makes encoding take 1.4 times as long."""
+    """Returning each freed block to the system makes encoding take 1.15 times as long, and on a Dask worker 1.4."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold = -1
         mmap_threshold = -3

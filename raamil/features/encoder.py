@@ -19,8 +19,8 @@ from torch.nn import functional
 
 from raamil.devices import is_out_of_memory, turn_on
 from raamil.errors import InputError, MachineError
-from raamil.features.products import freeze
 from raamil.images.positions import Grid, Size
+from raamil.nn.products import freeze
 from raamil.release_0_1 import EncoderCalls
 from raamil.sources.feature_file import FeatureFile
 from raamil.sources.kinds import source_at

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from raamil.nn.products import linear
+
 SHRINKAGE = 0.1
 """This share of the mean variance is added to every feature's."""
 CANDIDATES, SEEDS_A_BAG, SEEDS_KEPT, REFINEMENTS = 256, 4, 8, 3
@@ -47,11 +49,11 @@ class Whitening:
         return cls(centre, matrix, matrix @ torch.linalg.qr(random).Q)
 
     def __call__(self, tokens: Tensor) -> Tensor:
-        return (tokens.float() - self.centre) @ self.matrix
+        return linear(tokens - self.centre, self.matrix.T)
 
     def longest(self, tokens: Tensor, count: int) -> Tensor:
         """(up to count, D): the longest first, whitened."""
-        lengths = [((part.float() - self.centre) @ self.sketch).norm(dim=1) for part in tokens.split(_ROWS_AT_ONCE)]
+        lengths = [linear(part - self.centre, self.sketch.T).norm(dim=1) for part in tokens.split(_ROWS_AT_ONCE)]
         return self(tokens[torch.cat(lengths).topk(min(count, len(tokens))).indices])
 
     def undone(self, filters: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,7 +72,7 @@ class FilterSearch:
         places = [(bag, rank) for bag, rank in places if rank < len(candidates[bag])][:_MOST_SEEDS]
         self._seeds = normalize(torch.stack([candidates[bag][rank] for bag, rank in places]))
         self._seed_bags = torch.tensor([bag for bag, _ in places])
-        self._seed_scores = torch.stack([(each @ self._seeds.T).amax(0) for each in candidates])
+        self._seed_scores = torch.stack([linear(each, self._seeds).amax(0) for each in candidates])
 
     def best(self, among: Tensor) -> Tensor:
         """(D,), of unit length, from only those bags."""
@@ -103,7 +105,7 @@ def _moments(bags: Sequence[Tensor], origin: Tensor) -> Tensor:
     total = torch.zeros(1 + len(origin), 1 + len(origin), dtype=torch.float64)
     for tokens in bags:
         rows = pad(tokens.float() - origin, (1, 0), value=1)
-        total += rows.T @ rows
+        total += linear(rows.T, rows.T)
     return total
 
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from raamil.features.cache import Blocks
-from raamil.features.products import product
 from raamil.nn.loss import FocalLoss, Loss
 from raamil.nn.neighbours import grid_index, neighbour_distances
 from raamil.nn.network import MILNetwork, RegionAffinityAttention
+from raamil.nn.products import product
 from raamil.training import head_kernels, pooling_kernels, token_kernels
 from raamil.training.sampling import parts
 from raamil.training.token_kernels import Array, f32

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from raamil.errors import InputError, MachineError, SearchFailed
 from search import stopping
-from search.own_process import ONE_THREAD, RARELY
+from search.own_process import ONE_THREAD, RARELY, reuse_freed_memory
 from search.redaction import redact_logs, redacted
 from search.workflows.results import machine_errors
 
@@ -27,6 +27,7 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
     """Exit with 0 when done, 2 for wrong input, 130 when interrupted, and 1 for anything else."""
     interrupts = Interrupts()
     gc.set_threshold(RARELY)
+    reuse_freed_memory()
     os.environ.update(ONE_THREAD | dict(os.environ))
     redact_logs()
     logging.getLogger("mlflow.store.db.utils").disabled = True  # It logs, with the SQL, each error that it then raises.

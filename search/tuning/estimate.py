@@ -12,11 +12,11 @@ import torch
 from raamil.cohort.patients import FOLDS
 from raamil.features.cache_filling import Backlog
 from raamil.features.encoder import Encoder
-from raamil.features.products import linear
 from raamil.features.tokeniser import AnyEncoder, repeatable_inference
 from raamil.members import members
 from raamil.members.member import Setup
 from raamil.members.networks import NetworkMember
+from raamil.nn.products import linear
 from raamil.nn.settings import TrainingSettings
 from raamil.parallel import usable_cores
 from search import console

@@ -14,7 +14,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO
 
-from search.own_process import RARELY
+from search.own_process import RARELY, reuse_freed_memory
 
 
 def send(pipe: IO[bytes], value: object) -> None:
@@ -42,6 +42,7 @@ def serve(device: str, index: int, workers: int) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     gc.set_threshold(RARELY)
+    reuse_freed_memory()
     from search.workers.fold_queue import run_job  # After the listener: torch takes seconds to import.
 
     with suppress(BrokenPipeError):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from raamil.features import products
 from raamil.features.cache import Blocks
+from raamil.nn import products
 from raamil.nn.loss import FocalLoss, focal_loss
 from raamil.nn.neighbours import grid_index, neighbour_distances, neighbour_index
 from raamil.nn.network import MILNetwork

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from raamil.features import products
+from raamil.nn import products
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -14,3 +14,11 @@ def test_a_frozen_layer_gives_the_same_through_onednn(monkeypatch, shape, bias):
     monkeypatch.setattr(products, "_ONEDNN", True)
     products.freeze(model)
     torch.testing.assert_close(model(strided), expected)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("rows", [0, 1, 5])
+def test_transposed_matrices_multiply_the_same_through_onednn(monkeypatch, rows):
+    left, right = torch.randn(9, rows)[1:], torch.randn(9, 4)[1:]
+    monkeypatch.setattr(products, "_ONEDNN", True)
+    torch.testing.assert_close(products.linear(left.T, right.T), left.T @ right)

@@ -29,8 +29,8 @@ _ONEDNN = (
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``x @ weight.T + bias``, for use where no gradient is recorded."""
-    if _ONEDNN and x.is_cpu:
-        return nn.functional.linear(x.to_mkldnn(), weight, bias).to_dense()
+    if _ONEDNN and x.is_cpu:  # The operator that torch's compiler calls. Unlike ``to_mkldnn``, it copies nothing.
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return nn.functional.linear(x, weight, bias)
 
 
