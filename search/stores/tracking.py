@@ -102,7 +102,7 @@ class Tracker:
 
     def runs(self, experiment: str, level: str, **tags: str) -> list[Run]:
         """The runs of one level, oldest first. Deleting a run hides it in the UI, and undoes nothing."""
-        where = " and ".join(f"tags.{name} = '{value}'" for name, value in {"level": level, **tags}.items())
+        where = " and ".join(f"tags.`{name}` = '{value}'" for name, value in {"level": level, **tags}.items())
         found = every_page(self.client.search_runs, [experiment], where, ViewType.ALL)
         return sorted(found, key=lambda run: (run.info.start_time, run.info.run_id))
 
@@ -175,21 +175,26 @@ class Tracker:
 
     def get(self, run: Run, name: str, expected: str | None = None) -> bytes:
         """An artifact's content, held to the ``expected`` checksum if there is one."""
-        bare_database = self.location.database is None and not self.location.is_served
-        advice = _SHARE_THE_FOLDER if bare_database else "Restore it from a backup."
-        damaged = DamagedArtifact(f"{run.info.artifact_uri}/{name} is missing or damaged. {advice}")
+        if stored := local_folder(run):
+            content = (stored / name).read_bytes() if (stored / name).is_file() else None
+        else:
+            content = self._download(run, name)
+        if content is None or expected not in (None, checksum(content)):
+            bare_database = self.location.database is None and not self.location.is_served
+            advice = _SHARE_THE_FOLDER if bare_database else "Restore it from a backup."
+            raise DamagedArtifact(f"{run.info.artifact_uri}/{name} is missing or damaged. {advice}")
+        return content
+
+    def _download(self, run: Run, name: str) -> bytes | None:
         repository = get_artifact_repository(run.info.artifact_uri, self.uri)
         with TemporaryDirectory(prefix="raamil-") as folder:
             try:
-                content = Path(repository.download_artifacts(name, folder)).read_bytes()
+                return Path(repository.download_artifacts(name, folder)).read_bytes()
             except (MlflowException, OSError):
                 # Listing tells a missing file from a server that is down, which fails again here.
                 if name in {file.path for file in repository.list_artifacts(name.rpartition("/")[0] or None)}:
                     raise
-                raise damaged from None
-        if expected is not None and checksum(content) != expected:
-            raise damaged
-        return content
+                return None
 
     @contextmanager
     def downloaded(self, uri: str) -> Iterator[Path]:

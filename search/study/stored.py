@@ -101,8 +101,9 @@ class StoredStudy:
         self.request = _read_request(run.data.tags[_REQUEST], tracker.location.home)
         self._place = {OUTER_FOLD: run.data.tags[OUTER_FOLD]} if OUTER_FOLD in run.data.tags else {}
 
-    def runs(self, level: str) -> list[Run]:
-        return self.tracker.runs(self.experiment, level, **self._place)
+    def runs(self, level: str, parent: Run | None = None) -> list[Run]:
+        place = {PARENT: parent.info.run_id} if parent else self._place
+        return self.tracker.runs(self.experiment, level, **place)
 
     def start(self, level: str, name: str, tags: Mapping[str, object], started: float | None = None) -> Run:
         """Start a run below the study's, unless ``tags`` name another parent."""

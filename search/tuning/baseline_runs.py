@@ -51,7 +51,7 @@ def find_baseline(study: StoredStudy, baseline: Baseline) -> Trained | None:
     try:
         if not members()[baseline.blend.lead].is_network:
             return _read_fitted(study, baseline, run)
-        finished = finished_folds(study)[run.info.run_id]
+        finished = finished_folds(study, run)[run.info.run_id]
         folds = [finished[fold] for fold in range(FOLDS)]
         weights = [fold.weights() for fold in folds]
         return Trained(baseline, run, weights, [fold.validation() for fold in folds])
@@ -139,7 +139,7 @@ def _train_network(
     study: StoredStudy, baseline: Baseline, run: Run, jobs: Jobs, queue: FoldQueue
 ) -> list[np.ndarray] | None:
     """Train the folds that are missing, and give each fold's outputs, unless one diverges."""
-    finished = finished_folds(study)[run.info.run_id]
+    finished = finished_folds(study, run)[run.info.run_id]
     folds = {number: fold for number, fold in finished.items() if fold.keep_if_intact()}
     every_job = [jobs.job(baseline.settings, fold, baseline.blend) for fold in range(FOLDS)]
     what = members()[baseline.blend.lead].words(baseline.settings, type(study.plan.outcome)).phrase

@@ -83,10 +83,10 @@ class FoldRun:
         return same
 
 
-def finished_folds(study: StoredStudy) -> dict[str, dict[int, FoldRun]]:
+def finished_folds(study: StoredStudy, parent: Run | None = None) -> dict[str, dict[int, FoldRun]]:
     """By their parent's run id, and then by fold."""
     found: dict[str, dict[int, FoldRun]] = defaultdict(dict)
-    for run in study.runs("fold"):
+    for run in study.runs("fold", parent):
         if run.info.status == "FINISHED":
             fold = FoldRun(study, run)
             found[run.data.tags[PARENT]][fold.fold] = fold
