@@ -1,6 +1,6 @@
 """``MILNetwork``'s forward and backward pass and AdamW for training on a CPU, with no autograd.
 
-It is kept because a step takes 1.5 to 1.8 times as long in torch: see docs/benchmarks.md.
+It is kept because a step takes at least 1.5 times as long in torch: see docs/benchmarks.md.
 """
 
 import copy

@@ -21,7 +21,7 @@ from search.reporting.study_results import StudyResults
 from search.study.plan import Enrolled
 
 HEADINGS = {"c_index": "C-index"}
-NAMES = HEADINGS | {"hazard_ratio": "Hazard ratio, high vs low", "loss": "Loss"}
+NAMES = HEADINGS | {"hazard_ratio": "Hazard ratio (high risk)", "loss": "Loss"}
 TAKES_ANSWERS = False
 _SHADES = {"low": COLOURS[0], "high": COLOURS[1]}
 
